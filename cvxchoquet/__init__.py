@@ -1,0 +1,66 @@
+"""Choquet-integral models, declared as CVXPY problems."""
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.lattice import monotonicity_matrix, ridge_matrix
+from cvxchoquet._errors import (
+    FitWarning,
+    InfeasibleError,
+    NotConvexError,
+    SolverFailedError,
+    TooLargeError,
+    UnboundedError,
+)
+from cvxchoquet._estimators.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
+from cvxchoquet._modeling.constraints import (
+    belief,
+    k_interactive,
+    k_tolerant,
+    monotone,
+    no_interaction,
+    submodular,
+    supermodular,
+    symmetric,
+)
+from cvxchoquet._modeling.losses import absolute_error, logistic_loss, ranking_loss, squared_error
+from cvxchoquet._modeling.penalties import distance, gain_lasso, group_lasso, lasso, ridge
+from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._solving.problem import Problem
+from cvxchoquet._solving.report import Report
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Capacity",
+    "CapacityVariable",
+    "ChoquetRegressor",
+    "ChoquisticClassifier",
+    "FitWarning",
+    "FuzzyMeasureRegressor",
+    "InfeasibleError",
+    "NotConvexError",
+    "Problem",
+    "Report",
+    "SolverFailedError",
+    "TooLargeError",
+    "UnboundedError",
+    "absolute_error",
+    "belief",
+    "distance",
+    "gain_lasso",
+    "group_lasso",
+    "k_interactive",
+    "k_tolerant",
+    "lasso",
+    "logistic_loss",
+    "monotone",
+    "monotonicity_matrix",
+    "no_interaction",
+    "ranking_loss",
+    "ridge",
+    "ridge_matrix",
+    "squared_error",
+    "submodular",
+    "supermodular",
+    "symmetric",
+]

@@ -1,0 +1,1 @@
+"""Set functions as numbers. NumPy and SciPy only."""

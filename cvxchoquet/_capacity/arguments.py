@@ -1,0 +1,35 @@
+"""Checks of scalar arguments."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+def check_count(value: object, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def check_non_negative(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite, non-negative number, got {value!r}.")
+    return float(value)
+
+
+def check_flag(value: object, name: str) -> bool:
+    if not isinstance(value, Real | bool) and type(value).__name__ != "bool":  # NumPy's too
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def check_choice(value: object, name: str, choices: tuple[str | None, ...]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {listing(choices)}, got {value!r}.")
+
+
+def listing(items: Iterable[object], most: int = 40) -> str:
+    """Items as they are shown in a message."""
+    shown = [repr(item) for item in items]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more

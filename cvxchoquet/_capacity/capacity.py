@@ -1,0 +1,355 @@
+"""A capacity as numbers."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import entr
+
+from cvxchoquet._capacity import special
+from cvxchoquet._capacity.arguments import check_non_negative, listing
+from cvxchoquet._capacity.basis import Basis, basis_for
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice
+from cvxchoquet._capacity.operators import Gains, Operator
+from cvxchoquet._capacity.reading import (
+    Names,
+    read_masses,
+    read_per_criterion,
+    read_values,
+    stored_basis,
+)
+from cvxchoquet._capacity.summary import summarize
+from cvxchoquet._capacity.tables import read_rows
+from cvxchoquet._capacity.types import Floats, Matrix, Order, Table
+from cvxchoquet._capacity.vocabulary import SetFunction
+
+
+class Capacity(SetFunction[float, Floats]):
+    """An immutable set function: a value for each subset of the criteria, 0 for the empty one.
+
+    It need not be monotone or normalized. Build one with `from_values`, `from_moebius`,
+    `additive`, `owa`, `sugeno_lambda` or `random`, or take it from a fit.
+
+    Examples
+    --------
+    >>> mu = Capacity.from_moebius({"a": 0.25, "b": 0.25, ("a", "b"): 0.5})
+    >>> mu["a"], mu.shapley("a"), mu.integral([1.0, 0.5])
+    (0.25, 0.5, 0.625)
+    """
+
+    _coefficients: Floats
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Build a Capacity with Capacity.from_values or Capacity.from_moebius.")
+
+    @classmethod
+    def _of(cls, criteria: Criteria, basis: Basis, coefficients: Floats) -> Self:
+        capacity = object.__new__(cls)
+        coefficients = np.array(coefficients, dtype=np.float64)
+        coefficients.flags.writeable = False
+        vars(capacity).update(_criteria=criteria, _basis=basis, _coefficients=coefficients)
+        return capacity
+
+    @classmethod
+    def from_values(cls, values: Table, order: Order | None = None, criteria: Names = None) -> Self:
+        """A capacity with k = d, from the value of every subset.
+
+        Parameters
+        ----------
+        values : array-like or mapping
+            2^d numbers that start with 0 for the empty set, the other 2^d - 1 alone,
+            or a mapping from every non-empty subset to its value.
+        order : {"binary", "cardinality"}
+            Required for a vector, since a misordered one is often still a valid capacity.
+        criteria : list of names or int, optional
+            By default 0..d-1, or the names in the mapping.
+
+        Returns
+        -------
+        Capacity
+        """
+        return cls._of(*read_values(values, order, criteria))
+
+    @classmethod
+    def from_moebius(
+        cls,
+        masses: Table,
+        criteria: Names = None,
+        k: int | None = None,
+        *,
+        order: Order = "cardinality",
+    ) -> Self:
+        """A capacity from its Möbius masses.
+
+        Parameters
+        ----------
+        masses : array-like or mapping
+            Masses as `moebius` lists them, with or without a leading 0 for the empty set,
+            or a mapping from subsets, in which absent ones have no mass.
+        criteria : list of names or int, optional
+            By default 0..d-1, or the names in the mapping.
+        k : int, optional
+            By default the vector's length or the mapping's largest subset decides.
+            A vector with neither `criteria` nor `k` covers all subsets.
+        order : {"cardinality", "binary"}, default="cardinality"
+            A vector in binary order covers all subsets.
+
+        Returns
+        -------
+        Capacity
+        """
+        return cls._of(*read_masses(masses, criteria, k, order))
+
+    @classmethod
+    def additive(cls, weights: Table, criteria: Names = None) -> Self:
+        """The capacity whose integral is a weighted sum.
+
+        Parameters
+        ----------
+        weights : array-like or mapping from names
+        criteria : list of names, optional
+
+        Returns
+        -------
+        Capacity
+        """
+        names, vector = read_per_criterion(weights, criteria, "weights")
+        return cls._of(names, stored_basis(len(names), 1), vector)
+
+    @classmethod
+    def owa(cls, weights: Table, criteria: Names = None) -> Self:
+        """The capacity whose integral is an ordered weighted average.
+
+        Parameters
+        ----------
+        weights : array-like
+            From the largest input to the smallest: (1, 0, 0) is the maximum.
+        criteria : list of names, optional
+
+        Returns
+        -------
+        Capacity
+        """
+        names, vector = read_per_criterion(weights, criteria, "weights")
+        return cls._of(names, stored_basis(len(names), None), special.owa_values(vector))
+
+    @classmethod
+    def sugeno_lambda(cls, densities: Table, criteria: Names = None) -> Self:
+        """The normalized Sugeno lambda-measure with the given values on single criteria.
+
+        For disjoint sets, mu(A + B) = mu(A) + mu(B) + lambda mu(A) mu(B).
+
+        Parameters
+        ----------
+        densities : array-like or mapping from names
+            Numbers in [0, 1].
+        criteria : list of names, optional
+
+        Returns
+        -------
+        Capacity
+        """
+        names, vector = read_per_criterion(densities, criteria, "densities")
+        return cls._of(names, stored_basis(len(names), None), special.sugeno_lambda_values(vector))
+
+    @classmethod
+    def random(
+        cls,
+        criteria: int | Iterable[Hashable],
+        k: int | None = None,
+        *,
+        random_state: int | np.random.Generator | None = None,
+    ) -> Self:
+        """A random monotone, normalized capacity with interactions of both signs.
+
+        It is meant for examples and tests, and is not uniform over all capacities.
+
+        Parameters
+        ----------
+        criteria : list of names or int
+        k : int, optional
+            By default all subsets carry mass.
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        Capacity
+        """
+        names = Criteria(criteria)
+        basis = stored_basis(len(names), k)
+        rng = np.random.default_rng(random_state)
+        return cls._of(names, basis, special.random_coefficients(basis, rng))
+
+    def is_monotone(self, tol: float = 1e-10) -> bool:
+        """Whether adding a criterion never lowers a subset's value.
+
+        Parameters
+        ----------
+        tol : float, default=1e-10
+            The loss that counts as rounding, relative to the largest coefficient.
+
+        Returns
+        -------
+        bool
+        """
+        allowed = check_non_negative(tol, "tol") * np.abs(self._coefficients).max()
+        return bool(self._basis.lowest_gains(self._coefficients).min() >= -allowed)
+
+    def normalized(self) -> Self:
+        """This capacity divided by its `total`, which must be positive.
+
+        Returns
+        -------
+        Capacity
+        """
+        if self.total <= 1e-14 * np.abs(self._coefficients).max():
+            raise ValueError(f"Cannot normalize a capacity whose total is {self.total:.3g}.")
+        return self._with(self._coefficients / self.total)
+
+    def conjugate(self) -> Self:
+        """The dual capacity: `total` less the value of the complement. It has the same k.
+
+        Returns
+        -------
+        Capacity
+        """
+        basis = self._basis
+        if basis.k == basis.d:
+            return self._with(self.total - basis.values(self._coefficients)[-2::-1])
+        signs = (-1.0) ** (basis.subsets.sizes + 1)
+        return self._with(signs * (basis.subsets.inclusion() @ self._masses))
+
+    def entropy(self) -> float:
+        """Marichal's entropy of the normalized capacity: 1 for the mean, 0 for the minimum.
+
+        Returns
+        -------
+        float
+        """
+        d = self._several_criteria("entropy")
+        self._require_monotone("entropy")
+        coefficients = self.normalized()._coefficients
+        if self.k == 1:
+            return float(entr(np.maximum(coefficients, 0)).sum() / np.log(d))
+        gains = Gains(self._basis, "The entropy", "variance() has no such limit.")
+        return float(gains.chances() @ entr(np.maximum(gains.apply(coefficients), 0)) / np.log(d))
+
+    def variance(self) -> float:
+        """The variance of the normalized capacity: 0 for the mean, 1 for the minimum.
+
+        Returns
+        -------
+        float
+        """
+        d = self._several_criteria("variance")
+        return (d * self.normalized()._ridge() - 1) / (d - 1)
+
+    def sugeno(self, X: Table) -> Any:
+        """The Sugeno integral over the last axis, for a monotone capacity.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (..., d)
+            Non-negative inputs on the scale of the capacity's values.
+
+        Returns
+        -------
+        float for one row, otherwise an array of shape (...)
+        """
+        self._require_monotone("Sugeno integral")
+        inputs = read_rows(X, self._criteria)
+        if (inputs < 0).any():
+            raise ValueError("The Sugeno integral needs non-negative inputs; X has negative ones.")
+        candidates = [
+            np.minimum(level, self._integral(1.0 * (inputs >= level[..., None])))
+            for level in np.moveaxis(inputs, -1, 0)
+        ]
+        return _shaped(np.max(candidates, axis=0), inputs.shape[:-1])
+
+    def to_dict(self) -> dict[tuple[Hashable, ...], float]:
+        """The value of every subset, as `from_values` reads it.
+
+        Returns
+        -------
+        dict
+            From tuples of names, in cardinality order and the empty one first, to values.
+        """
+        check_lattice(self._basis.d, "Listing every value", "Use subsets and moebius() instead.")
+        values = self.values(order="cardinality")
+        labels = [(), *self.from_values(values, "cardinality", self.criteria).subsets]
+        return dict(zip(labels, values.tolist(), strict=True))
+
+    def summary(self) -> str:
+        """A labelled table of the importances and the strongest interactions, to print.
+
+        Returns
+        -------
+        str
+        """
+        return summarize(self)
+
+    def __repr__(self) -> str:
+        criteria = listing(self.criteria, most=8)
+        return f"Capacity(criteria=[{criteria}], k={self.k}, total={self.total:.6g})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Capacity):
+            return NotImplemented
+        same_shape = (self.criteria, self.k) == (other.criteria, other.k)
+        return same_shape and np.array_equal(self._coefficients, other._coefficients)
+
+    def __hash__(self) -> int:
+        return hash((self.criteria, self.k, self.total))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A Capacity is immutable.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.criteria, self.k, self._coefficients)
+
+    @cached_property
+    def _masses(self) -> Floats:
+        return self._basis.masses(self._coefficients)
+
+    def _with(self, coefficients: Floats) -> Self:
+        return self._of(self._criteria, self._basis, coefficients)
+
+    def _ridge(self) -> float:
+        if self.k > 2 and self._basis.d <= MAX_LATTICE_CRITERIA:
+            gains = Gains(self._basis, "The ridge", "")
+            return float(gains.chances() @ gains.apply(self._coefficients) ** 2)
+        return float(self._masses @ self._ridge_products(self._basis))
+
+    def _ridge_products(self, basis: Basis) -> Floats:
+        """The ridge's inner product of this capacity with each unit mass of `basis`."""
+        mine, theirs = self._basis.subsets, basis.subsets
+        used = np.flatnonzero(self._masses)
+        products = np.zeros(basis.size)
+        for chunk in np.array_split(used, 1 + used.size * basis.size // 2**22):
+            shared = (theirs.incidence @ mine.incidence[chunk].T).tocoo()
+            shared.data /= theirs.sizes[shared.row] + mine.sizes[chunk][shared.col] - shared.data
+            products += shared.tocsr() @ self._masses[chunk]
+        return products
+
+    def _require_monotone(self, what: str) -> None:
+        if not self.is_monotone(1e-7):  # a plain CVXPY solution is monotone only to about this
+            raise ValueError(f"The {what} is defined for monotone capacities; this one is not.")
+
+    def _of_coefficients(self, row: Floats) -> float:
+        return float(row @ self._coefficients)
+
+    def _of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
+        return _shaped(np.concatenate([block @ self._masses for block in blocks]), shape)
+
+    def _through(self, operator: Operator, shape: tuple[int, ...]) -> Any:
+        return _shaped(operator.apply(self._coefficients), shape)
+
+
+def _shaped(array: Floats, shape: tuple[int, ...]) -> Any:
+    return array.reshape(shape) if shape else array.item()
+
+
+def _unpickle(names: tuple[Hashable, ...], k: int, coefficients: Floats) -> Capacity:
+    return Capacity._of(Criteria(names), basis_for(len(names), k), coefficients)

@@ -1,0 +1,69 @@
+"""Names of criteria, and the way from names to positions."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.arguments import check_count, listing
+from cvxchoquet._errors import UnknownNameError
+
+
+class Criteria:
+    """An ordered collection of distinct names. A count d stands for 0..d-1."""
+
+    def __init__(self, criteria: int | Iterable[Hashable]) -> None:
+        if isinstance(criteria, Number):
+            criteria = range(check_count(criteria, "The number of criteria"))
+        if isinstance(criteria, str | set | frozenset) or not isinstance(criteria, Iterable):
+            raise TypeError(f"criteria must be a list of names or a count, got {criteria!r}.")
+        self.names: tuple[Hashable, ...] = tuple(
+            name.item() if isinstance(name, np.generic) else name for name in criteria
+        )
+        if not self.names:
+            raise ValueError("criteria is empty: at least one is needed.")
+        refuse_duplicates(self.names, "criteria")
+        self._positions = {name: position for position, name in enumerate(self.names)}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def unnamed(self) -> bool:
+        return self.names == tuple(range(len(self)))
+
+    def position(self, name: object) -> int:
+        if not self._has(name):
+            raise UnknownNameError(
+                f"Unknown criterion {name!r}. The criteria are {listing(self.names)}."
+            )
+        return self._positions[name]
+
+    def subset(self, key: Any) -> list[int]:
+        """Ascending positions, from one name or a collection of names."""
+        if self._has(key) or not is_collection(key):
+            return [self.position(key)]
+        names = list(key)
+        if len(names) == 1:
+            return self.subset(names[0])
+        positions = sorted(self.position(name) for name in names)
+        refuse_duplicates([self.names[position] for position in positions], "criteria in a subset")
+        return positions
+
+    def _has(self, name: object) -> bool:
+        try:
+            return not isinstance(name, bool | np.bool_) and name in self._positions
+        except TypeError:  # unhashable
+            return False
+
+
+def is_collection(key: object) -> bool:
+    return isinstance(key, Iterable) and not isinstance(key, str | bytes)
+
+
+def refuse_duplicates(names: Iterable[Hashable], what: str) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"Duplicate {what}: {listing(repeated)}. Each must appear once.")

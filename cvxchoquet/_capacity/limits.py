@@ -1,0 +1,63 @@
+"""Size limits, checked before anything is allocated. docs/performance.md explains them."""
+
+from collections.abc import Callable
+from math import comb
+
+from cvxchoquet._errors import TooLargeError
+
+MAX_LATTICE_CRITERIA = 20
+MAX_STORED_COEFFICIENTS = 2**MAX_LATTICE_CRITERIA
+MAX_LEARNED_COEFFICIENTS = 2**13
+MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
+MAX_MATRIX_ENTRIES = 30_000_000
+
+
+def count_subsets(d: int, k: int) -> int:
+    """The number of non-empty subsets of at most k out of d criteria."""
+    return 2**d - 1 if k >= d else sum(comb(d, size) for size in range(1, k + 1))
+
+
+def check_stored(d: int, k: int) -> None:
+    _check_coefficients(d, k, 1, lambda _: MAX_STORED_COEFFICIENTS)
+
+
+def check_learned(d: int, k: int, copies: int = 1) -> None:
+    _check_coefficients(
+        d,
+        k,
+        copies,
+        lambda k: MAX_LEARNED_PAIRWISE_COEFFICIENTS if k <= 2 else MAX_LEARNED_COEFFICIENTS,
+    )
+
+
+def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> None:
+    if d > MAX_LATTICE_CRITERIA:
+        raise TooLargeError(
+            f"{purpose} needs all 2^{d} subsets of {d} criteria; "
+            f"the limit is {MAX_LATTICE_CRITERIA} criteria. {advice}"
+        )
+
+
+def check_entries(entries: int, purpose: str, advice: str) -> None:
+    if entries > MAX_MATRIX_ENTRIES:
+        raise TooLargeError(
+            f"{purpose} needs a matrix of {entries:,} entries; "
+            f"the limit is {MAX_MATRIX_ENTRIES:,}. {advice}"
+        )
+
+
+def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]) -> None:
+    fitting = 0
+    while fitting < k and copies * count_subsets(d, fitting + 1) <= limit(fitting + 1):
+        fitting += 1
+    if fitting == k:
+        return
+    if d > MAX_LATTICE_CRITERIA:
+        fitting = min(fitting, 2)  # a higher k could not be kept monotone
+    size = f"2^{d} - 1" if k == d > 80 else f"{count_subsets(d, k):,}"
+    each = f" in each of {copies} levels" if copies > 1 else ""
+    advice = f"k={fitting} fits." if fitting else "Use fewer criteria."
+    raise TooLargeError(
+        f"A capacity on {d} criteria with k={k} has {size} coefficients{each}; "
+        f"the limit is {limit(k):,} in all. {advice}"
+    )

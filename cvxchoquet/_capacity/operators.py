@@ -1,0 +1,105 @@
+"""Linear maps of the coefficients that can be applied without forming their matrix."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity import lattice
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.limits import check_entries, check_lattice
+from cvxchoquet._capacity.types import Floats, Ints, Matrix
+
+_CACHED_ENTRIES = 1_000_000
+
+
+class Operator(ABC):
+    """A matrix with `rows` rows that is formed only on request."""
+
+    basis: Basis
+    rows: int
+
+    @abstractmethod
+    def apply(self, coefficients: Floats) -> Floats: ...
+
+    @abstractmethod
+    def matrix(self) -> Matrix: ...
+
+
+class Integrals(Operator):
+    """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
+
+    def __init__(self, basis: Basis, inputs: Floats) -> None:
+        self.basis, self.rows = basis, len(inputs)
+        self.columns = inputs.T
+        self._entries = self.rows * (basis.d if basis.sparse_design else basis.size)
+        self._whole_design: Matrix | None = None
+
+    def design(self, rows: slice) -> Matrix:
+        """Coefficients by rows. The caller must not write to it."""
+        if self._entries > _CACHED_ENTRIES:
+            return self.basis.design(self.columns[:, rows])
+        if self._whole_design is None:
+            self._whole_design = self.basis.design(self.columns)
+        whole = rows.indices(self.rows) == (0, self.rows, 1)
+        return self._whole_design if whole else self._whole_design[:, rows]
+
+    def apply(self, coefficients: Floats) -> Floats:
+        result = np.empty(self.rows)
+        for rows in row_blocks(self.rows, self.basis.size, self.basis.sparse_design):
+            result[rows] = self.design(rows).T @ coefficients
+        return result
+
+    def matrix(self) -> Matrix:
+        check_entries(
+            self._entries,
+            f"Giving the solver all {self.rows:,} rows",
+            "Use fewer rows or a smaller k. Problem.solve sums the squared and logistic "
+            "losses in blocks, without this matrix, unless shortcuts=False.",
+        )
+        return sp.csr_array(self.design(slice(None)).T)
+
+
+class Values(Operator):
+    """The values of all subsets, listed as `masks`."""
+
+    def __init__(self, basis: Basis, masks: Ints) -> None:
+        self.basis, self.rows, self._masks = basis, masks.size, masks
+
+    def apply(self, coefficients: Floats) -> Floats:
+        return self.basis.values(coefficients)[self._masks]
+
+    def matrix(self) -> Matrix:
+        check_entries(self.basis.difference_entries(0), "Listing every value", "Use a smaller k.")
+        return self.basis.differences([], self._masks)
+
+
+class Gains(Operator):
+    """mu(S + i) - mu(S) along every lattice edge, criterion by criterion."""
+
+    def __init__(self, basis: Basis, purpose: str, advice: str) -> None:
+        check_lattice(basis.d, purpose, advice)
+        self.basis, self.rows = basis, basis.d * 2 ** (basis.d - 1)
+        self._purpose, self._advice = purpose, advice
+
+    def apply(self, coefficients: Floats) -> Floats:
+        return np.concatenate(list(lattice.gains_by_criterion(self.basis.values(coefficients))))
+
+    def matrix(self) -> Matrix:
+        d = self.basis.d
+        check_entries(d * self.basis.difference_entries(1), self._purpose, self._advice)
+        if self.basis.sparse_design:
+            return lattice.gain_matrix(d)[:, 1:]
+        rows = [self.basis.differences([i], lattice.contexts(d, [i])) for i in range(d)]
+        return sp.vstack(rows, "csr")
+
+    def chances(self) -> Floats:
+        """The share of sort orders that run along each edge."""
+        return np.tile(lattice.edge_chances(self.basis.d), self.basis.d)
+
+
+def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:
+    """Blocks that fit the processor's cache, yet are tall enough for fast matrix products."""
+    step = 2**17 if sparse else max(min(2**17 // width, 2**14), min(width, 2048))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

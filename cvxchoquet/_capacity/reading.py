@@ -1,0 +1,142 @@
+"""From users' vectors and mappings to checked coefficients."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cvxchoquet._capacity.arguments import check_choice, check_count
+from cvxchoquet._capacity.basis import Basis, basis_for, resolve_k
+from cvxchoquet._capacity.criteria import Criteria, is_collection, refuse_duplicates
+from cvxchoquet._capacity.lattice import masks_in
+from cvxchoquet._capacity.limits import check_stored, count_subsets
+from cvxchoquet._capacity.tables import read_rows, read_vector
+from cvxchoquet._capacity.types import Floats, Order, Table
+
+Names: TypeAlias = int | Iterable[Hashable] | None
+Parts: TypeAlias = tuple[Criteria, Basis, Floats]
+
+
+def stored_basis(d: int, k: int | None) -> Basis:
+    k = resolve_k(k, d)
+    check_stored(d, k)
+    return basis_for(d, k)
+
+
+def read_values(values: Table, order: Order | None, names: Names) -> Parts:
+    if isinstance(values, Mapping):
+        criteria, entries = _read_mapping(values, names, "values")
+        basis = stored_basis(len(criteria), None)
+        binary = np.full(basis.size + 1, np.nan)
+        for subset, value in entries.items():
+            binary[sum(1 << position for position in subset)] = value
+        absent = 1 + np.flatnonzero(np.isnan(binary[1:]))
+        if absent.size:
+            first = tuple(name for i, name in enumerate(criteria.names) if absent[0] >> i & 1)
+            raise ValueError(f"values is missing {absent.size} subset(s), such as {first!r}.")
+        return criteria, basis, binary[1:]
+    if order is None:
+        raise TypeError('A vector of values needs order="binary" or order="cardinality".')
+    criteria, binary = _read_lattice(read_vector(values, "values"), order, names, "values")
+    return criteria, stored_basis(len(criteria), None), binary[1:]
+
+
+def read_masses(masses: Table, names: Names, k: int | None, order: Order) -> Parts:
+    check_choice(order, "order", ("binary", "cardinality"))
+    if isinstance(masses, Mapping):
+        criteria, entries = _read_mapping(masses, names, "masses")
+        largest = max(map(len, entries), default=1)
+        basis = stored_basis(len(criteria), largest if k is None else k)
+        if largest > basis.k:
+            raise ValueError(f"masses holds a subset of {largest} criteria, but k={k}.")
+        vector = np.zeros(basis.size)
+        for subset, mass in entries.items():
+            vector[basis.subsets.index(np.array(subset))] = mass
+        return criteria, basis, basis.from_masses(vector)
+    vector = read_vector(masses, "masses")
+    if order == "binary" or (names is None and k is None):
+        criteria, binary = _read_lattice(vector, order, names, "masses")
+        basis = stored_basis(len(criteria), k)
+        kept = binary[basis.subsets.masks]
+        if np.count_nonzero(kept) != np.count_nonzero(binary):
+            raise ValueError(f"masses is not zero on the subsets of more than k={k} criteria.")
+        return criteria, basis, basis.from_masses(kept)
+    criteria, basis = _match_length(vector.size, names, k)
+    return criteria, basis, basis.from_masses(_without_empty_set(vector, basis.size, "masses"))
+
+
+def read_per_criterion(numbers: Table, names: Names, what: str) -> tuple[Criteria, Floats]:
+    """One number a criterion, from a vector or by name."""
+    if hasattr(numbers, "keys"):
+        criteria = Criteria(list(numbers.keys()) if names is None else names)
+        if len(numbers) == len(criteria):
+            return criteria, read_rows(numbers, criteria, what).copy()
+    else:
+        numbers = read_vector(numbers, what)
+        criteria = Criteria(len(numbers) if names is None else names)
+        if len(numbers) == len(criteria):
+            return criteria, numbers
+    raise ValueError(f"{what} has {len(numbers)} entries for {len(criteria)} criteria.")
+
+
+def _read_lattice(vector: Floats, order: Order, names: Names, what: str) -> tuple[Criteria, Floats]:
+    d = (vector.size + 1).bit_length() - 1
+    if d == 0 or vector.size not in (2**d, 2**d - 1):
+        raise ValueError(
+            f"{what} has length {vector.size}, which is no lattice size: "
+            "d criteria need 2^d or 2^d - 1 numbers."
+        )
+    criteria = Criteria(d if names is None else names)
+    if len(criteria) != d:
+        raise ValueError(
+            f"{what} has length {vector.size}, which fits {d} criteria, not {len(criteria)}."
+        )
+    check_stored(d, d)
+    binary = np.zeros(2**d)
+    binary[masks_in(order, d)[1:]] = _without_empty_set(vector, 2**d - 1, what)
+    return criteria, binary
+
+
+def _match_length(length: int, names: Names, k: int | None) -> tuple[Criteria, Basis]:
+    """Work out whichever of d and k was not given from the number of masses."""
+    criteria = None if names is None else Criteria(names)
+    counts = range(1, length + 1) if criteria is None else [len(criteria)]
+    orders = range(1, length.bit_length() + 1) if k is None else [check_count(k, "k")]
+    for empty_set in (0, 1):
+        for d in counts:
+            for order in orders:
+                if count_subsets(d, order) == length - empty_set:
+                    return criteria or Criteria(d), stored_basis(d, order)
+    given = f"k={k}" if criteria is None else f"{len(criteria)} criteria and k={k}"
+    raise ValueError(
+        f"masses has length {length}, which does not fit {given}: "
+        "it needs one number for each non-empty subset of at most k criteria."
+    )
+
+
+def _without_empty_set(vector: Floats, size: int, what: str) -> Floats:
+    if vector.size > size and vector[0] != 0:
+        raise ValueError(f"{what} must start with 0 for the empty set, got {vector[0]}.")
+    return vector[vector.size - size :]
+
+
+def _read_mapping(
+    mapping: Mapping[Any, Any], names: Names, what: str
+) -> tuple[Criteria, dict[tuple[int, ...], float]]:
+    criteria = Criteria(_names_in(mapping) if names is None else names)
+    subsets = [tuple(criteria.subset(key)) for key in mapping]
+    refuse_duplicates((tuple(criteria.names[i] for i in subset) for subset in subsets), "subsets")
+    entries = dict(zip(subsets, read_vector(list(mapping.values()), what).tolist(), strict=True))
+    if entries.pop((), 0) != 0:
+        raise ValueError(f"{what} must be 0 for the empty set.")
+    return criteria, entries
+
+
+def _names_in(keys: Iterable[Any]) -> list[Hashable]:
+    """Names in order of appearance, and integers ascending."""
+    names: dict[Any, None] = {}
+    for key in keys:
+        members = sorted(key, key=repr) if isinstance(key, frozenset) else key
+        names |= dict.fromkeys(members if is_collection(members) else [members])
+    return sorted(names) if all(isinstance(name, Integral) for name in names) else list(names)

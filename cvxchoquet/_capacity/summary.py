@@ -1,0 +1,54 @@
+"""A capacity as a table of text."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
+
+if TYPE_CHECKING:
+    from cvxchoquet._capacity.capacity import Capacity
+
+_SHOWN_PAIRS = 10
+
+
+def summarize(capacity: "Capacity") -> str:
+    names = [str(name) for name in capacity.criteria]
+    facts = [f"{len(names)} criteria", f"k={capacity.k}", f"total {capacity.total:.4g}"]
+    if capacity.k <= 2 or len(names) <= MAX_LATTICE_CRITERIA:
+        facts.append("monotone" if capacity.is_monotone() else "not monotone")
+    if len(names) > 1 and capacity.total > 0:
+        facts.append(f"orness {capacity.orness() / capacity.total:.3f}")
+
+    shapley, alone = capacity.shapley(), capacity.moebius(max_size=1)
+    scale = max(np.abs(shapley).max(), np.abs(alone).max()) or 1.0
+    decimals = max(0, 3 - int(np.floor(np.log10(scale))))
+
+    def number(value: float) -> str:
+        return f"{value:z.{decimals}f}"
+
+    ranked = np.argsort(-np.abs(shapley), kind="stable")
+    rows = [(names[i], number(shapley[i]), number(alone[i])) for i in ranked]
+    sections = ["Capacity: " + ", ".join(facts), _table(("criterion", "Shapley", "alone"), rows)]
+
+    first, second = np.triu_indices(len(names), 1)
+    pairs = capacity.interaction()[first, second]
+    strongest = np.argsort(-np.abs(pairs), kind="stable")[:_SHOWN_PAIRS]
+    rows = [
+        (f"{names[first[i]]} & {names[second[i]]}", number(pairs[i]), _reading(pairs[i]))
+        for i in strongest
+        if float(number(pairs[i])) != 0
+    ]
+    if rows:
+        sections.append(_table(("strongest pairs", "interaction", ""), rows))
+    return "\n\n".join(sections)
+
+
+def _reading(interaction: float) -> str:
+    return "complements" if interaction > 0 else "substitutes"
+
+
+def _table(header: tuple[str, str, str], rows: list[tuple[str, str, str]]) -> str:
+    lines = [header, *rows]
+    left, middle, right = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return "\n".join(f"{a:<{left}}  {b:>{middle}}  {c:>{right}}".rstrip() for a, b, c in lines)

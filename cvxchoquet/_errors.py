@@ -1,0 +1,68 @@
+"""The package's errors and its warning."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class InfeasibleError(ValueError):
+    """The constraints cannot all hold.
+
+    Attributes
+    ----------
+    conflict : list of str
+        Names of constraints that clash, and stop clashing if any one is dropped.
+    """
+
+    def __init__(self, message: str, conflict: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.conflict = list(conflict)
+
+
+class UnboundedError(ValueError):
+    """The objective can fall without limit."""
+
+
+class NotConvexError(ValueError):
+    """A term or constraint, named in the message, breaks CVXPY's convexity rules."""
+
+
+class SolverFailedError(RuntimeError):
+    """The solver gave no answer that can be trusted.
+
+    Attributes
+    ----------
+    status : str
+        The solver's own status.
+    """
+
+    def __init__(self, message: str, status: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TooLargeError(ValueError):
+    """The request is past the size limits. It is raised before any large allocation."""
+
+
+class FitWarning(UserWarning):
+    """The problem was solved, but the answer may not mean what you expect."""
+
+
+class UnsuitableSolverError(SolverFailedError, ValueError):
+    """The chosen solver cannot take this kind of problem."""
+
+
+class UnknownNameError(KeyError, ValueError):
+    """A name that is not among the valid ones."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` that points at the caller's code, not at the package's."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("cvxchoquet"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, FitWarning, stacklevel=level)

@@ -1,0 +1,142 @@
+"""The classifier's problem: convex in nu = gamma mu, yet stated in the normalized mu."""
+
+from dataclasses import replace
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import NotConvexError, warn
+from cvxchoquet._estimators.levels import Bands
+from cvxchoquet._estimators.model_problem import Derived, ModelProblem
+from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._modeling.hints import Monotonicity, hint_of
+from cvxchoquet._modeling.homogenize import at_zero, homogenize
+from cvxchoquet._modeling.penalties import ridge
+from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._solving.problem import Problem, optimize
+from cvxchoquet._solving.program import Program, total_of
+from cvxchoquet._solving.solvers import Solver
+
+# A precision that moves no logit by more than this is zero to the solvers' accuracy.
+_NO_SIGNAL = 1e-6
+
+
+class ChoquisticProblem(ModelProblem):
+    """The logit is ``C_nu(x) + intercept``, where nu is the precision times the capacity.
+
+    Constraints on `capacity` bind the normalized capacity. Terms act on nu.
+
+    Attributes
+    ----------
+    capacity : CapacityVariable
+        Its value is normalized.
+    precision : cvxpy.Expression
+        gamma, the total of nu.
+    variables : dict of str to cvxpy.Variable
+    """
+
+    def __init__(self, scaler: Scaler, bands: Bands, k: int | None, span: float) -> None:
+        super().__init__(scaler, bands, k, bias="single")
+        self.capacity._is_normalized_view = True
+        self.precision = total_of(
+            share * level.total for share, level in zip(bands.shares, self._levels, strict=True)
+        )
+        self._negligible = _NO_SIGNAL / (span or 1.0)
+        # What the capacity is where the precision is zero and the data say nothing about it.
+        d = len(scaler.criteria)
+        self._neutral = self.capacity._basis.additive(np.full(d, 1 / d))
+
+    @property
+    def _has_stand_in(self) -> bool:
+        return True
+
+    def _average(self) -> Floats | None:
+        return self._normalized(super()._average(), self._negligible * self._bands.shares.min())
+
+    def _band_capacity(self, band: int) -> Floats | None:
+        return self._normalized(self._levels[band]._coefficients.value, self._negligible)
+
+    def _normalized(self, nu: Floats | None, negligible: float) -> Floats | None:
+        if nu is None:
+            return None
+        gamma = self.capacity._basis.total_row @ nu
+        return nu / gamma if gamma > negligible else self._neutral
+
+    def _program(self) -> Program:
+        return replace(super()._program(), implied=[level.total >= 0 for level in self._levels])
+
+    def _in_band(
+        self, name: str, constraint: cp.Constraint, band: int
+    ) -> tuple[list[cp.Constraint], cp.Constraint]:
+        self._check_alone(constraint, f"The constraint {name!r}")
+        level = self._levels[band]
+        normalized = Derived(level._basis.size, partial(self._band_capacity, band))
+        scaled = homogenize(self._with(constraint, level._coefficients), level.total)
+        return scaled, self._with(constraint, normalized)
+
+    def _check_alone(self, part: cp.Expression | cp.Constraint, what: str) -> None:
+        if len(part.variables()) > 1:
+            raise NotConvexError(
+                f"{what} mixes the normalized capacity with other variables, which is not convex "
+                "in this model. Speak of the capacity alone, or of prediction(X) and precision."
+            )
+
+    def _normalized_program(self, mu: CapacityVariable) -> Program:
+        """The constraints on the capacity, for `mu` at precision 1. At 0 all of them would hold."""
+        constraints = {
+            name: [self._with(c, mu._coefficients) for c in group if self._speaks_of_capacity(c)]
+            for name, group in Problem._program(self).constraints.items()
+        }
+        constraints = {name: group for name, group in constraints.items() if group}
+        return Program({"ridge": ridge(mu)}, constraints, constraints, [mu.total == 1])
+
+    def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
+        program = self._program()
+        if not self._speaks_of_capacity(expression):
+            return program, expression
+        self._check_alone(expression, "The expression")
+        mu = CapacityVariable(self.capacity.criteria, self.capacity.k)
+        return self._normalized_program(mu), self._with(expression, mu._coefficients)
+
+    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> None:
+        self._warn_of_fixed_targets()
+        self._find_neutral(solver)
+        optimize(program, solver, shortcuts, warm)
+        if all(level.total.value <= self._negligible for level in self._levels):
+            warn(
+                "There is no monotone signal: the best precision is 0, so the model predicts a "
+                "constant and the capacity says nothing about the data. Check the directions."
+            )
+            if not all(map(self._is_rounding, self._levels)):  # monotonicity was dropped
+                zeros = [level._coefficients == 0 for level in self._levels]
+                optimize(replace(program, implied=zeros), solver, shortcuts)
+        for level in filter(self._is_rounding, self._levels):
+            level._coefficients.save_value(np.zeros(level._basis.size))
+
+    def _is_rounding(self, level: CapacityVariable) -> bool:
+        largest = np.abs(level._coefficients.value).max()
+        return bool(level.total.value <= self._negligible and largest <= 100 * self._negligible)
+
+    def _find_neutral(self, solver: Solver) -> None:
+        """Find the smallest-ridge capacity that meets the constraints, or name their clash."""
+        mu = CapacityVariable(self.capacity.criteria, self.capacity.k)
+        program, d = self._normalized_program(mu), len(mu.criteria)
+        self._neutral = mu._basis.additive(np.full(d, 1 / d))
+        constraints = [c for group in program.constraints.values() for c in group]
+        if not all(isinstance(hint_of(c), Monotonicity) for c in constraints):
+            optimize(program, solver.auxiliary(), shortcuts=True)
+            self._neutral = mu._coefficients.value
+
+    def _warn_of_fixed_targets(self) -> None:
+        for name, term in self.objective.items():
+            if self._speaks_of_capacity(term) and len(term.variables()) == 1:
+                with np.errstate(all="ignore"):
+                    value = at_zero(term).value
+                if not abs(value) <= 1e-12:
+                    warn(
+                        f"The term {name!r} is not zero when the capacity is. Penalties act on "
+                        "the capacity times the precision, so write a target as 0.3 * mu.total "
+                        "and not as 0.3."
+                    )

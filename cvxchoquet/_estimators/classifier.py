@@ -1,0 +1,233 @@
+"""Choquistic regression."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import ClassifierMixin
+
+from cvxchoquet._capacity.arguments import check_flag, check_non_negative, listing
+from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
+from cvxchoquet._estimators.composition import (
+    Penalty,
+    Statement,
+    Statements,
+    add_constraints,
+    add_penalties,
+)
+from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._modeling.constraints import monotone
+from cvxchoquet._modeling.losses import logistic_loss_of
+from cvxchoquet._solving.report import Report
+
+
+class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
+    """Prediction for the classifiers."""
+
+    classes_: Any
+    precision_: float
+    intercept_: float
+
+    @property
+    def threshold_(self) -> float:
+        """The integral at which both classes are equally likely; NaN if the precision is 0."""
+        return -self.intercept_ / self.precision_ if self.precision_ else np.nan
+
+    def decision_function(self, X: Table) -> Floats:
+        """The logit of ``classes_[1]``.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+            Raw rows. DataFrames are matched by column name.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._output(X)
+
+    def predict_proba(self, X: Table) -> Floats:
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+            Columns in the order of `classes_`.
+        """
+        return np.asarray(expit(np.outer(self._output(X), [-1, 1])))
+
+    def predict(self, X: Table) -> Any:
+        """The likelier class.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        positive = self._output(X) > 0
+        return self.classes_[positive.astype(int)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _gain(self) -> float:
+        return self.precision_
+
+
+class ChoquisticClassifier(Classification, DeclaredModel):
+    """Choquistic regression: P(y) = sigmoid(precision (C(x) - threshold)), monotone in x.
+
+    Parameters
+    ----------
+    k : int or None, default=2
+        The size of the largest interactions. None is the full model.
+    alpha : float, default=0.01
+        The weight of `ridge`, which acts on the capacity times the precision.
+    levels : int, default=1
+        Cut the common scale into this many bands, each with a capacity of its own.
+    scaling : {"quantile", "minmax", "standard", None}, default="quantile"
+        How features are put on a common scale, after the directions.
+    directions : 1, -1, "auto", sequence or mapping by name, default="auto"
+        Whether a feature speaks for ``classes_[1]`` or against it. ``"auto"`` is the sign of
+        its rank correlation with y.
+    class_weight : "balanced" or mapping from classes to weights, optional
+        Multiplies the sample weights.
+    bounded_threshold : bool, default=False
+        Keep the threshold in [0, 1], as the constraint ``"threshold"``. With inputs in [0, 1]
+        this forces P >= 0.5 at the best corner, which fits rare positives badly.
+    penalty : callable, optional
+        A function of `mu` that returns a convex expression. It acts on the capacity times
+        the precision, so write a target as ``0.3 * mu.total``.
+    penalty_weight : float, default=1.0
+    constraints : list of callables, or mapping from names to them, optional
+        Each maps the normalized `mu` to one or several constraints. They are merged over the
+        built-in ``"monotone"``: that name swaps, or with None drops.
+    solver : str, default="CLARABEL"
+    solver_options : dict, optional
+        Keyword arguments of `Problem.solve`.
+    verbose : bool, default=False
+        Print progress.
+
+    Attributes
+    ----------
+    capacity_ : Capacity
+        Normalized. With several levels, their width-weighted average.
+    precision_, threshold_ : float
+    intercept_ : float
+        ``-precision_ * threshold_``.
+    classes_ : ndarray of shape (2,)
+    level_capacities_ : list of Capacity
+        Their totals tell how steep the model is in each band. Constraints hold for each
+        one normalized.
+    level_edges_ : ndarray
+        The bands' edges on the common scale, from -inf to inf.
+    scaler_ : object
+        ``scaler_.transform(X)`` gives the integral's inputs, directions included.
+    directions_ : ndarray
+    report_ : Report
+    """
+
+    _default_direction = "auto"
+
+    def __init__(
+        self,
+        *,
+        k: int | None = 2,
+        alpha: float = 0.01,
+        levels: int = 1,
+        scaling: str | None = "quantile",
+        directions: Any = "auto",
+        class_weight: str | Mapping[Any, float] | None = None,
+        bounded_threshold: bool = False,
+        penalty: Penalty | None = None,
+        penalty_weight: float = 1.0,
+        constraints: Statements = None,
+        solver: str = "CLARABEL",
+        solver_options: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.k = k
+        self.alpha = alpha
+        self.levels = levels
+        self.scaling = scaling
+        self.directions = directions
+        self.class_weight = class_weight
+        self.bounded_threshold = bounded_threshold
+        self.penalty = penalty
+        self.penalty_weight = penalty_weight
+        self.constraints = constraints
+        self.solver = solver
+        self.solver_options = solver_options
+        self.verbose = verbose
+
+    def _declare(self, data: TrainingData) -> ChoquisticProblem:
+        data = with_class_weights(data, self.class_weight).weighty()
+        _check_two_classes(data)
+        scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
+        problem = ChoquisticProblem(scaler, bands, self.k, float(np.ptp(inputs, axis=0).max()))
+        problem.objective["loss"] = logistic_loss_of(problem._output(inputs), data.y, data.weights)
+        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
+        built_in: dict[str, Statement] = {"monotone": monotone}
+        if check_flag(self.bounded_threshold, "bounded_threshold"):
+            # 0 <= threshold <= 1 says that the logit changes sign between these corners.
+            at_zero = problem._output(np.zeros((1, inputs.shape[1])))
+            at_one = problem._output(np.ones((1, inputs.shape[1])))
+            built_in["threshold"] = lambda _: [at_zero <= 0, at_one >= 0]
+        add_constraints(problem, built_in, self.constraints)
+        return problem
+
+    def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
+        super()._adopt(problem, report, data)
+        self.classes_ = data.classes
+        self.intercept_ = float(problem.variables["intercept"].value)
+        totals = [capacity.total for capacity in self.level_capacities_]
+        self.precision_ = float(problem._bands.shares @ totals)
+        self.level_capacities_ = [
+            nu._with(nu._coefficients / self.precision_) if self.precision_ else self.capacity_
+            for nu in self.level_capacities_
+        ]
+
+
+def with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
+    if class_weight is None:
+        return data
+    weights = np.ones(data.y.size) if data.weights is None else data.weights
+    positive, classes = (data.y > 0).astype(int), data.classes.tolist()
+    if isinstance(class_weight, Mapping):
+        unknown = [label for label in class_weight if label not in classes]
+        if unknown:
+            raise UnknownNameError(
+                f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
+            )
+        given = [class_weight.get(label, 1.0) for label in (classes[0], classes[-1])]
+        factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
+    elif class_weight == "balanced":
+        _check_two_classes(data.weighty())
+        factors = weights.sum() / (2 * np.bincount(positive, weights))
+    else:
+        raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
+    return replace(data, weights=weights * factors[positive])
+
+
+def _check_two_classes(data: TrainingData) -> None:
+    if not (data.y > 0).any() or not (data.y < 0).any():
+        raise ValueError(
+            "y has only one class among the rows with positive weight, but two are needed. "
+            "(For more than two, use OneVsRestClassifier.)"
+        )

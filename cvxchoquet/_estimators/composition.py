@@ -1,0 +1,71 @@
+"""Adding an estimator's ridge, penalty and constraints to its problem."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+
+from cvxchoquet._capacity.arguments import check_non_negative, listing
+from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._solving.named import NotAConstraintError, as_term
+
+Penalty: TypeAlias = Callable[[CapacityVariable], cp.Expression]
+Statement: TypeAlias = Callable[[CapacityVariable], Any]
+Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | None
+
+
+def add_penalties(
+    problem: ModelProblem, alpha: float, penalty: Penalty | None, penalty_weight: float
+) -> None:
+    problem.objective["ridge"] = check_non_negative(alpha, "alpha") * problem._ridge()
+    weight = check_non_negative(penalty_weight, "penalty_weight")
+    if penalty is None:
+        return
+    if not callable(penalty):
+        raise NotAConstraintError(
+            f"penalty must be a function of mu, such as cvxchoquet.lasso; got {penalty!r}."
+        )
+    problem.objective["penalty"] = weight * as_term(penalty(problem.capacity), "The penalty")
+
+
+def add_constraints(
+    problem: ModelProblem, built_in: Mapping[str, Statement], statements: Statements
+) -> None:
+    """The user's statements merged over the built-in ones: add, swap, or drop with None."""
+    merged = dict(built_in)
+    for name, statement in named_statements(statements).items():
+        if statement is not None:
+            merged[name] = statement
+        elif merged.pop(name, None) is None:
+            raise UnknownNameError(
+                f"constraints drops {name!r}, but there is no such constraint. "
+                f"The built-in ones are: {listing(built_in) or 'none'}."
+            )
+    for name, statement in merged.items():
+        if not callable(statement):
+            raise NotAConstraintError(
+                f"The constraint {name!r} must be a function of mu, as in "
+                f"lambda mu: mu.total <= 2; got {statement!r}."
+            )
+        try:
+            problem.constraints[name] = statement(problem.capacity)
+        except Exception as error:
+            error.add_note(f"This happened in the constraint {name!r}.")
+            raise
+
+
+def named_statements(statements: Statements) -> dict[str, Statement | None]:
+    if statements is None or isinstance(statements, Mapping):
+        return dict(statements or {})
+    listed = [statements] if callable(statements) else statements
+    if not isinstance(listed, list | tuple):  # an iterator would be spent by the first fit
+        raise NotAConstraintError(
+            "constraints must be a list of functions of mu, or a mapping from names to them; "
+            f"got {statements!r}."
+        )
+    return {
+        f"{getattr(statement, '__name__', type(statement).__name__)}[{position}]": statement
+        for position, statement in enumerate(listed)
+    }

@@ -1,0 +1,150 @@
+"""Directions and scaling: from raw features to inputs that can be compared with each other."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.arguments import check_choice
+from cvxchoquet._capacity.criteria import Criteria, is_collection
+from cvxchoquet._capacity.tables import read_rows
+from cvxchoquet._capacity.types import Floats, Ints, Table
+
+_MAX_KNOTS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """A fitted map from raw rows to the integral's inputs.
+
+    A feature is multiplied by its direction. It is then interpolated between its `knots`,
+    if there are any; otherwise it is less its `center` and over its `width`.
+    """
+
+    criteria: Criteria
+    categories: dict[Hashable, list[Hashable]]
+    directions: Ints
+    center: Floats
+    width: Floats
+    knots: list[tuple[Floats, Floats]]
+
+    def transform(self, X: Table) -> Floats:
+        """The integral's inputs for raw rows of shape (..., d), directions included."""
+        return self.apply(read_rows(X, self.criteria, categories=self.categories))
+
+    def apply(self, rows: Floats) -> Floats:
+        """`transform` for rows that are already checked. The result is always a fresh array."""
+        inputs = np.empty(rows.shape, order="F")
+        for start in range(0, len(rows), 2**13) if rows.ndim > 1 else ():
+            block = slice(start, start + 2**13)  # blocks keep the transposition in the cache
+            inputs[block] = (rows[block] * self.directions - self.center) / self.width
+        if rows.ndim == 1:
+            inputs[:] = (rows * self.directions - self.center) / self.width
+        for position, (values, ranks) in enumerate(self.knots):
+            inputs[..., position] = np.interp(inputs[..., position], values, ranks)
+        return inputs
+
+
+def fit_scaler(
+    scaling: str | None,
+    rows: Floats,
+    weights: Floats | None,
+    directions: Ints,
+    criteria: Criteria,
+    categories: dict[Hashable, list[Hashable]],
+) -> Scaler:
+    check_choice(scaling, "scaling", ("standard", "minmax", "quantile", None))
+    center, width, knots = np.zeros(len(criteria)), np.ones(len(criteria)), []
+    for position in range(len(criteria)) if scaling else ():
+        column = rows[:, position] * directions[position]
+        if scaling == "quantile":
+            knots.append(_knots(column, weights))
+            continue
+        low, high = column.min(), column.max()
+        center[position] = low
+        if high - low <= 1e-14 * max(abs(low), abs(high)):
+            continue  # constant up to rounding, which must not be blown up into a signal
+        if scaling == "minmax":
+            width[position] = high - low
+        else:
+            center[position] = np.average(column, weights=weights)
+            deviations = (column - center[position]) / (high - low)
+            width[position] = (high - low) * np.sqrt(np.average(deviations**2, weights=weights))
+    return Scaler(criteria, categories, directions, center, width, knots)
+
+
+def resolve_directions(
+    directions: Any,
+    default: int | str,
+    criteria: Criteria,
+    rows: Floats,
+    y: Floats,
+    weights: Floats | None,
+) -> Ints:
+    """+1 or -1 for each feature."""
+    if isinstance(directions, Mapping) or hasattr(directions, "iloc"):
+        wanted = [default] * len(criteria)
+        for name, direction in directions.items():
+            wanted[criteria.position(name)] = direction
+    elif is_collection(directions):
+        wanted = list(directions)
+        if len(wanted) != len(criteria):
+            raise ValueError(f"directions has {len(wanted)} entries for {len(criteria)} features.")
+    else:
+        wanted = [directions] * len(criteria)
+    for name, direction in zip(criteria.names, wanted, strict=True):
+        is_sign = isinstance(direction, Real) and not isinstance(direction, bool)
+        if not (direction in (1, -1) if is_sign else str(direction) == "auto"):
+            raise ValueError(f"directions must be 1, -1 or 'auto', got {direction!r} for {name!r}.")
+    trend = _RankTrend(y, weights) if "auto" in wanted else None
+    return np.array(
+        [trend.sign(rows[:, i]) if trend and d == "auto" else int(d) for i, d in enumerate(wanted)]
+    )
+
+
+def mid_ranks(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
+    """The distinct values, and for each the share of weight below it plus half its own."""
+    if weights is None:
+        values, masses = np.unique(column, return_counts=True)
+    else:
+        values, places = np.unique(column, return_inverse=True)
+        masses = np.bincount(places, weights)
+    cumulative = np.cumsum(masses)
+    return values, (cumulative - masses / 2) / cumulative[-1]
+
+
+class _RankTrend:
+    """The sign of a feature's weighted rank correlation with y, and +1 at zero."""
+
+    def __init__(self, y: Floats, weights: Floats | None) -> None:
+        self._weights, self._upper = weights, y == y.max()
+        two_classes = weights is None and np.all(self._upper | (y == y.min()))
+        self._ranks = None if two_classes else self._centered_ranks(y)
+
+    def sign(self, column: Floats) -> int:
+        if self._ranks is None:
+            # The share of pairs in order has the same sign, and sorting beats ranking.
+            column = np.ascontiguousarray(column)
+            low, high = np.sort(column[~self._upper]), np.sort(column[self._upper])
+            beaten = sum(int(low.searchsorted(high, side).sum()) for side in ("left", "right"))
+            return -1 if beaten < low.size * high.size else 1
+        products = self._centered_ranks(column) * self._ranks
+        return -1 if np.average(products, weights=self._weights) < -1e-13 else 1
+
+    def _centered_ranks(self, column: Floats) -> Floats:
+        places = np.unique(column, return_inverse=True)[1]
+        masses = np.bincount(places, self._weights)
+        return np.asarray((np.cumsum(masses) - masses / 2) / masses.sum() - 0.5)[places]
+
+
+def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
+    """Mid-ranks, thinned so that no rank is off by more than about 1 / _MAX_KNOTS."""
+    values, ranks = mid_ranks(column, weights)
+    if values.size <= _MAX_KNOTS:
+        return values, ranks
+    above = np.searchsorted(ranks, np.linspace(0, 1, _MAX_KNOTS)).clip(1, values.size - 1)
+    jumps = above[ranks[above] - ranks[above - 1] > 1 / _MAX_KNOTS]  # beside heavy ties
+    kept = np.unique(np.concatenate([[0], above, jumps - 1]))
+    return values[kept], ranks[kept]

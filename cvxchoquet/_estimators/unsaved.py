@@ -1,0 +1,33 @@
+"""What stands in a loaded model for a function or object that a file cannot hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """The name of something that was left out."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<not saved: {self.name}>"
+
+
+def refuse_unsaved(parameters: Mapping[str, Any]) -> None:
+    lost = {name: value for name, value in parameters.items() if _holds_unsaved(value)}
+    if lost:
+        shown = ", ".join(f"{name}={value!r}" for name, value in lost.items())
+        raise ValueError(
+            f"This model was loaded from a file, and functions (callables) are not saved: {shown}. "
+            "It can predict, but to refit it, supply them again with set_params."
+        )
+
+
+def _holds_unsaved(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(map(_holds_unsaved, value))
+    return isinstance(value, Unsaved)

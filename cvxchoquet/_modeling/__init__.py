@@ -1,0 +1,1 @@
+"""Capacities as CVXPY expressions: the variable, losses, penalties and constraints."""

@@ -1,0 +1,43 @@
+"""A CVXPY atom for linear maps whose matrix may never be needed."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.lin_ops import lin_utils
+
+from cvxchoquet._capacity.operators import Operator
+
+
+class LazyProduct(AffAtom):
+    """``operator.matrix() @ x``, with the matrix formed only if CVXPY compiles the atom.
+
+    A loss over a million rows thus stays an ordinary expression at the cost of its data alone.
+    """
+
+    def __init__(self, x: cp.Expression, operator: Operator) -> None:
+        self.operator = operator
+        super().__init__(x)
+
+    def get_data(self) -> Any:
+        return [self.operator]
+
+    def name(self) -> str:
+        return f"{type(self.operator).__name__.lower()}({self.args[0].name()})"
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return (self.operator.rows,)
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def numeric(self, values: Any) -> Any:
+        return self.operator.apply(np.asarray(values[0], dtype=np.float64))
+
+    def graph_implementation(self, arg_objs: Any, shape: tuple[int, ...], data: Any = None) -> Any:
+        matrix, _ = cp.Constant(self.operator.matrix()).canonical_form
+        return lin_utils.mul_expr(matrix, arg_objs[0], shape), []

@@ -1,0 +1,226 @@
+"""Monotonicity and the families of capacities, each as a list of constraints."""
+
+from collections.abc import Hashable, Iterable
+from itertools import combinations
+from math import comb
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.arguments import check_count, check_non_negative
+from cvxchoquet._capacity.criteria import refuse_duplicates
+from cvxchoquet._capacity.lattice import contexts
+from cvxchoquet._capacity.limits import check_entries, check_lattice
+from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._capacity.types import Bools, Matrix
+from cvxchoquet._modeling.hints import Monotonicity, hinted
+from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+
+
+def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
+    """Adding a criterion never lowers a subset's value, so the integral rises with each input.
+
+    For k <= 2 this takes d conditions, and otherwise one for each edge of the lattice.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    if mu.k <= 2:
+        lowest = _lowest_differences(mu, order=1, sign=1)
+    else:
+        gains = Gains(mu._basis, f"Monotonicity with k={mu.k}", "k=2 fits.")
+        lowest = mu._through(gains, (gains.rows,))
+    return [hinted(lowest >= 0, Monotonicity(mu._coefficients, mu._basis))]
+
+
+def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
+    """A subset's value depends on its size alone: the integral is an ordered weighted average.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    subsets = mu._basis.subsets
+    neighbours = np.flatnonzero(np.diff(subsets.sizes) == 0)
+    identity = sp.eye_array(len(subsets), format="csr")
+    return _vanish(mu, identity[neighbours] - identity[neighbours + 1])
+
+
+def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
+    """A criterion adds less to a larger subset: criteria are substitutes, the integral convex.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    return _second_differences(mu, -1, "Submodularity")
+
+
+def supermodular(mu: CapacityVariable) -> list[cp.Constraint]:
+    """A criterion adds more to a larger subset: criteria are complements, the integral concave.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    return _second_differences(mu, 1, "Supermodularity")
+
+
+def belief(mu: CapacityVariable) -> list[cp.Constraint]:
+    """No Möbius mass is negative. This implies `monotone` and `supermodular`.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    return [mu.moebius() >= 0]
+
+
+def k_tolerant(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
+    """Every subset of k or more criteria has the value `total`.
+
+    With `monotone` and total 1, the integral is then at least the k-th largest input.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    k : int
+        Unrelated to ``mu.k``, though only ``k > d - mu.k`` leaves a capacity other than 0.
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    removable = mu._basis.d - check_count(k, "k")
+    return _vanish(mu, _differences_at_top(mu, mu._basis.subsets.sizes <= removable))
+
+
+def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[cp.Constraint]:
+    """Subsets of more than k criteria have values that depend, linearly, on their size alone.
+
+    They run from ``K * total`` at size k + 1 to `total` at size d.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    k : int
+        Unrelated to ``mu.k``.
+    K : float in [0, 1], optional
+        By default it is learned.
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    if K is not None and check_non_negative(K, "K") > 1:
+        raise ValueError(f"K must lie in [0, 1], got {K!r}.")
+    removable, sizes = mu._basis.d - check_count(k, "k") - 1, mu._basis.subsets.sizes
+    if removable < 1:
+        return []
+    last_gains = mu._of_masses([mu._basis.subsets.incidence.T], (mu._basis.d,))
+    slope = last_gains[0] if K is None else (1 - K) / removable * mu.total
+    higher = _differences_at_top(mu, (sizes >= 2) & (sizes <= removable))
+    return [last_gains == slope, *_vanish(mu, higher)]
+
+
+def no_interaction(
+    mu: CapacityVariable, groups: Iterable[Iterable[Hashable]]
+) -> list[cp.Constraint]:
+    """No subset that reaches into two of the groups has Möbius mass.
+
+    If the groups cover all criteria, the integral is a sum of one integral for each group.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    groups : list of lists of names
+        Two or more disjoint groups. A criterion in none of them may interact with any.
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    check_variable(mu)
+    members = [mu._criteria.subset(group) for group in groups]
+    if len(members) < 2:
+        raise ValueError('groups must list at least two groups, as in [["a", "b"], ["c"]].')
+    refuse_duplicates((mu.criteria[i] for group in members for i in group), "criteria in groups")
+    reached = np.sum([mu._basis.subsets.overlap(group) > 0 for group in members], axis=0)
+    return [mu._masses_where(reached > 1) == 0]
+
+
+def _lowest_differences(mu: CapacityVariable, order: int, sign: int) -> cp.Expression:
+    """The least of `sign` times each difference of this order, for k <= order + 1.
+
+    Such a difference is one mass plus those of its extensions by a criterion of the context.
+    The worst context holds exactly the extensions of the wrong sign.
+    """
+    subsets = mu._basis.subsets
+    masses = mu.moebius() if mu.k == mu._basis.d else mu._coefficients
+    masses = masses if sign > 0 else -masses
+    own: cp.Expression = masses[subsets.of_size(order)]
+    if mu.k == order:
+        return own
+    larger = subsets.of_size(order + 1)
+    extends = subsets.incidence[larger].T if order == 1 else _extensions(mu, order)
+    return own - cp.Constant(extends) @ cp.neg(masses[larger])
+
+
+def _extensions(mu: CapacityVariable, size: int) -> Matrix:
+    subsets = mu._basis.subsets
+    return subsets.inclusion()[subsets.of_size(size), subsets.of_size(size + 1)]
+
+
+def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[cp.Constraint]:
+    check_variable(mu)
+    basis = mu._basis
+    if mu.k == 1:
+        return []
+    if mu.k <= 3:
+        return [_lowest_differences(mu, order=2, sign=sign) >= 0]
+    purpose, advice = f"{purpose} with k={mu.k}", "k=3 fits."
+    check_lattice(basis.d, purpose, advice)
+    check_entries(comb(basis.d, 2) * basis.difference_entries(2), purpose, advice)
+    pairs = combinations(range(basis.d), 2)
+    rows = sp.vstack([basis.differences(pair, contexts(basis.d, pair)) for pair in pairs], "csr")
+    return [cp.Constant(sign * rows) @ mu._coefficients >= 0]
+
+
+def _differences_at_top(mu: CapacityVariable, keep: Bools) -> Matrix:
+    """For each kept subset, the summed masses of its supersets.
+
+    These are the differences at the full set. They fix the large subsets' values without
+    listing those subsets.
+    """
+    return mu._basis.subsets.inclusion()[np.flatnonzero(keep)]
+
+
+def _vanish(mu: CapacityVariable, rows: Matrix) -> list[cp.Constraint]:
+    return [mu._of_masses([rows], (rows.shape[0],)) == 0]

@@ -1,0 +1,101 @@
+"""Notes that the package's terms carry, so that solving can recognize them.
+
+A hinted node is an ordinary CVXPY object that means the same with or without its hint.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
+
+import cvxpy as cp
+from cvxpy.lin_ops.lin_utils import get_id
+from cvxpy.transforms.indicator import indicator
+
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.types import Floats
+
+Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
+
+_ATTRIBUTE = "_cvxchoquet_hint"
+
+
+@dataclass(frozen=True, eq=False)
+class Hint:
+    argument: cp.Expression
+
+
+@dataclass(frozen=True, eq=False)
+class RowLoss(Hint):
+    """A weighted sum over rows of a loss of the prediction `argument`.
+
+    For the logistic loss `target` holds signs.
+    """
+
+    kind: Literal["squared", "logistic", "other"]
+    target: Floats
+    weights: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge(Hint):
+    """The ridge of the coefficients `argument`."""
+
+    basis: Basis
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Hint):
+    """The total of the coefficients `argument`."""
+
+    basis: Basis
+
+
+@dataclass(frozen=True, eq=False)
+class Monotonicity(Hint):
+    """The constraint that the coefficients `argument` have no negative gain."""
+
+    basis: Basis
+
+
+def hinted(node: Node, hint: Hint) -> Node:
+    setattr(node, _ATTRIBUTE, hint)
+    return node
+
+
+def hint_of(node: object) -> Hint | None:
+    return getattr(node, _ATTRIBUTE, None)
+
+
+def substitute(node: Node, replacements: Mapping[int, cp.Expression]) -> Node:
+    """A copy with variables replaced by id, and with its hints kept true."""
+    done: dict[int, Any] = {}
+
+    def visit(old: Any) -> Any:
+        if isinstance(old, cp.Variable):
+            return replacements.get(old.id, old)
+        if id(old) not in done:
+            done[id(old)] = rebuild(old)
+        return done[id(old)]
+
+    def rebuild(old: Any) -> Any:
+        if isinstance(old, cp.Problem):  # inside partial_optimize
+            return cp.Problem(visit(old.objective), [visit(part) for part in old.constraints])
+        args = [visit(arg) for arg in old.args]
+        unchanged = all(new is arg for new, arg in zip(args, old.args, strict=True))
+        if unchanged and not isinstance(old, cp.Constraint):
+            return old
+        new = with_args(old, args)
+        hint = hint_of(old)
+        return hinted(new, replace(hint, argument=visit(hint.argument))) if hint else new
+
+    result: Node = visit(node)
+    return result
+
+
+def with_args(node: Any, args: list[Any]) -> Any:
+    if isinstance(node, indicator):
+        return indicator(args, node.err_tol)
+    copy = node.copy(args)
+    if isinstance(copy, cp.Constraint):
+        copy.constr_id = get_id()  # several copies may meet in one problem
+    return copy

@@ -1,0 +1,162 @@
+"""Losses: sums over rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.arguments import check_non_negative, listing
+from cvxchoquet._capacity.tables import read_rows, read_vector, read_weights
+from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._modeling.hints import RowLoss, hinted
+from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+
+
+def squared_error(
+    mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
+) -> cp.Expression:
+    """The sum of squared differences between ``mu.integral(X) + offset`` and y.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    X : array-like or DataFrame of shape (n, d)
+    y : array-like of shape (n,)
+    offset : number, array or expression, default=0
+        A scalar, such as an intercept, or one entry a row, such as covariates' effects.
+    sample_weight : array-like of shape (n,), optional
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    return squared_loss_of(*_read(mu, X, y, offset, sample_weight))
+
+
+def absolute_error(
+    mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
+) -> cp.Expression:
+    """The sum of absolute differences between ``mu.integral(X) + offset`` and y.
+
+    Parameters
+    ----------
+    mu, X, y, offset, sample_weight
+        As in `squared_error`.
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    return residual_loss_of(cp.abs, *_read(mu, X, y, offset, sample_weight))
+
+
+def logistic_loss(
+    mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
+) -> cp.Expression:
+    """The negative log-likelihood of y under the logits ``mu.integral(X) + offset``.
+
+    Parameters
+    ----------
+    mu, X, offset, sample_weight
+        As in `squared_error`.
+    y : array-like of shape (n,)
+        Labels 0 and 1, -1 and 1, or booleans.
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    logits, labels, weights = _read(mu, X, y, offset, sample_weight)
+    found = set(np.unique(labels).tolist())
+    if not (found <= {0, 1} or found <= {-1, 1}):
+        raise ValueError(
+            f"y must hold 0 and 1, -1 and 1, or booleans; it holds {listing(sorted(found), 5)}."
+        )
+    return logistic_loss_of(logits, np.where(labels > 0, 1.0, -1.0), weights)
+
+
+def ranking_loss(
+    mu: CapacityVariable,
+    better: Table,
+    worse: Table,
+    *,
+    margin: float = 0.1,
+    sample_weight: Table = None,
+) -> cp.Expression:
+    """The hinge loss of statements "this row is better than that one".
+
+    A pair costs as much as its better row falls short of leading by `margin`.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    better, worse : array-like or DataFrame of shape (n, d)
+        Row i of `better` is preferred to row i of `worse`.
+    margin : float, default=0.1
+        In the units of the integral.
+    sample_weight : array-like of shape (n,), optional
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    winners, losers = _integrals(mu, better, "better"), _integrals(mu, worse, "worse")
+    if winners.size != losers.size:
+        raise ValueError(f"better has {winners.size} rows, but worse has {losers.size}.")
+    shortfall = check_non_negative(margin, "margin") * mu._unit() - (winners - losers)
+    return _weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
+
+
+def squared_loss_of(prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
+    residuals = prediction - y
+    if weights is not None:
+        residuals = cp.multiply(np.sqrt(weights), residuals)
+    return hinted(cp.sum_squares(residuals), RowLoss(prediction, "squared", y, weights))
+
+
+def residual_loss_of(
+    loss: Callable[[cp.Expression], cp.Expression],
+    prediction: cp.Expression,
+    y: Floats,
+    weights: Floats | None,
+) -> cp.Expression:
+    losses = loss(cp.Constant(y) - prediction)
+    if not isinstance(losses, cp.Expression) or losses.shape != prediction.shape:
+        raise ValueError(
+            "loss must return a CVXPY expression with one entry a row, as cp.huber(r, 2) does; "
+            f"got {losses!r}."
+        )
+    return hinted(_weighted_sum(losses, weights), RowLoss(prediction, "other", y, weights))
+
+
+def logistic_loss_of(logits: cp.Expression, signs: Floats, weights: Floats | None) -> cp.Expression:
+    losses = cp.logistic(cp.multiply(-signs, logits))
+    return hinted(_weighted_sum(losses, weights), RowLoss(logits, "logistic", signs, weights))
+
+
+def _weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
+    return cp.sum(losses if weights is None else cp.multiply(weights, losses))
+
+
+def _integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
+    check_variable(mu)
+    inputs = np.array(read_rows(X, mu._criteria, what), order="F", ndmin=2)
+    if inputs.ndim != 2:
+        raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
+    integrals: cp.Expression = mu._integral(inputs)
+    return integrals
+
+
+def _read(
+    mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
+) -> tuple[cp.Expression, Floats, Floats | None]:
+    integrals = _integrals(mu, X, "X")
+    rows = integrals.size
+    if not isinstance(offset, cp.Expression):
+        offset = cp.Constant(read_vector([offset] if np.ndim(offset) == 0 else offset, "offset"))
+    if offset.size != 1 and offset.shape != (rows,):
+        raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
+    if offset.size == 1 and offset.shape:
+        offset = cp.reshape(offset, (), order="C")
+    return integrals + offset, read_vector(y, "y", rows), read_weights(sample_weight, rows)

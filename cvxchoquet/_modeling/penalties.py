@@ -1,0 +1,109 @@
+"""Penalties: convex functions of a capacity."""
+
+import cvxpy as cp
+import numpy as np
+import scipy.linalg
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._modeling.quadratic import ridge_of
+from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+
+
+def ridge(mu: CapacityVariable) -> cp.Expression:
+    """The squared weight vector of the integral, averaged over the d! sort orders.
+
+    For k=1 it is the ordinary ridge. On a normalized capacity it is least at the plain mean.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    check_variable(mu)
+    return ridge_of(mu._basis, mu._coefficients)
+
+
+def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
+    """The `ridge` of the difference between mu and a reference: a squared distance.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    reference : Capacity
+        On the same criteria, with any k. In the classifier it is scaled by the precision.
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    check_variable(mu)
+    reference, basis, unit = mu._aligned(reference, "reference"), mu._basis, mu._unit()
+    if reference.k <= mu.k:
+        masses = reference.moebius()
+        nearest = basis.from_masses(np.pad(masses, (0, basis.size - masses.size)))
+        return ridge_of(basis, mu._coefficients - unit * nearest)
+    # Pythagoras: the way to the nearest k-additive capacity, and from there a fixed remainder.
+    products = reference._ridge_products(basis)
+    nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
+    remainder = max(reference._ridge() - float(nearest @ products), 0.0)
+    return ridge_of(basis, mu._coefficients - unit * nearest) + remainder * unit**2
+
+
+def lasso(mu: CapacityVariable) -> cp.Expression:
+    """The l1 norm of the Möbius masses of two or more criteria: it removes interactions.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    check_variable(mu)
+    return cp.norm1(mu.moebius(min_size=2))
+
+
+def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
+    """The sum over criteria of the norm of the masses that involve it: it removes criteria.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    norm : {2, numpy.inf}, default=2
+        With ``numpy.inf`` the problem stays a QP, which OSQP can take.
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    check_variable(mu)
+    if norm not in (2, np.inf):
+        raise ValueError(f"norm must be 2 or numpy.inf, got {norm!r}.")
+    norms = [cp.norm(mu.moebius(containing=[name]), norm) for name in mu.criteria]
+    return cp.sum(cp.hstack(norms))
+
+
+def gain_lasso(mu: CapacityVariable) -> cp.Expression:
+    """The l1 norm of the integral's weight vector, averaged over the d! sort orders.
+
+    These weights are the gains along the lattice's edges. On a monotone capacity
+    the penalty equals ``mu.total``, so it is of use only on others.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    check_variable(mu)
+    if mu.k == 1:
+        return cp.norm1(mu.moebius())
+    gains = Gains(mu._basis, "gain_lasso", "lasso and group_lasso have no such limit.")
+    return gains.chances() @ cp.abs(mu._through(gains, (gains.rows,)))

@@ -1,0 +1,43 @@
+"""The ridge as a CVXPY expression."""
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.operators import Operator
+from cvxchoquet._capacity.types import Floats, Matrix
+from cvxchoquet._modeling.atoms import LazyProduct
+from cvxchoquet._modeling.hints import Ridge, hinted
+
+
+def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
+    if basis.k <= 2:
+        expression = cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis)))
+    else:
+        expression = cp.quad_form(coefficients, basis.ridge_matrix, assume_PSD=True)
+    return hinted(expression, Ridge(coefficients, basis))
+
+
+class _PairwiseRidgeRoot(Operator):
+    """A square root of the ridge for k <= 2, far sparser than the quadratic form.
+
+    With r_i the sum of the pair masses m_ij, the ridge is the sum over i of
+    (m_i + r_i / 2)^2 + r_i^2 / 12, plus a third of each m_ij^2.
+    """
+
+    def __init__(self, basis: Basis) -> None:
+        self.basis, self.rows = basis, basis.size + basis.d
+
+    def apply(self, coefficients: Floats) -> Floats:
+        return np.asarray(self.matrix() @ coefficients)
+
+    def matrix(self) -> Matrix:
+        d, subsets = self.basis.d, self.basis.subsets
+        is_pair = subsets.sizes == 2
+        rows = [
+            subsets.incidence.T @ sp.diags_array(1 / subsets.sizes),
+            subsets.incidence.T @ sp.diags_array(is_pair / np.sqrt(12)),
+            sp.eye_array(is_pair.size, format="csr")[d:] / np.sqrt(3),
+        ]
+        return self.basis.through_masses(sp.vstack(rows, "csr"))

@@ -1,0 +1,1 @@
+"""`Problem`, and the only calls to a solver."""

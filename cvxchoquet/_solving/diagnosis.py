@@ -1,0 +1,139 @@
+"""From a failed solve to an error that names the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cvxpy as cp
+
+from cvxchoquet._capacity.arguments import listing
+from cvxchoquet._errors import (
+    InfeasibleError,
+    NotConvexError,
+    SolverFailedError,
+    UnboundedError,
+    UnsuitableSolverError,
+)
+from cvxchoquet._modeling.hints import RowLoss, hint_of
+from cvxchoquet._solving.program import Program, is_discrete, total_of
+from cvxchoquet._solving.region import Region
+from cvxchoquet._solving.solvers import Solver, installed_solvers
+from cvxchoquet._solving.summands import summands
+
+
+def check_term(term: cp.Expression, what: str) -> None:
+    if not term.is_convex():
+        raise NotConvexError(
+            f"{what} is not convex by CVXPY's rules (DCP): its curvature is "
+            f"{term.curvature.lower()}.{_sign_advice(term)}"
+        )
+
+
+def check_constraint(constraint: cp.Constraint, what: str) -> None:
+    if not constraint.is_dcp():
+        raise NotConvexError(
+            f"{what} is not convex by CVXPY's rules (DCP), which allow convex <= concave "
+            f"and affine == affine.{_sign_advice(constraint)}"
+        )
+
+
+def check_parameters(program: Program) -> None:
+    named = [(name, [term]) for name, term in program.terms.items()]
+    for name, parts in [*named, *program.constraints.items(), ("tiebreak", program.tiebreaks)]:
+        for parameter in (parameter for part in parts for parameter in part.parameters()):
+            if parameter.value is None:
+                raise ValueError(f"The Parameter {parameter.name()} in {name!r} has no value.")
+
+
+@contextmanager
+def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[None]:
+    """Replace the bare errors of the solves inside by ones that name the cause."""
+    try:
+        yield
+    except UnsuitableSolverError as error:
+        raise _unsuitable(program, solver, shortcuts) from error
+    except (InfeasibleError, UnboundedError, SolverFailedError) as error:
+        # Solvers confuse these three, so feasibility is judged again, on its own.
+        conflict = _conflict(program, solver)
+        if conflict:
+            raise _infeasible(conflict) from None
+        if isinstance(error, SolverFailedError):
+            raise
+        if isinstance(error, InfeasibleError):
+            raise SolverFailedError(
+                f"{solver.name} reported {str(error)!r}, yet the constraints can hold. A term "
+                "may be undefined wherever they do; otherwise try another solver or scaled data.",
+                str(error),
+            ) from None
+        raise UnboundedError(
+            f"The objective ({listing(program.terms)}) or its tiebreak can fall without limit. "
+            "Add a ridge, or constraints such as monotone(mu) and mu.total == 1."
+        ) from None
+
+
+def _conflict(program: Program, solver: Solver) -> list[str]:
+    """Drop each constraint that the clash survives. Dual values would blame innocent ones."""
+    discrete = any(map(is_discrete, program.variables()))
+    judge = Solver(solver.name) if discrete else solver.auxiliary()
+
+    def clash(names: list[str]) -> bool:
+        try:
+            Region(program.all_constraints(names), True).minimize(cp.Constant(0.0), judge)
+        except InfeasibleError:
+            return True
+        except SolverFailedError:
+            return False
+        return False
+
+    names = list(program.constraints)
+    if not names or not clash(names):
+        return []
+    solver.progress.say("looking for the constraints that clash")
+    for name in names[::-1]:
+        others = [other for other in names if other != name]
+        if clash(others):
+            names = others
+    return names
+
+
+def _infeasible(conflict: list[str]) -> InfeasibleError:
+    if len(conflict) == 1:
+        return InfeasibleError(f"The constraint {conflict[0]!r} cannot hold.", conflict)
+    return InfeasibleError(
+        f"The constraints {listing(conflict)} cannot all hold. Drop or loosen one of them.",
+        conflict,
+    )
+
+
+def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> UnsuitableSolverError:
+    zero = cp.Constant(0.0)
+    terms = {name: _as_solved(term, shortcuts) for name, term in program.terms.items()}
+    refused = [f"the term {name!r}" for name in terms if not solver.can_take(terms[name], [])]
+    refused += [
+        f"the constraint {name!r}"
+        for name, group in program.constraints.items()
+        if not solver.can_take(zero, group)
+    ]
+    whole = total_of(terms.values()), program.all_constraints()
+    able = [name for name in installed_solvers() if Solver(name).can_take(*whole)]
+    able = [name for name in able if name != solver.name]
+    advice = f"Use solver={able[0]!r}." if able else "No installed solver can take the problem."
+    return UnsuitableSolverError(
+        f"{solver.name} cannot take {' or '.join(refused) or 'these terms together'}. {advice}",
+        "unsupported",
+    )
+
+
+def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
+    """With shortcuts, the solver sees a quadratic in place of the logistic loss."""
+
+    def seen(expression: cp.Expression) -> cp.Expression:
+        hint = hint_of(expression)
+        logistic = isinstance(hint, RowLoss) and hint.kind == "logistic"
+        return cp.square(cp.Variable()) if shortcuts and logistic else expression
+
+    return total_of(weight * seen(expression) for weight, expression in summands(term))
+
+
+def _sign_advice(part: cp.Expression | cp.Constraint) -> str:
+    unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
+    return " A Parameter used as a weight needs nonneg=True." if unsigned else ""

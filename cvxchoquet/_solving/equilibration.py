@@ -1,0 +1,125 @@
+"""Rescaling of the rows and auxiliary columns that CVXPY hands to OSQP or Clarabel.
+
+Their own scaling stops at a factor of 10^4, and their tolerances refer to the unscaled data.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.types import Bools, Floats, Ints, Matrix
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is known about the sizes in a problem.
+
+    Attributes
+    ----------
+    anchors
+        Variables that are about 1 in size. The others' sizes follow from the constraints.
+    row_size
+        The size of an ordinary row's entries. Rows far below it are rounding noise.
+    objective_is_scaled
+        Whether the objective must be left as it is.
+    may_shrink
+        Whether the anchors may turn out far smaller than 1.
+    """
+
+    anchors: list[cp.Variable]
+    row_size: float = 1.0
+    objective_is_scaled: bool = False
+    may_shrink: bool = False
+
+
+def equilibrate(data: dict[str, Any], units: Units) -> Floats:
+    """Rescale `data`, and return the factors that turn its solution into the original's."""
+    blocks = [("A", "b"), ("F", "G")] if "F" in data else [("A", "b")]
+    cost = "q" if "F" in data else "c"
+    matrix = sp.vstack([data[name] for name, _ in blocks], "coo")
+    bounds = np.concatenate([data[name] for _, name in blocks])
+    anchored = np.zeros(data[cost].size, dtype=bool)
+    starts = data["param_prob"].var_id_to_col
+    for anchor in units.anchors:
+        if anchor.id in starts:
+            anchored[starts[anchor.id] : starts[anchor.id] + anchor.size] = True
+
+    rows, columns = _factors(matrix, bounds, data["dims"], anchored, units)
+    start = 0
+    for name, bound in blocks:
+        own = rows[start : start + data[bound].size]
+        data[name], data[bound] = _scaled(data[name], own, columns), data[bound] * own
+        start += own.size
+
+    linear = data[cost] * columns
+    quadratic = _scaled(data["P"], columns, columns) if "P" in data else None
+    curvature = 0.0 if quadratic is None else quadratic.diagonal().max()
+    slope = np.abs(linear).max()
+    # A heavy linear penalty must not push the curvature below the tolerances.
+    size = max(curvature, 1e-3 * slope) if curvature else slope
+    size = 1.0 if units.objective_is_scaled or size == 0 else float(size)
+    data[cost] = linear / size
+    if quadratic is not None:
+        quadratic.data /= size
+        data["P"] = quadratic
+    return columns
+
+
+def _factors(
+    matrix: Matrix, bounds: Floats, dims: Any, anchored: Bools, units: Units
+) -> tuple[Floats, Floats]:
+    cone = _cone_of_each_row(dims, bounds.size)
+    nonzero = matrix.data != 0
+    group, column, entry = cone[matrix.row[nonzero]], matrix.col[nonzero], matrix.data[nonzero]
+    entry = np.abs(entry)
+
+    def largest(where: Any, values: Floats) -> Floats:
+        result = np.zeros(bounds.size)
+        np.maximum.at(result, where, values)
+        return result
+
+    norms = largest(group, entry * anchored[column])
+    noise = (norms > 0) & (norms < 1e-12 * units.row_size)
+    closed = largest(group, 1.0 * ~anchored[column]) == 0
+    linear = np.arange(bounds.size) < dims.zero + dims.nonneg
+    violation = np.where(np.arange(bounds.size) < dims.zero, np.abs(bounds), -bounds)
+    usable = linear & closed & ~noise & (norms > 0)
+    distance = np.max(violation[usable] / norms[usable], initial=0)
+    stretch = distance if distance > 1 or (units.may_shrink and distance > 1e-12) else 1.0
+
+    columns = np.where(anchored, stretch, 0.0)
+    bound_sizes = largest(cone, np.where(np.isfinite(bounds), np.abs(bounds), 0))
+    sizes = np.where(noise & closed, stretch * units.row_size, 0.0)
+    while True:
+        norms = largest(group, entry * columns[column])
+        reached = (sizes == 0) & (norms > 0)
+        if not reached.any():
+            break
+        sizes[reached] = np.maximum(norms, bound_sizes)[reached]
+        fresh = (columns[column] == 0) & reached[group]
+        implied = np.full(columns.size, np.inf)
+        np.minimum.at(implied, column[fresh], sizes[group[fresh]] / entry[fresh])
+        columns = np.where(np.isfinite(implied), implied, columns)
+    return 1 / np.where(sizes > 0, sizes, 1)[cone], np.where(columns > 0, columns, 1)
+
+
+def _cone_of_each_row(dims: Any, rows: int) -> Ints:
+    """The first row of each row's cone: the rows of one cone must share a factor."""
+    sizes = [
+        *dims.soc,
+        *(side * (side + 1) // 2 for side in dims.psd),
+        *[3] * (dims.exp + len(dims.p3d)),
+    ]
+    linear = dims.zero + dims.nonneg
+    lengths = np.array([*sizes, rows - linear - sum(sizes)], dtype=np.int64)
+    starts = linear + np.cumsum(lengths) - lengths
+    return np.concatenate([np.arange(linear), np.repeat(starts, lengths)])
+
+
+def _scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
+    result = sp.csc_array(matrix, dtype=np.float64, copy=True)
+    result.data *= rows[result.indices] * np.repeat(columns, np.diff(result.indptr))
+    return result

@@ -1,0 +1,59 @@
+"""Long Clarabel solves that report progress and hear Ctrl-C."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import clarabel
+import scipy.sparse as sp
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
+
+from cvxchoquet._solving.progress import Progress
+
+
+class InterruptibleClarabel(CLARABEL):
+    """CVXPY's interface, with a callback: without one, Python is deaf until the solve ends."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress = progress
+
+    def solve_via_data(
+        self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
+    ) -> Any:
+        size = data["c"].size
+        solver = clarabel.DefaultSolver(
+            sp.triu(data.get("P", sp.csc_array((size, size))), format="csc"),
+            data["c"],
+            data["A"],
+            data["b"],
+            dims_to_solver_cones(data["dims"]),
+            self.parse_solver_opts(verbose, solver_opts),
+        )
+        with _deferred_interrupt() as interrupted:
+
+            def should_stop(info: Any) -> bool:
+                self._progress.tick(f"Clarabel iteration {info.iterations}, gap {info.gap_rel:.0e}")
+                return interrupted.is_set()
+
+            solver.set_termination_callback(should_stop)
+            return solver.solve()
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Note Ctrl-C and raise it afterwards: Clarabel swallows what its callback raises."""
+    interrupted = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield interrupted
+        return
+    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if interrupted.is_set():
+        previous(signal.SIGINT, None)

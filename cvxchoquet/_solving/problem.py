@@ -1,0 +1,257 @@
+"""A convex problem with named terms and constraints."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.arguments import check_flag, check_non_negative, listing
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import SolverFailedError
+from cvxchoquet._solving.diagnosis import check_constraint, check_parameters, check_term, explained
+from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
+from cvxchoquet._solving.program import Program, variables_of
+from cvxchoquet._solving.progress import Progress
+from cvxchoquet._solving.ranges import check_affine, minima
+from cvxchoquet._solving.region import Region
+from cvxchoquet._solving.repair import certify, violations
+from cvxchoquet._solving.report import Preferences, Report
+from cvxchoquet._solving.routes import find_optimum
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tiebreak import break_ties
+
+
+class Problem:
+    """Minimize a sum of named terms under named constraints.
+
+    Parameters
+    ----------
+    objective : mapping from names to scalar convex expressions, optional
+    constraints : mapping from names to a constraint or an iterable of them, optional
+    tiebreak : expression, optional
+        Convex, and minimized among the optima.
+
+    Attributes
+    ----------
+    objective, constraints : mutable mappings
+        Assign to a name to add or swap, and use ``del`` to drop.
+    tiebreak : expression or None
+
+    Examples
+    --------
+    >>> import cvxchoquet as cc
+    >>> mu = cc.CapacityVariable(["a", "b"])
+    >>> problem = cc.Problem({"spread": cc.ridge(mu)}, {"normalized": mu.total == 1})
+    >>> problem.solve().status
+    'optimal'
+    >>> round(mu.value["a"], 6)
+    0.5
+    """
+
+    def __init__(
+        self,
+        objective: Mapping[str, Any] | None = None,
+        constraints: Mapping[str, Any] | None = None,
+        tiebreak: cp.Expression | None = None,
+    ) -> None:
+        self._objective, self._constraints = Terms(objective), Constraints(constraints)
+        self.tiebreak = tiebreak
+
+    @property
+    def objective(self) -> MutableMapping[str, cp.Expression]:
+        """The terms by name."""
+        return self._objective
+
+    @objective.setter
+    def objective(self, terms: Mapping[str, Any]) -> None:
+        self._objective = Terms(terms)
+
+    @property
+    def constraints(self) -> MutableMapping[str, Any]:
+        """The constraints by name: each is one constraint or a list."""
+        return self._constraints
+
+    @constraints.setter
+    def constraints(self, constraints: Mapping[str, Any]) -> None:
+        self._constraints = Constraints(constraints)
+
+    def solve(
+        self,
+        solver: str = "CLARABEL",
+        *,
+        shortcuts: bool = True,
+        verbose: bool = False,
+        warm_start: bool = False,
+        **options: Any,
+    ) -> Report:
+        """Find an optimum, verify it, and set the variables' values.
+
+        After an error, every variable's value is None.
+
+        Parameters
+        ----------
+        solver : str, default="CLARABEL"
+            Any installed CVXPY solver.
+        shortcuts : bool, default=True
+            Allow faster routes to the same optimum. Without them the solver gets every row
+            of the data and of the lattice, and the logistic loss as exponential cones.
+        verbose : bool, default=False
+            Print progress. ``solver_verbose=True`` prints the solver's own log.
+        warm_start : bool, default=False
+            Start the steps for a logistic loss from the variables' current values.
+        **options
+            The solver's settings, as `cvxpy.Problem.solve` takes them.
+
+        Returns
+        -------
+        Report
+
+        Raises
+        ------
+        InfeasibleError, UnboundedError, NotConvexError, SolverFailedError, TooLargeError
+        """
+        progress = Progress(check_flag(verbose, "verbose"))
+        try:
+            chosen = Solver.checked(solver, options, progress)
+            program = self._program()
+            check_parameters(program)
+            self._optimize(program, chosen, check_flag(shortcuts, "shortcuts"), warm_start)
+            terms = _term_values(program)
+            worst = violations(program)
+        except BaseException:
+            for variable in self._variables():
+                variable.save_value(None)
+            raise
+        objective = float(sum(terms.values()))
+        progress.say(f"optimal: objective {objective:.8g}")
+        return Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds)
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The complete problem, on the same variables, without the tie-break.
+
+        Returns
+        -------
+        cvxpy.Problem
+        """
+        program = self._program()
+        return cp.Problem(cp.Minimize(program.objective()), program.all_constraints())
+
+    def bounds(
+        self, expression: cp.Expression, solver: str = "CLARABEL", **options: Any
+    ) -> tuple[Any, Any]:
+        """The least and greatest value of an expression over all that meets the constraints.
+
+        The objective plays no part, and the variables keep their values.
+
+        Parameters
+        ----------
+        expression : cvxpy.Expression
+            Affine, of any shape. Each entry is bounded on its own.
+        solver, **options
+            As in `solve`.
+
+        Returns
+        -------
+        lower, upper : float, or ndarray of the expression's shape
+            Infinite where the constraints set no limit.
+
+        Raises
+        ------
+        InfeasibleError
+        """
+        check_affine(expression, "expression")
+        each = np.eye(expression.size)
+        found = self._minima(expression, np.vstack([each, -each]), solver, options)
+        lower, negated = found.reshape(2, *expression.shape)
+        return (lower, -negated) if expression.shape else (float(lower), -float(negated))
+
+    def preferences(
+        self, scores: cp.Expression, solver: str = "CLARABEL", *, tol: float = 1e-7, **options: Any
+    ) -> Preferences:
+        """Which alternatives are at least as good as which, under all or some feasible capacities.
+
+        Parameters
+        ----------
+        scores : cvxpy.Expression of shape (n,)
+            The alternatives' scores, such as ``mu.integral(alternatives)``.
+        tol : float, default=1e-7
+            Differences below this share of the largest possible one count as ties.
+        solver, **options
+            As in `solve`.
+
+        Returns
+        -------
+        Preferences
+            The boolean matrices `necessary` and `possible`.
+        """
+        check_affine(scores, "scores")
+        if scores.ndim != 1:
+            raise ValueError(f"scores must be a vector, got shape {scores.shape}.")
+        each = np.eye(scores.size)
+        first, second = np.nonzero(1 - each)
+        least = np.zeros_like(each)
+        least[first, second] = self._minima(scores, each[first] - each[second], solver, options)
+        largest = np.abs(least[np.isfinite(least)]).max()
+        tie = max(check_non_negative(tol, "tol") * largest, 1e-11)
+        return Preferences(least >= -tie, least.T <= tie)
+
+    def __repr__(self) -> str:
+        terms, constraints = listing(self.objective), listing(self.constraints)
+        return f"Problem(objective=[{terms}], constraints=[{constraints}])"
+
+    def _program(self) -> Program:
+        """The current terms and constraints, checked."""
+        terms = dict(self.objective)
+        for name, term in terms.items():
+            check_term(term, f"The term {name!r}")
+        constraints = {}
+        for name, item in self.constraints.items():
+            constraints[name] = as_constraints(item, f"The constraint {name!r}")
+            for constraint in constraints[name]:
+                check_constraint(constraint, f"The constraint {name!r}")
+        tiebreaks = [] if self.tiebreak is None else [as_term(self.tiebreak, "The tiebreak")]
+        for tiebreak in tiebreaks:
+            check_term(tiebreak, "The tiebreak")
+        return Program(terms, constraints, constraints, tiebreaks=tiebreaks)
+
+    def _variables(self) -> list[cp.Variable]:
+        groups = [c if isinstance(c, list) else [c] for c in self.constraints.values()]
+        parts = [*self.objective.values(), self.tiebreak, *(c for group in groups for c in group)]
+        return variables_of(part for part in parts if hasattr(part, "variables"))
+
+    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> None:
+        optimize(program, solver, shortcuts, warm)
+
+    def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
+        """The region over which an expression ranges, and the expression in its terms."""
+        return self._program(), expression
+
+    def _minima(
+        self, expression: cp.Expression, weights: Floats, solver: str, options: dict[str, Any]
+    ) -> Floats:
+        chosen = Solver.checked(solver, options, Progress())
+        return minima(*self._over_constraints(expression), weights, chosen)
+
+
+def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False) -> None:
+    """Set the variables to a verified optimum, or raise an error that names the cause."""
+    region = Region(program.all_constraints(), shortcuts)
+    with explained(program, solver, shortcuts):
+        frame = find_optimum(program, region, solver, shortcuts, warm_start)
+        certify(program, region, solver, frame.typical)
+        if break_ties(program, frame, region, solver):
+            certify(program, region, solver, frame.typical)
+
+
+def _term_values(program: Program) -> dict[str, float]:
+    with np.errstate(all="ignore"):
+        values = {name: np.asarray(term.value, float).item() for name, term in program.terms.items()}
+    undefined = [name for name, value in values.items() if not np.isfinite(value)]
+    if undefined:
+        raise SolverFailedError(
+            f"The answer lies where {listing(undefined)} is not finite. Constrain the "
+            "argument to lie a little inside the term's domain.",
+            cp.OPTIMAL,
+        )
+    return values

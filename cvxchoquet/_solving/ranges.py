@@ -1,0 +1,43 @@
+"""The least values of an affine expression over the feasible region."""
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import UnboundedError
+from cvxchoquet._solving.diagnosis import check_parameters, explained
+from cvxchoquet._solving.program import Program, Snapshot, variables_of
+from cvxchoquet._solving.region import Region
+from cvxchoquet._solving.repair import certify
+from cvxchoquet._solving.solvers import Solver
+
+
+def check_affine(expression: object, what: str) -> None:
+    if not isinstance(expression, cp.Expression):
+        raise TypeError(f"{what} must be a CVXPY expression, got {type(expression).__name__}.")
+    if not expression.is_affine():
+        raise ValueError(f"{what} must be affine, but is {expression.curvature.lower()}.")
+
+
+def minima(program: Program, expression: cp.Expression, weights: Floats, solver: Solver) -> Floats:
+    """For each row w of `weights`, the least ``w @ expression``. Values are left as they were."""
+    vector = cp.reshape(expression, (expression.size,), order="C")
+    program = Program({"expression": vector}, program.constraints, program.stated, program.implied)
+    check_parameters(program)
+    region = Region(program.all_constraints(), shortcuts=True)
+    before = Snapshot(variables_of([vector, *region.constraints]))
+    found = np.full(len(weights), -np.inf)
+    try:
+        with explained(program, solver, shortcuts=True):
+            # First, because a solver may call an infeasible problem unbounded.
+            region.minimize(cp.Constant(0.0), solver)
+            for index, row in enumerate(weights):
+                try:
+                    region.minimize(row @ vector, solver)
+                except UnboundedError:
+                    continue
+                certify(program, region, solver, {})
+                found[index] = row @ vector.value
+    finally:
+        before.restore()
+    return found

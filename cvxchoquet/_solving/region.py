@@ -1,0 +1,134 @@
+"""The feasible region, with large sets of monotonicity rows added in rounds."""
+
+from collections.abc import Iterable
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity import lattice
+from cvxchoquet._capacity.limits import check_entries
+from cvxchoquet._capacity.types import Floats, Ints
+from cvxchoquet._errors import UnboundedError
+from cvxchoquet._modeling.hints import Monotonicity, hint_of
+from cvxchoquet._solving import backend
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.step import Step
+
+# Rounds pay when the lattice has this many times more edges than there are coefficients.
+_EDGES_PER_COEFFICIENT = 10
+_CANDIDATES = 4_096
+
+
+class Region:
+    """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
+
+    def __init__(self, constraints: Iterable[cp.Constraint], shortcuts: bool) -> None:
+        self.constraints = list(constraints)
+        self._whole: list[cp.Constraint] = []
+        self._growing: list[_WorkingRows] = []
+        for constraint in self.constraints:
+            hint = hint_of(constraint)
+            if shortcuts and isinstance(hint, Monotonicity) and _rounds_pay(hint):
+                self._growing.append(_WorkingRows(hint))
+            else:
+                self._whole.append(constraint)
+
+    def minimize(
+        self,
+        objective: cp.Expression,
+        solver: Solver,
+        step: Step | None = None,
+        *,
+        extra: Iterable[cp.Constraint] = (),
+        objective_is_scaled: bool = False,
+    ) -> None:
+        """Set the variables to an optimum. `objective` is already in the terms of `step`."""
+        step = step or Step.none()
+        whole = [*map(step.rewrite, [*self._whole, *extra]), *step.domains()]
+        while True:
+            partial = [step.rewrite(part) for rows in self._growing for part in rows.constraints()]
+            constraints = whole + partial
+            units = step.units([objective, *constraints], objective_is_scaled)
+            try:
+                backend.minimize(objective, constraints, solver, units)
+            except UnboundedError:
+                if not sum(rows.bound_masses() for rows in self._growing):
+                    raise
+                continue
+            step.commit()
+            added = sum(rows.add_violated() for rows in self._growing)
+            if not added:
+                return
+            solver.progress.say(f"adding {added:,} violated monotonicity rows")
+
+
+class _WorkingRows:
+    """The lattice edges that have been found to matter for one capacity."""
+
+    def __init__(self, hint: Monotonicity) -> None:
+        self._coefficients, self._basis = hint.argument, hint.basis
+        d = self._basis.d
+        self._picks = [np.zeros(0, dtype=np.int64)] * d
+        self._rows = sp.csr_array((0, self._basis.size))
+        self._bounded = False
+        last, single = 2 ** (d - 1) - 1, 1 << np.arange(d - 1)
+        self._add([np.concatenate([[0, last], single, last - single])] * d)
+
+    def constraints(self) -> list[cp.Constraint]:
+        masses, basis = self._coefficients, self._basis
+        rows = [cp.Constant(self._rows) @ masses >= 0]
+        if self._bounded:
+            rows.append(cp.norm_inf(masses) <= 2 ** (basis.k - 1) * basis.total_row @ masses)
+        return rows
+
+    def bound_masses(self) -> bool:
+        """Add bounds that monotonicity implies, as some rows alone may leave no optimum.
+
+        A mass is a signed sum of values between 0 and the total. If the problem is still
+        unbounded, the total must be able to grow; only all the rows can then settle it.
+        """
+        if not self._bounded:
+            self._bounded = True
+            return True
+        edges = np.arange(2 ** (self._basis.d - 1))
+        check_entries(
+            self._basis.d * self._basis.difference_entries(1),
+            "Telling whether the problem is unbounded",
+            "Bound the capacity, as with mu.total == 1.",
+        )
+        return self._add([edges] * self._basis.d) > 0
+
+    def add_violated(self) -> int:
+        values = self._basis.values(self._coefficients.value)
+        threshold = -1e-10 * np.abs(values).max()
+        most = 2 * self._basis.size // self._basis.d
+        picks = []
+        for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
+            gains[known] = np.inf
+            picks.append(_worst(gains, threshold, most))
+        return self._add(picks)
+
+    def _add(self, picks: list[Ints]) -> int:
+        d, blocks = self._basis.d, [self._rows]
+        for i in range(d):
+            fresh = np.setdiff1d(picks[i], self._picks[i])
+            self._picks[i] = np.concatenate([self._picks[i], fresh])
+            blocks.append(self._basis.differences([i], lattice.contexts(d, [i], fresh)))
+        before, self._rows = self._rows.shape[0], sp.vstack(blocks, "csr")
+        return int(self._rows.shape[0] - before)
+
+
+def _rounds_pay(hint: Monotonicity) -> bool:
+    d, k, size = hint.basis.d, hint.basis.k, hint.basis.size
+    return 2 < k < d and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
+
+
+def _worst(gains: Floats, threshold: float, most: int) -> Ints:
+    """Violated edges, local minima first: neighbouring edges say nearly the same."""
+    violated = np.flatnonzero(gains < threshold)
+    if violated.size > _CANDIDATES:
+        violated = violated[np.argpartition(gains[violated], _CANDIDATES)[:_CANDIDATES]]
+    neighbours = violated[:, None] ^ (1 << np.arange(gains.size.bit_length() - 1))
+    worse_neighbours = (gains[neighbours] < gains[violated, None]).sum(axis=1)
+    return violated[np.lexsort((gains[violated], worse_neighbours))[:most]]

@@ -1,0 +1,184 @@
+"""The package's losses and ridges as values, gradients and Hessians, summed in blocks of rows."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._capacity.types import Floats, Matrix
+from cvxchoquet._modeling.hints import Ridge, RowLoss, hint_of
+from cvxchoquet._solving.affine import AffineRows, Layout
+from cvxchoquet._solving.program import variables_of
+from cvxchoquet._solving.progress import Progress
+from cvxchoquet._solving.summands import Summand, summands
+
+_MAX_HESSIAN_SIDE = 8_400
+_SAMPLE_ROWS = 2_000
+_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
+
+
+class Expansion(NamedTuple):
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+
+class Loss:
+    """A loss over rows. One that is neither squared nor logistic is imitated by a squared one."""
+
+    def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
+        self.kind, self._target, self._weights = hint.kind, hint.target, hint.weights
+        self.rows = AffineRows(hint.argument, layout)
+        # How far predictions are expected to vary; for logits, a few units.
+        self.spread = 2.0 if self.kind == "logistic" else _spread(hint.target - self.rows.constant)
+        self._weight = weight / self.spread if self.kind == "other" else weight
+        mass = self.rows.size if hint.weights is None else float(hint.weights.sum())
+        self.scale = self._weight * mass * (1.0 if self.kind == "logistic" else self.spread**2)
+
+    def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
+        """The summed loss of these rows, and each one's first and second derivative."""
+        weights = self._weight * (rows.step or 1)
+        if self._weights is not None:
+            weights = weights * self._weights[rows]
+        if self.kind != "logistic":
+            residuals = predictions - self._target[rows]
+            slopes = 2 * weights * residuals
+            return float(slopes @ residuals) / 2, slopes, 2 * weights
+        margins = self._target[rows] * predictions
+        small = np.exp(-np.abs(margins))
+        likelier = 1 / (1 + small)
+        wrong = np.where(margins > 0, small * likelier, likelier)
+        value = np.sum(weights * (np.log1p(small) - np.minimum(margins, 0)))
+        return float(value), -weights * self._target[rows] * wrong, weights * small * likelier**2
+
+
+class SmoothPart:
+    """An objective split into the terms that are understood, and the `rest`.
+
+    `imitated` losses are in the rest. They only tell how the variables should be scaled.
+    """
+
+    def __init__(self, objective: cp.Expression, progress: Progress) -> None:
+        parts = list(summands(objective))
+        known = [part for part in parts if _is_understood(part)]
+        self.layout = Layout(variables_of(part.expression for part in known))
+        has_rows = any(isinstance(hint_of(part.expression), RowLoss) for part in known)
+        if not has_rows or self.layout.size > _MAX_HESSIAN_SIDE:
+            known, self.layout = [], Layout([])
+        self._progress = progress
+        self.rest = [part for part in parts if not any(part is other for other in known)]
+        self.losses: list[Loss] = []
+        self.imitated: list[tuple[Summand, Loss]] = []
+        self._ridges: list[tuple[Matrix, Matrix, Any]] = []
+        for part in known:
+            hint = hint_of(part.expression)
+            if isinstance(hint, Ridge):
+                rows = AffineRows(hint.argument, self.layout)
+                self._ridges.append(
+                    (2 * part.weight * hint.basis.ridge_matrix, rows.matrix(), rows.constant)
+                )
+            elif isinstance(hint, RowLoss) and hint.kind == "other":
+                self.rest.append(part)
+                self.imitated.append((part, Loss(part.weight, hint, self.layout)))
+            elif isinstance(hint, RowLoss):
+                self.losses.append(Loss(part.weight, hint, self.layout))
+
+    @property
+    def all_losses(self) -> list[Loss]:
+        return [*self.losses, *(loss for _, loss in self.imitated)]
+
+    @property
+    def is_quadratic(self) -> bool:
+        return all(loss.kind != "logistic" for loss in self.losses)
+
+    def expand(
+        self,
+        x: Floats,
+        losses: Iterable[Loss],
+        *,
+        directions: Floats | None = None,
+        curvature: bool = True,
+        stride: int = 1,
+    ) -> Expansion:
+        """The given losses plus the ridges, to second order at x.
+
+        With `directions`, derivatives are along its columns, and each row is mapped before
+        it is squared: that keeps what a Hessian of ill-conditioned rows would round away.
+        A `stride` estimates the sums from every so many rows.
+        """
+        size = self.layout.size
+        value, gradient = 0.0, np.zeros(size)
+        hessian = np.zeros((size, size) if curvature else (0, 0))
+        for loss in losses:
+            for rows, block in loss.rows.blocks(stride):
+                part, slopes, bends = loss.at(block.T @ x + loss.rows.constant_at(rows), rows)
+                if directions is not None:
+                    block = (block.T @ directions).T
+                value += part
+                gradient += block @ slopes
+                if curvature:
+                    _add_gram(hessian, block, bends)
+                self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
+        for form, linear, constant in self._ridges:
+            point = linear.T @ x + constant
+            if directions is not None:
+                linear = (linear.T @ directions).T
+            value += float(point @ (form @ point)) / 2
+            gradient += linear @ (form @ point)
+            if curvature:
+                _add_to(hessian, linear @ (form @ linear.T))
+        return Expansion(value, gradient, hessian)
+
+    def largest_logit_change(self, step: Floats) -> float:
+        logistic = [loss for loss in self.losses if loss.kind == "logistic"]
+        return max(np.abs(b.T @ step).max() for loss in logistic for _, b in loss.rows.blocks())
+
+    def typical_sizes(self) -> dict[int, float]:
+        """For each variable whose effect varies over rows, a size at which it explains y."""
+        sizes: dict[int, float] = {}
+        for loss in self.all_losses:
+            for key, _, linear in loss.rows.maps:
+                if isinstance(linear, Integrals) or linear.shape[1] > 1:
+                    columns = linear.columns if isinstance(linear, Integrals) else linear
+                    sample = columns[:, :: 1 + columns.shape[1] // _SAMPLE_ROWS]
+                    size = loss.spread / _spread(sample.toarray() if sp.issparse(sample) else sample)
+                    sizes[key] = max(size, sizes.get(key, 0))
+        return sizes
+
+
+def _is_understood(part: Summand) -> bool:
+    hint = hint_of(part.expression)
+    return (
+        isinstance(hint, RowLoss | Ridge)
+        and part.weight > 0
+        and hint.argument.is_affine()
+        and all(
+            name in _SIMPLE_ATTRIBUTES or value is None or value is False
+            for variable in part.expression.variables()
+            for name, value in variable.attributes.items()
+        )
+    )
+
+
+def _spread(series: Floats) -> float:
+    """The median standard deviation of the series that vary; failing that, their size."""
+    deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
+    varying = np.sort(deviations[deviations > 1e-13 * sizes])
+    return float(varying[varying.size // 2] if varying.size else sizes.max() or 1.0)
+
+
+def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
+    if np.ndim(weights) == 0:
+        _add_to(hessian, (block @ block.T) * weights)
+    elif sp.issparse(block):
+        _add_to(hessian, (block @ sp.diags_array(weights)) @ block.T)
+    else:
+        rooted = block * np.sqrt(weights)
+        hessian += rooted @ rooted.T
+
+
+def _add_to(hessian: Floats, addition: Matrix) -> None:
+    hessian += addition.toarray() if sp.issparse(addition) else addition

@@ -1,0 +1,80 @@
+"""A change of variables: from a point, by a step in well-scaled coordinates."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._modeling.hints import Node, substitute
+from cvxchoquet._solving.affine import Layout
+from cvxchoquet._solving.equilibration import Units
+from cvxchoquet._solving.frame import Frame
+from cvxchoquet._solving.program import variables_of
+
+
+class Step:
+    """Writes the variables of `layout` as ``origin + transform @ u``, and holds `fixed` ones."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        origin: Floats,
+        transform: Floats,
+        fixed: Iterable[cp.Variable] = (),
+    ) -> None:
+        self._layout, self._origin, self._transform = layout, origin, transform
+        self._replacements: dict[int, Any] = {v.id: cp.Constant(v.value) for v in fixed}
+        self.u = cp.Variable(max(layout.size, 1))
+        for variable in layout.variables:
+            place = layout.places[variable.id]
+            if transform.ndim == 1:
+                linear = _diagonal_rows(transform, place)
+            else:
+                linear = transform[place]
+            moved = cp.Constant(linear) @ self.u + origin[place]
+            if variable.shape != moved.shape:
+                moved = cp.reshape(moved, variable.shape, order="F")
+            self._replacements[variable.id] = moved
+
+    @classmethod
+    def none(cls) -> "Step":
+        return cls(Layout([]), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def within(cls, frame: Frame, origin: Floats, fixed: Iterable[cp.Variable] = ()) -> "Step":
+        return cls(frame.smooth.layout, origin, frame.transform, fixed)
+
+    def rewrite(self, node: Node) -> Node:
+        return substitute(node, self._replacements)
+
+    def domains(self) -> list[cp.Constraint]:
+        """What the attributes of the replaced variables, such as nonneg, demand of u."""
+        return [self.rewrite(part) for v in self._layout.variables for part in v.domain]
+
+    def quadratic(self, hessian: Floats, gradient: Floats | None = None) -> cp.Expression:
+        if not self._layout.size:
+            return cp.Constant(0.0)
+        form = cp.quad_form(self.u, sp.csc_array((hessian + hessian.T) / 4), assume_PSD=True)
+        return form if gradient is None else form + gradient @ self.u
+
+    def units(self, parts: Iterable[Any], objective_is_scaled: bool) -> Units:
+        if not self._layout.size:
+            return Units(variables_of(parts), 1.0, objective_is_scaled, may_shrink=True)
+        reaches = [np.abs(self._transform[place]).max() for place in self._layout.places.values()]
+        return Units([self.u], float(reaches[0]), objective_is_scaled)
+
+    def commit(self) -> None:
+        """Give the replaced variables the values that u now stands for."""
+        if self._layout.size:
+            u = np.zeros(self.u.size) if self.u.value is None else self.u.value
+            step = self._transform * u if self._transform.ndim == 1 else self._transform @ u
+            self._layout.write(self._origin + step)
+
+
+def _diagonal_rows(diagonal: Floats, place: slice) -> Any:
+    count = place.stop - place.start
+    entries = (diagonal[place], np.arange(place.start, place.stop), np.arange(count + 1))
+    return sp.csr_array(entries, shape=(count, diagonal.size))

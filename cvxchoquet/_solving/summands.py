@@ -1,0 +1,45 @@
+"""An objective taken apart into weighted summands."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
+
+from cvxchoquet._modeling.hints import hint_of
+
+
+class Summand(NamedTuple):
+    weight: float
+    expression: cp.Expression
+
+    def weighted(self) -> cp.Expression:
+        return self.expression if self.weight == 1 else self.weight * self.expression
+
+
+def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
+    """The parts that vary, with Parameters in their weights taken at their current values."""
+    args = expression.args
+    if expression.is_constant():
+        return
+    if hint_of(expression) or any(arg.size != 1 for arg in args if isinstance(arg, cp.Expression)):
+        yield Summand(weight, expression)
+    elif isinstance(expression, AddExpression):
+        for arg in args:
+            yield from summands(arg, weight)
+    elif isinstance(expression, NegExpression):
+        yield from summands(args[0], -weight)
+    elif isinstance(expression, DivExpression) and args[1].is_constant():
+        yield from summands(args[0], weight / _number(args[1]))
+    elif isinstance(expression, MulExpression) and any(arg.is_constant() for arg in args):
+        factor, rest = args if args[0].is_constant() else args[::-1]
+        yield from summands(rest, weight * _number(factor))
+    else:
+        yield Summand(weight, expression)
+
+
+def _number(constant: cp.Expression) -> float:
+    return float(np.asarray(constant.value).item())

@@ -1,0 +1,136 @@
+"""Choosing among several optima."""
+
+from collections.abc import Iterable
+
+import cvxpy as cp
+import numpy as np
+import scipy.linalg
+from cvxpy.atoms.quad_form import QuadForm
+
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
+from cvxchoquet._modeling.hints import Ridge, hint_of
+from cvxchoquet._solving.frame import Frame, cholesky
+from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
+from cvxchoquet._solving.region import Region
+from cvxchoquet._solving.repair import remove_rounding
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.step import Step
+from cvxchoquet._solving.summands import Summand, summands
+
+# Curvature below this, in a frame's units, does not fix a direction to solver precision.
+_FLAT = 1e-7
+# Each attempt: the weight that holds the fitted values, and the slack of the other terms.
+_ATTEMPTS = [(1e8, 1e-10), (1e10, 1e-9), (1e6, 1e-8)]
+
+
+def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -> bool:
+    """Move to the optimum that is least in each tie-break in turn; tell if there was a choice.
+
+    Strictly convex terms have the same arguments at all optima, so those are held;
+    the other terms may not rise in sum. A tiny weight on the tie-break would be lost
+    in the solver's tolerance.
+    """
+    if not program.tiebreaks:
+        return False
+    smooth = frame.smooth
+    curved = [(part, loss) for part, loss in smooth.imitated if not part.expression.is_pwl()]
+    hessian = frame.hessian
+    if len(curved) < len(smooth.imitated):
+        losses = [*smooth.losses, *(loss for _, loss in curved)]
+        hessian = frame.expand(np.zeros(smooth.layout.size), losses).hessian
+    settled = _settled_variables(frame, hessian)
+    held = [[p for p in smooth.rest if p.weight and not any(p is other for other, _ in curved)]]
+    for tiebreak in program.tiebreaks:
+        if any(variable.id not in settled for variable in tiebreak.variables()):
+            solver.progress.say("choosing among the optima")
+            _minimize_among_optima(tiebreak, held, hessian, program, frame, region, solver)
+            held.append(list(summands(tiebreak)))
+    return len(held) > 1
+
+
+def _minimize_among_optima(
+    tiebreak: cp.Expression,
+    held: list[list[Summand]],
+    hessian: Floats,
+    program: Program,
+    frame: Frame,
+    region: Region,
+    solver: Solver,
+) -> None:
+    variables = program.variables()
+    optimum, objective = Snapshot(variables), _value(program.objective())
+    typical = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
+    size = max(abs(_value(tiebreak)), typical if tiebreak.is_pwl() else typical**2)
+    for weight, slack in _ATTEMPTS:
+        step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
+        holds = [hold for group in held for hold in _holds(group, slack)]
+        try:
+            region.minimize(
+                step.rewrite(tiebreak) / size + step.quadratic(weight * hessian),
+                solver.auxiliary(),
+                step,
+                extra=holds,
+                objective_is_scaled=True,
+            )
+        except UnboundedError as error:
+            raise UnboundedError("The tiebreak has no minimum among the optima.") from error
+        except (InfeasibleError, SolverFailedError):
+            pass
+        else:
+            remove_rounding(program)
+            if _value(program.objective()) <= objective + 1e-7 * abs(objective) + 1e-9 * frame.scale:
+                return
+        optimum.restore()
+    warn(
+        "The problem has several optima, and the tie-break among them could not be solved. "
+        "The result is one of the optima. A ridge (alpha > 0) makes it unique."
+    )
+
+
+def _settled_variables(frame: Frame, hessian: Floats) -> set[int]:
+    """Ids of the variables that no flat direction moves."""
+    layout = frame.smooth.layout
+    root = cholesky(hessian + _FLAT * np.eye(layout.size))
+    if root is None or not layout.size:
+        return set()
+    # Inverse iteration leaves of random directions only their flat parts.
+    probes = np.random.default_rng(0).normal(size=(layout.size, 4))
+    flat = probes
+    for _ in range(4):
+        flat = _FLAT * scipy.linalg.cho_solve((root, True), flat)
+    before, after = (np.abs([frame.move(u) for u in vectors.T]) for vectors in (probes, flat))
+    return {
+        key
+        for key, place in layout.places.items()
+        if after[:, place].max() < 1e-6 * before[:, place].max()
+    }
+
+
+def _holds(parts: Iterable[Summand], slack: float) -> list[cp.Constraint]:
+    holds, others = [], []
+    for part in parts:
+        argument = _strictly_convex_argument(part.expression)
+        if argument is None:
+            others.append(part.weighted())
+        else:
+            holds.append(argument == argument.value)
+    if others:
+        size = sum(abs(_value(term)) for term in others)
+        holds.append(total_of(others) <= _value(total_of(others)) + slack * size)
+    return holds
+
+
+def _strictly_convex_argument(term: cp.Expression) -> cp.Expression | None:
+    hint = hint_of(term)
+    if isinstance(hint, Ridge):
+        return hint.argument
+    if isinstance(term, QuadForm):
+        return term.args[1] @ term.args[0]
+    if isinstance(term, cp.quad_over_lin) and term.args[0].is_affine():
+        return term.args[0] if term.args[1].is_constant() else None
+    return None
+
+
+def _value(scalar: cp.Expression) -> float:
+    return 0.0 if scalar.value is None else float(np.asarray(scalar.value).item())
