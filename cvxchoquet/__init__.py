@@ -12,6 +12,8 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
+from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV
+from cvxchoquet._files.saving import load, save
 from cvxchoquet._modeling.constraints import (
     belief,
     k_interactive,
@@ -52,6 +54,10 @@ __all__ = [
     "k_interactive",
     "k_tolerant",
     "lasso",
+    "load",
+    "save",
+    "ChoquetRegressorCV",
+    "ChoquisticClassifierCV",
     "logistic_loss",
     "monotone",
     "monotonicity_matrix",

@@ -22,7 +22,9 @@ def table(capacity):
 
 
 def weight_vector(value, order):
-    return [value[frozenset(order[: i + 1])] - value[frozenset(order[:i])] for i in range(len(order))]
+    return [
+        value[frozenset(order[: i + 1])] - value[frozenset(order[:i])] for i in range(len(order))
+    ]
 
 
 def choquet(value, x):
@@ -46,7 +48,9 @@ def mean_over_orders(value, d, function):
 def lowest_gain(capacity):
     values, d = capacity.values(order="binary"), len(capacity.criteria)
     masks = np.arange(2**d)
-    return min((values[masks | 1 << i] - values[masks])[masks >> i & 1 == 0].min() for i in range(d))
+    return min(
+        (values[masks | 1 << i] - values[masks])[masks >> i & 1 == 0].min() for i in range(d)
+    )
 
 
 def minima(X, k):

@@ -20,6 +20,13 @@ STATEMENTS = {
     "ordered": lambda mu, total: mu.shapley(1) - mu.shapley(0) + 0.05 * total,
     "close": lambda mu, total: cp.abs(mu.shapley(1) - 0.2 * total) - 0.05 * total,
 }
+LIMITS = {
+    "negative gain": 1e-12,
+    "total": 1e-12,
+    "constraint": 1e-6,
+    "objective": 1e-5,
+    "OSQP's LP objective": 1e-4,
+}
 
 
 def draw(seed):
@@ -90,7 +97,9 @@ def fit(case):
         y, unit, alpha = case["y"], 1, case["alpha"] * factor**2
         estimator = cc.ChoquisticClassifier(alpha=alpha, scaling=None, directions=1, **shared)
     elif model == "fuzzy":
-        estimator = cc.FuzzyMeasureRegressor(alpha=case["alpha"] * unit, loss=case["loss"], **shared)
+        estimator = cc.FuzzyMeasureRegressor(
+            alpha=case["alpha"] * unit, loss=case["loss"], **shared
+        )
     else:
         estimator = cc.ChoquetRegressor(
             alpha=case["alpha"] * unit, loss=case["loss"], scaling=None, **shared
@@ -112,14 +121,20 @@ def check(seed):
         optimum = textbook_optimum(case)
     capacity = estimator.capacity_
     values = [STATEMENTS[name](capacity, 1) for name in case["statements"]]
+    rounding = 1e-12 * case["units"][1]  # predictions near a million keep twelve digits
     errors = {
         "negative gain": -lowest_gain(capacity) if case["monotone"] else 0,
         "total": abs(capacity.total - 1) if case["model"] != "regressor" else 0,
         "constraint": max((getattr(v, "value", v) for v in values), default=0),
-        "objective": abs(objective - optimum) / max(optimum, 0.01),
+        "objective": max(abs(objective - optimum) - rounding, 0) / max(optimum, 0.01),
     }
-    limits = {"negative gain": 1e-12, "total": 1e-12, "constraint": 1e-6, "objective": 1e-5}
-    broken = [name for name in errors if not errors[name] <= limits[name]]
+    if case["solver"] == "OSQP" and case["loss"] == "absolute" and case["model"] != "classifier":
+        # OSQP reaches less on linear programs. The docs promise 1e-4 of a constant's loss.
+        constant = np.abs(case["y"] - np.median(case["y"])).sum()
+        errors["OSQP's LP objective"] = (
+            errors.pop("objective") * max(optimum, 0.01) / (constant or 1)
+        )
+    broken = [name for name in errors if not errors[name] <= LIMITS[name]]
     if broken:
         return f"WRONG ({case['solver']}): {broken}", errors
     return "; ".join(["right", *notes]), errors
@@ -130,7 +145,7 @@ def main(count):
     for outcome, times in Counter(outcome for outcome, _ in results).most_common():
         seeds = [seed for seed, (other, _) in enumerate(results) if other == outcome]
         print(f"{times:5d}  {outcome}  (first seeds: {seeds[:8]})")
-    for name in ("negative gain", "total", "constraint", "objective"):
+    for name in LIMITS:
         print(f"worst {name}: {max(errors.get(name, 0) for _, errors in results):.1e}")
 
 

@@ -67,6 +67,23 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             raise
         return self
 
+    def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
+        """The problem that `fit` would solve, open for editing. The estimator is not changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        Problem
+            With `capacity`, `variables` and `prediction`, and the terms ``"loss"``,
+            ``"ridge"`` and, if there is one, ``"penalty"``.
+        """
+        refuse_unsaved(self.get_params(deep=False))
+        return self._declare(read_training(X, y, sample_weight, is_classifier(self)))
+
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's prediction.
 
@@ -90,7 +107,9 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         if origin.size != inputs.shape[1]:
             raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
         bands = self._bands()
-        parts = zip(self.level_capacities_, bands.clip(inputs), bands.clip(origin.ravel()), strict=True)
+        parts = zip(
+            self.level_capacities_, bands.clip(inputs), bands.clip(origin.ravel()), strict=True
+        )
         return np.asarray(self._gain() * sum(shapley_contributions(*part) for part in parts))
 
     def coverage(self, X: Table) -> Coverage:
@@ -106,6 +125,9 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         """
         inputs = self._inputs(X)
         return Coverage(self.scaler_, inputs)
+
+    @abstractmethod
+    def _declare(self, data: TrainingData) -> ModelProblem: ...
 
     @abstractmethod
     def _fit(self, data: TrainingData) -> None: ...
@@ -167,26 +189,6 @@ class DeclaredModel(ChoquetModel):
     k: int | None
     alpha: float
     _default_direction: ClassVar[int | str] = 1
-
-    def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
-        """The problem that `fit` would solve, open for editing. The estimator is not changed.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As in `fit`.
-
-        Returns
-        -------
-        Problem
-            With `capacity`, `variables` and `prediction`, and the terms ``"loss"``,
-            ``"ridge"`` and, if there is one, ``"penalty"``.
-        """
-        refuse_unsaved(self.get_params(deep=False))
-        return self._declare(read_training(X, y, sample_weight, is_classifier(self)))
-
-    @abstractmethod
-    def _declare(self, data: TrainingData) -> ModelProblem: ...
 
     def _fit(self, data: TrainingData) -> None:
         problem = self._declare(data)

@@ -178,7 +178,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
 
     def _declare(self, data: TrainingData) -> ChoquisticProblem:
         data = with_class_weights(data, self.class_weight).weighty()
-        _check_two_classes(data)
+        check_two_classes(data)
         scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
         problem = ChoquisticProblem(scaler, bands, self.k, float(np.ptp(inputs, axis=0).max()))
         problem.objective["loss"] = logistic_loss_of(problem._output(inputs), data.y, data.weights)
@@ -218,14 +218,14 @@ def with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
         given = [class_weight.get(label, 1.0) for label in (classes[0], classes[-1])]
         factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
     elif class_weight == "balanced":
-        _check_two_classes(data.weighty())
+        check_two_classes(data.weighty())
         factors = weights.sum() / (2 * np.bincount(positive, weights))
     else:
         raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
     return replace(data, weights=weights * factors[positive])
 
 
-def _check_two_classes(data: TrainingData) -> None:
+def check_two_classes(data: TrainingData) -> None:
     if not (data.y > 0).any() or not (data.y < 0).any():
         raise ValueError(
             "y has only one class among the rows with positive weight, but two are needed. "

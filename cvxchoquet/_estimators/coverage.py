@@ -56,7 +56,9 @@ class Coverage:
         shares = []
         for block in _blocks(np.atleast_2d(self._scaler.transform(X))):
             keys, drops = _level_sets(block)
-            unreached = np.reshape([k not in self._counts for k in keys.ravel().tolist()], keys.shape)
+            unreached = np.reshape(
+                [k not in self._counts for k in keys.ravel().tolist()], keys.shape
+            )
             spans = drops.sum(axis=1)
             shares.append((drops * unreached).sum(axis=1) / np.where(spans > 0, spans, 1))
         return np.concatenate(shares)

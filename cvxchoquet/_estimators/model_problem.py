@@ -33,7 +33,9 @@ class Derived(cp.Variable):
 
     @value.setter
     def value(self, value: Any) -> None:
-        raise AttributeError("This capacity is derived from the problem's solution: it is read-only.")
+        raise AttributeError(
+            "This capacity is derived from the problem's solution: it is read-only."
+        )
 
 
 class ModelProblem(Problem):
@@ -100,7 +102,9 @@ class ModelProblem(Problem):
         if len(self._levels) == 1:
             return ridge(self._levels[0])
         basis, bands = self.capacity._basis, [level._coefficients for level in self._levels]
-        steps = [ridge_of(basis, upper - lower) for lower, upper in zip(bands, bands[1:], strict=False)]
+        steps = [
+            ridge_of(basis, upper - lower) for lower, upper in zip(bands, bands[1:], strict=False)
+        ]
         return total_of([total_of(map(ridge, self._levels)) / len(bands), *steps])
 
     def _average(self) -> Floats | None:
@@ -138,7 +142,9 @@ class ModelProblem(Problem):
         if "bias" in self.variables:
             tiebreaks.append(cp.sum_squares(self.variables["bias"]))
         terms = {name: self._averaged(term) for name, term in declared.terms.items()}
-        return replace(declared, terms=terms, constraints=solved, stated=stated, tiebreaks=tiebreaks)
+        return replace(
+            declared, terms=terms, constraints=solved, stated=stated, tiebreaks=tiebreaks
+        )
 
     def _in_band(
         self, name: str, constraint: cp.Constraint, band: int

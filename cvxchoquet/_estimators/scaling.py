@@ -37,11 +37,11 @@ class Scaler:
     def apply(self, rows: Floats) -> Floats:
         """`transform` for rows that are already checked. The result is always a fresh array."""
         inputs = np.empty(rows.shape, order="F")
-        for start in range(0, len(rows), 2**13) if rows.ndim > 1 else ():
-            block = slice(start, start + 2**13)  # blocks keep the transposition in the cache
-            inputs[block] = (rows[block] * self.directions - self.center) / self.width
-        if rows.ndim == 1:
-            inputs[:] = (rows * self.directions - self.center) / self.width
+        for start in range(0, len(rows), 2**12):  # blocks keep the transposition in the cache
+            inputs[start : start + 2**12] = rows[start : start + 2**12]
+        inputs *= self.directions
+        inputs -= self.center
+        inputs /= self.width
         for position, (values, ranks) in enumerate(self.knots):
             inputs[..., position] = np.interp(inputs[..., position], values, ranks)
         return inputs
@@ -119,17 +119,14 @@ class _RankTrend:
     """The sign of a feature's weighted rank correlation with y, and +1 at zero."""
 
     def __init__(self, y: Floats, weights: Floats | None) -> None:
-        self._weights, self._upper = weights, y == y.max()
-        two_classes = weights is None and np.all(self._upper | (y == y.min()))
+        self._weights = weights
+        self._classes = [np.flatnonzero(y == extreme) for extreme in (y.min(), y.max())]
+        two_classes = weights is None and sum(rows.size for rows in self._classes) == y.size
         self._ranks = None if two_classes else self._centered_ranks(y)
 
     def sign(self, column: Floats) -> int:
         if self._ranks is None:
-            # The share of pairs in order has the same sign, and sorting beats ranking.
-            column = np.ascontiguousarray(column)
-            low, high = np.sort(column[~self._upper]), np.sort(column[self._upper])
-            beaten = sum(int(low.searchsorted(high, side).sum()) for side in ("left", "right"))
-            return -1 if beaten < low.size * high.size else 1
+            return _sign_of_pairs(*(np.sort(column[rows]) for rows in self._classes))
         products = self._centered_ranks(column) * self._ranks
         return -1 if np.average(products, weights=self._weights) < -1e-13 else 1
 
@@ -137,6 +134,19 @@ class _RankTrend:
         places = np.unique(column, return_inverse=True)[1]
         masses = np.bincount(places, self._weights)
         return np.asarray((np.cumsum(masses) - masses / 2) / masses.sum() - 0.5)[places]
+
+
+def _sign_of_pairs(low: Floats, high: Floats) -> int:
+    """Whether most pairs from two sorted classes are in order: the rank correlation's sign."""
+    for stride in (1 + high.size // 1_000, 1):
+        # Every so many values place the share to within about stride / size.
+        beaten = sum(
+            int(low.searchsorted(high[::stride], side).sum()) for side in ("left", "right")
+        )
+        excess = beaten - low.size * high[::stride].size
+        if stride == 1 or abs(excess) > 6 * low.size:
+            break
+    return -1 if excess < 0 else 1
 
 
 def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:

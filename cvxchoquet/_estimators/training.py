@@ -1,7 +1,7 @@
 """Checked training data, and checked rows to predict."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,19 @@ from cvxchoquet._capacity.types import Floats, Table
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Finite rows with positive weights. For a classifier, `y` holds signs."""
+    """Finite rows. For a classifier, `y` holds signs. `source` is all of X and y as given."""
 
     criteria: Criteria
     categories: dict[Hashable, list[Hashable]]
     rows: Floats
     y: Floats
     weights: Floats | None
-    classes: Any = None
+    classes: Any
+    source: tuple[Table, Table]
 
     def take(self, keep: Any) -> "TrainingData":
         weights = None if self.weights is None else self.weights[keep]
-        parts = self.rows[keep], self.y[keep], weights
-        return TrainingData(self.criteria, self.categories, *parts, self.classes)
+        return replace(self, rows=self.rows[keep], y=self.y[keep], weights=weights)
 
     def weighty(self) -> "TrainingData":
         """Without the rows of weight zero, which must count for as little as absent ones."""
@@ -55,10 +55,8 @@ def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> T
     if len(shape) == 2 and shape[1] == 1:
         column_or_1d(np.zeros(shape), warn=True)  # scikit-learn's warning about column vectors
     weights = read_weights(sample_weight, count)
-    if not classify:
-        return TrainingData(criteria, categories, rows, read_vector(y, "y", count), weights)
-    classes, signs = _read_labels(y, count)
-    return TrainingData(criteria, categories, rows, signs, weights, classes)
+    classes, targets = _read_labels(y, count) if classify else (None, read_vector(y, "y", count))
+    return TrainingData(criteria, categories, rows, targets, weights, classes, (X, y))
 
 
 def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:

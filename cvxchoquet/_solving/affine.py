@@ -37,8 +37,8 @@ class Layout:
 class AffineRows:
     """A vector expression as `constant` plus one map for each appearance of a variable.
 
-    A map is an `Integrals` operator or a sparse matrix of coefficients by rows. A matrix
-    with one column stands for a scalar that is added to every row.
+    A map is an `Integrals` operator or a sparse matrix of coefficients by rows. A dense
+    column stands for a scalar that is added to every row.
     """
 
     def __init__(self, expression: cp.Expression, layout: Layout) -> None:
@@ -82,7 +82,7 @@ class AffineRows:
         if isinstance(linear, Integrals):
             part = linear.design(rows)
         elif linear.shape[1] == 1:
-            part = np.broadcast_to(linear.toarray(), (linear.shape[0], count))
+            part = np.repeat(linear, count, axis=1)
         else:
             part = linear if count == self.size else linear[:, rows]
         if self._sparse:
@@ -100,7 +100,7 @@ class AffineRows:
         elif isinstance(expression, NegExpression):
             self._add(expression.args[0], -sign)
         elif isinstance(expression, cp.Variable):
-            self.maps.append((expression.id, sign, sp.eye_array(expression.size, format="csc")))
+            self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
         elif _is_integral_of_variable(expression):
             self.maps.append((expression.args[0].id, sign, expression.operator))
         else:
@@ -114,7 +114,10 @@ class AffineRows:
         for key, variable in plain.items():
             start = data["param_prob"].var_id_to_col[variable.id]
             columns = data["A"][:, start : start + variable.size]
-            self.maps.append((key, sign, sp.csc_array(columns.T)))
+            self._add_matrix(key, sign, sp.csc_array(columns.T))
+
+    def _add_matrix(self, key: int, sign: float, matrix: Matrix) -> None:
+        self.maps.append((key, sign, matrix.toarray() if matrix.shape[1] == 1 else matrix))
 
 
 def _is_integral_of_variable(expression: cp.Expression) -> bool:

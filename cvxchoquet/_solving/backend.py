@@ -15,10 +15,8 @@ from cvxchoquet._errors import (
     UnsuitableSolverError,
 )
 from cvxchoquet._solving.equilibration import Units, equilibrate
-from cvxchoquet._solving.interruptible import InterruptibleClarabel
+from cvxchoquet._solving.clarabel_driver import ClarabelDriver
 from cvxchoquet._solving.solvers import Solver
-
-_LONG_SOLVE_ENTRIES = 50_000
 
 
 def minimize(
@@ -51,11 +49,8 @@ def minimize(
 
 
 def _attempt(problem: "_RescaledProblem", solver: Solver, settings: dict[str, Any]) -> None:
-    defaults = {
-        "ignore_dpp": bool(problem.parameters()),
-        # OSQP goes on from where the last attempt stopped, unless that would pass a limit.
-        "warm_start": solver.name == "OSQP" and not solver.limited,
-    }
+    # A warm start would carry one attempt's settings into the next.
+    defaults = {"ignore_dpp": bool(problem.parameters()), "warm_start": False}
     problem.compiled = False
     try:
         problem.solve(solver=solver.name, **(defaults | settings))
@@ -92,9 +87,9 @@ class _RescaledProblem(cp.Problem):
         name = chain.solver.name()
         if name in ("CLARABEL", "OSQP"):
             self._columns = equilibrate(data, self._units)
-        if name == "CLARABEL" and _entries(data) > _LONG_SOLVE_ENTRIES:
+        if name == "CLARABEL":
             chain = copy.copy(chain)
-            chain.solver = InterruptibleClarabel(self._chosen.progress)
+            chain.solver = ClarabelDriver(self._chosen.progress)
         self.compiled = True
         return data, chain, inverse
 
@@ -126,10 +121,6 @@ class _Unscaled:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._result, name)
-
-
-def _entries(data: dict[str, Any]) -> int:
-    return sum(data[name].nnz for name in ("A", "P") if name in data)
 
 
 def _own_status(solution: Any) -> str:

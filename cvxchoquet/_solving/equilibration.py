@@ -4,6 +4,7 @@ Their own scaling stops at a factor of 10^4, and their tolerances refer to the u
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -47,40 +48,42 @@ def equilibrate(data: dict[str, Any], units: Units) -> Floats:
         if anchor.id in starts:
             anchored[starts[anchor.id] : starts[anchor.id] + anchor.size] = True
 
-    rows, columns = _factors(matrix, bounds, data["dims"], anchored, units)
+    slopes = np.abs(data[cost])
+    curvatures = data["P"].diagonal() if "P" in data else np.zeros(slopes.size)
+    cone = _cone_of_each_row(data["dims"], bounds.size)
+    sizes, columns = _sizes(matrix, bounds, data["dims"], cone, anchored, units)
+
+    curvature, slope = (curvatures * columns**2).max(), (slopes * columns).max()
+    # A heavy linear penalty must not push the curvature below the tolerances.
+    size = max(curvature, 1e-3 * slope) if curvature else slope
+    size = 1.0 if units.objective_is_scaled or size == 0 else float(size)
+    # Columns that nothing gives a size must at least not dwarf the others in the objective.
+    weights = np.maximum(slopes / size, np.sqrt(curvatures / size))
+    columns = np.where(columns > 0, columns, 1 / np.where(weights > 0, weights, 1))
+    norms = _largest(cone[matrix.row], np.abs(matrix.data) * columns[matrix.col], bounds.size)
+    rows = 1 / np.select([sizes > 0, norms > 0], [sizes, norms], 1.0)[cone]
+
     start = 0
     for name, bound in blocks:
         own = rows[start : start + data[bound].size]
         data[name], data[bound] = _scaled(data[name], own, columns), data[bound] * own
         start += own.size
 
-    linear = data[cost] * columns
-    quadratic = _scaled(data["P"], columns, columns) if "P" in data else None
-    curvature = 0.0 if quadratic is None else quadratic.diagonal().max()
-    slope = np.abs(linear).max()
-    # A heavy linear penalty must not push the curvature below the tolerances.
-    size = max(curvature, 1e-3 * slope) if curvature else slope
-    size = 1.0 if units.objective_is_scaled or size == 0 else float(size)
-    data[cost] = linear / size
-    if quadratic is not None:
-        quadratic.data /= size
-        data["P"] = quadratic
+    data[cost] = data[cost] * columns / size
+    if "P" in data:
+        data["P"] = _scaled(data["P"], columns / size, columns)
     return columns
 
 
-def _factors(
-    matrix: Matrix, bounds: Floats, dims: Any, anchored: Bools, units: Units
+def _sizes(
+    matrix: Matrix, bounds: Floats, dims: Any, cone: Ints, anchored: Bools, units: Units
 ) -> tuple[Floats, Floats]:
-    cone = _cone_of_each_row(dims, bounds.size)
+    """The sizes of the cones and columns, spreading outwards from the anchors; 0 if unknown."""
     nonzero = matrix.data != 0
     group, column, entry = cone[matrix.row[nonzero]], matrix.col[nonzero], matrix.data[nonzero]
     entry = np.abs(entry)
 
-    def largest(where: Any, values: Floats) -> Floats:
-        result = np.zeros(bounds.size)
-        np.maximum.at(result, where, values)
-        return result
-
+    largest = partial(_largest, size=bounds.size)
     norms = largest(group, entry * anchored[column])
     noise = (norms > 0) & (norms < 1e-12 * units.row_size)
     closed = largest(group, 1.0 * ~anchored[column]) == 0
@@ -96,6 +99,8 @@ def _factors(
     while True:
         norms = largest(group, entry * columns[column])
         reached = (sizes == 0) & (norms > 0)
+        if not reached.any():  # what is left is tied to no anchor, but may be to a constant
+            reached = (sizes == 0) & (bound_sizes > 0)
         if not reached.any():
             break
         sizes[reached] = np.maximum(norms, bound_sizes)[reached]
@@ -103,7 +108,13 @@ def _factors(
         implied = np.full(columns.size, np.inf)
         np.minimum.at(implied, column[fresh], sizes[group[fresh]] / entry[fresh])
         columns = np.where(np.isfinite(implied), implied, columns)
-    return 1 / np.where(sizes > 0, sizes, 1)[cone], np.where(columns > 0, columns, 1)
+    return sizes, columns
+
+
+def _largest(places: Ints, values: Floats, size: int) -> Floats:
+    result = np.zeros(size)
+    np.maximum.at(result, places, values)
+    return result
 
 
 def _cone_of_each_row(dims: Any, rows: int) -> Ints:

@@ -11,7 +11,7 @@ from cvxchoquet._solving.smooth import Expansion, Loss, SmoothPart
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.
-_REACH = 30.0
+_REACH = 5.0
 _SMALLEST_PIVOT = 1e-6
 _ROUNDING = 1e-12
 
@@ -32,6 +32,7 @@ class Frame:
         At zero and in these coordinates, with the imitated losses.
     start
         Near the minimum of that quadratic model, with no regard to the constraints.
+        For a logistic loss that is a first Newton step.
     """
 
     smooth: SmoothPart
@@ -68,7 +69,9 @@ def choose_frame(smooth: SmoothPart, free: bool, typical: dict[int, float] | Non
     for key, size in typical.items():
         reach[layout.places[key]] = _REACH * size
     zero = np.zeros(layout.size)
-    _, gradient, hessian = smooth.expand(zero, losses)
+    _, gradient, hessian = smooth.expand(zero, losses, stride=smooth.stride)
+    if smooth.stride > 1 and not _has_full_rank(hessian):  # other rows may see what these miss
+        _, gradient, hessian = smooth.expand(zero, losses)
     hessian /= scale
 
     damping = zero if free else reach**-2.0
@@ -85,30 +88,51 @@ def choose_frame(smooth: SmoothPart, free: bool, typical: dict[int, float] | Non
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
         return Frame(smooth, scale, transform, None, typical, np.eye(layout.size), start)
 
-    # A Hessian resolves half the digits of its rows, so whiten twice: the second time
-    # from rows that the first has already mapped.
-    levels, axes = scipy.linalg.eigh(damped, driver="evd")
+    transform, directions = _whiten(smooth, scale, damped, columns, damping, reach)
+    _, gradient, hessian = smooth.expand(zero, losses, directions=directions)
+    start = -directions @ gradient / scale
+    return Frame(smooth, scale, transform, directions, typical, hessian / scale, start)
+
+
+def _whiten(
+    smooth: SmoothPart, scale: float, first: Floats, columns: Floats, damping: Floats, reach: Floats
+) -> tuple[Floats, Floats]:
+    """A frame's transform and directions, from the `first`, column-scaled Hessian.
+
+    A Hessian resolves only half the digits of its rows, so each further one is summed
+    from rows that the one before has mapped.
+    """
+
+    def hessian_along(directions: Floats) -> Floats:
+        zero = np.zeros(len(directions))
+        return smooth.expand(zero, smooth.all_losses, directions=directions).hessian / scale
+
+    levels, axes = scipy.linalg.eigh(first, driver="evd")
     rough = columns[:, None] * axes / np.sqrt(np.maximum(levels, _ROUNDING * max(levels[-1], 1)))
-    _, gradient, hessian = smooth.expand(zero, losses, directions=rough)
-    hessian /= scale
-    levels, axes = scipy.linalg.eigh(hessian + (rough.T * damping) @ rough, driver="evd")
+    levels, axes = scipy.linalg.eigh(
+        hessian_along(rough) + (rough.T * damping) @ rough, driver="evd"
+    )
     seen = levels > _ROUNDING
-    sharp = axes[:, seen] / np.sqrt(levels[seen])
-    visible = rough @ sharp
+    visible = rough @ (axes[:, seen] / np.sqrt(levels[seen]))
     # Unseen directions get a typical length, and the seen ones no part along them.
     lengths = np.where(np.isfinite(reach), reach, columns)[:, None]
     unseen = np.linalg.qr(rough @ axes[:, ~seen] / lengths)[0]
     visible -= lengths * (unseen @ (unseen.T @ (visible / lengths)))
-    hidden = unseen.shape[1]
-    return Frame(
-        smooth,
-        scale,
-        np.hstack([visible, lengths * unseen]),
-        np.pad(visible, ((0, 0), (0, hidden))),
-        typical,
-        np.pad(np.eye(sharp.shape[1]) if free else _pulled(hessian, sharp), (0, hidden)),
-        -visible @ (sharp.T @ gradient) / scale,
+    directions = visible
+    if damping.any() and seen.any():
+        # Where only the damping gives curvature, the rows hold nothing but rounding to be fitted.
+        levels, axes = scipy.linalg.eigh(hessian_along(visible), driver="evd")
+        visible = visible @ axes
+        noise = 1e-15 * np.abs(visible / columns[:, None]).sum(axis=0)
+        directions = visible * (levels > np.maximum(noise**2, 1e-14))
+    return np.hstack([visible, lengths * unseen]), np.pad(
+        directions, ((0, 0), (0, unseen.shape[1]))
     )
+
+
+def _has_full_rank(hessian: Floats) -> bool:
+    root = cholesky(hessian)
+    return root is not None and bool((np.diagonal(root) ** 2 > 1e-4 * np.diagonal(hessian)).all())
 
 
 def cholesky(matrix: Floats) -> Floats | None:

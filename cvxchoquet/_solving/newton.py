@@ -3,30 +3,55 @@
 Each step is a CVXPY problem: the loss's quadratic model with all other terms and constraints.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from cvxchoquet._capacity.types import Floats
-from cvxchoquet._errors import SolverFailedError, warn
+from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
 from cvxchoquet._solving.frame import Frame
 from cvxchoquet._solving.program import Program, Snapshot, total_of, variables_of
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.repair import remove_rounding
 from cvxchoquet._solving.smooth import Expansion
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import Step
+from cvxchoquet._solving.step import STEADYING, Step
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-8
 _ARMIJO = 1e-4
-# A step that gains next to nothing, yet moves a logit this far, heads for infinity.
+# Steps that gain next to nothing, yet keep moving a logit this far, head for infinity.
 _RUNAWAY_LOGIT = 0.1
 _RUNAWAY_STEPS = 3
-_SAMPLE_STEPS = 4
 
 
-def descend(program: Program, frame: Frame, region: Region, solver: Solver, start: Floats) -> None:
-    """Set the variables to the optimum. `start` need not be feasible."""
-    _Descent(program, frame, region, solver).run(start)
+def descend(program: Program, frame: Frame, region: Region, solver: Solver, start: Floats) -> bool:
+    """Go to the optimum from a point that need not be feasible. Tell whether it is finite."""
+    descent = _Descent(program, frame, region, solver)
+    # The first step only has to reach the feasible region; later ones stay inside it.
+    # On many rows, a few steps on a sample come close to the optimum at little cost.
+    smooth = frame.smooth
+    for _ in range(1 if smooth.stride == 1 else 3):
+        descent.solve_model(start, frame.expand(start, smooth.losses, stride=smooth.stride))
+        start = smooth.layout.read()
+    return descent.run()
+
+
+def check_separation(program: Program, frame: Frame, region: Region, solver: Solver) -> None:
+    """Warn if an optimum that was found in one solve is only on the way to infinity."""
+    optimum = Snapshot(program.variables())
+    with suppress(InfeasibleError, UnboundedError, SolverFailedError):
+        if not _Descent(program, frame, region, solver.auxiliary()).run():
+            warn_of_separation()
+    optimum.restore()
+
+
+def warn_of_separation() -> None:
+    warn(
+        "The classes are separable, wholly or in part, so the likelihood has no maximum: "
+        "separation makes the precision and the probabilities arbitrarily extreme. "
+        "Add a ridge (alpha > 0), or raise it."
+    )
 
 
 class _Descent:
@@ -36,42 +61,42 @@ class _Descent:
         self._rest = total_of(part.weighted() for part in self._smooth.rest) / frame.scale
         self._variables = variables_of([*self._layout.variables, self._rest, *region.constraints])
 
-    def run(self, start: Floats) -> None:
-        # The first step only has to reach the feasible region; later ones stay inside it.
-        self._solve_model(start, self._expand(start))
+    def run(self) -> bool:
+        """Descend from the current, feasible values. Tell whether the optimum is finite."""
         model, runaway = self._expand(self._layout.read()), 0
-        for number in range(2, _MAX_STEPS):
+        for number in range(1, _MAX_STEPS):
             x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
             objective = model.value + rest
-            self._solver.progress.say(f"step {number}: objective {objective * self._frame.scale:.8g}")
-            u = self._solve_model(x, model)
+            self._solver.progress.say(
+                f"step {number}: objective {objective * self._frame.scale:.8g}"
+            )
+            u = self.solve_model(x, model)
             slope = model.gradient @ u + self._rest_value() - rest
             gain = -slope - u @ model.hessian @ u / 2
             if gain > _TOLERANCE * max(model.value + abs(rest), 1e-2):
                 model = self._search(here, objective, slope)
                 continue
             if self._smooth.largest_logit_change(self._layout.read() - x) < _RUNAWAY_LOGIT:
-                return
+                return True
             runaway += 1
             model = self._search(here, objective, 0.0, must_improve=False)
             if runaway == _RUNAWAY_STEPS:
-                warn(
-                    "The classes are separable, wholly or in part, so the likelihood has no "
-                    "maximum: separation makes the precision and the probabilities arbitrarily "
-                    "extreme. Add a ridge (alpha > 0), or raise it."
-                )
-                return
+                return False
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
-    def _solve_model(self, x: Floats, model: Expansion) -> Floats:
+    def solve_model(self, x: Floats, model: Expansion) -> Floats:
         step = Step.within(self._frame, x)
-        objective = step.quadratic(model.hessian, model.gradient)
+        steadying = STEADYING * np.diagonal(model.hessian).max() * self._smooth.is_bounded
+        objective = step.quadratic(model.hessian, model.gradient, steadying)
         if self._smooth.rest:
             objective = objective + step.rewrite(self._rest)
         self._region.minimize(objective, self._solver, step)
         if self._smooth.rest:  # a penalty may be undefined just outside the region
             remove_rounding(self._program)
         return np.asarray(step.u.value)
+
+    def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
+        return self._frame.expand(x, self._smooth.losses, curvature=curvature)
 
     def _search(
         self, here: Snapshot, objective: float, slope: float, must_improve: bool = True
@@ -88,9 +113,6 @@ class _Descent:
             raise self._failure("found no step that lowers the objective")
         here.restore()
         return self._expand(self._layout.read())
-
-    def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
-        return self._frame.expand(x, self._smooth.losses, curvature=curvature)
 
     def _rest_value(self) -> float:
         return float(np.asarray(self._rest.value).item())

@@ -246,7 +246,9 @@ def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool
 
 def _term_values(program: Program) -> dict[str, float]:
     with np.errstate(all="ignore"):
-        values = {name: np.asarray(term.value, float).item() for name, term in program.terms.items()}
+        values = {
+            name: np.asarray(term.value, float).item() for name, term in program.terms.items()
+        }
     undefined = [name for name, value in values.items() if not np.isfinite(value)]
     if undefined:
         raise SolverFailedError(

@@ -45,6 +45,9 @@ class Region:
     ) -> None:
         """Set the variables to an optimum. `objective` is already in the terms of `step`."""
         step = step or Step.none()
+        if self._growing and step.visit_origin():
+            for rows in self._growing:
+                rows.add_violated()
         whole = [*map(step.rewrite, [*self._whole, *extra]), *step.domains()]
         while True:
             partial = [step.rewrite(part) for rows in self._growing for part in rows.constraints()]
@@ -72,8 +75,7 @@ class _WorkingRows:
         self._picks = [np.zeros(0, dtype=np.int64)] * d
         self._rows = sp.csr_array((0, self._basis.size))
         self._bounded = False
-        last, single = 2 ** (d - 1) - 1, 1 << np.arange(d - 1)
-        self._add([np.concatenate([[0, last], single, last - single])] * d)
+        self._add([np.array([0, 2 ** (d - 1) - 1])] * d)  # each criterion first, and last
 
     def constraints(self) -> list[cp.Constraint]:
         masses, basis = self._coefficients, self._basis
@@ -100,14 +102,17 @@ class _WorkingRows:
         return self._add([edges] * self._basis.d) > 0
 
     def add_violated(self) -> int:
+        """If an edge outside the set is violated, add the tightest ones, violated or not."""
+        if self._coefficients.value is None:
+            return 0
         values = self._basis.values(self._coefficients.value)
-        threshold = -1e-10 * np.abs(values).max()
-        most = 2 * self._basis.size // self._basis.d
-        picks = []
+        size, most = np.abs(values).max(), 3 * self._basis.size // self._basis.d
+        picks, lowest = [], 0.0
         for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
             gains[known] = np.inf
-            picks.append(_worst(gains, threshold, most))
-        return self._add(picks)
+            lowest = min(lowest, gains.min())
+            picks.append(_tightest(gains, most, 0.05 * size / self._basis.d))
+        return self._add(picks) if lowest < -1e-10 * size else 0
 
     def _add(self, picks: list[Ints]) -> int:
         d, blocks = self._basis.d, [self._rows]
@@ -124,11 +129,11 @@ def _rounds_pay(hint: Monotonicity) -> bool:
     return 2 < k < d and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
 
 
-def _worst(gains: Floats, threshold: float, most: int) -> Ints:
-    """Violated edges, local minima first: neighbouring edges say nearly the same."""
-    violated = np.flatnonzero(gains < threshold)
-    if violated.size > _CANDIDATES:
-        violated = violated[np.argpartition(gains[violated], _CANDIDATES)[:_CANDIDATES]]
-    neighbours = violated[:, None] ^ (1 << np.arange(gains.size.bit_length() - 1))
-    worse_neighbours = (gains[neighbours] < gains[violated, None]).sum(axis=1)
-    return violated[np.lexsort((gains[violated], worse_neighbours))[:most]]
+def _tightest(gains: Floats, most: int, threshold: float) -> Ints:
+    """Edges below the threshold. Local minima go first, as neighbours say nearly the same."""
+    tight = np.flatnonzero(gains < threshold)
+    if tight.size > _CANDIDATES:
+        tight = tight[np.argpartition(gains[tight], _CANDIDATES)[:_CANDIDATES]]
+    neighbours = tight[:, None] ^ (1 << np.arange(gains.size.bit_length() - 1))
+    tighter_neighbours = (gains[neighbours] < gains[tight, None]).sum(axis=1)
+    return tight[np.lexsort((gains[tight], tighter_neighbours, gains[tight] >= 0))[:most]]

@@ -1,5 +1,6 @@
 """The ways to an optimum: the problem as declared, one QP, or a sequence of QPs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import cvxpy as cp
@@ -8,12 +9,16 @@ import numpy as np
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._solving.frame import Frame, choose_frame
-from cvxchoquet._solving.newton import descend
-from cvxchoquet._solving.program import Program, is_discrete, total_of
+from cvxchoquet._solving.newton import check_separation, descend, warn_of_separation
+from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.smooth import SmoothPart
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import Step
+from cvxchoquet._solving.step import STEADYING, Step
+
+
+# A frame is chosen anew if the answer is this many times larger or smaller than it expected.
+_SURPRISE = 300.0
 
 
 def find_optimum(
@@ -23,43 +28,76 @@ def find_optimum(
     smooth = SmoothPart(program.objective(), solver.progress)
     layout = smooth.layout
     free = not (region.constraints or smooth.rest or any(v.domain for v in layout.variables))
-    frame = choose_frame(smooth, free)
-    if not smooth.is_quadratic:
-        zero = np.zeros(layout.size)
-        if shortcuts and not any(map(is_discrete, program.variables())):
-            warm = warm_start and all(v.value is not None for v in layout.variables)
-            descend(program, frame, region, solver, layout.read() if warm else zero)
-        else:
-            _solve_once(program, frame, region, solver, zero, summarize=False)
-        return frame
+    discrete = any(map(is_discrete, program.variables()))
+    summarize = shortcuts and bool(smooth.losses) and (smooth.is_quadratic or not discrete)
 
-    summarize = shortcuts and bool(smooth.losses)
-    _solve_once(program, frame, region, solver, frame.start, summarize)
-    found = max((np.abs(layout.read()[layout.places[key]]).max() for key in frame.typical), default=0)
-    shrinkage = found / max(frame.typical.values(), default=1)
-    if not free and 0 < shrinkage < 1e-3:
-        # Constraints or penalties keep the answer far below the size that the data suggested,
-        # and so near the solver's tolerance. Look again, closer.
-        sizes = {key: size * max(shrinkage, 1e-9) for key, size in frame.typical.items()}
-        closer = choose_frame(smooth, free, sizes)
-        with suppress(InfeasibleError, UnboundedError, SolverFailedError):
-            _solve_once(program, closer, region, solver, layout.read(), summarize)
-            return closer if shrinkage > 1e-9 else frame
+    def solve_in(frame: Frame, origin: Floats) -> bool:
+        """Tell whether the optimum is finite."""
+        if summarize and not smooth.is_quadratic:
+            return descend(program, frame, region, solver, origin)
+        _solve_once(program, frame, region, solver, origin, summarize)
+        return True
+
+    frame = choose_frame(smooth, free)
+    warm = (
+        warm_start
+        and not smooth.is_quadratic
+        and all(v.value is not None for v in layout.variables)
+    )
+    if not solve_in(frame, layout.read() if warm else frame.start):
+        warn_of_separation()
+        return frame
+    if summarize or smooth.is_quadratic:
+        frame = _look_again(frame, solve_in, program.variables()) if not free else frame
+    else:
+        check_separation(program, frame, region, solver)
     return frame
+
+
+def _look_again(
+    frame: Frame, solve_in: Callable[[Frame, Floats], bool], variables: list[cp.Variable]
+) -> Frame:
+    """Solve again if the answer's size shows that the frame resolved it poorly."""
+    smooth = frame.smooth
+    for _ in range(3):
+        ratio = _size_ratio(frame)
+        if ratio == 0 or 1 / _SURPRISE < ratio < _SURPRISE:
+            break
+        sizes = {key: size * max(ratio, 1e-9) for key, size in frame.typical.items()}
+        closer = choose_frame(smooth, False, sizes)
+        if ratio > 1:
+            solve_in(closer, smooth.layout.read())
+            frame = closer
+            continue
+        # A small answer may be a true zero, which no frame fits and the first one found.
+        first = Snapshot(variables)
+        with suppress(InfeasibleError, UnboundedError, SolverFailedError):
+            solve_in(closer, smooth.layout.read())
+            return closer if _size_ratio(closer) > 1 / _SURPRISE else frame
+        first.restore()
+        break
+    return frame
+
+
+def _size_ratio(frame: Frame) -> float:
+    layout = frame.smooth.layout
+    ratios = [np.abs(layout.read()[layout.places[k]]).max() / s for k, s in frame.typical.items()]
+    return float(max(ratios, default=1))
 
 
 def _solve_once(
     program: Program, frame: Frame, region: Region, solver: Solver, origin: Floats, summarize: bool
 ) -> None:
     smooth, step = frame.smooth, Step.within(frame, origin)
-    objective: cp.Expression
+    hessian, gradient, rest = np.zeros_like(frame.hessian), None, program.objective()
     if summarize:
         model = frame.expand(origin, smooth.losses, curvature=bool(smooth.imitated))
-        objective = step.quadratic(model.hessian if smooth.imitated else frame.hessian, model.gradient)
-        if smooth.rest:
-            rest = total_of(part.weighted() for part in smooth.rest)
-            objective = objective + step.rewrite(rest) / frame.scale
-    else:
-        objective = step.rewrite(program.objective()) / frame.scale
+        hessian, gradient = model.hessian if smooth.imitated else frame.hessian, model.gradient
+        rest = total_of(part.weighted() for part in smooth.rest)
+    # Steadying would hide an objective that falls for ever, and LP solvers cannot take it.
+    steady = smooth.is_bounded and (summarize or solver.name == "CLARABEL")
+    objective = step.quadratic(hessian, gradient, STEADYING * steady) if summarize or steady else 0
+    if not rest.is_constant():
+        objective = objective + step.rewrite(rest) / frame.scale
     solver.progress.say(f"solving with {solver.name}")
     region.minimize(objective, solver, step)

@@ -37,6 +37,8 @@ class Loss:
         self._weight = weight / self.spread if self.kind == "other" else weight
         mass = self.rows.size if hint.weights is None else float(hint.weights.sum())
         self.scale = self._weight * mass * (1.0 if self.kind == "logistic" else self.spread**2)
+        # A change of this share of `scale` is rounding, when predictions keep 12 digits.
+        self.resolution = max(1e-9, 1e-12 * float(np.abs(hint.target).max()) / self.spread)
 
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
         """The summed loss of these rows, and each one's first and second derivative."""
@@ -94,6 +96,17 @@ class SmoothPart:
     def is_quadratic(self) -> bool:
         return all(loss.kind != "logistic" for loss in self.losses)
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the objective plainly cannot fall for ever."""
+        return all(part.weighted().is_nonneg() for part in self.rest)
+
+    @property
+    def stride(self) -> int:
+        """Every so many rows suffice for the rough, early steps of a logistic fit."""
+        rows = min((loss.rows.size for loss in self.all_losses), default=0)
+        return 1 if self.is_quadratic else max(1, rows // max(40_000, 100 * self.layout.size))
+
     def expand(
         self,
         x: Floats,
@@ -144,7 +157,9 @@ class SmoothPart:
                 if isinstance(linear, Integrals) or linear.shape[1] > 1:
                     columns = linear.columns if isinstance(linear, Integrals) else linear
                     sample = columns[:, :: 1 + columns.shape[1] // _SAMPLE_ROWS]
-                    size = loss.spread / _spread(sample.toarray() if sp.issparse(sample) else sample)
+                    size = loss.spread / _spread(
+                        sample.toarray() if sp.issparse(sample) else sample
+                    )
                     sizes[key] = max(size, sizes.get(key, 0))
         return sizes
 

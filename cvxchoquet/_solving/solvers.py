@@ -17,26 +17,36 @@ def _clarabel(aim: float, accept: float, **more: Any) -> dict[str, Any]:
     return dict.fromkeys(tolerances, aim) | dict.fromkeys(reduced, accept) | more
 
 
-def _osqp(tolerance: float, max_iter: int) -> dict[str, Any]:
+def _osqp(tolerance: float, max_iter: int, **more: Any) -> dict[str, Any]:
     return {
         "eps_abs": tolerance,
         "eps_rel": tolerance,
         "max_iter": max_iter,
         "polishing": True,
+        "scaling": 0,  # the data arrive scaled, and OSQP's own scaling stalls it near an optimum
         # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
         "eps_dual_inf": 1e-14,
         "eps_prim_inf": 1e-7,
-    }
+    } | more
 
 
+_REFINED = {"iterative_refinement_enable": True}
 # Each solver is asked for high accuracy first, and for less only if it cannot deliver that.
 _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     "CLARABEL": [
         _clarabel(1e-12, 1e-8),
-        _clarabel(1e-9, 1e-7, max_step_fraction=0.9),
-        _clarabel(1e-8, 1e-6, max_step_fraction=0.7, equilibrate_enable=False, max_iter=500),
+        _clarabel(
+            1e-9, 1e-7, max_step_fraction=0.9, static_regularization_constant=1e-6, **_REFINED
+        ),
+        _clarabel(
+            1e-8, 1e-6, max_step_fraction=0.7, equilibrate_enable=False, max_iter=500, **_REFINED
+        ),
     ],
-    "OSQP": [_osqp(1e-9, 10_000), _osqp(1e-7, 100_000), _osqp(1e-6, 400_000)],
+    "OSQP": [
+        _osqp(1e-9, 10_000),
+        _osqp(1e-7, 50_000, adaptive_rho_interval=1_000, adaptive_rho_tolerance=2),
+        _osqp(1e-5, 400_000, adaptive_rho_interval=300, alpha=1.0),
+    ],
     "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9}, {"eps_abs": 1e-6, "eps_rel": 1e-6}],
 }
 _LIMITS = ("max_iter", "max_iters", "time_limit", "time_limit_secs")

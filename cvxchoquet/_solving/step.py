@@ -14,6 +14,9 @@ from cvxchoquet._solving.equilibration import Units
 from cvxchoquet._solving.frame import Frame
 from cvxchoquet._solving.program import variables_of
 
+# Curvature far below the tolerances, so that solvers do not drift along flat directions.
+STEADYING = 1e-10
+
 
 class Step:
     """Writes the variables of `layout` as ``origin + transform @ u``, and holds `fixed` ones."""
@@ -54,10 +57,14 @@ class Step:
         """What the attributes of the replaced variables, such as nonneg, demand of u."""
         return [self.rewrite(part) for v in self._layout.variables for part in v.domain]
 
-    def quadratic(self, hessian: Floats, gradient: Floats | None = None) -> cp.Expression:
+    def quadratic(
+        self, hessian: Floats, gradient: Floats | None = None, steadying: float = 0.0
+    ) -> cp.Expression:
         if not self._layout.size:
             return cp.Constant(0.0)
-        form = cp.quad_form(self.u, sp.csc_array((hessian + hessian.T) / 4), assume_PSD=True)
+        matrix = (hessian + hessian.T) / 4
+        matrix.flat[:: len(matrix) + 1] += steadying
+        form = cp.quad_form(self.u, sp.csc_array(matrix), assume_PSD=True)
         return form if gradient is None else form + gradient @ self.u
 
     def units(self, parts: Iterable[Any], objective_is_scaled: bool) -> Units:
@@ -65,6 +72,11 @@ class Step:
             return Units(variables_of(parts), 1.0, objective_is_scaled, may_shrink=True)
         reaches = [np.abs(self._transform[place]).max() for place in self._layout.places.values()]
         return Units([self.u], float(reaches[0]), objective_is_scaled)
+
+    def visit_origin(self) -> bool:
+        """Set the variables to the origin, if there is one."""
+        self._layout.write(self._origin)
+        return bool(self._layout.size)
 
     def commit(self) -> None:
         """Give the replaced variables the values that u now stands for."""

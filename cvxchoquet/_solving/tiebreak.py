@@ -21,7 +21,9 @@ from cvxchoquet._solving.summands import Summand, summands
 # Curvature below this, in a frame's units, does not fix a direction to solver precision.
 _FLAT = 1e-7
 # Each attempt: the weight that holds the fitted values, and the slack of the other terms.
-_ATTEMPTS = [(1e8, 1e-10), (1e10, 1e-9), (1e6, 1e-8)]
+# An infinite weight means equalities, which are surer but slow for many coefficients.
+_ATTEMPTS = [(np.inf, 1e-10), (1e8, 1e-9), (1e6, 1e-8), (1e10, 1e-8)]
+_MOST_FOR_EQUALITIES = 1_100
 
 
 def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -> bool:
@@ -61,25 +63,27 @@ def _minimize_among_optima(
     variables = program.variables()
     optimum, objective = Snapshot(variables), _value(program.objective())
     typical = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
-    size = max(abs(_value(tiebreak)), typical if tiebreak.is_pwl() else typical**2)
-    for weight, slack in _ATTEMPTS:
+    size = typical if tiebreak.is_pwl() else typical**2
+    rounding = sum(loss.resolution * loss.scale for loss in frame.smooth.all_losses) or 1e-9
+    allowed = objective + 1e-7 * abs(objective) + rounding
+    for weight, slack in _ATTEMPTS[len(hessian) > _MOST_FOR_EQUALITIES :]:
         step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
         holds = [hold for group in held for hold in _holds(group, slack)]
+        goal = step.rewrite(tiebreak) / size
+        if weight < np.inf:
+            goal += step.quadratic(weight * hessian)
+        elif hessian.size:
+            levels, axes = scipy.linalg.eigh(hessian, driver="evd")
+            holds += [axes.T[levels > _FLAT] @ step.u == 0] if levels[-1] > _FLAT else []
         try:
-            region.minimize(
-                step.rewrite(tiebreak) / size + step.quadratic(weight * hessian),
-                solver.auxiliary(),
-                step,
-                extra=holds,
-                objective_is_scaled=True,
-            )
+            region.minimize(goal, solver.auxiliary(), step, extra=holds, objective_is_scaled=True)
         except UnboundedError as error:
             raise UnboundedError("The tiebreak has no minimum among the optima.") from error
         except (InfeasibleError, SolverFailedError):
             pass
         else:
             remove_rounding(program)
-            if _value(program.objective()) <= objective + 1e-7 * abs(objective) + 1e-9 * frame.scale:
+            if _value(program.objective()) <= allowed:
                 return
         optimum.restore()
     warn(

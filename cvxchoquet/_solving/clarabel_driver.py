@@ -1,4 +1,4 @@
-"""Long Clarabel solves that report progress and hear Ctrl-C."""
+"""Clarabel, with settings that suit the size of the problem, progress, and Ctrl-C."""
 
 import signal
 import threading
@@ -13,8 +13,11 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims
 from cvxchoquet._solving.progress import Progress
 
 
-class InterruptibleClarabel(CLARABEL):
-    """CVXPY's interface, with a callback: without one, Python is deaf until the solve ends."""
+_SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
+
+
+class ClarabelDriver(CLARABEL):
+    """CVXPY's interface, plus a callback: without one, Python is deaf until the solve ends."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__()
@@ -24,13 +27,21 @@ class InterruptibleClarabel(CLARABEL):
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
     ) -> Any:
         size = data["c"].size
+        quadratic = data.get("P", sp.csc_array((size, size)))
+        if size <= _SMALL_COLUMNS and quadratic.nnz + data["A"].nnz <= _SMALL_ENTRIES:
+            settings = {"direct_solve_method": "qdldl", **solver_opts}
+            return super().solve_via_data(data, warm_start, verbose, settings, solver_cache)
+        # Refinement takes a third of the time, and equilibrated QPs rarely need it.
+        # Later attempts switch it on.
+        polyhedral = data["dims"].zero + data["dims"].nonneg == data["b"].size
+        settings = {"iterative_refinement_enable": not polyhedral, **solver_opts}
         solver = clarabel.DefaultSolver(
-            sp.triu(data.get("P", sp.csc_array((size, size))), format="csc"),
+            sp.triu(quadratic, format="csc"),
             data["c"],
             data["A"],
             data["b"],
             dims_to_solver_cones(data["dims"]),
-            self.parse_solver_opts(verbose, solver_opts),
+            self.parse_solver_opts(verbose, settings),
         )
         with _deferred_interrupt() as interrupted:
 

@@ -1,0 +1,83 @@
+"""Cross-validation of one candidate on one fold."""
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.utils import _safe_indexing
+
+from cvxchoquet._capacity.arguments import check_count
+from cvxchoquet._capacity.types import Floats, Ints
+from cvxchoquet._errors import FitWarning
+from cvxchoquet._estimators.base import DeclaredModel
+from cvxchoquet._estimators.classifier import ChoquisticClassifier, with_class_weights
+from cvxchoquet._estimators.training import TrainingData
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Row numbers, without those of weight zero."""
+
+    train: Ints
+    test: Ints
+
+
+def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
+    """A count of folds is shuffled with a fixed seed, since real tables are often sorted."""
+    classify = data.classes is not None
+    used = np.arange(data.y.size) if data.weights is None else np.flatnonzero(data.weights)
+    if cv is None or isinstance(cv, Integral):
+        most = min(np.sum(data.y[used] > 0), np.sum(data.y[used] < 0)) if classify else used.size
+        count = min(default, most) if cv is None else check_count(cv, "cv", 2)
+        if count < 2:
+            raise ValueError("Cross-validation needs more than 1 sample of each class.")
+        splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
+        return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
+    everything = np.arange(data.y.size)
+    splits = check_cv(cv, classifier=classify).split(*data.source)
+    folds = [Fold(*(np.intersect1d(everything[part], used) for part in split)) for split in splits]
+    folds = [fold for fold in folds if fold.test.size]
+    if not folds:
+        raise ValueError("cv gave no splits. An iterator is spent by one fit: pass a list.")
+    return folds
+
+
+def score_fold(
+    model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any, start: list[Any] | None
+) -> tuple[float, list[Any]]:
+    """The held-out score, and the solution as a `start` for the next alpha."""
+    train = data.take(fold.train)
+    problem = model._declare(train)
+    unknowns = [level._coefficients for level in problem._levels]
+    unknowns += [v for name, v in problem.variables.items() if name != "capacity"]
+    for variable, value in zip(unknowns, start or [], strict=start is not None):
+        variable.value = value
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # the final fit gives its own
+        model._adopt(problem, model._solve(problem, warm_start=True), train)
+    score = _own_score(model, data, fold) if scorer is None else _score(model, data, fold, scorer)
+    return float(score), [variable.value for variable in unknowns]
+
+
+def _own_score(model: DeclaredModel, data: TrainingData, fold: Fold) -> Any:
+    """The negated mean of the model's own loss; the absolute one stands in for a custom one."""
+    if isinstance(model, ChoquisticClassifier):
+        data = with_class_weights(data, model.class_weight)
+    test = data.take(fold.test)
+    output: Floats = model._scaled_output(model.scaler_.apply(test.rows))
+    if isinstance(model, ChoquisticClassifier):
+        losses = np.logaddexp(0, -test.y * output)
+    else:
+        losses = np.abs(test.y - output) ** (2 if model.loss == "squared" else 1)
+    return -np.average(losses, weights=test.weights)
+
+
+def _score(model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any) -> Any:
+    X = _safe_indexing(data.source[0], fold.test)
+    y = data.y[fold.test]
+    y = y if data.classes is None else data.classes[(y > 0).astype(int)]
+    weights = {} if data.weights is None else {"sample_weight": data.weights[fold.test]}
+    return scorer(model, X, y, **weights)

@@ -1,0 +1,40 @@
+"""Leave-one-out errors of an unconstrained ridge fit, in closed form, for many alphas at once."""
+
+import numpy as np
+import scipy.linalg
+
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._solving.frame import choose_frame
+from cvxchoquet._solving.progress import Progress
+from cvxchoquet._solving.smooth import SmoothPart
+
+
+def leave_one_out(
+    problem: ModelProblem, data: TrainingData, ratios: Floats
+) -> tuple[Floats, Floats]:
+    """The squared error's mean and its standard error, with the ridge term times each ratio.
+
+    In coordinates where loss plus ridge has unit curvature and the ridge is diagonal,
+    every weighting of the two is diagonal.
+    """
+    smooth = SmoothPart(problem._program().objective(), Progress())
+    frame, [loss] = choose_frame(smooth, free=True), smooth.losses
+    ridge = frame.expand(np.zeros(smooth.layout.size), []).hessian
+    shares, axes = scipy.linalg.eigh(ridge, driver="evd")
+    directions = (frame.transform if frame.directions is None else frame.directions) @ axes
+    shares = shares.clip(0, 1)[:, None]
+    inverse = 2 / frame.scale / np.maximum(1 - shares + shares * ratios, 1e-12)
+
+    weights = np.ones(data.y.size) if data.weights is None else data.weights
+    moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())
+    coefficients = inverse * (directions.T @ moments)[:, None]
+    sums = np.zeros((2, ratios.size))
+    for rows, block in loss.rows.blocks():
+        features = block.T @ directions
+        leverage = weights[rows, None] * (features**2 @ inverse)
+        errors = (data.y[rows, None] - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
+        sums += [weights[rows] @ errors**2, weights[rows] @ errors**4]
+    mean, square = sums / weights.sum()
+    return mean, np.sqrt(np.maximum(square - mean**2, 0) / weights.size)

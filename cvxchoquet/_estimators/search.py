@@ -1,0 +1,158 @@
+"""The greedy search over k, levels and alpha."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import clone
+
+from cvxchoquet._capacity.limits import count_subsets
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import InfeasibleError, SolverFailedError, TooLargeError, warn
+from cvxchoquet._estimators.base import DeclaredModel
+from cvxchoquet._estimators.folds import Fold, score_fold
+from cvxchoquet._estimators.leave_one_out import leave_one_out
+from cvxchoquet._estimators.training import TrainingData
+
+Item = TypeVar("Item")
+
+# A larger model must beat a smaller one by this share of the score.
+_WORTHWHILE = 1e-3
+
+
+class Shape(NamedTuple):
+    k: int
+    levels: int
+
+
+class Candidate(NamedTuple):
+    shape: Shape
+    alpha: int  # a place in the grid
+
+
+class Search:
+    """Grows the model while the score improves. Without folds, it scores by leave-one-out."""
+
+    def __init__(
+        self,
+        model: DeclaredModel,
+        data: TrainingData,
+        alphas: Floats,
+        folds: list[Fold] | None,
+        scorer: Any,
+        parallel: Parallel,
+        verbose: bool,
+    ) -> None:
+        self._model, self._data, self._alphas, self._folds = model, data, alphas, folds
+        self._scorer, self._parallel, self._verbose = scorer, parallel, verbose
+        self.scores: dict[Candidate, tuple[float, float]] = {}
+        self._failures: dict[Candidate, Exception] = {}
+        self._starts: dict[Shape, list[Any]] = {}
+
+    def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
+        best = self._first(ks, levels[0])
+        while True:
+            k, count = best.shape
+            larger = [Shape(*pair) for pair in [(_after(ks, k), count), (k, _after(levels, count))]]
+            rivals = [
+                self._entry(shape, best.alpha)
+                for shape in larger
+                if 0
+                < count_subsets(len(self._data.criteria), shape.k) * shape.levels
+                <= max_coefficients
+            ]
+            rival = max(rivals, key=self._score, default=best)
+            if self._beats(rival, best, -_WORTHWHILE * 10):  # close enough to deserve its own alpha
+                rival = self._tuned(rival)
+            if not self._beats(rival, best, _WORTHWHILE):
+                return best
+            best = rival
+
+    def _first(self, ks: list[int], levels: int) -> Candidate:
+        """The smallest model that can be fitted: constraints on interactions rule out k=1."""
+        for k in ks:
+            first = self._entry(Shape(k, levels), self._alphas.size // 2)
+            if first in self.scores:
+                return self._tuned(first)
+            if not isinstance(self._failures[first], InfeasibleError):
+                break
+        raise self._failures[first]
+
+    def _entry(self, shape: Shape, alpha: int) -> Candidate:
+        """A shape at the alpha that has served so far, or at its best if all come at once."""
+        self._score(Candidate(shape, alpha))
+        scored = [candidate for candidate in self.scores if candidate.shape == shape]
+        return max(scored, key=self._score, default=Candidate(shape, alpha))
+
+    def _tuned(self, best: Candidate) -> Candidate:
+        """Walk along the alphas while the score improves."""
+        for direction in (1, -1):
+            start = best
+            while 0 <= best.alpha + direction < self._alphas.size:
+                neighbour = best._replace(alpha=best.alpha + direction)
+                if self._score(neighbour) <= self._score(best):
+                    break
+                best, previous = neighbour, best
+                if not self._beats(best, previous, _WORTHWHILE):
+                    break
+            if best != start:
+                break
+        return best
+
+    def _beats(self, rival: Candidate, best: Candidate, margin: float) -> bool:
+        return self._score(rival) > self._score(best) + margin * abs(self._score(best))
+
+    def _score(self, candidate: Candidate) -> float:
+        if candidate not in self.scores and candidate not in self._failures:
+            try:
+                self._evaluate(candidate)
+            except (InfeasibleError, TooLargeError, SolverFailedError) as error:
+                self._failures[candidate] = error
+                if isinstance(error, SolverFailedError) and self.scores:
+                    warn(f"The search skipped {self._label(candidate)}: {error}")
+        return self.scores.get(candidate, (-np.inf, 0))[0]
+
+    def _evaluate(self, candidate: Candidate) -> None:
+        shape, alpha = candidate.shape, float(self._alphas[candidate.alpha])
+        model = clone(self._model).set_params(**shape._asdict(), alpha=alpha)
+        if self._folds is None:
+            data = self._data.weighty()
+            problem = model._declare(data)
+            errors, spreads = leave_one_out(problem, data, self._alphas / alpha)
+            for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
+                self.scores[Candidate(shape, place)] = -float(error), float(spread)
+            candidate = Candidate(shape, int(np.argmin(errors)))
+            self._draw(candidate, 1, 1)
+            return
+        starts = self._starts.get(shape, [None] * len(self._folds))
+        tasks = (
+            delayed(score_fold)(clone(model), self._data, fold, self._scorer, start)
+            for fold, start in zip(self._folds, starts, strict=True)
+        )
+        scores, solutions = zip(*self._counted(self._parallel(tasks), candidate), strict=True)
+        if not np.isfinite(scores).all():
+            raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")
+        self._starts[shape] = list(solutions)
+        self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
+        self._draw(candidate, 1, 1)
+
+    def _counted(self, results: Iterable[Item], candidate: Candidate) -> Iterator[Item]:
+        for done, result in enumerate(results, 1):
+            self._draw(candidate, done, len(self._folds or []))
+            yield result
+
+    def _draw(self, candidate: Candidate, done: int, total: int) -> None:
+        if self._verbose:
+            bar = ("#" * (20 * done // total)).ljust(20, ".")
+            score = f"  score {self.scores[candidate][0]:.5g}\n" if candidate in self.scores else ""
+            print(f"\r[{bar}] {self._label(candidate)}{score}", end="", flush=True)
+
+    def _label(self, candidate: Candidate) -> str:
+        k, levels = candidate.shape
+        return f"k={k}, levels={levels}, alpha={self._alphas[candidate.alpha]:.3g}"
+
+
+def _after(values: list[int], value: int) -> int:
+    """The next larger value, or 0 if there is none."""
+    return next((other for other in values if other > value), 0)

@@ -1,0 +1,288 @@
+"""Estimators that choose k, the levels and alpha from the training data."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from joblib import Parallel
+from sklearn.metrics import get_scorer
+
+from cvxchoquet._capacity.arguments import check_count, check_flag, check_non_negative
+from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.criteria import is_collection
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.classifier import (
+    ChoquisticClassifier,
+    Classification,
+    check_two_classes,
+)
+from cvxchoquet._estimators.composition import Penalty, Statements
+from cvxchoquet._estimators.folds import make_folds
+from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.regressors import ChoquetRegressor, Loss, Regression
+from cvxchoquet._estimators.search import Search
+from cvxchoquet._estimators.training import TrainingData
+
+
+class Selection(ChoquetModel):
+    """A search, and then an ordinary fit of the winner."""
+
+    ks: Iterable[int | None]
+    levels: Iterable[int]
+    alphas: Iterable[float] | None
+    max_coefficients: int
+    cv: Any
+    scoring: Any
+    n_jobs: int | None
+
+    _model: ClassVar[type[DeclaredModel]]
+    _default_folds: ClassVar[int]
+
+    def _declare(self, data: TrainingData) -> ModelProblem:
+        return self._winner(*self._search(data))._declare(data)
+
+    def _fit(self, data: TrainingData) -> None:
+        results, best = self._search(data)
+        winner = self._winner(results, best)
+        winner._fit(data)
+        for name in winner._fitted_names():
+            setattr(self, name, getattr(winner, name))
+        self._describe_search(results, best)
+
+    def _search(self, data: TrainingData) -> tuple[dict[str, Any], int]:
+        if data.classes is not None:
+            check_two_classes(data.weighty())
+        ks = _grid(self.ks, "ks", lambda k: resolve_k(k, len(data.criteria)))
+        levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
+        limit = check_count(self.max_coefficients, "max_coefficients")
+        if self.alphas is None:
+            alphas = self._relative_alphas() * self._input_variance(data.weighty())
+        else:
+            alphas = np.array(
+                _grid(self.alphas, "alphas", lambda a: check_non_negative(a, "alphas"))
+            )
+        closed_form = self._has_closed_form() and alphas[0] > 0
+        folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
+        scorer = None if self.scoring is None else get_scorer(self.scoring)
+        parallel = Parallel(self.n_jobs, return_as="generator")
+        verbose = check_flag(self.verbose, "verbose")
+        search = Search(self._template(), data, alphas, folds, scorer, parallel, verbose)
+        best = search.run(ks, levels, limit)
+        tried = list(search.scores)
+        results = {
+            "k": np.array([candidate.shape.k for candidate in tried]),
+            "levels": np.array([candidate.shape.levels for candidate in tried]),
+            "alpha": alphas[[candidate.alpha for candidate in tried]],
+            "mean_test_score": np.array([mean for mean, _ in search.scores.values()]),
+            "std_test_score": np.array([spread for _, spread in search.scores.values()]),
+        }
+        return results, tried.index(best)
+
+    def _describe_search(self, results: dict[str, Any], best: int) -> None:
+        self.cv_results_, self.best_index_ = results, best
+        self.k_, self.levels_ = int(results["k"][best]), int(results["levels"][best])
+        self.alpha_ = float(results["alpha"][best])
+        self.best_score_ = float(results["mean_test_score"][best])
+
+    def _template(self) -> DeclaredModel:
+        shared = self._model().get_params().keys() - {"k", "alpha", "levels", "verbose"}
+        return self._model(**{name: getattr(self, name) for name in shared})
+
+    def _winner(self, results: dict[str, Any], best: int) -> DeclaredModel:
+        chosen = {name: results[name][best].item() for name in ("k", "levels", "alpha")}
+        winner: DeclaredModel = self._template().set_params(**chosen)
+        return winner
+
+    def _input_variance(self, data: TrainingData) -> float:
+        """The ridge competes with the inputs' spread, so the default alphas follow it."""
+        model = self._template().set_params(k=1)
+        _, _, inputs = model._prepare(data, self.scaling, self.directions, levels=1)
+        deviations = inputs - np.average(inputs, axis=0, weights=data.weights)
+        return float(np.average(deviations**2, axis=0, weights=data.weights).mean()) or 1.0
+
+    def _relative_alphas(self) -> Floats:
+        return np.logspace(-3, 3, 7)
+
+    def _has_closed_form(self) -> bool:
+        return False
+
+
+class ChoquetRegressorCV(Regression, Selection):
+    """`ChoquetRegressor` with k, the levels and alpha chosen from the training data.
+
+    The search starts from the smallest model and raises k or the levels, whichever helps
+    more, while the score improves. With the squared loss, and without constraints, a penalty,
+    `cv` or `scoring`, it scores by closed-form leave-one-out.
+
+    Parameters
+    ----------
+    ks : sequence of int or None, default=(1, 2, 3, 4)
+    levels : sequence of int, default=(1, 2, 4, 8)
+    alphas : sequence of float, optional
+        By default a logarithmic grid, times the variance of the scaled inputs.
+    max_coefficients : int, default=1000
+        Do not grow the model beyond this size.
+    cv : int, splitter or list of splits, optional
+        By default leave-one-out where it has a closed form, and otherwise 5 folds.
+        A count of folds is shuffled with a fixed seed.
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default the negated mean squared error, or the absolute
+        one if `loss` is not squared.
+    n_jobs : int, optional
+        The number of folds that joblib fits at once.
+    verbose : bool, default=False
+        Show a progress bar for each candidate.
+    bias, scaling, directions, loss, penalty, penalty_weight, constraints, solver, solver_options
+        As in `ChoquetRegressor`.
+
+    Attributes
+    ----------
+    k_, levels_ : int
+    alpha_ : float
+    cv_results_ : dict of arrays
+        ``k``, ``levels``, ``alpha``, ``mean_test_score`` and ``std_test_score`` of each
+        candidate that was scored.
+    best_index_ : int
+    best_score_ : float
+    capacity_, intercept_, bias_, level_capacities_, level_edges_, scaler_, directions_, report_
+        Those of the final fit on all rows.
+    """
+
+    _model = ChoquetRegressor
+    _default_folds = 5
+
+    def __init__(
+        self,
+        *,
+        ks: Iterable[int | None] = (1, 2, 3, 4),
+        levels: Iterable[int] = (1, 2, 4, 8),
+        alphas: Iterable[float] | None = None,
+        max_coefficients: int = 1000,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        bias: str | None = "single",
+        scaling: str | None = "standard",
+        directions: Any = 1,
+        loss: Loss = "squared",
+        penalty: Penalty | None = None,
+        penalty_weight: float = 1.0,
+        constraints: Statements = None,
+        solver: str = "CLARABEL",
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.ks = ks
+        self.levels = levels
+        self.alphas = alphas
+        self.max_coefficients = max_coefficients
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.bias = bias
+        self.scaling = scaling
+        self.directions = directions
+        self.loss = loss
+        self.penalty = penalty
+        self.penalty_weight = penalty_weight
+        self.constraints = constraints
+        self.solver = solver
+        self.solver_options = solver_options
+
+    def _relative_alphas(self) -> Floats:
+        return np.logspace(-3, 4, 22) if self._has_closed_form() else np.logspace(-2, 4, 7)
+
+    def _has_closed_form(self) -> bool:
+        plain = self.cv is None and self.scoring is None and self.penalty is None
+        return plain and self.loss == "squared" and not self.constraints
+
+
+class ChoquisticClassifierCV(Classification, Selection):
+    """`ChoquisticClassifier` with k, the levels and alpha chosen from the training data.
+
+    The search starts from the smallest model and raises k or the levels, whichever helps
+    more, while the cross-validated score improves.
+
+    Parameters
+    ----------
+    ks : sequence of int or None, default=(1, 2, 3, 4)
+    levels : sequence of int, default=(1, 3)
+    alphas : sequence of float, optional
+        By default a logarithmic grid, times the variance of the scaled inputs.
+    max_coefficients : int, default=500
+        Do not grow the model beyond this size.
+    cv : int, splitter or list of splits, optional
+        By default 4 stratified folds. A count of folds is shuffled with a fixed seed.
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default the negated log loss.
+    n_jobs : int, optional
+        The number of folds that joblib fits at once.
+    verbose : bool, default=False
+        Show a progress bar for each candidate.
+    scaling, directions, class_weight, bounded_threshold, penalty, penalty_weight, constraints, \
+solver, solver_options
+        As in `ChoquisticClassifier`.
+
+    Attributes
+    ----------
+    k_, levels_ : int
+    alpha_ : float
+    cv_results_ : dict of arrays
+        ``k``, ``levels``, ``alpha``, ``mean_test_score`` and ``std_test_score`` of each
+        candidate that was scored.
+    best_index_ : int
+    best_score_ : float
+    capacity_, precision_, threshold_, classes_, level_capacities_, level_edges_, report_
+        Those of the final fit on all rows, like all others of `ChoquisticClassifier`.
+    """
+
+    _model = ChoquisticClassifier
+    _default_folds = 4
+
+    def __init__(
+        self,
+        *,
+        ks: Iterable[int | None] = (1, 2, 3, 4),
+        levels: Iterable[int] = (1, 3),
+        alphas: Iterable[float] | None = None,
+        max_coefficients: int = 500,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        scaling: str | None = "quantile",
+        directions: Any = "auto",
+        class_weight: str | Mapping[Any, float] | None = None,
+        bounded_threshold: bool = False,
+        penalty: Penalty | None = None,
+        penalty_weight: float = 1.0,
+        constraints: Statements = None,
+        solver: str = "CLARABEL",
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.ks = ks
+        self.levels = levels
+        self.alphas = alphas
+        self.max_coefficients = max_coefficients
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.scaling = scaling
+        self.directions = directions
+        self.class_weight = class_weight
+        self.bounded_threshold = bounded_threshold
+        self.penalty = penalty
+        self.penalty_weight = penalty_weight
+        self.constraints = constraints
+        self.solver = solver
+        self.solver_options = solver_options
+
+
+def _grid(values: Any, name: str, check: Callable[[Any], Any]) -> list[Any]:
+    grid = sorted({check(value) for value in (values if is_collection(values) else [values])})
+    if not grid:
+        raise ValueError(f"{name} is empty: at least one value is needed.")
+    return grid

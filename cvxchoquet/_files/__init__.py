@@ -1,0 +1,1 @@
+"""Saved capacities and models. docs/saving.md describes the format."""

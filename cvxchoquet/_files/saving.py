@@ -1,0 +1,119 @@
+"""Writing and reading files."""
+
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+from cvxchoquet._capacity.arguments import listing
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.criteria import refuse_duplicates
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._files.capacities import read_capacity, write_capacity
+from cvxchoquet._files.fields import Fields
+from cvxchoquet._files.models import MODELS, read_model, write_model
+
+FORMAT_VERSION = 1
+_MAX_BYTES = 256 * 2**20
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write a capacity or a fitted estimator as JSON.
+
+    An existing file is replaced only by a complete new one. Functions among an estimator's
+    parameters are not stored: the loaded model predicts, and asks for them before a refit.
+
+    Parameters
+    ----------
+    obj : Capacity or fitted estimator of this package
+    path : path-like
+    """
+    kind = type(obj).__name__
+    if type(obj) is not Capacity and MODELS.get(kind) is not type(obj):
+        raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *MODELS])}.")
+    content = write_capacity(obj) if isinstance(obj, Capacity) else write_model(obj)
+    header = {"format": "cvxchoquet", "format_version": FORMAT_VERSION, "kind": kind}
+    data = (_layout(header | content) + "\n").encode()
+    if len(data) > _MAX_BYTES:
+        raise TooLargeError(
+            f"The file would have {len(data):,} bytes; the limit is {_MAX_BYTES:,}."
+        )
+    target = Path(path).resolve()  # write through a link, not over it
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. No code is run.
+
+    Parameters
+    ----------
+    path : path-like
+
+    Returns
+    -------
+    Capacity or fitted estimator
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, inconsistent, too large, or of a newer format.
+    """
+    if Path(path).stat().st_size > _MAX_BYTES:
+        raise TooLargeError(f"Cannot load {path}: it is larger than {_MAX_BYTES:,} bytes.")
+    try:
+        # From bytes, json detects UTF-8, -16 and -32, with or without a byte order mark.
+        return _read(Fields(json.loads(Path(path).read_bytes(), object_pairs_hook=_unique)))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(
+            f"Cannot load {path}: it is not valid JSON, and may be truncated ({error})."
+        ) from error
+    except ValueError as error:
+        kind = TooLargeError if isinstance(error, TooLargeError) else ValueError
+        raise kind(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
+
+
+def _read(fields: Fields) -> Any:
+    if "format" not in fields or fields.get("format") != "cvxchoquet":
+        raise ValueError("it is not a cvxchoquet file")
+    version = fields.get("format_version", int)
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, which is newer than this release's "
+            f"{FORMAT_VERSION}. Upgrade cvxchoquet"
+        )
+    if version < 1:
+        raise fields.fault("format_version", "must be at least 1")
+    kind = fields.get("kind", str)
+    if kind != "Capacity" and kind not in MODELS:
+        raise fields.fault("kind", f"is unknown: {kind!r}")
+    return read_capacity(fields) if kind == "Capacity" else read_model(kind, fields)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    refuse_duplicates((key for key, _ in pairs), "keys")
+    return dict(pairs)
+
+
+def _layout(value: Any, indent: str = "") -> str:
+    """Objects with one field a line, but lists of numbers on one."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{_layout(key)}: {_layout(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)

@@ -1,0 +1,58 @@
+"""A fitted scaler as JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.criteria import Criteria, refuse_duplicates
+from cvxchoquet._capacity.types import Floats
+from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._files.fields import Fields, plain_name
+
+
+def write_scaler(scaler: Scaler) -> list[dict[str, Any]]:
+    features = []
+    for position, name in enumerate(scaler.criteria.names):
+        feature = {
+            "name": plain_name(name),
+            "direction": int(scaler.directions[position]),
+            "center": float(scaler.center[position]),
+            "width": float(scaler.width[position]),
+        }
+        if name in scaler.categories:
+            feature["categories"] = [plain_name(label) for label in scaler.categories[name]]
+        if scaler.knots:
+            values, ranks = scaler.knots[position]
+            feature |= {"knots": values.tolist(), "ranks": ranks.tolist()}
+        features.append(feature)
+    return features
+
+
+def read_scaler(fitted: Fields, criteria: Criteria) -> Scaler:
+    features = fitted.children("features")
+    if [feature.get("name") for feature in features] != list(map(plain_name, criteria.names)):
+        raise fitted.fault("features", "do not match the capacity's criteria")
+    categories = {}
+    for name, feature in zip(criteria.names, features, strict=True):
+        if feature.number("direction") not in (1, -1):
+            raise feature.fault("direction", "must be 1 or -1")
+        if feature.number("width") <= 0:
+            raise feature.fault("width", "must be positive")
+        if "categories" in feature:
+            categories[name] = feature.names("categories")
+            refuse_duplicates(categories[name], "categories")
+    directions, center, width = (
+        np.array([feature.number(key) for feature in features])
+        for key in ("direction", "center", "width")
+    )
+    quantile = any("knots" in feature or "ranks" in feature for feature in features)
+    knots = [_read_knots(feature) for feature in features] if quantile else []
+    return Scaler(criteria, categories, directions.astype(np.int64), center, width, knots)
+
+
+def _read_knots(feature: Fields) -> tuple[Floats, Floats]:
+    values = feature.numbers("knots")
+    ranks = feature.numbers("ranks", values.size)
+    if not values.size or (np.diff(values) <= 0).any() or (np.diff(ranks) < 0).any():
+        raise feature.fault("knots", "and ranks must ascend")
+    return values, ranks
