@@ -198,7 +198,7 @@ class Capacity(SetFunction[float, Floats]):
         return bool(self._basis.lowest_gains(self._coefficients).min() >= -allowed)
 
     def normalized(self) -> Self:
-        """This capacity divided by its `total`, which must be positive.
+        """The capacity divided by its `total`, which must be positive.
 
         Returns
         -------
@@ -207,6 +207,23 @@ class Capacity(SetFunction[float, Floats]):
         if self.total <= 1e-14 * np.abs(self._coefficients).max():
             raise ValueError(f"Cannot normalize a capacity whose total is {self.total:.3g}.")
         return self._with(self._coefficients / self.total)
+
+    def renamed(self, criteria: Iterable[Hashable]) -> Self:
+        """The same capacity with other names, as for a model that was fitted to an array.
+
+        Parameters
+        ----------
+        criteria : list of names
+            One for each criterion, in order.
+
+        Returns
+        -------
+        Capacity
+        """
+        names = Criteria(criteria)
+        if len(names) != self._basis.d:
+            raise ValueError(f"criteria has {len(names)} names for {self._basis.d} criteria.")
+        return self._of(names, self._basis, self._coefficients)
 
     def conjugate(self) -> Self:
         """The dual capacity: `total` less the value of the complement. It has the same k.

@@ -61,7 +61,7 @@ def read_rows(
                 f"along its last axis, got shape {shape}."
             )
         if array.dtype.kind in "biuf" and not categories and np.isfinite(array).all():
-            return array.astype(np.float64, copy=False)
+            return np.asarray(array, dtype=np.float64)
         columns = list(array.reshape(-1, len(criteria)).T)
     result = np.empty((len(columns[0]), len(criteria)), order="F")
     for position, (column, key) in enumerate(zip(columns, keys, strict=True)):

@@ -161,9 +161,12 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         return np.concatenate([self._scaled_output(self.scaler_.apply(block)) for block in blocks])
 
     def _scaled_output(self, inputs: Floats) -> Floats:
+        return np.asarray(self._integrals(inputs) + self._bias(inputs))
+
+    def _integrals(self, inputs: Floats) -> Floats:
         parts = zip(self.level_capacities_, self._bands().clip(inputs), strict=True)
         integral = sum(capacity._integral(clipped) for capacity, clipped in parts)
-        return np.asarray(self._gain() * integral + self._bias(inputs))
+        return np.asarray(self._gain() * integral)
 
     def _bias(self, inputs: Floats) -> Any:
         return getattr(self, "intercept_", 0.0)

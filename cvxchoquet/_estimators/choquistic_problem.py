@@ -14,9 +14,10 @@ from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
 from cvxchoquet._modeling.homogenize import at_zero, homogenize
 from cvxchoquet._modeling.penalties import ridge
+from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem, optimize
-from cvxchoquet._solving.program import Program, total_of
+from cvxchoquet._solving.program import Program, total_of, variables_of
 from cvxchoquet._solving.solvers import Solver
 
 # A precision that moves no logit by more than this is zero to the solvers' accuracy.
@@ -77,7 +78,7 @@ class ChoquisticProblem(ModelProblem):
         return scaled, self._with(constraint, normalized)
 
     def _check_alone(self, part: cp.Expression | cp.Constraint, what: str) -> None:
-        if len(part.variables()) > 1:
+        if len(variables_of([part])) > 1:
             raise NotConvexError(
                 f"{what} mixes the normalized capacity with other variables, which is not convex "
                 "in this model. Speak of the capacity alone, or of prediction(X) and precision."
@@ -104,7 +105,7 @@ class ChoquisticProblem(ModelProblem):
         self._warn_of_fixed_targets()
         self._find_neutral(solver)
         optimize(program, solver, shortcuts, warm)
-        if all(level.total.value <= self._negligible for level in self._levels):
+        if all(number_of(level.total) <= self._negligible for level in self._levels):
             warn(
                 "There is no monotone signal: the best precision is 0, so the model predicts a "
                 "constant and the capacity says nothing about the data. Check the directions."
@@ -116,8 +117,10 @@ class ChoquisticProblem(ModelProblem):
             level._coefficients.save_value(np.zeros(level._basis.size))
 
     def _is_rounding(self, level: CapacityVariable) -> bool:
-        largest = np.abs(level._coefficients.value).max()
-        return bool(level.total.value <= self._negligible and largest <= 100 * self._negligible)
+        largest = np.abs(value_of(level._coefficients)).max()
+        return bool(
+            number_of(level.total) <= self._negligible and largest <= 100 * self._negligible
+        )
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash."""
@@ -127,13 +130,13 @@ class ChoquisticProblem(ModelProblem):
         constraints = [c for group in program.constraints.values() for c in group]
         if not all(isinstance(hint_of(c), Monotonicity) for c in constraints):
             optimize(program, solver.auxiliary(), shortcuts=True)
-            self._neutral = mu._coefficients.value
+            self._neutral = value_of(mu._coefficients)
 
     def _warn_of_fixed_targets(self) -> None:
         for name, term in self.objective.items():
             if self._speaks_of_capacity(term) and len(term.variables()) == 1:
                 with np.errstate(all="ignore"):
-                    value = at_zero(term).value
+                    value = number_of(at_zero(term))
                 if not abs(value) <= 1e-12:
                     warn(
                         f"The term {name!r} is not zero when the capacity is. Penalties act on "

@@ -24,6 +24,7 @@ from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import logistic_loss_of
+from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.report import Report
 
 
@@ -195,7 +196,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
         super()._adopt(problem, report, data)
         self.classes_ = data.classes
-        self.intercept_ = float(problem.variables["intercept"].value)
+        self.intercept_ = number_of(problem.variables["intercept"])
         totals = [capacity.total for capacity in self.level_capacities_]
         self.precision_ = float(problem._bands.shares @ totals)
         self.level_capacities_ = [

@@ -14,6 +14,7 @@ from cvxchoquet._capacity.types import Floats, Ints
 from cvxchoquet._errors import FitWarning
 from cvxchoquet._estimators.base import DeclaredModel
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, with_class_weights
+from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 
 
@@ -46,20 +47,32 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
 
 
 def score_fold(
-    model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any, start: list[Any] | None
-) -> tuple[float, list[Any]]:
-    """The held-out score, and the solution as a `start` for the next alpha."""
+    model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any, neighbour: Any
+) -> tuple[float, DeclaredModel]:
+    """The held-out score and the fitted model. `neighbour` is a similar fit on this fold."""
     train = data.take(fold.train)
     problem = model._declare(train)
-    unknowns = [level._coefficients for level in problem._levels]
-    unknowns += [v for name, v in problem.variables.items() if name != "capacity"]
-    for variable, value in zip(unknowns, start or [], strict=start is not None):
-        variable.value = value
+    problem._rough = True
+    if isinstance(neighbour, ChoquisticClassifier):  # other losses are solved in one step
+        _start_from(neighbour, problem)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the final fit gives its own
         model._adopt(problem, model._solve(problem, warm_start=True), train)
     score = _own_score(model, data, fold) if scorer is None else _score(model, data, fold, scorer)
-    return float(score), [variable.value for variable in unknowns]
+    return float(score), model
+
+
+def _start_from(fit: ChoquisticClassifier, problem: ModelProblem) -> None:
+    """Set the variables to a fit with at most the problem's k."""
+    capacities, intercept = fit.level_capacities_, fit.intercept_
+    if len(capacities) != len(problem._levels):
+        capacities = [fit.capacity_] * len(problem._levels)
+        intercept = fit._scaled_output(np.zeros((1, fit.n_features_in_)))[0]
+        # The bands' clipped inputs add up to the input plus the inner edges.
+        intercept -= fit.precision_ * problem._bands.edges[1:-1].sum()
+    for level, capacity in zip(problem._levels, capacities, strict=True):
+        level.value = capacity._with(fit.precision_ * capacity._coefficients)
+    problem.variables["intercept"].value = intercept
 
 
 def _own_score(model: DeclaredModel, data: TrainingData, fold: Fold) -> Any:

@@ -1,8 +1,8 @@
 """An estimator's problem: a `Problem` that knows its capacity and its predictions."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -17,7 +17,7 @@ from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem
-from cvxchoquet._solving.program import Program, total_of
+from cvxchoquet._solving.program import Program, total_of, variables_of
 
 
 class Derived(cp.Variable):
@@ -67,6 +67,7 @@ class ModelProblem(Problem):
         if bias_size(bias, len(names)):
             self.variables["bias"] = cp.Variable(bias_size(bias, len(names)), name="bias")
         self.tiebreak = self._ridge()
+        self._rough = False
 
     def prediction(self, X: Table) -> cp.Expression:
         """The model's output for raw rows: the logit, for the classifier.
@@ -102,9 +103,7 @@ class ModelProblem(Problem):
         if len(self._levels) == 1:
             return ridge(self._levels[0])
         basis, bands = self.capacity._basis, [level._coefficients for level in self._levels]
-        steps = [
-            ridge_of(basis, upper - lower) for lower, upper in zip(bands, bands[1:], strict=False)
-        ]
+        steps = [ridge_of(basis, upper - lower) for lower, upper in pairwise(bands)]
         return total_of([total_of(map(ridge, self._levels)) / len(bands), *steps])
 
     def _average(self) -> Floats | None:
@@ -113,7 +112,7 @@ class ModelProblem(Problem):
 
     def _speaks_of_capacity(self, part: cp.Expression | cp.Constraint) -> bool:
         stand_in = self.capacity._coefficients
-        return self._has_stand_in and any(variable is stand_in for variable in part.variables())
+        return self._has_stand_in and any(variable is stand_in for variable in variables_of([part]))
 
     def _with(self, part: Any, coefficients: cp.Expression) -> Any:
         return substitute(part, {self.capacity._coefficients.id: coefficients})
@@ -122,7 +121,9 @@ class ModelProblem(Problem):
         if not self._speaks_of_capacity(term):
             return term
         copies = [self._with(term, level._coefficients) for level in self._levels]
-        return copies[0] if len(copies) == 1 else total_of(copies) / len(copies)
+        return cast(
+            cp.Expression, copies[0] if len(copies) == 1 else total_of(copies) / len(copies)
+        )
 
     def _program(self) -> Program:
         declared = super()._program()
@@ -142,14 +143,12 @@ class ModelProblem(Problem):
         if "bias" in self.variables:
             tiebreaks.append(cp.sum_squares(self.variables["bias"]))
         terms = {name: self._averaged(term) for name, term in declared.terms.items()}
-        return replace(
-            declared, terms=terms, constraints=solved, stated=stated, tiebreaks=tiebreaks
-        )
+        return Program(terms, solved, stated, tiebreaks=tiebreaks, rough=self._rough)
 
     def _in_band(
         self, name: str, constraint: cp.Constraint, band: int
     ) -> tuple[list[cp.Constraint], cp.Constraint]:
-        """A constraint on the capacity as the solver gets it for one band, and as it is measured."""
+        """A constraint for one band: as the solver gets it, and as it is measured."""
         copy = self._with(constraint, self._levels[band]._coefficients)
         return [copy], copy
 

@@ -15,6 +15,7 @@ from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import residual_loss_of, squared_loss_of
+from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving.report import Report
 
 Loss: TypeAlias = str | Callable[[cp.Expression], cp.Expression]
@@ -138,7 +139,7 @@ class ChoquetRegressor(Regression, DeclaredModel):
 
     def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
         super()._adopt(problem, report, data)
-        values = {name: variable.value for name, variable in problem.variables.items()}
+        values = {name: value_of(variable) for name, variable in problem.variables.items()}
         self.intercept_ = float(values.get("intercept", 0.0))
         self.bias_ = np.array(values.get("bias", []), dtype=np.float64)
 

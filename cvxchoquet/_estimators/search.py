@@ -48,7 +48,7 @@ class Search:
         self._scorer, self._parallel, self._verbose = scorer, parallel, verbose
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
-        self._starts: dict[Shape, list[Any]] = {}
+        self._fits: dict[Candidate, list[Any]] = {}
 
     def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
         best = self._first(ks, levels[0])
@@ -125,17 +125,27 @@ class Search:
             candidate = Candidate(shape, int(np.argmin(errors)))
             self._draw(candidate, 1, 1)
             return
-        starts = self._starts.get(shape, [None] * len(self._folds))
+        starts = self._nearest_fits(candidate) or [None] * len(self._folds)
         tasks = (
             delayed(score_fold)(clone(model), self._data, fold, self._scorer, start)
             for fold, start in zip(self._folds, starts, strict=True)
         )
-        scores, solutions = zip(*self._counted(self._parallel(tasks), candidate), strict=True)
+        scores, fits = zip(*self._counted(self._parallel(tasks), candidate), strict=True)
         if not np.isfinite(scores).all():
             raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")
-        self._starts[shape] = list(solutions)
+        self._fits[candidate] = list(fits)
         self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
         self._draw(candidate, 1, 1)
+
+    def _nearest_fits(self, candidate: Candidate) -> list[Any] | None:
+        """Each fold's fit of the most similar candidate that this one can express."""
+        k, levels = candidate.shape
+        usable = [
+            other for other in self._fits if other.shape.k <= k and other.shape.levels <= levels
+        ]
+        if not usable:
+            return None
+        return self._fits[max(usable, key=lambda c: (c.shape, -abs(c.alpha - candidate.alpha)))]
 
     def _counted(self, results: Iterable[Item], candidate: Candidate) -> Iterator[Item]:
         for done, result in enumerate(results, 1):

@@ -118,7 +118,7 @@ class ChoquetRegressorCV(Regression, Selection):
     Parameters
     ----------
     ks : sequence of int or None, default=(1, 2, 3, 4)
-    levels : sequence of int, default=(1, 2, 4, 8)
+    levels : sequence of int, default=(1, 8)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
     max_coefficients : int, default=1000
@@ -156,7 +156,7 @@ class ChoquetRegressorCV(Regression, Selection):
         self,
         *,
         ks: Iterable[int | None] = (1, 2, 3, 4),
-        levels: Iterable[int] = (1, 2, 4, 8),
+        levels: Iterable[int] = (1, 8),
         alphas: Iterable[float] | None = None,
         max_coefficients: int = 1000,
         cv: Any = None,

@@ -32,7 +32,7 @@ _RESULT_NUMBERS = ("alpha", "mean_test_score", "std_test_score")
 
 def write_model(model: ChoquetModel) -> dict[str, Any]:
     check_is_fitted(model)
-    fitted = {
+    fitted: dict[str, Any] = {
         "capacity": write_capacity(model.capacity_),
         "features": write_scaler(model.scaler_),
         "report": asdict(model.report_),

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from itertools import combinations
 from math import comb
+from typing import cast
 
 import cvxpy as cp
 import numpy as np
@@ -190,7 +191,7 @@ def _lowest_differences(mu: CapacityVariable, order: int, sign: int) -> cp.Expre
         return own
     larger = subsets.of_size(order + 1)
     extends = subsets.incidence[larger].T if order == 1 else _extensions(mu, order)
-    return own - cp.Constant(extends) @ cp.neg(masses[larger])
+    return cast(cp.Expression, own - cp.Constant(extends) @ cp.neg(masses[larger]))
 
 
 def _extensions(mu: CapacityVariable, size: int) -> Matrix:

@@ -1,10 +1,13 @@
 """Constraints on a normalized capacity, rewritten for a multiple of it."""
 
+from typing import cast
+
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
 from cvxchoquet._modeling.hints import Monotonicity, hint_of, substitute, with_args
+from cvxchoquet._modeling.values import value_of
 
 
 def homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Constraint]:
@@ -30,8 +33,6 @@ def at_zero(expression: cp.Expression) -> cp.Expression:
 def _scaled(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:
     constant = at_zero(affine)
     if not constant.parameters():
-        if np.isinf(constant.value).any():  # no bound, at any scale
-            finite = np.where(np.isinf(constant.value), 0, constant.value)
-            return affine + (gamma - 1) * finite
-        constant = cp.Constant(constant.value)
-    return affine + (gamma - 1) * constant
+        value = value_of(constant)
+        constant = cp.Constant(np.where(np.isinf(value), 0, value))  # infinity needs no scaling
+    return cast(cp.Expression, affine + (gamma - 1) * constant)

@@ -1,5 +1,7 @@
 """Penalties: convex functions of a capacity."""
 
+from typing import cast
+
 import cvxpy as cp
 import numpy as np
 import scipy.linalg
@@ -50,7 +52,9 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     products = reference._ridge_products(basis)
     nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
     remainder = max(reference._ridge() - float(nearest @ products), 0.0)
-    return ridge_of(basis, mu._coefficients - unit * nearest) + remainder * unit**2
+    return cast(
+        cp.Expression, ridge_of(basis, mu._coefficients - unit * nearest) + remainder * unit**2
+    )
 
 
 def lasso(mu: CapacityVariable) -> cp.Expression:
@@ -84,8 +88,10 @@ def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
     check_variable(mu)
     if norm not in (2, np.inf):
         raise ValueError(f"norm must be 2 or numpy.inf, got {norm!r}.")
-    norms = [cp.norm(mu.moebius(containing=[name]), norm) for name in mu.criteria]
-    return cp.sum(cp.hstack(norms))
+    norms = [
+        cp.norm(mu.moebius(containing=[name]), 2 if norm == 2 else "inf") for name in mu.criteria
+    ]
+    return cast(cp.Expression, cp.sum(cp.hstack(norms)))
 
 
 def gain_lasso(mu: CapacityVariable) -> cp.Expression:
@@ -106,4 +112,4 @@ def gain_lasso(mu: CapacityVariable) -> cp.Expression:
     if mu.k == 1:
         return cp.norm1(mu.moebius())
     gains = Gains(mu._basis, "gain_lasso", "lasso and group_lasso have no such limit.")
-    return gains.chances() @ cp.abs(mu._through(gains, (gains.rows,)))
+    return cast(cp.Expression, gains.chances() @ cp.abs(mu._through(gains, (gains.rows,))))

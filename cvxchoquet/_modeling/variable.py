@@ -1,7 +1,7 @@
 """A capacity as CVXPY expressions."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -19,6 +19,7 @@ from cvxchoquet._capacity.vocabulary import SetFunction
 from cvxchoquet._modeling.atoms import LazyProduct
 from cvxchoquet._modeling.hints import Total, hinted
 from cvxchoquet._modeling.quadratic import ridge_of
+from cvxchoquet._modeling.values import value_of
 
 
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
@@ -94,9 +95,12 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
         """
         d = self._several_criteria("entropy")
         if self.k == 1:
-            return cp.sum(cp.entr(self._coefficients)) / np.log(d)
+            return cast(cp.Expression, cp.sum(cp.entr(self._coefficients)) / np.log(d))
         gains = _RoundedGains(self._basis, "The entropy", "variance() has no such limit.")
-        return gains.chances() / np.log(d) @ cp.entr(self._through(gains, (gains.rows,)))
+        return cast(
+            cp.Expression,
+            gains.chances() / np.log(d) @ cp.entr(self._through(gains, (gains.rows,))),
+        )
 
     def variance(self) -> cp.Expression:
         """The variance, for a capacity that is constrained to total 1.
@@ -107,13 +111,13 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
             Convex.
         """
         d = self._several_criteria("variance")
-        return (d * ridge_of(self._basis, self._coefficients) - 1) / (d - 1)
+        return cast(cp.Expression, (d * ridge_of(self._basis, self._coefficients) - 1) / (d - 1))
 
     def __repr__(self) -> str:
         return f"CapacityVariable(criteria=[{listing(self.criteria, most=8)}], k={self.k})"
 
     def _solved(self) -> Capacity:
-        return Capacity._of(self._criteria, self._basis, self._coefficients.value)
+        return Capacity._of(self._criteria, self._basis, value_of(self._coefficients))
 
     def _unit(self) -> cp.Expression | float:
         """1, written so that it scales with the classifier's unnormalized capacity."""
@@ -136,7 +140,7 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
         )
 
     def _of_coefficients(self, row: Floats) -> cp.Expression:
-        return cp.Constant(row) @ self._coefficients
+        return cast(cp.Expression, cp.Constant(row) @ self._coefficients)
 
     def _of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
         matrix = self._basis.through_masses(sp.vstack(list(blocks), "csr"))

@@ -14,6 +14,7 @@ from cvxchoquet._capacity.operators import Integrals, row_blocks
 from cvxchoquet._capacity.types import Floats, Matrix
 from cvxchoquet._modeling.atoms import LazyProduct
 from cvxchoquet._modeling.hints import substitute
+from cvxchoquet._modeling.values import value_of
 
 
 class Layout:
@@ -26,7 +27,7 @@ class Layout:
         self.places = {v.id: slice(*stops[i : i + 2]) for i, v in enumerate(self.variables)}
 
     def read(self) -> Floats:
-        return np.concatenate([[], *(np.ravel(v.value, order="F") for v in self.variables)])
+        return np.concatenate([[], *(np.ravel(value_of(v), order="F") for v in self.variables)])
 
     def write(self, vector: Floats) -> None:
         for variable in self.variables:
@@ -92,7 +93,7 @@ class AffineRows:
     def _add(self, expression: Any, sign: float) -> None:
         if expression.is_constant():
             scalar = isinstance(expression, Promote)
-            value = (expression.args[0] if scalar else expression).value
+            value = value_of(expression.args[0] if scalar else expression)
             self.constant = self.constant + sign * np.ravel(value, order="F")
         elif isinstance(expression, AddExpression | Promote):
             for arg in expression.args:

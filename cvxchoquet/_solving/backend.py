@@ -14,8 +14,8 @@ from cvxchoquet._errors import (
     UnboundedError,
     UnsuitableSolverError,
 )
-from cvxchoquet._solving.equilibration import Units, equilibrate
 from cvxchoquet._solving.clarabel_driver import ClarabelDriver
+from cvxchoquet._solving.equilibration import Units, equilibrate
 from cvxchoquet._solving.solvers import Solver
 
 
@@ -23,8 +23,9 @@ def minimize(
     objective: cp.Expression, constraints: list[cp.Constraint], solver: Solver, units: Units
 ) -> None:
     """Set the variables to an optimum, or raise."""
-    if solver.name == "OSQP":
-        # With no active constraint OSQP prints "Polishing not needed", even when it is quiet.
+    if solver.name == "OSQP" or not (constraints or solver.name == "CLARABEL"):
+        # With no active constraint OSQP prints "Polishing not needed", even when it is quiet,
+        # and with none at all SCS refuses to start.
         constraints = [*constraints, cp.Variable() == 0]
     problem = _RescaledProblem(objective, constraints, solver, units)
     for settings in solver.attempts():
@@ -53,7 +54,7 @@ def _attempt(problem: "_RescaledProblem", solver: Solver, settings: dict[str, An
     defaults = {"ignore_dpp": bool(problem.parameters()), "warm_start": False}
     problem.compiled = False
     try:
-        problem.solve(solver=solver.name, **(defaults | settings))
+        cp.Problem.solve(problem, solver=solver.name, **(defaults | settings))
     except Exception as error:
         if not problem.compiled and isinstance(error, cp.SolverError):
             raise UnsuitableSolverError(str(error), "unsupported") from error

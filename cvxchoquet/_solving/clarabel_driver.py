@@ -12,7 +12,6 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims
 
 from cvxchoquet._solving.progress import Progress
 
-
 _SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
 
 
@@ -41,7 +40,7 @@ class ClarabelDriver(CLARABEL):
             data["A"],
             data["b"],
             dims_to_solver_cones(data["dims"]),
-            self.parse_solver_opts(verbose, settings),
+            CLARABEL.parse_solver_opts(verbose, settings),
         )
         with _deferred_interrupt() as interrupted:
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import cvxpy as cp
 
@@ -37,8 +38,9 @@ def check_constraint(constraint: cp.Constraint, what: str) -> None:
 
 
 def check_parameters(program: Program) -> None:
-    named = [(name, [term]) for name, term in program.terms.items()]
-    for name, parts in [*named, *program.constraints.items(), ("tiebreak", program.tiebreaks)]:
+    named: list[tuple[str, list[Any]]] = [(name, [term]) for name, term in program.terms.items()]
+    named += [*program.constraints.items(), ("tiebreak", program.tiebreaks)]
+    for name, parts in named:
         for parameter in (parameter for part in parts for parameter in part.parameters()):
             if parameter.value is None:
                 raise ValueError(f"The Parameter {parameter.name()} in {name!r} has no value.")
@@ -134,6 +136,6 @@ def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
     return total_of(weight * seen(expression) for weight, expression in summands(term))
 
 
-def _sign_advice(part: cp.Expression | cp.Constraint) -> str:
+def _sign_advice(part: Any) -> str:
     unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
     return " A Parameter used as a weight needs nonneg=True." if unsigned else ""

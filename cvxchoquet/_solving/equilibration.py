@@ -100,7 +100,7 @@ def _sizes(
         norms = largest(group, entry * columns[column])
         reached = (sizes == 0) & (norms > 0)
         if not reached.any():  # what is left is tied to no anchor, but may be to a constant
-            reached = (sizes == 0) & (bound_sizes > 0)
+            reached = (sizes == 0) & (bound_sizes > 0) & ~closed
         if not reached.any():
             break
         sizes[reached] = np.maximum(norms, bound_sizes)[reached]

@@ -115,7 +115,11 @@ def _whiten(
     seen = levels > _ROUNDING
     visible = rough @ (axes[:, seen] / np.sqrt(levels[seen]))
     # Unseen directions get a typical length, and the seen ones no part along them.
-    lengths = np.where(np.isfinite(reach), reach, columns)[:, None]
+    # An intercept's length is whatever it takes to cancel the others.
+    capped = np.isfinite(reach)
+    lengths = np.where(capped, reach, columns * np.max((reach / columns)[capped], initial=1))[
+        :, None
+    ]
     unseen = np.linalg.qr(rough @ axes[:, ~seen] / lengths)[0]
     visible -= lengths * (unseen @ (unseen.T @ (visible / lengths)))
     directions = visible

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
+from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._solving.frame import Frame
 from cvxchoquet._solving.program import Program, Snapshot, total_of, variables_of
 from cvxchoquet._solving.region import Region
@@ -19,6 +20,7 @@ from cvxchoquet._solving.step import STEADYING, Step
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-8
+_ROUGH_TOLERANCE = 2e-3  # the step that follows squares it
 _ARMIJO = 1e-4
 # Steps that gain next to nothing, yet keep moving a logit this far, head for infinity.
 _RUNAWAY_LOGIT = 0.1
@@ -71,9 +73,12 @@ class _Descent:
                 f"step {number}: objective {objective * self._frame.scale:.8g}"
             )
             u = self.solve_model(x, model)
-            slope = model.gradient @ u + self._rest_value() - rest
+            slope = float(model.gradient @ u) + self._rest_value() - rest
             gain = -slope - u @ model.hessian @ u / 2
-            if gain > _TOLERANCE * max(model.value + abs(rest), 1e-2):
+            share = gain / max(model.value + abs(rest), 1e-2)
+            if self._program.rough and share < _ROUGH_TOLERANCE:
+                return True
+            if share > _TOLERANCE:
                 model = self._search(here, objective, slope)
                 continue
             if self._smooth.largest_logit_change(self._layout.read() - x) < _RUNAWAY_LOGIT:
@@ -93,7 +98,7 @@ class _Descent:
         self._region.minimize(objective, self._solver, step)
         if self._smooth.rest:  # a penalty may be undefined just outside the region
             remove_rounding(self._program)
-        return np.asarray(step.u.value)
+        return value_of(step.u)
 
     def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
         return self._frame.expand(x, self._smooth.losses, curvature=curvature)
@@ -115,7 +120,7 @@ class _Descent:
         return self._expand(self._layout.read())
 
     def _rest_value(self) -> float:
-        return float(np.asarray(self._rest.value).item())
+        return number_of(self._rest)
 
     def _failure(self, what: str) -> SolverFailedError:
         return SolverFailedError(

@@ -194,7 +194,7 @@ class Problem:
         least[first, second] = self._minima(scores, each[first] - each[second], solver, options)
         largest = np.abs(least[np.isfinite(least)]).max()
         tie = max(check_non_negative(tol, "tol") * largest, 1e-11)
-        return Preferences(least >= -tie, least.T <= tie)
+        return Preferences(least >= -tie, tie >= least.T)
 
     def __repr__(self) -> str:
         terms, constraints = listing(self.objective), listing(self.constraints)

@@ -22,6 +22,8 @@ class Program:
         Constraints that belong to the model itself, and so are never blamed for a conflict.
     tiebreaks
         Minimized one after the other among the optima.
+    rough
+        Whether a logistic fit may stop some digits early, as when it is only to be scored.
     """
 
     terms: Mapping[str, cp.Expression]
@@ -29,6 +31,7 @@ class Program:
     stated: Mapping[str, list[cp.Constraint]]
     implied: list[cp.Constraint] = field(default_factory=list)
     tiebreaks: list[cp.Expression] = field(default_factory=list)
+    rough: bool = False
 
     def all_constraints(self, names: Iterable[str] | None = None) -> list[cp.Constraint]:
         chosen = self.constraints if names is None else names

@@ -11,6 +11,7 @@ from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._modeling.hints import Monotonicity, Total, hint_of
+from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._solving.affine import Layout
 from cvxchoquet._solving.program import Program, Snapshot, is_discrete, variables_of
 from cvxchoquet._solving.region import Region
@@ -40,7 +41,7 @@ def certify(program: Program, region: Region, solver: Solver, typical: Mapping[i
     if moved or _broken(program, _TOLERANCE):
         solved.restore()
         found = violations(program)
-        worst = max(found, key=lambda name: found[name], default=None)
+        worst = max(found, key=lambda name: found[name], default="the model")
         broken = _broken(program, _TOLERANCE) or [worst]
         raise _untrustworthy(
             solver, f"violates {listing(broken)} by up to {max(found.values(), default=0):.2g}"
@@ -59,7 +60,7 @@ def remove_rounding(program: Program) -> None:
     Raising a singleton's mass raises all of that criterion's gains and no others.
     """
     monotone: dict[int, Monotonicity] = {}
-    totals: dict[int, tuple[Total, float]] = {}
+    totals: list[tuple[Total, float]] = []
     for constraint in program.all_constraints():
         hint = hint_of(constraint)
         if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
@@ -68,10 +69,10 @@ def remove_rounding(program: Program) -> None:
             for side, other in (constraint.args, constraint.args[::-1]):
                 hint = hint_of(side)
                 if isinstance(hint, Total) and other.is_constant() and other.size == 1:
-                    totals[hint.argument.id] = hint, np.asarray(other.value).item()
+                    totals.append((hint, number_of(other)))
     for hint in monotone.values():
         _lift(hint.argument, hint.basis)
-    for hint, total in totals.values():
+    for hint, total in totals:
         if isinstance(hint.argument, cp.Variable):
             _rescale(hint.argument, hint.basis, total)
 
@@ -120,7 +121,7 @@ def _broken(program: Program, tolerance: float) -> list[str]:
 def _violation(constraint: cp.Constraint) -> float:
     hint = hint_of(constraint)
     if isinstance(hint, Monotonicity):
-        return max(0.0, -float(hint.basis.lowest_gains(hint.argument.value).min()))
+        return max(0.0, -float(hint.basis.lowest_gains(value_of(hint.argument)).min()))
     with np.errstate(all="ignore"):
         worst = float(np.max(constraint.violation()))
     return np.inf if np.isnan(worst) else worst
@@ -129,9 +130,7 @@ def _violation(constraint: cp.Constraint) -> float:
 def _magnitude(node: Any) -> float:
     """The largest number in a constraint: beyond 10^8, doubles cannot resolve the tolerance."""
     with np.errstate(all="ignore"):
-        own = abs(node.value).max() if isinstance(node, cp.Expression) and node.shape else 0.0
-        if isinstance(node, cp.Expression) and not node.shape:
-            own = abs(node.value)
+        own = np.abs(value_of(node)).max() if isinstance(node, cp.Expression) else 0.0
     return max([float(own) if np.isfinite(own) else 0.0, *map(_magnitude, node.args)])
 
 

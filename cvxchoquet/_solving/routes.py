@@ -16,7 +16,6 @@ from cvxchoquet._solving.smooth import SmoothPart
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.step import STEADYING, Step
 
-
 # A frame is chosen anew if the answer is this many times larger or smaller than it expected.
 _SURPRISE = 300.0
 
@@ -35,9 +34,12 @@ def find_optimum(
         """Tell whether the optimum is finite."""
         if summarize and not smooth.is_quadratic:
             return descend(program, frame, region, solver, origin)
-        _solve_once(program, frame, region, solver, origin, summarize)
+        _solve_once(frame, region, solver, origin, summarize)
         return True
 
+    for variable in program.variables():
+        if variable.id not in layout.places:  # one in terms of weight zero alone stays there
+            variable.save_value(variable.project(np.zeros(variable.shape)))
     frame = choose_frame(smooth, free)
     warm = (
         warm_start
@@ -86,18 +88,21 @@ def _size_ratio(frame: Frame) -> float:
 
 
 def _solve_once(
-    program: Program, frame: Frame, region: Region, solver: Solver, origin: Floats, summarize: bool
+    frame: Frame, region: Region, solver: Solver, origin: Floats, summarize: bool
 ) -> None:
     smooth, step = frame.smooth, Step.within(frame, origin)
-    hessian, gradient, rest = np.zeros_like(frame.hessian), None, program.objective()
+    # Steadying would hide an objective that falls for ever, and LP solvers cannot take it.
+    steadying = STEADYING * (smooth.is_bounded and (summarize or solver.name == "CLARABEL"))
+    terms = [
+        step.rewrite(p.weighted()) / frame.scale
+        for p in (smooth.rest if summarize else smooth.parts)
+    ]
     if summarize:
         model = frame.expand(origin, smooth.losses, curvature=bool(smooth.imitated))
-        hessian, gradient = model.hessian if smooth.imitated else frame.hessian, model.gradient
-        rest = total_of(part.weighted() for part in smooth.rest)
-    # Steadying would hide an objective that falls for ever, and LP solvers cannot take it.
-    steady = smooth.is_bounded and (summarize or solver.name == "CLARABEL")
-    objective = step.quadratic(hessian, gradient, STEADYING * steady) if summarize or steady else 0
-    if not rest.is_constant():
-        objective = objective + step.rewrite(rest) / frame.scale
+        hessian = model.hessian if smooth.imitated else frame.hessian
+        terms.append(step.quadratic(hessian, model.gradient, steadying))
+    elif steadying and smooth.layout.size:
+        terms.append(steadying * cp.sum_squares(step.u))
+    objective = total_of(terms)
     solver.progress.say(f"solving with {solver.name}")
     region.minimize(objective, solver, step)

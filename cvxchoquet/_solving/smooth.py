@@ -42,7 +42,7 @@ class Loss:
 
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
         """The summed loss of these rows, and each one's first and second derivative."""
-        weights = self._weight * (rows.step or 1)
+        weights: Any = self._weight * (rows.step or 1)
         if self._weights is not None:
             weights = weights * self._weights[rows]
         if self.kind != "logistic":
@@ -64,7 +64,7 @@ class SmoothPart:
     """
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
-        parts = list(summands(objective))
+        self.parts = parts = list(summands(objective))
         known = [part for part in parts if _is_understood(part)]
         self.layout = Layout(variables_of(part.expression for part in known))
         has_rows = any(isinstance(hint_of(part.expression), RowLoss) for part in known)
@@ -147,7 +147,9 @@ class SmoothPart:
 
     def largest_logit_change(self, step: Floats) -> float:
         logistic = [loss for loss in self.losses if loss.kind == "logistic"]
-        return max(np.abs(b.T @ step).max() for loss in logistic for _, b in loss.rows.blocks())
+        return max(
+            float(np.abs(b.T @ step).max()) for loss in logistic for _, b in loss.rows.blocks()
+        )
 
     def typical_sizes(self) -> dict[int, float]:
         """For each variable whose effect varies over rows, a size at which it explains y."""
@@ -156,7 +158,7 @@ class SmoothPart:
             for key, _, linear in loss.rows.maps:
                 if isinstance(linear, Integrals) or linear.shape[1] > 1:
                     columns = linear.columns if isinstance(linear, Integrals) else linear
-                    sample = columns[:, :: 1 + columns.shape[1] // _SAMPLE_ROWS]
+                    sample: Matrix = columns[:, :: 1 + columns.shape[1] // _SAMPLE_ROWS]
                     size = loss.spread / _spread(
                         sample.toarray() if sp.issparse(sample) else sample
                     )

@@ -1,7 +1,7 @@
 """A change of variables: from a point, by a step in well-scaled coordinates."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -33,10 +33,7 @@ class Step:
         self.u = cp.Variable(max(layout.size, 1))
         for variable in layout.variables:
             place = layout.places[variable.id]
-            if transform.ndim == 1:
-                linear = _diagonal_rows(transform, place)
-            else:
-                linear = transform[place]
+            linear = _diagonal_rows(transform, place) if transform.ndim == 1 else transform[place]
             moved = cp.Constant(linear) @ self.u + origin[place]
             if variable.shape != moved.shape:
                 moved = cp.reshape(moved, variable.shape, order="F")
@@ -65,7 +62,7 @@ class Step:
         matrix = (hessian + hessian.T) / 4
         matrix.flat[:: len(matrix) + 1] += steadying
         form = cp.quad_form(self.u, sp.csc_array(matrix), assume_PSD=True)
-        return form if gradient is None else form + gradient @ self.u
+        return cast(cp.Expression, form if gradient is None else form + gradient @ self.u)
 
     def units(self, parts: Iterable[Any], objective_is_scaled: bool) -> Units:
         if not self._layout.size:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cvxpy as cp
-import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._modeling.hints import hint_of
+from cvxchoquet._modeling.values import number_of
 
 
 class Summand(NamedTuple):
@@ -23,7 +23,7 @@ class Summand(NamedTuple):
 def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
     """The parts that vary, with Parameters in their weights taken at their current values."""
     args = expression.args
-    if expression.is_constant():
+    if weight == 0 or expression.is_constant():
         return
     if hint_of(expression) or any(arg.size != 1 for arg in args if isinstance(arg, cp.Expression)):
         yield Summand(weight, expression)
@@ -33,13 +33,9 @@ def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
     elif isinstance(expression, NegExpression):
         yield from summands(args[0], -weight)
     elif isinstance(expression, DivExpression) and args[1].is_constant():
-        yield from summands(args[0], weight / _number(args[1]))
+        yield from summands(args[0], weight / number_of(args[1]))
     elif isinstance(expression, MulExpression) and any(arg.is_constant() for arg in args):
         factor, rest = args if args[0].is_constant() else args[::-1]
-        yield from summands(rest, weight * _number(factor))
+        yield from summands(rest, weight * number_of(factor))
     else:
         yield Summand(weight, expression)
-
-
-def _number(constant: cp.Expression) -> float:
-    return float(np.asarray(constant.value).item())

@@ -1,6 +1,7 @@
 """Choosing among several optima."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import cvxpy as cp
 import numpy as np
@@ -10,6 +11,7 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
 from cvxchoquet._modeling.hints import Ridge, hint_of
+from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.frame import Frame, cholesky
 from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
 from cvxchoquet._solving.region import Region
@@ -41,8 +43,9 @@ def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -
     if len(curved) < len(smooth.imitated):
         losses = [*smooth.losses, *(loss for _, loss in curved)]
         hessian = frame.expand(np.zeros(smooth.layout.size), losses).hessian
+    hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
     settled = _settled_variables(frame, hessian)
-    held = [[p for p in smooth.rest if p.weight and not any(p is other for other, _ in curved)]]
+    held = [[p for p in smooth.rest if not any(p is other for other, _ in curved)]]
     for tiebreak in program.tiebreaks:
         if any(variable.id not in settled for variable in tiebreak.variables()):
             solver.progress.say("choosing among the optima")
@@ -61,7 +64,7 @@ def _minimize_among_optima(
     solver: Solver,
 ) -> None:
     variables = program.variables()
-    optimum, objective = Snapshot(variables), _value(program.objective())
+    optimum, objective = Snapshot(variables), number_of(program.objective())
     typical = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
     size = typical if tiebreak.is_pwl() else typical**2
     rounding = sum(loss.resolution * loss.scale for loss in frame.smooth.all_losses) or 1e-9
@@ -83,7 +86,7 @@ def _minimize_among_optima(
             pass
         else:
             remove_rounding(program)
-            if _value(program.objective()) <= allowed:
+            if number_of(program.objective()) <= allowed:
                 return
         optimum.restore()
     warn(
@@ -120,8 +123,8 @@ def _holds(parts: Iterable[Summand], slack: float) -> list[cp.Constraint]:
         else:
             holds.append(argument == argument.value)
     if others:
-        size = sum(abs(_value(term)) for term in others)
-        holds.append(total_of(others) <= _value(total_of(others)) + slack * size)
+        size = sum(abs(number_of(term)) for term in others)
+        holds.append(total_of(others) <= number_of(total_of(others)) + slack * size)
     return holds
 
 
@@ -130,11 +133,7 @@ def _strictly_convex_argument(term: cp.Expression) -> cp.Expression | None:
     if isinstance(hint, Ridge):
         return hint.argument
     if isinstance(term, QuadForm):
-        return term.args[1] @ term.args[0]
+        return cast(cp.Expression, term.args[1] @ term.args[0])
     if isinstance(term, cp.quad_over_lin) and term.args[0].is_affine():
         return term.args[0] if term.args[1].is_constant() else None
     return None
-
-
-def _value(scalar: cp.Expression) -> float:
-    return 0.0 if scalar.value is None else float(np.asarray(scalar.value).item())

@@ -35,9 +35,7 @@ def fitting(model, X, y):
 
 
 def baseline(_):
-    print(
-        f"{'against the textbook CVXPY model':<44}{'ours':>10}{'textbook':>11}{'ratio':>8}  loss gap"
-    )
+    print(f"{'against plain CVXPY':<44}{'ours':>10}{'textbook':>11}{'ratio':>8}  loss gap")
     for name, k, d, n in [
         ("fuzzy measure", None, 5, 500),
         ("fuzzy measure", None, 8, 100_000),
@@ -102,7 +100,7 @@ def peer(_):
         return
     from peer import compare
 
-    compare(race)
+    compare()
 
 
 def main():

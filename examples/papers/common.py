@@ -24,13 +24,14 @@ REGRESSION = [
 MONOTONE = ["dbs", "cpu", "bcc", "mpg", "esl", "mmg", "era", "lev", "cev"]
 
 
-def parse_options(description, sets, repeats):
+def parse_options(description, sets=None, repeats=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the data folder")
-    parser.add_argument("--sets", nargs="+", choices=sets, default=sets)
-    parser.add_argument("--repeats", type=int, default=repeats, help="shuffles or splits a set")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=-1)
+    if sets:
+        parser.add_argument("--sets", nargs="+", choices=sets, default=sets)
+        parser.add_argument("--repeats", type=int, default=repeats, help="shuffles or splits a set")
+        parser.add_argument("--seed", type=int, default=0)
+        parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     if not (options.data / "published").is_dir():
         parser.error(f"no data in {options.data}. docs/papers.md describes the folder.")

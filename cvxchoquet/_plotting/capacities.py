@@ -1,0 +1,137 @@
+"""Pictures of one capacity."""
+
+from math import comb
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from sklearn.utils.validation import check_is_fitted
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._estimators.base import ChoquetModel
+from cvxchoquet._plotting.style import (
+    NEGATIVE,
+    NEUTRAL,
+    POSITIVE,
+    axes_for,
+    labels,
+    numbers,
+    ranked_bars,
+)
+
+_MOST_ANNOTATED, _MOST_IN_LATTICE = 12, 6
+
+
+def importances(capacity: Any, ax: Axes | None = None) -> Axes:
+    """Bars of the Shapley importances.
+
+    Parameters
+    ----------
+    capacity : Capacity or fitted estimator
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    mu = _capacity_of(capacity)
+    return ranked_bars(ax, labels(mu.criteria), mu.shapley(), "Shapley importance")
+
+
+def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
+    """A heat map of the pairs' interaction indices: blue for complements, red for substitutes.
+
+    Parameters
+    ----------
+    capacity : Capacity or fitted estimator
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    mu = _capacity_of(capacity)
+    d, names, matrix = len(mu.criteria), labels(mu.criteria), mu.interaction()
+    ax = axes_for(ax, 5 + 0.36 * d, 3.6 + 0.36 * d)
+    # The floor keeps rounding errors of an additive capacity from showing as colour.
+    limit = max(np.abs(matrix).max(), 0.01 * np.abs(mu.shapley()).max()) or 1.0
+    ax.set_facecolor("#dddddd")
+    image = ax.imshow(
+        np.ma.masked_array(matrix, np.eye(d, dtype=bool)), cmap="RdBu", vmin=-limit, vmax=limit
+    )
+    ax.figure.colorbar(
+        image, ax=ax, shrink=0.8, label="substitutes  ←  interaction  →  complements"
+    )
+    angle = 90 if any("\n" in name for name in names) else 45  # slanted double lines collide
+    ax.set_xticks(range(d), names, rotation=angle, ha="right", va="center", rotation_mode="anchor")
+    ax.set_yticks(range(d), names)
+    if d <= _MOST_ANNOTATED:
+        texts = numbers(np.append(matrix, limit), digits=2)
+        for row, column in zip(*np.nonzero(1 - np.eye(d)), strict=True):
+            color = "white" if abs(matrix[row, column]) > 0.6 * limit else "black"
+            ax.text(
+                column, row, texts[row * d + column], ha="center", va="center", color=color, size=8
+            )
+    return ax
+
+
+def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
+    """The subsets with their values. An edge is as wide as its gain, and red if negative.
+
+    Parameters
+    ----------
+    capacity : Capacity or fitted estimator
+        With at most six criteria.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    mu = _capacity_of(capacity)
+    d = len(mu.criteria)
+    if d > _MOST_IN_LATTICE:
+        raise TooLargeError(
+            f"A lattice of 2^{d} subsets cannot be read; the limit is {_MOST_IN_LATTICE} criteria. "
+            "Use importances and interactions."
+        )
+    ax = axes_for(ax, 3.5 + 0.6 * comb(d, d // 2), 1.5 + 0.9 * d)
+    values = {frozenset(subset): value for subset, value in mu.to_dict().items()}
+    places: dict[frozenset[Any], tuple[float, float]] = {}
+    for size in range(d + 1):
+        layer = [subset for subset in values if len(subset) == size]
+        places |= {subset: ((i + 0.5) / len(layer), size) for i, subset in enumerate(layer)}
+    edges = [(s, s | {name}) for s in values for name in mu.criteria if name not in s]
+    gains = np.array([values[upper] - values[lower] for lower, upper in edges])
+    relative = gains / (np.abs(gains).max() or 1)
+    lines = [[places[lower], places[upper]] for lower, upper in edges]
+    colors = [NEGATIVE if gain < -1e-9 else POSITIVE for gain in relative]
+    ax.add_collection(
+        LineCollection(lines, linewidths=0.3 + 4 * abs(relative), colors=colors, alpha=0.5)
+    )
+
+    short = all(len(str(name)) <= 2 for name in mu.criteria)
+    codes = labels(mu.criteria) if short else [str(i + 1) for i in range(d)]
+    box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
+    for subset, text in zip(values, numbers(np.array([*values.values()])), strict=True):
+        members = ",".join(c for c, name in zip(codes, mu.criteria, strict=True) if name in subset)
+        ax.text(
+            *places[subset], f"{members or '∅'}\n{text}", ha="center", va="center", size=8, bbox=box
+        )
+    if not short:
+        key = "\n".join(f"{c}  {name}" for c, name in zip(codes, labels(mu.criteria), strict=True))
+        ax.text(1.01, 1, key, transform=ax.transAxes, va="top", size="small")
+    ax.set(xlim=(0, 1), ylim=(-0.4, d + 0.4))
+    ax.set_axis_off()
+    return ax
+
+
+def _capacity_of(source: Any) -> Capacity:
+    if isinstance(source, ChoquetModel):
+        check_is_fitted(source)
+        return source.capacity_
+    if not isinstance(source, Capacity):
+        raise TypeError(f"Expected a Capacity or a fitted estimator, got {type(source).__name__}.")
+    return source

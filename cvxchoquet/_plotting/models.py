@@ -1,0 +1,170 @@
+"""Pictures of estimators."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import clone, is_classifier
+
+from cvxchoquet._capacity.arguments import check_choice
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._plotting.style import (
+    NEUTRAL,
+    axes_for,
+    labels,
+    legend_beside,
+    line_style,
+    ranked_bars,
+)
+
+_MOST_LINES, _MOST_ROWS = 12, 500
+
+
+def contributions(
+    model: Any, row: Table, ax: Axes | None = None, *, baseline: Table = None
+) -> Axes:
+    """Bars of each criterion's contribution to one prediction.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    row : one raw row
+        A vector, a Series or a DataFrame with one row.
+    ax : matplotlib.axes.Axes, optional
+    baseline : one raw row, optional
+        As in the estimator's `contributions`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if hasattr(row, "iloc") and row.ndim == 1:
+        row = row.to_frame().T
+    rows = row if hasattr(row, "columns") else np.array(row, dtype=object, ndmin=2)
+    if len(rows) != 1:
+        raise ValueError(f"row must be one row, got {len(rows)}.")
+    parts, output = model.contributions(rows, baseline)[0], model._output(rows)[0]
+    names = labels(model.capacity_.criteria)
+    ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
+    rest = output - parts.sum()
+    ax.set_title(
+        f"{_output_name(model)} {output:.3g}, from {rest:z.3g} at the baseline", size="medium"
+    )
+    return ax
+
+
+def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
+    """Each criterion's effect along the common scale: its partial dependence, less the mean.
+
+    Dotted lines mark the edges between levels. Biases are left out.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    X : array-like or DataFrame of shape (n, d)
+        Raw rows. They give each curve's range, and the other criteria's values.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    inputs, edges = model._inputs(X), model.level_edges_[1:-1]
+    sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
+    mean, names = model._integrals(sample).mean(), labels(model.capacity_.criteria, 40)
+    ax = axes_for(ax, 8.5, max(4.5, 0.3 * len(names)))
+    for position, name in enumerate(names):
+        low, high = inputs[:, position].min(), inputs[:, position].max()
+        grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
+        chosen = np.arange(len(names)) == position
+        curve = [model._integrals(np.where(chosen, x, sample)).mean() - mean for x in grid]
+        flipped = " (reversed)" if model.directions_[position] < 0 else ""
+        ax.plot(grid, curve, label=name + flipped, **line_style(position))
+    for edge in edges:
+        ax.axvline(edge, color=NEUTRAL, linestyle=":", linewidth=0.8)
+    ax.set(xlabel="input on the common scale", ylabel=f"effect on the {_output_name(model)}")
+    legend_beside(ax)
+    return ax
+
+
+def regularization_path(
+    model: Any,
+    X: Table,
+    y: Table,
+    weights: Iterable[float],
+    ax: Axes | None = None,
+    *,
+    parameter: str = "alpha",
+    show: str = "values",
+) -> Axes:
+    """How a capacity shrinks as a regularizer gains weight. The model is fitted once a weight.
+
+    The twelve lines that stray furthest from 0 are drawn.
+
+    Parameters
+    ----------
+    model : estimator
+        It is cloned, and so left as it is.
+    X, y
+        The training data.
+    weights : sequence of positive floats
+    ax : matplotlib.axes.Axes, optional
+    parameter : {"alpha", "penalty_weight"}, default="alpha"
+    show : {"values", "moebius", "shapley"}, default="values"
+        The values or the masses of the subsets up to size k, or the importances.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_choice(parameter, "parameter", ("alpha", "penalty_weight"))
+    check_choice(show, "show", ("values", "moebius", "shapley"))
+    grid = np.sort(np.array([*weights], dtype=np.float64))
+    if not grid.size or grid[0] <= 0:
+        raise ValueError("weights must be positive, as the axis is logarithmic.")
+    if parameter == "penalty_weight" and model.penalty is None:
+        raise ValueError("The model has no penalty whose weight could vary.")
+    path = [clone(model).set_params(**{parameter: weight}).fit(X, y).capacity_ for weight in grid]
+    lines = np.array([_quantities(capacity, show) for capacity in path])
+    strongest = np.argsort(-np.abs(lines).max(axis=0), kind="stable")[:_MOST_LINES]
+    subsets = path[0].subsets
+    names, key = _subset_labels([subsets[i] for i in strongest], path[0].criteria)
+    ax = axes_for(ax, 10 if key else 8.5, max(4.5, 1 + 0.32 * len(key)))
+    for index, (column, name) in enumerate(zip(strongest, names, strict=True)):
+        ax.semilogx(grid, lines[:, column], label=name, **line_style(index))
+    ax.axhline(0, color=NEUTRAL, linewidth=0.8)
+    quantity = {"values": "value", "moebius": "Möbius mass", "shapley": "Shapley importance"}[show]
+    ax.set(xlabel=parameter, ylabel=quantity)
+    for entry in key:
+        ax.plot([], [], linestyle="", label=entry)
+    hidden = lines.shape[1] > _MOST_LINES
+    legend_beside(
+        ax, f"largest {_MOST_LINES} of {lines.shape[1]}" if hidden else None, 1 + bool(key)
+    )
+    return ax
+
+
+def _subset_labels(
+    subsets: list[tuple[Hashable, ...]], criteria: tuple[Hashable, ...]
+) -> tuple[list[str], list[str]]:
+    """Subsets by their members' names; if those are too long, by numbers and a key to them."""
+    names = [", ".join(map(str, subset)) for subset in subsets]
+    if max(map(len, names)) <= 40:
+        return labels(names, 40), []
+    used = [name for name in criteria if any(name in subset for subset in subsets)]
+    codes = [", ".join(str(used.index(name) + 1) for name in subset) for subset in subsets]
+    key = labels((f"{number}: {name}" for number, name in enumerate(used, 1)), 36)
+    rows = max(len(codes), len(key))  # the legend's two columns must be equally long
+    return codes, [" "] * (rows - len(codes)) + key + [" "] * (rows - len(key))
+
+
+def _quantities(capacity: Capacity, show: str) -> Floats:
+    if show == "values":
+        return np.array([capacity[subset] for subset in capacity.subsets])
+    return capacity.shapley() if show == "shapley" else capacity.moebius()
+
+
+def _output_name(model: Any) -> str:
+    return "logit" if is_classifier(model) else "prediction"

@@ -1,0 +1,199 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_equal
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+
+import cvxchoquet as cc
+
+X, Y, LABELS = reference.sample(40, d=3)
+FRAME = pd.DataFrame(X, columns=["größe", "b", "c"])
+FRAME["c"] = pd.cut(FRAME["c"], 3, labels=["low", "mid", "high"])
+WORDS = np.array(["no", "yes"])[LABELS]
+FITS = [
+    (cc.ChoquetRegressor(k=None, bias="chain", directions={"b": -1}), FRAME, Y),
+    (cc.ChoquetRegressor(levels=3, bias="max", directions=(1, -1, 1), scaling="minmax"), X, Y),
+    (
+        cc.FuzzyMeasureRegressor(
+            constraints={"normalized": None}, solver_options={"time_limit": np.inf}
+        ),
+        X,
+        Y,
+    ),
+    (cc.ChoquisticClassifier(levels=2, class_weight={"yes": 2}), FRAME, WORDS),
+    (cc.ChoquisticClassifier(class_weight={True: 2}), X, LABELS > 0),
+    (cc.ChoquetRegressorCV(), FRAME, Y),
+    (cc.ChoquisticClassifierCV(ks=[1], cv=2, alphas=[0.1]), X, LABELS),
+]
+FORMAT_1 = Path(__file__).parent / "saved" / "format_1"
+
+
+def output(model, rows):
+    return model.decision_function(rows) if is_classifier(model) else model.predict(rows)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.json"
+
+
+@pytest.mark.parametrize(("model", "rows", "y"), FITS)
+def test_models_come_back_whole(model, rows, y, path):
+    model = clone(model).fit(rows, y)
+    cc.save(model, path)
+    loaded = cc.load(path)
+    assert (output(loaded, rows) == output(model, rows)).all()
+    assert loaded.predict(rows).dtype == model.predict(rows).dtype
+    assert vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"scaler_"}:
+        assert_equal(getattr(loaded, name), getattr(model, name))
+    assert loaded.fit(rows, y).capacity_ == model.capacity_
+
+
+@pytest.mark.parametrize("criteria", [3, ["a", 7, ("x", 1)]])
+@pytest.mark.parametrize("k", [2, None])
+def test_capacities_come_back_equal(criteria, k, path):
+    capacity = cc.Capacity.random(criteria, k, random_state=0)
+    cc.save(capacity, str(path))
+    assert cc.load(str(path)) == capacity
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Capacity",
+        "ChoquetRegressor",
+        "FuzzyMeasureRegressor",
+        "ChoquisticClassifier",
+        "ChoquetRegressorCV",
+        "ChoquisticClassifierCV",
+    ],
+)
+def test_files_of_format_1_keep_opening(kind):
+    """These files are never rewritten."""
+    expected = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
+    loaded, rows = cc.load(FORMAT_1 / f"{kind}.json"), expected["rows"]
+    assert type(loaded).__name__ == kind
+    assert_allclose(
+        loaded.integral(rows) if kind == "Capacity" else output(loaded, rows),
+        expected[kind],
+        rtol=1e-12,
+    )
+
+
+def test_functions_are_not_dropped_silently(path):
+    constraints = {"first": lambda mu: mu[0] >= 0.5}
+    model = cc.FuzzyMeasureRegressor(constraints=constraints, penalty=cc.lasso).fit(X, Y)
+    cc.save(model, path)
+    cc.save(cc.load(path), path)
+    loaded = cc.load(path)
+    assert (loaded.predict(X) == model.predict(X)).all()
+    for refit in (loaded.fit, loaded.problem, clone(loaded).fit):
+        with pytest.raises(ValueError, match=r"not saved.*'first'.*lasso"):
+            refit(X, Y)
+    assert loaded.capacity_ == model.capacity_
+    assert (
+        loaded.set_params(constraints=constraints, penalty=cc.lasso).fit(X, Y).capacity_
+        == model.capacity_
+    )
+
+
+@pytest.fixture
+def saved(path):
+    model = cc.ChoquisticClassifier(levels=2).fit(FRAME, WORDS)
+    cc.save(model, path)
+    return model, json.loads(path.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_again_by_an_editor(saved, path, encoding):
+    model, content = saved
+    text = json.dumps(content, indent=1, sort_keys=True, ensure_ascii=False)
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert (output(cc.load(path), FRAME) == output(model, FRAME)).all()
+
+
+def places(node):
+    keys = (
+        node
+        if isinstance(node, dict)
+        else range(min(len(node), 2))
+        if isinstance(node, list)
+        else []
+    )
+    for key in list(keys):
+        yield node, key
+        yield from places(node[key])
+
+
+def test_damage_anywhere_is_an_error_or_harmless(saved, path):
+    model, content = saved
+    for node, key in places(content):
+        original = node[key]
+        for junk in (None, [], {}, float("nan")):
+            node[key] = junk
+            path.write_text(json.dumps(content))
+            try:
+                loaded = cc.load(path)
+                found = output(loaded, FRAME)
+            except ValueError:
+                continue
+            assert (found == output(model, FRAME)).all(), (key, junk)
+        node[key] = original
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda c: c.update(format_version=2), "version 2.*newer"),
+        (lambda c: c.update(kind="os.system"), "kind is unknown"),
+        (lambda c: c.pop("format"), "not a cvxchoquet file"),
+        (
+            lambda c: c["fitted"]["capacity"]["moebius_in_cardinality_order"].pop(),
+            "5 entries where 6",
+        ),
+        (lambda c: c["fitted"]["capacity"].update(criteria=list(range(70)), k=70), "coefficients"),
+        (lambda c: c["fitted"]["features"].reverse(), "do not match"),
+        (lambda c: c["fitted"]["features"][0]["knots"].reverse(), r"features\[0\].knots"),
+        (lambda c: c["fitted"].update(classes=["a", "a"]), "classes"),
+        (lambda c: c["parameters"].update(fit=1), "not a parameter"),
+    ],
+)
+def test_inconsistent_files_are_named(saved, path, damage, message):
+    damage(saved[1])
+    path.write_text(json.dumps(saved[1]))
+    with pytest.raises(ValueError, match=message):
+        cc.load(path)
+
+
+def test_truncated_and_oversized_files(saved, path):
+    for content in (path.read_bytes()[:-40], b"", b"\x80\x04pickle", b"[" * 100_000):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not valid JSON"):
+            cc.load(path)
+    os.truncate(path, 2**29)
+    with pytest.raises(ValueError, match="larger than"):
+        cc.load(path)
+
+
+def test_a_failed_save_keeps_the_old_file(saved, path, monkeypatch):
+    before = path.read_bytes()
+    with pytest.raises(NotFittedError):
+        cc.save(cc.ChoquetRegressor(), path)
+    with pytest.raises(TypeError, match="Cannot save a dict"):
+        cc.save({}, path)
+
+    def full_disk(descriptor):
+        raise OSError("no space left")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        cc.save(cc.Capacity.random(3), path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]

@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from numpy.testing import assert_allclose
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import KFold, cross_val_score
+
+import cvxchoquet as cc
+
+X, Y, LABELS = reference.sample(300)
+
+
+def test_leave_one_out_at_k_1_is_scikit_learns():
+    alphas, weights = [0.01, 1, 100], 1.0 + np.arange(300) % 3
+    ours = cc.ChoquetRegressorCV(ks=1, levels=1, alphas=alphas, scaling=None).fit(X, Y)
+    theirs = RidgeCV(alphas, store_cv_results=True).fit(X, Y)
+    assert_allclose(-ours.cv_results_["mean_test_score"], theirs.cv_results_.mean(axis=0))
+    assert ours.fit(X, Y, weights).alpha_ == theirs.fit(X, Y, weights).alpha_
+
+
+@pytest.mark.parametrize(("k", "bias"), [(2, "single"), (None, "max"), (2, None)])
+def test_leave_one_out_matches_refitting(k, bias):
+    rows, y, weights = X[:30], Y[:30], 1.0 + np.arange(30) % 3
+    shared = {"bias": bias, "scaling": None}
+    search = cc.ChoquetRegressorCV(ks=[k], levels=1, alphas=[0.1, 5], **shared).fit(
+        rows, y, weights
+    )
+    for alpha, score in zip([0.1, 5], search.cv_results_["mean_test_score"], strict=True):
+        model = cc.ChoquetRegressor(k=k, alpha=alpha, **shared)
+        others = [weights * (np.arange(30) != i) for i in range(30)]
+        errors = [model.fit(rows, y, w).predict(rows)[i] - y[i] for i, w in enumerate(others)]
+        assert -score == pytest.approx(np.average(np.square(errors), weights=weights))
+
+
+@pytest.mark.parametrize(
+    ("search", "model", "y", "scoring"),
+    [
+        (cc.ChoquetRegressorCV, cc.ChoquetRegressor, Y, "neg_mean_squared_error"),
+        (cc.ChoquisticClassifierCV, cc.ChoquisticClassifier, LABELS, "neg_log_loss"),
+    ],
+)
+@pytest.mark.parametrize("explicit", [False, True])
+def test_folds_score_as_scikit_learn_does(search, model, y, scoring, explicit):
+    frame, cv = pd.DataFrame(X, columns=list("abcd")), KFold(3)
+    shared = {"constraints": [lambda mu: mu.shapley("d") >= 0.3 * mu.total], "penalty": cc.lasso}
+    fitted = search(ks=(1, 2), cv=cv, scoring=scoring if explicit else None, **shared).fit(frame, y)
+    winner = model(k=fitted.k_, levels=fitted.levels_, alpha=fitted.alpha_, **shared)
+    expected = cross_val_score(winner, frame, y, cv=cv, scoring=scoring).mean()
+    assert fitted.best_score_ == pytest.approx(expected, rel=2e-3)
+    assert fitted.capacity_ == winner.fit(frame, y).capacity_
+    assert fitted.capacity_.shapley("d") >= 0.3 * fitted.capacity_.total - 1e-6
+
+
+def test_the_search_finds_the_structure():
+    noise = 0.02 * np.random.default_rng(1).normal(size=300)
+    for signal, shape in [
+        (X.sum(axis=1), (1, 1)),
+        (X[:, :2].min(1), (2, 1)),
+        (X[:, :3].min(1), (3, 1)),
+    ]:
+        model = cc.ChoquetRegressorCV(scaling=None).fit(X, signal + noise)
+        assert (model.k_, model.levels_) == shape
+    assert cc.ChoquetRegressorCV().fit(X, np.sin(6 * X[:, 0]) + noise).levels_ == 8
+
+
+def test_what_is_too_large_or_infeasible_is_skipped():
+    assert cc.ChoquetRegressorCV(max_coefficients=9).fit(X, Y).cv_results_["k"].max() == 1
+    synergy = [lambda mu: mu.interaction(1, 2) >= 0.2]
+    model = cc.ChoquisticClassifierCV(levels=1, cv=2, constraints=synergy).fit(X, LABELS)
+    assert model.cv_results_["k"].min() == 2
+    with pytest.raises(cc.InfeasibleError):
+        model.set_params(constraints=[lambda mu: mu[0] >= 2]).fit(X, LABELS)
+
+
+def test_the_search_is_deterministic_in_parallel_too(capsys):
+    model = cc.ChoquisticClassifierCV(ks=(1, 2), levels=1)
+    first = model.fit(X, LABELS).cv_results_["mean_test_score"]
+    assert capsys.readouterr().out == ""
+    second = model.set_params(n_jobs=2, verbose=True).fit(X, LABELS).cv_results_["mean_test_score"]
+    assert_allclose(first, second, rtol=1e-9)
+    assert f"[{'#' * 20}] k=2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"ks": []}, "ks is empty"),
+        ({"alphas": [-1]}, "alphas"),
+        ({"cv": 1}, "cv"),
+        ({"scoring": "?"}, "scoring"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        cc.ChoquetRegressorCV(**parameters).fit(X, Y)
