@@ -183,7 +183,6 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
         problem = ChoquisticProblem(scaler, bands, self.k, float(np.ptp(inputs, axis=0).max()))
         problem.objective["loss"] = logistic_loss_of(problem._output(inputs), data.y, data.weights)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):
             # 0 <= threshold <= 1 says that the logit changes sign between these corners.
@@ -191,6 +190,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
             at_one = problem._output(np.ones((1, inputs.shape[1])))
             built_in["threshold"] = lambda _: [at_zero <= 0, at_one >= 0]
         add_constraints(problem, built_in, self.constraints)
+        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         return problem
 
     def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from cvxchoquet._capacity.types import Floats
+from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._solving.frame import choose_frame
@@ -20,6 +21,8 @@ def leave_one_out(
     every weighting of the two is diagonal.
     """
     smooth = SmoothPart(problem._program().objective(), Progress())
+    if not smooth.losses:
+        raise TooLargeError("The model has too many coefficients for leave-one-out. Pass cv=5.")
     frame, [loss] = choose_frame(smooth, free=True), smooth.losses
     ridge = frame.expand(np.zeros(smooth.layout.size), []).hessian
     shares, axes = scipy.linalg.eigh(ridge, driver="evd")

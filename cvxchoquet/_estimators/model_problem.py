@@ -66,7 +66,6 @@ class ModelProblem(Problem):
             self.variables["intercept"] = cp.Variable(name="intercept")
         if bias_size(bias, len(names)):
             self.variables["bias"] = cp.Variable(bias_size(bias, len(names)), name="bias")
-        self.tiebreak = self._ridge()
         self._rough = False
 
     def prediction(self, X: Table) -> cp.Expression:

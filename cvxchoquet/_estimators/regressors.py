@@ -133,8 +133,8 @@ class ChoquetRegressor(Regression, DeclaredModel):
         scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
         problem = ModelProblem(scaler, bands, self.k, self.bias)
         problem.objective["loss"] = _loss_term(self.loss, problem._output(inputs), data)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         add_constraints(problem, {}, self.constraints)
+        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         return problem
 
     def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
@@ -209,9 +209,9 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         scaler, bands, inputs = self._prepare(data, scaling=None, directions=1, levels=1)
         problem = ModelProblem(scaler, bands, self.k, bias=None)
         problem.objective["loss"] = _loss_term(self.loss, problem._output(inputs), data)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
         add_constraints(problem, built_in, self.constraints)
+        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         return problem
 
 

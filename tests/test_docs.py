@@ -1,0 +1,87 @@
+"""The code in the README, the docs, the docstrings and the examples runs."""
+
+import doctest
+import inspect
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import cvxchoquet as cc
+from cvxchoquet import plot
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# A Python block, and the text block right after it that shows what it prints.
+BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages_run_print_what_they_show_and_link_to_what_exists(page, capsys):
+    text, namespace = page.read_text(encoding="utf-8"), {}
+    for code, shown in BLOCK.findall(text):
+        exec(code, namespace)
+        printed = capsys.readouterr().out
+        assert not shown or printed == shown
+    for link in re.findall(r"\]\(([\w./]+)[#)]", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    classes = [cc.Capacity, cc.CapacityVariable, cc.Problem]
+    members = [name for kind in classes for name in dir(kind) if not name.startswith("_")]
+    assert [n for n in [*cc.__all__, *plot.__all__, *members] if not re.search(rf"\b{n}\b", text)] == []
+
+
+@pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem])
+def test_docstring_examples(kind):
+    assert doctest.testmod(inspect.getmodule(kind)).failed == 0
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (ROOT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1]
+    assert command in (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("quickstart", r"worst texture +0\.2000"),
+        ("constrained_fit", r"share of bmi 0\.400"),
+        ("compare_solvers", r"OSQP +objective"),
+        ("new_regularizer", r"100 +[\d.]+ +0\n"),
+        ("elicitation", r"'price is nearly everything' cannot all hold"),
+        ("fusion", r"Choquet +0\.97"),
+    ],
+)
+def test_examples(script, expected, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
+    assert re.search(expected, capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("ridge_tables", "yacht"),
+        ("choquistic_table", "esl"),
+        ("defaults_regression", "real_estate"),
+        ("defaults_classification", "esl"),
+    ],
+)
+def test_the_papers_scripts(data_folder, script, name):
+    options = ["--data", data_folder, "--sets", name, "--repeats", "1", "--jobs", "1"]
+    command = [sys.executable, ROOT / "examples" / "papers" / f"{script}.py", *options]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert re.search(rf"\| {name} +\| 0\.\d", result.stdout), result.stderr
