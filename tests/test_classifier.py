@@ -141,3 +141,13 @@ def test_probabilities_follow_the_slides_formula():
     assert_allclose(
         model.predict_proba(X)[:, 1], expit(model.precision_ * (utility - model.threshold_))
     )
+
+
+def test_bounds_heed_every_kind_of_constraint():
+    problem = cc.ChoquisticClassifier(k=1, scaling=None).problem(X, Y)
+    mu, (first, second) = problem.capacity, np.eye(4)[:2]
+    problem.constraints["last"] = mu.shapley(3) >= 0.4
+    assert problem.bounds(problem.precision) == pytest.approx((0, np.inf), abs=1e-7)
+    problem.constraints["order"] = problem.prediction(second) >= problem.prediction(first) + 1
+    problem.constraints["gentle"] = problem.precision <= 5
+    assert problem.bounds(mu.shapley(0)) == pytest.approx((0, 0.2), abs=1e-7)

@@ -42,7 +42,9 @@ def test_the_reference_names_everything_public():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     classes = [cc.Capacity, cc.CapacityVariable, cc.Problem]
     members = [name for kind in classes for name in dir(kind) if not name.startswith("_")]
-    assert [n for n in [*cc.__all__, *plot.__all__, *members] if not re.search(rf"\b{n}\b", text)] == []
+    assert [
+        n for n in [*cc.__all__, *plot.__all__, *members] if not re.search(rf"\b{n}\b", text)
+    ] == []
 
 
 @pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem])

@@ -175,3 +175,9 @@ import cvxchoquet.plot
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "0.5\n"
     assert "plot extra" in result.stderr
+
+
+def test_labels_ordered_against_their_sorting_warn():
+    labels = pd.Categorical(np.array(["low", "high"])[LABELS], ["low", "high"], ordered=True)
+    with pytest.warns(cc.FitWarning, match=r"positive class.*is 'low'"):
+        cc.ChoquisticClassifier().fit(X, labels)

@@ -94,3 +94,16 @@ def test_ties_leave_fewer_bands():
     assert model.level_capacities_ == [
         cc.ChoquetRegressor(scaling=None).fit(np.round(X), Y).capacity_
     ]
+
+
+@pytest.mark.parametrize("model", [cc.ChoquetRegressor, cc.ChoquisticClassifier])
+def test_a_statement_about_rows_binds_the_predictions(model, solver):
+    rows = np.array([[0.9, 0.2, 0.5, 0.4], [0.3, 0.7, 0.6, 0.5]])
+    wish = [lambda mu: cp.diff(mu.integral(mu.scale(rows))) >= 0]
+    y = Y if model is cc.ChoquetRegressor else X[:, 0] + 0.5 * LABELS > 0.8
+
+    def lead(**parameters):
+        return np.diff(model(levels=3, **parameters).fit(X, y).contributions(rows).sum(axis=1))[0]
+
+    assert lead() < -0.1
+    assert lead(constraints=wish, solver=solver) >= -1e-6

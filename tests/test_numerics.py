@@ -137,3 +137,24 @@ for call in [
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(("units", "weight"), [(1e-6, 1), (1, 1e7), (1, 1e12)])
+def test_a_heavy_penalty_does_not_drown_the_loss(units, weight, solver):
+    for model, y in [(cc.FuzzyMeasureRegressor, Y * units), (cc.ChoquisticClassifier, LABELS)]:
+        expected = model(k=1).fit(X * units, y).capacity_.shapley()
+        heavy = model(
+            penalty=cc.lasso, penalty_weight=max(weight, 1e3 * (y is LABELS)), solver=solver
+        )
+        assert_allclose(heavy.fit(X * units, y).capacity_.shapley(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [cp.abs, cp.square])
+def test_a_heavy_penalty_that_cannot_reach_zero(penalty, solver):
+    bound = [lambda mu: mu[0] >= 0.2]
+    expected = cc.FuzzyMeasureRegressor(constraints=[lambda mu: mu[0] == 0.2]).fit(X, Y).capacity_
+    model = cc.FuzzyMeasureRegressor(
+        constraints=bound, penalty=lambda mu: penalty(mu[0]), solver=solver
+    )
+    found = model.set_params(penalty_weight=1e12).fit(X, Y).capacity_
+    assert_allclose(found.moebius(), expected.moebius(), atol=1e-5)

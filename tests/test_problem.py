@@ -227,3 +227,22 @@ def test_integer_variables():
     problem.constraints["one source"] = [problem.capacity.shapley() <= used, cp.sum(used) <= 1]
     best = np.abs(X[:40] - Y[:40, None]).sum(axis=0).min()
     assert problem.solve("SCIPY").objective == pytest.approx(best)
+
+
+def test_ties_along_the_straight_part_of_a_loss(solver):
+    model = cc.FuzzyMeasureRegressor(k=1, loss=lambda r: cp.huber(r, 0.05), solver=solver)
+    assert_allclose(model.fit([[1, 0], [1, 0]], [0.4, 1]).capacity_.shapley(), 0.5, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # raised inside CVXPY's FiniteSet
+def test_finite_sets():
+    def fitted(constraint, solver):
+        return cc.FuzzyMeasureRegressor(
+            loss="absolute", constraints=[constraint], solver=solver
+        ).fit(X[:40], Y[:40])
+
+    best = min(
+        fitted(lambda mu, v=v: mu.shapley(0) == v, "CLARABEL").report_.objective for v in (0.1, 0.2)
+    )
+    found = fitted(lambda mu: cp.FiniteSet(mu.shapley(0), [0.1, 0.2]), "SCIPY")
+    assert found.report_.objective == pytest.approx(best)

@@ -137,3 +137,21 @@ def test_ctrl_c_stops_cleanly(solver):
         timer.cancel()
     assert not hasattr(model, "capacity_")
     assert model.fit(X[:, :3], y).report_.status == "optimal"
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [
+        lambda: cp.cumsum(cp.Variable(40, nonneg=True)),
+        lambda: cp.Parameter(value=0.0) * cp.Variable(),
+        lambda: cp.Variable(pos=True) + cp.Variable(),
+    ],
+    ids=["trend", "zero", "two intercepts"],
+)
+def test_unusual_offsets(offset, solver):
+    X, y, _ = reference.sample(40)
+    mu = cc.CapacityVariable(4, k=2)
+    loss = cc.squared_error(mu, X, y, offset=offset())
+    assert_routes_agree(
+        cc.Problem({"loss": loss}, {"all": [*cc.monotone(mu), mu.total == 1]}), solver
+    )

@@ -28,7 +28,7 @@ FITS = [
     ),
     (cc.ChoquisticClassifier(levels=2, class_weight={"yes": 2}), FRAME, WORDS),
     (cc.ChoquisticClassifier(class_weight={True: 2}), X, LABELS > 0),
-    (cc.ChoquetRegressorCV(), FRAME, Y),
+    (cc.ChoquetRegressorCV(), FRAME.assign(b=pd.cut(FRAME["b"], 3)), Y),
     (cc.ChoquisticClassifierCV(ks=[1], cv=2, alphas=[0.1]), X, LABELS),
 ]
 FORMAT_1 = Path(__file__).parent / "saved" / "format_1"

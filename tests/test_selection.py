@@ -94,3 +94,21 @@ def test_the_search_is_deterministic_in_parallel_too(capsys):
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(ValueError, match=message):
         cc.ChoquetRegressorCV(**parameters).fit(X, Y)
+
+
+def test_the_scale_of_the_weights_does_not_matter():
+    expected = cc.ChoquetRegressorCV().fit(X, Y).predict(X)
+    for weight in (1e-6, 1e6):
+        assert_allclose(
+            cc.ChoquetRegressorCV().fit(X, Y, np.full(300, weight)).predict(X), expected
+        )
+
+
+def test_splits_are_taken_as_given():
+    splits = [(np.random.default_rng(0).integers(0, 200, 200), np.arange(200, 300))]
+    search = cc.ChoquetRegressorCV(ks=2, levels=1, alphas=1, cv=splits, scoring="r2").fit(X, Y)
+    assert search.best_score_ == pytest.approx(
+        cross_val_score(cc.ChoquetRegressor(), X, Y, cv=splits)[0]
+    )
+    with pytest.raises(ValueError, match="training fold of cv has only one class"):
+        cc.ChoquisticClassifierCV(cv=KFold(2)).fit(X, np.arange(300) > 200)

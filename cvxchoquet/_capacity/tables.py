@@ -32,7 +32,7 @@ def column_names(table: Table) -> list[Hashable] | None:
 
 def ordered_categories(table: Table) -> dict[Hashable, list[Hashable]]:
     """The labels, lowest first, of each ordered categorical column."""
-    found = {name: _order_of(table[name]) for name in column_names(table) or []}
+    found = {name: order_of(table[name]) for name in column_names(table) or []}
     return {name: labels for name, labels in found.items() if labels is not None}
 
 
@@ -67,12 +67,12 @@ def read_rows(
     for position, (column, key) in enumerate(zip(columns, keys, strict=True)):
         where = f"Column {key!r} of {what}"
         if categories is None:
-            result[:, position] = _read_column(column, where, _order_of(column))
+            result[:, position] = _read_column(column, where, order_of(column))
             continue
         labels = categories.get(criteria.names[position])
         if labels and not _all_numbers(labels) and _all_numbers(np.asarray(column).tolist()):
             labels = None  # numbers in place of words are places in the order
-        elif labels is None and not _all_numbers(_order_of(column) or []):
+        elif labels is None and not _all_numbers(order_of(column) or []):
             raise ValueError(f"{where} is categorical, but held numbers in training.")
         result[:, position] = _read_column(column, where, labels)
     return result.reshape(shape)
@@ -82,7 +82,7 @@ def read_vector(vector: Table, what: str, length: int | None = None) -> Floats:
     """A fresh one-dimensional array of finite floats."""
     if len(column_names(vector) or []) == 1:
         vector = vector[vector.columns[0]]
-    labels = _order_of(vector)
+    labels = order_of(vector)
     if labels is None:
         vector = as_array(vector, what)
         if vector.ndim == 2 and vector.shape[1] == 1:
@@ -149,16 +149,21 @@ def _all_numbers(entries: Sequence[object]) -> bool:
     return all(isinstance(entry, Number) for entry in entries)
 
 
-def _order_of(column: Table) -> list[Hashable] | None:
+def order_of(column: Table) -> list[Hashable] | None:
     dtype: Any = getattr(column, "dtype", None)
     if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
-        return list(dtype.categories.to_list())
+        return [_plain(label) for label in dtype.categories.to_list()]
     return None
+
+
+def _plain(label: Hashable) -> Hashable:
+    """Labels such as intervals are known by their text, which a file can hold."""
+    return label if isinstance(label, str | int | float | np.number) else str(label)
 
 
 def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -> Floats:
     dtype = getattr(column, "dtype", None)
-    if labels is None and type(dtype).__name__.startswith("Categorical") and not _order_of(column):
+    if labels is None and type(dtype).__name__.startswith("Categorical") and not order_of(column):
         raise ValueError(
             f"{where} is an unordered categorical. Give its categories an order, "
             "or encode it as numbers."
@@ -185,6 +190,7 @@ def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -
 def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
     if is_missing(entry):
         return np.nan
+    entry = _plain(entry)
     if entry not in places:
         raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
     return places[entry]

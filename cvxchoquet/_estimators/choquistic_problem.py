@@ -1,5 +1,6 @@
 """The classifier's problem: convex in nu = gamma mu, yet stated in the normalized mu."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._estimators.model_problem import Derived, ModelProblem
+from cvxchoquet._estimators.model_problem import Derived, Instance, ModelProblem
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
 from cvxchoquet._modeling.homogenize import at_zero, homogenize
@@ -59,6 +60,10 @@ class ChoquisticProblem(ModelProblem):
     def _band_capacity(self, band: int) -> Floats | None:
         return self._normalized(self._levels[band]._coefficients.value, self._negligible)
 
+    def _band_over_precision(self, band: int) -> Floats:
+        gamma = number_of(self.precision)
+        return value_of(self._unknowns[band]) / gamma if gamma > self._negligible else self._neutral
+
     def _normalized(self, nu: Floats | None, negligible: float) -> Floats | None:
         if nu is None:
             return None
@@ -68,14 +73,16 @@ class ChoquisticProblem(ModelProblem):
     def _program(self) -> Program:
         return replace(super()._program(), implied=[level.total >= 0 for level in self._levels])
 
-    def _in_band(
-        self, name: str, constraint: cp.Constraint, band: int
-    ) -> tuple[list[cp.Constraint], cp.Constraint]:
+    def _instances(self, name: str, constraint: cp.Constraint) -> Iterator[Instance]:
         self._check_alone(constraint, f"The constraint {name!r}")
-        level = self._levels[band]
-        normalized = Derived(level._basis.size, partial(self._band_capacity, band))
-        scaled = homogenize(self._with(constraint, level._coefficients), level.total)
-        return scaled, self._with(constraint, normalized)
+        size, bands = self.capacity._basis.size, range(len(self._levels))
+        for band, level in enumerate(self._levels):
+            scaled = homogenize(self._with(constraint, level._coefficients), level.total)
+            yield scaled, self._with(constraint, Derived(size, partial(self._band_capacity, band)))
+        if self._speaks_of_rows(constraint):
+            scaled = homogenize(self._for_whole(constraint, self._unknowns), self.precision)
+            shares = [Derived(size, partial(self._band_over_precision, band)) for band in bands]
+            yield scaled, self._for_whole(constraint, shares)
 
     def _check_alone(self, part: cp.Expression | cp.Constraint, what: str) -> None:
         if len(variables_of([part])) > 1:
@@ -96,10 +103,18 @@ class ChoquisticProblem(ModelProblem):
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
         program = self._program()
         if not self._speaks_of_capacity(expression):
+            self._find_neutral(Solver())
             return program, expression
+        # Divide every variable by the precision. Constraints on the capacity do not notice,
+        # and the others are homogenized in its reciprocal.
         self._check_alone(expression, "The expression")
-        mu = CapacityVariable(self.capacity.criteria, self.capacity.k)
-        return self._normalized_program(mu), self._with(expression, mu._coefficients)
+        reciprocal, constraints = cp.Variable(nonneg=True), {}
+        for name, group in program.constraints.items():
+            constraints[name] = [part for c in group for part in homogenize(c, reciprocal)]
+        implied = [*program.implied, self.precision == 1]
+        return Program({}, constraints, constraints, implied), self._for_whole(
+            expression, self._unknowns
+        )
 
     def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> None:
         self._warn_of_fixed_targets()

@@ -38,11 +38,21 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
         splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
         return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
     everything = np.arange(data.y.size)
-    splits = check_cv(cv, classifier=classify).split(*data.source)
-    folds = [Fold(*(np.intersect1d(everything[part], used) for part in split)) for split in splits]
+    try:
+        splits = list(check_cv(cv, classifier=classify).split(*data.source))
+    except ValueError as error:
+        raise ValueError(
+            f"cv cannot split the data: {error} For groups, pass list(cv.split(X, y, groups))."
+        ) from error
+    folds = [
+        Fold(*(rows[np.isin(rows, used)] for rows in (everything[a], everything[b])))
+        for a, b in splits
+    ]
     folds = [fold for fold in folds if fold.test.size]
     if not folds:
         raise ValueError("cv gave no splits. An iterator is spent by one fit: pass a list.")
+    if classify and any(np.unique(data.y[fold.train]).size < 2 for fold in folds):
+        raise ValueError("A training fold of cv has only one class. Use a stratified splitter.")
     return folds
 
 
@@ -92,5 +102,10 @@ def _score(model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any) ->
     X = _safe_indexing(data.source[0], fold.test)
     y = data.y[fold.test]
     y = y if data.classes is None else data.classes[(y > 0).astype(int)]
-    weights = {} if data.weights is None else {"sample_weight": data.weights[fold.test]}
-    return scorer(model, X, y, **weights)
+    if data.weights is None:
+        return scorer(model, X, y)
+    try:
+        return scorer(model, X, y, sample_weight=data.weights[fold.test])
+    except TypeError as error:
+        error.add_note("With sample weights, scoring must take the keyword sample_weight.")
+        raise

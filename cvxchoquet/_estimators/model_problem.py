@@ -1,23 +1,28 @@
 """An estimator's problem: a `Problem` that knows its capacity and its predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.limits import check_learned
+from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._estimators.bias import bias_design, bias_size
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._modeling.atoms import LazyProduct, is_integral_of_variable
 from cvxchoquet._modeling.hints import substitute
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem
 from cvxchoquet._solving.program import Program, total_of, variables_of
+
+# A constraint as the solver gets it, and as it is measured.
+Instance: TypeAlias = tuple[list[cp.Constraint], cp.Constraint]
 
 
 class Derived(cp.Variable):
@@ -85,6 +90,10 @@ class ModelProblem(Problem):
         return rows if inputs.ndim == 2 else cp.reshape(rows, inputs.shape[:-1], order="C")
 
     @property
+    def _unknowns(self) -> list[cp.Variable]:
+        return [level._coefficients for level in self._levels]
+
+    @property
     def _has_stand_in(self) -> bool:
         return len(self._bands) > 1
 
@@ -101,7 +110,7 @@ class ModelProblem(Problem):
         """The mean of the bands' ridges, plus the ridge of each step between neighbours."""
         if len(self._levels) == 1:
             return ridge(self._levels[0])
-        basis, bands = self.capacity._basis, [level._coefficients for level in self._levels]
+        basis, bands = self.capacity._basis, self._unknowns
         steps = [ridge_of(basis, upper - lower) for lower, upper in pairwise(bands)]
         return total_of([total_of(map(ridge, self._levels)) / len(bands), *steps])
 
@@ -134,8 +143,7 @@ class ModelProblem(Problem):
                     solved[name].append(constraint)
                     stated[name].append(constraint)
                     continue
-                for band in range(len(self._levels)):
-                    for_solver, to_measure = self._in_band(name, constraint, band)
+                for for_solver, to_measure in self._instances(name, constraint):
                     solved[name] += for_solver
                     stated[name].append(to_measure)
         tiebreaks = [self._averaged(term) for term in declared.tiebreaks]
@@ -144,19 +152,49 @@ class ModelProblem(Problem):
         terms = {name: self._averaged(term) for name, term in declared.terms.items()}
         return Program(terms, solved, stated, tiebreaks=tiebreaks, rough=self._rough)
 
-    def _in_band(
-        self, name: str, constraint: cp.Constraint, band: int
-    ) -> tuple[list[cp.Constraint], cp.Constraint]:
-        """A constraint for one band: as the solver gets it, and as it is measured."""
-        copy = self._with(constraint, self._levels[band]._coefficients)
-        return [copy], copy
+    def _instances(self, name: str, constraint: cp.Constraint) -> Iterator[Instance]:
+        """A constraint on the capacity for each band, and for the whole if it speaks of rows."""
+        for coefficients in self._unknowns:
+            copy = self._with(constraint, coefficients)
+            yield [copy], copy
+        if self._speaks_of_rows(constraint):
+            copy = self._for_whole(constraint, self._unknowns)
+            yield [copy], copy
+
+    def _speaks_of_rows(self, part: Any) -> bool:
+        if len(self._bands) == 1:
+            return False
+        return self._is_own_integral(part) or any(
+            map(self._speaks_of_rows, getattr(part, "args", []))
+        )
+
+    def _is_own_integral(self, part: Any) -> bool:
+        return is_integral_of_variable(part) and part.args[0] is self.capacity._coefficients
+
+    def _for_whole(self, part: Any, bands: Sequence[cp.Expression]) -> Any:
+        """Integrals become those of the model, counted from 0, and the rest that of the average."""
+        basis = self.capacity._basis
+
+        def summed(node: Any) -> cp.Expression | None:
+            if not self._is_own_integral(node):
+                return None
+            clipped = zip(
+                self._bands.clip(node.operator.columns.T),
+                self._bands.clip(np.zeros(1)),
+                strict=True,
+            )
+            operators = [Integrals(basis, rows - origin) for rows, origin in clipped]
+            return total_of(map(LazyProduct, bands, operators))
+
+        average = total_of(
+            share * band for share, band in zip(self._bands.shares, bands, strict=True)
+        )
+        return substitute(part, {self.capacity._coefficients.id: average}, summed)
 
     def _variables(self) -> list[cp.Variable]:
-        return [*super()._variables(), *(level._coefficients for level in self._levels)]
+        return [*super()._variables(), *self._unknowns]
 
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
         if self._speaks_of_capacity(expression):
-            bands = zip(self._bands.shares, self._levels, strict=True)
-            average = total_of(share * level._coefficients for share, level in bands)
-            expression = self._with(expression, average)
+            expression = self._for_whole(expression, self._unknowns)
         return self._program(), expression

@@ -51,23 +51,27 @@ class Search:
         self._fits: dict[Candidate, list[Any]] = {}
 
     def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
-        best = self._first(ks, levels[0])
+        first = best = self._first(ks, levels[0])
         while True:
             k, count = best.shape
-            larger = [Shape(*pair) for pair in [(_after(ks, k), count), (k, _after(levels, count))]]
-            rivals = [
-                self._entry(shape, best.alpha)
-                for shape in larger
-                if 0
-                < count_subsets(len(self._data.criteria), shape.k) * shape.levels
-                <= max_coefficients
-            ]
-            rival = max(rivals, key=self._score, default=best)
-            if self._beats(rival, best, -_WORTHWHILE * 10):  # close enough to deserve its own alpha
-                rival = self._tuned(rival)
-            if not self._beats(rival, best, _WORTHWHILE):
+            steps = [[Shape(_after(ks, k), count), Shape(k, _after(levels, count))]]
+            if self._folds is None and best != first and _after(ks, k):
+                # Where growth has paid and scoring is cheap, look past a k that adds nothing.
+                steps.append([Shape(_after(ks, _after(ks, k)), count)])
+            rivals = (self._best_of(shapes, best, max_coefficients) for shapes in steps)
+            winner = next(
+                (rival for rival in rivals if self._beats(rival, best, _WORTHWHILE)), None
+            )
+            if winner is None:
                 return best
-            best = rival
+            best = winner
+
+    def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
+        d = len(self._data.criteria)
+        fitting = [s for s in shapes if 0 < count_subsets(d, s.k) * s.levels <= max_coefficients]
+        rival = max((self._entry(s, best.alpha) for s in fitting), key=self._score, default=best)
+        close = rival != best and self._beats(rival, best, -10 * _WORTHWHILE)
+        return self._tuned(rival) if close else rival
 
     def _first(self, ks: list[int], levels: int) -> Candidate:
         """The smallest model that can be fitted: constraints on interactions rule out k=1."""

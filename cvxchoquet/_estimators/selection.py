@@ -1,5 +1,6 @@
 """Estimators that choose k, the levels and alpha from the training data."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -57,7 +58,7 @@ class Selection(ChoquetModel):
         levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
         limit = check_count(self.max_coefficients, "max_coefficients")
         if self.alphas is None:
-            alphas = self._relative_alphas() * self._input_variance(data.weighty())
+            alphas = self._relative_alphas() * self._alpha_unit(data.weighty())
         else:
             alphas = np.array(
                 _grid(self.alphas, "alphas", lambda a: check_non_negative(a, "alphas"))
@@ -94,12 +95,15 @@ class Selection(ChoquetModel):
         winner: DeclaredModel = self._template().set_params(**chosen)
         return winner
 
-    def _input_variance(self, data: TrainingData) -> float:
-        """The ridge competes with the inputs' spread, so the default alphas follow it."""
+    def _alpha_unit(self, data: TrainingData) -> float:
+        """The ridge competes with the inputs' spread and the weights, so the alphas follow them."""
         model = self._template().set_params(k=1)
         _, _, inputs = model._prepare(data, self.scaling, self.directions, levels=1)
         deviations = inputs - np.average(inputs, axis=0, weights=data.weights)
-        return float(np.average(deviations**2, axis=0, weights=data.weights).mean()) or 1.0
+        variance = float(np.average(deviations**2, axis=0, weights=data.weights).mean()) or 1.0
+        # Whole decades only: small counts as weights then give the grid of repeated rows.
+        weight = 1.0 if data.weights is None else float(data.weights.mean())
+        return variance * 10.0 ** math.floor(math.log10(2 * weight))
 
     def _relative_alphas(self) -> Floats:
         return np.logspace(-3, 3, 7)

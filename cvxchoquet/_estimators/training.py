@@ -14,12 +14,14 @@ from cvxchoquet._capacity.tables import (
     as_array,
     column_names,
     is_missing,
+    order_of,
     ordered_categories,
     read_rows,
     read_vector,
     read_weights,
 )
 from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._errors import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,5 +97,11 @@ def _read_labels(y: Table, count: int) -> tuple[Any, Floats]:
         raise ValueError(
             f"Only binary classification is supported, but y has {classes.size} classes: "
             f"{listing(classes.tolist(), 5)}. Wrap the model in OneVsRestClassifier."
+        )
+    order = [label for label in order_of(y) or [] if label in classes.tolist()]
+    if order not in ([], classes.tolist()) and len(order) == 2:
+        warn(
+            f"y is ordered {listing(order)}, but classes are sorted as in scikit-learn, so the "
+            f"positive class, which directions refer to, is {order[0]!r}. Pass y == {order[1]!r}."
         )
     return classes, np.where(labels == classes[-1], 1.0, -1.0)

@@ -7,7 +7,7 @@ import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.lin_ops import lin_utils
 
-from cvxchoquet._capacity.operators import Operator
+from cvxchoquet._capacity.operators import Integrals, Operator
 
 
 class LazyProduct(AffAtom):
@@ -41,3 +41,11 @@ class LazyProduct(AffAtom):
     def graph_implementation(self, arg_objs: Any, shape: tuple[int, ...], data: Any = None) -> Any:
         matrix, _ = cp.Constant(self.operator.matrix()).canonical_form
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
+
+
+def is_integral_of_variable(expression: object) -> bool:
+    return (
+        isinstance(expression, LazyProduct)
+        and isinstance(expression.operator, Integrals)
+        and isinstance(expression.args[0], cp.Variable)
+    )

@@ -3,7 +3,7 @@
 A hinted node is an ordinary CVXPY object that means the same with or without its hint.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -66,15 +66,23 @@ def hint_of(node: object) -> Hint | None:
     return getattr(node, _ATTRIBUTE, None)
 
 
-def substitute(node: Node, replacements: Mapping[int, cp.Expression]) -> Node:
-    """A copy with variables replaced by id, and with its hints kept true."""
+def substitute(
+    node: Node,
+    replacements: Mapping[int, cp.Expression],
+    override: Callable[[Any], cp.Expression | None] = lambda _: None,
+) -> Node:
+    """A copy with variables replaced by id, and with its hints kept true.
+
+    `override` may give a replacement for any other part.
+    """
     done: dict[int, Any] = {}
 
     def visit(old: Any) -> Any:
         if isinstance(old, cp.Variable):
             return replacements.get(old.id, old)
         if id(old) not in done:
-            done[id(old)] = rebuild(old)
+            new = override(old)
+            done[id(old)] = rebuild(old) if new is None else new
         return done[id(old)]
 
     def rebuild(old: Any) -> Any:

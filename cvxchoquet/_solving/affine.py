@@ -12,7 +12,7 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._capacity.operators import Integrals, row_blocks
 from cvxchoquet._capacity.types import Floats, Matrix
-from cvxchoquet._modeling.atoms import LazyProduct
+from cvxchoquet._modeling.atoms import is_integral_of_variable
 from cvxchoquet._modeling.hints import substitute
 from cvxchoquet._modeling.values import value_of
 
@@ -102,7 +102,7 @@ class AffineRows:
             self._add(expression.args[0], -sign)
         elif isinstance(expression, cp.Variable):
             self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
-        elif _is_integral_of_variable(expression):
+        elif is_integral_of_variable(expression):
             self.maps.append((expression.args[0].id, sign, expression.operator))
         else:
             self._add_compiled(expression, sign)
@@ -111,19 +111,32 @@ class AffineRows:
         plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
         problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])
         data = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)[0]
+        if data["A"].shape != (expression.size, sum(v.size for v in plain.values())):
+            self._add_probed(substitute(expression, plain), plain, sign)
+            return
         self.constant = self.constant - sign * data["b"]
         for key, variable in plain.items():
             start = data["param_prob"].var_id_to_col[variable.id]
             columns = data["A"][:, start : start + variable.size]
             self._add_matrix(key, sign, sp.csc_array(columns.T))
 
+    def _add_probed(
+        self, expression: cp.Expression, plain: dict[int, cp.Variable], sign: float
+    ) -> None:
+        """For atoms such as cumsum, which compile with variables of their own."""
+        layout = Layout(plain.values())
+
+        def at(point: Floats) -> Floats:
+            layout.write(point)
+            return np.ravel(value_of(expression), order="F")
+
+        constant = at(np.zeros(layout.size))
+        self.constant = self.constant + sign * constant
+        rows = [
+            sp.csr_array([at(np.eye(1, layout.size, i)[0]) - constant]) for i in range(layout.size)
+        ]
+        for key, variable in plain.items():
+            self._add_matrix(key, sign, sp.vstack(rows[layout.places[variable.id]], "csc"))
+
     def _add_matrix(self, key: int, sign: float, matrix: Matrix) -> None:
         self.maps.append((key, sign, matrix.toarray() if matrix.shape[1] == 1 else matrix))
-
-
-def _is_integral_of_variable(expression: cp.Expression) -> bool:
-    return (
-        isinstance(expression, LazyProduct)
-        and isinstance(expression.operator, Integrals)
-        and isinstance(expression.args[0], cp.Variable)
-    )

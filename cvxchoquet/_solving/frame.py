@@ -83,7 +83,7 @@ def choose_frame(smooth: SmoothPart, free: bool, typical: dict[int, float] | Non
     root = cholesky(damped)
     if root is not None and np.diagonal(root).min(initial=1) ** 2 > _SMALLEST_PIVOT:
         start = -columns * scipy.linalg.cho_solve((root, True), columns * gradient / scale)
-        if not free:
+        if not free or not layout.size:
             return Frame(smooth, scale, columns, None, typical, hessian, start)
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
         return Frame(smooth, scale, transform, None, typical, np.eye(layout.size), start)

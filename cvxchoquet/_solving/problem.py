@@ -5,6 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
 
 from cvxchoquet._capacity.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._capacity.types import Floats
@@ -210,6 +211,10 @@ class Problem:
             constraints[name] = as_constraints(item, f"The constraint {name!r}")
             for constraint in constraints[name]:
                 check_constraint(constraint, f"The constraint {name!r}")
+            if any(isinstance(constraint, cp.FiniteSet) for constraint in constraints[name]):
+                # Bring out its integer variables, which auxiliary solves must hold fixed.
+                hidden = cp.Problem(cp.Minimize(0), constraints[name])
+                constraints[name] = Valinvec2mixedint().apply(hidden)[0].constraints
         tiebreaks = [] if self.tiebreak is None else [as_term(self.tiebreak, "The tiebreak")]
         for tiebreak in tiebreaks:
             check_term(tiebreak, "The tiebreak")

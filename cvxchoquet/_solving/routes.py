@@ -9,6 +9,7 @@ import numpy as np
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._solving.frame import Frame, choose_frame
+from cvxchoquet._solving.heavy import solve_despite_heavy_terms
 from cvxchoquet._solving.newton import check_separation, descend, warn_of_separation
 from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
 from cvxchoquet._solving.region import Region
@@ -27,7 +28,8 @@ def find_optimum(
     smooth = SmoothPart(program.objective(), solver.progress)
     layout = smooth.layout
     free = not (region.constraints or smooth.rest or any(v.domain for v in layout.variables))
-    discrete = any(map(is_discrete, program.variables()))
+    variables = program.variables()
+    discrete = any(map(is_discrete, variables))
     summarize = shortcuts and bool(smooth.losses) and (smooth.is_quadratic or not discrete)
 
     def solve_in(frame: Frame, origin: Floats) -> bool:
@@ -37,23 +39,21 @@ def find_optimum(
         _solve_once(frame, region, solver, origin, summarize)
         return True
 
-    for variable in program.variables():
+    def solve(frame: Frame) -> Frame:
+        if not solve_in(frame, frame.start if start is None else start):
+            warn_of_separation()
+        elif not (summarize or smooth.is_quadratic):
+            check_separation(program, frame, region, solver)
+        elif not free:
+            return _look_again(frame, solve_in, variables)
+        return frame
+
+    known = all(variable.value is not None for variable in layout.variables)
+    start = layout.read() if warm_start and known and not smooth.is_quadratic else None
+    for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
             variable.save_value(variable.project(np.zeros(variable.shape)))
-    frame = choose_frame(smooth, free)
-    warm = (
-        warm_start
-        and not smooth.is_quadratic
-        and all(v.value is not None for v in layout.variables)
-    )
-    if not solve_in(frame, layout.read() if warm else frame.start):
-        warn_of_separation()
-        return frame
-    if summarize or smooth.is_quadratic:
-        frame = _look_again(frame, solve_in, program.variables()) if not free else frame
-    else:
-        check_separation(program, frame, region, solver)
-    return frame
+    return solve_despite_heavy_terms(choose_frame(smooth, free), solve, variables)
 
 
 def _look_again(

@@ -1,5 +1,6 @@
 """The package's losses and ridges as values, gradients and Hessians, summed in blocks of rows."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,13 +12,13 @@ from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._capacity.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge, RowLoss, hint_of
 from cvxchoquet._solving.affine import AffineRows, Layout
-from cvxchoquet._solving.program import variables_of
+from cvxchoquet._solving.program import total_of, variables_of
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.summands import Summand, summands
 
 _MAX_HESSIAN_SIDE = 8_400
 _SAMPLE_ROWS = 2_000
-_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
+_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 
 
 class Expansion(NamedTuple):
@@ -107,6 +108,18 @@ class SmoothPart:
         rows = min((loss.rows.size for loss in self.all_losses), default=0)
         return 1 if self.is_quadratic else max(1, rows // max(40_000, 100 * self.layout.size))
 
+    def reweighted(self, factors: list[tuple[Summand, float]]) -> "SmoothPart":
+        """A copy in which these parts of the rest are multiplied by their factors."""
+        scaled = {id(part): part._replace(weight=part.weight * factor) for part, factor in factors}
+        other = copy.copy(self)
+        other.parts = [scaled.get(id(part), part) for part in self.parts]
+        other.rest = [scaled.get(id(part), part) for part in self.rest]
+        return other
+
+    def objective(self) -> cp.Expression:
+        """The terms that vary."""
+        return total_of(part.weighted() for part in self.parts)
+
     def expand(
         self,
         x: Floats,
@@ -122,7 +135,7 @@ class SmoothPart:
         it is squared: that keeps what a Hessian of ill-conditioned rows would round away.
         A `stride` estimates the sums from every so many rows.
         """
-        size = self.layout.size
+        size = self.layout.size if directions is None else directions.shape[1]
         value, gradient = 0.0, np.zeros(size)
         hessian = np.zeros((size, size) if curvature else (0, 0))
         for loss in losses:

@@ -1,6 +1,7 @@
 """Choosing among several optima."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import cast
 
 import cvxpy as cp
@@ -9,7 +10,13 @@ import scipy.linalg
 from cvxpy.atoms.quad_form import QuadForm
 
 from cvxchoquet._capacity.types import Floats
-from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
+from cvxchoquet._errors import (
+    InfeasibleError,
+    SolverFailedError,
+    TooLargeError,
+    UnboundedError,
+    warn,
+)
 from cvxchoquet._modeling.hints import Ridge, hint_of
 from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.frame import Frame, cholesky
@@ -46,12 +53,50 @@ def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
     settled = _settled_variables(frame, hessian)
     held = [[p for p in smooth.rest if not any(p is other for other, _ in curved)]]
+    slid = bool(curved) and _slide_along_losses(
+        program.tiebreaks[0], program, frame, region, solver
+    )
     for tiebreak in program.tiebreaks:
         if any(variable.id not in settled for variable in tiebreak.variables()):
             solver.progress.say("choosing among the optima")
             _minimize_among_optima(tiebreak, held, hessian, program, frame, region, solver)
             held.append(list(summands(tiebreak)))
-    return len(held) > 1
+    return slid or len(held) > 1
+
+
+def _slide_along_losses(
+    tiebreak: cp.Expression, program: Program, frame: Frame, region: Region, solver: Solver
+) -> bool:
+    """Choose the fitted values, which a loss with straight pieces, like Huber's, can leave open.
+
+    No set of equalities describes those optima, so the tie-break gets a slight weight.
+    """
+    exact = frame.expand(np.zeros(frame.smooth.layout.size), frame.smooth.losses).hessian
+    if {v.id for v in tiebreak.variables()} <= _settled_variables(frame, exact):
+        return False
+    variables = program.variables()
+    optimum, allowed = Snapshot(variables), _highest_allowed(frame)
+    step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
+    goal = frame.smooth.objective() / frame.scale + 1e-7 / _size(tiebreak, frame) * tiebreak
+    with suppress(InfeasibleError, UnboundedError, SolverFailedError, TooLargeError):
+        region.minimize(step.rewrite(goal), solver.auxiliary(), step)
+        remove_rounding(program)
+        if number_of(frame.smooth.objective()) <= allowed:
+            return True
+    optimum.restore()
+    return False
+
+
+def _highest_allowed(frame: Frame) -> float:
+    """The current objective, plus what is only rounding."""
+    objective = number_of(frame.smooth.objective())
+    rounding = sum(loss.resolution * loss.scale for loss in frame.smooth.all_losses) or 1e-9
+    return objective + 1e-7 * abs(objective) + rounding
+
+
+def _size(tiebreak: cp.Expression, frame: Frame) -> float:
+    typical: float = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
+    return typical if tiebreak.is_pwl() else typical**2
 
 
 def _minimize_among_optima(
@@ -64,15 +109,11 @@ def _minimize_among_optima(
     solver: Solver,
 ) -> None:
     variables = program.variables()
-    optimum, objective = Snapshot(variables), number_of(program.objective())
-    typical = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
-    size = typical if tiebreak.is_pwl() else typical**2
-    rounding = sum(loss.resolution * loss.scale for loss in frame.smooth.all_losses) or 1e-9
-    allowed = objective + 1e-7 * abs(objective) + rounding
+    optimum, allowed = Snapshot(variables), _highest_allowed(frame)
     for weight, slack in _ATTEMPTS[len(hessian) > _MOST_FOR_EQUALITIES :]:
         step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
         holds = [hold for group in held for hold in _holds(group, slack)]
-        goal = step.rewrite(tiebreak) / size
+        goal = step.rewrite(tiebreak) / _size(tiebreak, frame)
         if weight < np.inf:
             goal += step.quadratic(weight * hessian)
         elif hessian.size:
@@ -86,7 +127,7 @@ def _minimize_among_optima(
             pass
         else:
             remove_rounding(program)
-            if number_of(program.objective()) <= allowed:
+            if number_of(frame.smooth.objective()) <= allowed:
                 return
         optimum.restore()
     warn(
