@@ -33,8 +33,16 @@ class Loss:
     def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
         self.kind, self._target, self._weights = hint.kind, hint.target, hint.weights
         self.rows = AffineRows(hint.argument, layout)
+        self.input_spreads = [
+            (key, _spread(linear.columns if isinstance(linear, Integrals) else linear))
+            for key, _, linear in self.rows.maps
+            if isinstance(linear, Integrals) or linear.shape[1] > 1
+        ]
         # How far predictions are expected to vary; for logits, a few units.
-        self.spread = 2.0 if self.kind == "logistic" else _spread(hint.target - self.rows.constant)
+        self.spread = 2.0
+        if self.kind != "logistic":
+            least = min((spread for _, spread in self.input_spreads), default=np.inf)
+            self.spread = _spread(hint.target - self.rows.constant, least)
         self._weight = weight / self.spread if self.kind == "other" else weight
         mass = self.rows.size if hint.weights is None else float(hint.weights.sum())
         self.scale = self._weight * mass * (1.0 if self.kind == "logistic" else self.spread**2)
@@ -168,14 +176,8 @@ class SmoothPart:
         """For each variable whose effect varies over rows, a size at which it explains y."""
         sizes: dict[int, float] = {}
         for loss in self.all_losses:
-            for key, _, linear in loss.rows.maps:
-                if isinstance(linear, Integrals) or linear.shape[1] > 1:
-                    columns = linear.columns if isinstance(linear, Integrals) else linear
-                    sample: Matrix = columns[:, :: 1 + columns.shape[1] // _SAMPLE_ROWS]
-                    size = loss.spread / _spread(
-                        sample.toarray() if sp.issparse(sample) else sample
-                    )
-                    sizes[key] = max(size, sizes.get(key, 0))
+            for key, spread in loss.input_spreads:
+                sizes[key] = max(loss.spread / spread, sizes.get(key, 0))
         return sizes
 
 
@@ -193,11 +195,16 @@ def _is_understood(part: Summand) -> bool:
     )
 
 
-def _spread(series: Floats) -> float:
+def _spread(series: Matrix, most_if_constant: float = np.inf) -> float:
     """The median standard deviation of the series that vary; failing that, their size."""
+    series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
+    series = series.toarray() if sp.issparse(series) else series
     deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
     varying = np.sort(deviations[deviations > 1e-13 * sizes])
-    return float(varying[varying.size // 2] if varying.size else sizes.max() or 1.0)
+    if varying.size:
+        return float(varying[varying.size // 2])
+    size = min(sizes.max() or np.inf, most_if_constant)
+    return float(size) if size < np.inf else 1.0
 
 
 def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:

@@ -31,7 +31,7 @@ from cvxchoquet._solving.summands import Summand, summands
 _FLAT = 1e-7
 # Each attempt: the weight that holds the fitted values, and the slack of the other terms.
 # An infinite weight means equalities, which are surer but slow for many coefficients.
-_ATTEMPTS = [(np.inf, 1e-10), (1e8, 1e-9), (1e6, 1e-8), (1e10, 1e-8)]
+_ATTEMPTS = [(np.inf, 1e-10), (1e8, 1e-9), (1e6, 1e-8), (1e10, 1e-7), (1e8, 1e-6)]
 _MOST_FOR_EQUALITIES = 1_100
 
 
@@ -52,7 +52,7 @@ def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -
         hessian = frame.expand(np.zeros(smooth.layout.size), losses).hessian
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
     settled = _settled_variables(frame, hessian)
-    held = [[p for p in smooth.rest if not any(p is other for other, _ in curved)]]
+    held = [([p for p in smooth.rest if not any(p is q for q, _ in curved)], frame.scale)]
     slid = bool(curved) and _slide_along_losses(
         program.tiebreaks[0], program, frame, region, solver
     )
@@ -60,7 +60,7 @@ def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -
         if any(variable.id not in settled for variable in tiebreak.variables()):
             solver.progress.say("choosing among the optima")
             _minimize_among_optima(tiebreak, held, hessian, program, frame, region, solver)
-            held.append(list(summands(tiebreak)))
+            held.append((list(summands(tiebreak)), _size(tiebreak, frame)))
     return slid or len(held) > 1
 
 
@@ -101,7 +101,7 @@ def _size(tiebreak: cp.Expression, frame: Frame) -> float:
 
 def _minimize_among_optima(
     tiebreak: cp.Expression,
-    held: list[list[Summand]],
+    held: list[tuple[list[Summand], float]],
     hessian: Floats,
     program: Program,
     frame: Frame,
@@ -112,7 +112,7 @@ def _minimize_among_optima(
     optimum, allowed = Snapshot(variables), _highest_allowed(frame)
     for weight, slack in _ATTEMPTS[len(hessian) > _MOST_FOR_EQUALITIES :]:
         step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
-        holds = [hold for group in held for hold in _holds(group, slack)]
+        holds = [hold for group, scale in held for hold in _holds(group, slack, scale)]
         goal = step.rewrite(tiebreak) / _size(tiebreak, frame)
         if weight < np.inf:
             goal += step.quadratic(weight * hessian)
@@ -127,7 +127,7 @@ def _minimize_among_optima(
             pass
         else:
             remove_rounding(program)
-            if number_of(frame.smooth.objective()) <= allowed:
+            if number_of(frame.smooth.objective()) <= allowed + slack * max(frame.scale, allowed):
                 return
         optimum.restore()
     warn(
@@ -155,7 +155,7 @@ def _settled_variables(frame: Frame, hessian: Floats) -> set[int]:
     }
 
 
-def _holds(parts: Iterable[Summand], slack: float) -> list[cp.Constraint]:
+def _holds(parts: Iterable[Summand], slack: float, scale: float) -> list[cp.Constraint]:
     holds, others = [], []
     for part in parts:
         argument = _strictly_convex_argument(part.expression)
@@ -164,7 +164,7 @@ def _holds(parts: Iterable[Summand], slack: float) -> list[cp.Constraint]:
         else:
             holds.append(argument == argument.value)
     if others:
-        size = sum(abs(number_of(term)) for term in others)
+        size = max(scale, *(abs(number_of(term)) for term in others))
         holds.append(total_of(others) <= number_of(total_of(others)) + slack * size)
     return holds
 
