@@ -51,20 +51,14 @@ class Search:
         self._fits: dict[Candidate, list[Any]] = {}
 
     def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
-        first = best = self._first(ks, levels[0])
+        best = self._first(ks, levels[0])
         while True:
             k, count = best.shape
-            steps = [[Shape(_after(ks, k), count), Shape(k, _after(levels, count))]]
-            if self._folds is None and best != first and _after(ks, k):
-                # Where growth has paid and scoring is cheap, look past a k that adds nothing.
-                steps.append([Shape(_after(ks, _after(ks, k)), count)])
-            rivals = (self._best_of(shapes, best, max_coefficients) for shapes in steps)
-            winner = next(
-                (rival for rival in rivals if self._beats(rival, best, _WORTHWHILE)), None
-            )
-            if winner is None:
+            larger = [Shape(_after(ks, k), count), Shape(k, _after(levels, count))]
+            rival = self._best_of(larger, best, max_coefficients)
+            if not self._beats(rival, best, _WORTHWHILE):
                 return best
-            best = winner
+            best = rival
 
     def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
         d = len(self._data.criteria)

@@ -18,6 +18,8 @@ from cvxchoquet._solving.step import Step
 # Rounds pay when the lattice has this many times more edges than there are coefficients.
 _EDGES_PER_COEFFICIENT = 10
 _CANDIDATES = 4_096
+# Slack rows are dropped in the early rounds only, so that the rounds cannot cycle.
+_PRUNING_ROUNDS = 8
 
 
 class Region:
@@ -71,11 +73,9 @@ class _WorkingRows:
 
     def __init__(self, hint: Monotonicity) -> None:
         self._coefficients, self._basis = hint.argument, hint.basis
+        self._bounded, self._rounds = False, 0
         d = self._basis.d
-        self._picks = [np.zeros(0, dtype=np.int64)] * d
-        self._rows = sp.csr_array((0, self._basis.size))
-        self._bounded = False
-        self._add([np.array([0, 2 ** (d - 1) - 1])] * d)  # each criterion first, and last
+        self._keep([np.array([0, 2 ** (d - 1) - 1])] * d)  # each criterion first, and last
 
     def constraints(self) -> list[cp.Constraint]:
         masses, basis = self._coefficients, self._basis
@@ -106,13 +106,24 @@ class _WorkingRows:
         if self._coefficients.value is None:
             return 0
         values = self._basis.values(self._coefficients.value)
-        size, most = np.abs(values).max(), 3 * self._basis.size // self._basis.d
-        picks, lowest = [], 0.0
+        d, size = self._basis.d, np.abs(values).max()
+        tight, kept, lowest = [], [], 0.0
         for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
+            kept.append(known[gains[known] < 0.01 * size / d])
             gains[known] = np.inf
             lowest = min(lowest, gains.min())
-            picks.append(_tightest(gains, most, 0.05 * size / self._basis.d))
-        return self._add(picks) if lowest < -1e-10 * size else 0
+            tight.append(_tightest(gains, 3 * self._basis.size // d, 0.05 * size / d))
+        if lowest >= -1e-10 * size:
+            return 0
+        self._rounds += 1
+        if 1 < self._rounds <= _PRUNING_ROUNDS:
+            self._keep(kept)
+        return self._add(tight)
+
+    def _keep(self, picks: list[Ints]) -> None:
+        self._picks = [np.zeros(0, dtype=np.int64)] * self._basis.d
+        self._rows = sp.csr_array((0, self._basis.size))
+        self._add(picks)
 
     def _add(self, picks: list[Ints]) -> int:
         d, blocks = self._basis.d, [self._rows]

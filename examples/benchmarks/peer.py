@@ -11,7 +11,7 @@ from workloads import make_data
 
 import cvxchoquet as cc
 
-PATIENCE = 60
+PATIENCE = 30
 CASES = [
     ("fuzzy measure", 5, 5, 500),
     ("fuzzy measure", 8, 8, 10_000),
