@@ -151,6 +151,19 @@ def test_automatic_directions_follow_the_rank_correlation(model, two_classes):
     assert fitted.directions_.tolist() == [*expected, 1]
 
 
+@pytest.mark.parametrize("n", [12, 300, 20_000])
+def test_automatic_directions_see_faint_trends_in_skewed_and_weighted_features(n):
+    generator = np.random.default_rng(n)
+    rows, y = generator.normal(size=(n, 60)), generator.normal(size=n)
+    rows[:, :20] = np.exp(8 * rows[:, :20])
+    rows[:, 20:40] = np.maximum(rows[:, 20:40], -0.5)
+    weights = generator.integers(1, 4, n)
+    repeated = np.repeat(np.column_stack([rows, y]), weights, axis=0)
+    expected = np.where(spearmanr(repeated).statistic[-1, :-1] < -1e-12, -1, 1)
+    fitted = cc.ChoquetRegressor(k=1, directions="auto").fit(rows, y, sample_weight=weights)
+    assert fitted.directions_.tolist() == expected.tolist()
+
+
 def test_a_mapping_leaves_the_other_directions_at_the_default():
     assert cc.ChoquetRegressor(directions={"b": -1}).fit(-FRAME, Y).directions_.tolist() == [
         1,

@@ -12,6 +12,7 @@ from cvxchoquet._capacity.criteria import Criteria, is_collection
 from cvxchoquet._capacity.tables import read_rows
 from cvxchoquet._capacity.types import Floats, Ints, Table
 
+_BINS = 2**16
 _MAX_KNOTS = 10_000
 
 
@@ -104,7 +105,7 @@ def resolve_directions(
     )
 
 
-def mid_ranks(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
+def _mid_ranks(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """The distinct values, and for each the share of weight below it plus half its own."""
     if weights is None:
         values, masses = np.unique(column, return_counts=True)
@@ -120,38 +121,47 @@ class _RankTrend:
 
     def __init__(self, y: Floats, weights: Floats | None) -> None:
         self._weights = weights
-        self._classes = [np.flatnonzero(y == extreme) for extreme in (y.min(), y.max())]
-        two_classes = weights is None and sum(rows.size for rows in self._classes) == y.size
-        self._ranks = None if two_classes else self._centered_ranks(y)
+        places = np.unique(y, return_inverse=True)[1]
+        shares = 1 / y.size if weights is None else weights / weights.sum()
+        self._target = shares * _centered_ranks(self._masses(places))[places]
 
     def sign(self, column: Floats) -> int:
-        if self._ranks is None:
-            return _sign_of_pairs(*(np.sort(column[rows]) for rows in self._classes))
-        products = self._centered_ranks(column) * self._ranks
-        return -1 if np.average(products, weights=self._weights) < -1e-13 else 1
+        column = np.ascontiguousarray(column)
+        trend, error = self._binned(column)
+        if abs(trend) <= error + 1e-12:
+            trend, _ = self._covariance(np.unique(column, return_inverse=True)[1])
+        return -1 if trend < -1e-13 else 1
 
-    def _centered_ranks(self, column: Floats) -> Floats:
-        places = np.unique(column, return_inverse=True)[1]
+    def _binned(self, column: Floats) -> tuple[float, float]:
+        """The covariance without a sort, as if each narrow bin were a tie; and its worst error."""
+        low = float(column.min())
+        span = float(column.max()) - low
+        if not 0 < span < np.inf:
+            return 0.0, np.inf
+        places = ((column - low) / span * min(column.size, _BINS)).astype(np.intp)
+        trend, masses = self._covariance(places)
+        member = np.empty(masses.size)
+        member[places] = column
+        mixed = np.bincount(places, member[places] != column) > 0
+        # A rank moves by at most half its bin's mass, and y's centered rank is at most a half.
+        return trend, float(np.sum(masses[mixed] ** 2)) / 4
+
+    def _covariance(self, places: Ints) -> tuple[float, Floats]:
+        masses = self._masses(places)
+        return float(np.sum(_centered_ranks(masses) * np.bincount(places, self._target))), masses
+
+    def _masses(self, places: Ints) -> Floats:
         masses = np.bincount(places, self._weights)
-        return np.asarray((np.cumsum(masses) - masses / 2) / masses.sum() - 0.5)[places]
+        return np.asarray(masses / masses.sum())
 
 
-def _sign_of_pairs(low: Floats, high: Floats) -> int:
-    """Whether most pairs from two sorted classes are in order: the rank correlation's sign."""
-    for stride in (1 + high.size // 1_000, 1):
-        # Every so many values place the share to within about stride / size.
-        beaten = sum(
-            int(low.searchsorted(high[::stride], side).sum()) for side in ("left", "right")
-        )
-        excess = beaten - low.size * high[::stride].size
-        if stride == 1 or abs(excess) > 6 * low.size:
-            break
-    return -1 if excess < 0 else 1
+def _centered_ranks(masses: Floats) -> Floats:
+    return np.cumsum(masses) - masses / 2 - 0.5
 
 
 def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """Mid-ranks, thinned so that no rank is off by more than about 1 / _MAX_KNOTS."""
-    values, ranks = mid_ranks(column, weights)
+    values, ranks = _mid_ranks(column, weights)
     if values.size <= _MAX_KNOTS:
         return values, ranks
     above = np.searchsorted(ranks, np.linspace(0, 1, _MAX_KNOTS)).clip(1, values.size - 1)
