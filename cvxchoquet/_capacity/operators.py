@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.limits import check_entries, check_lattice
+from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries, check_lattice
 from cvxchoquet._capacity.types import Floats, Ints, Matrix
 
 _CACHED_ENTRIES = 1_000_000
@@ -55,8 +55,8 @@ class Integrals(Operator):
         check_entries(
             self._entries,
             f"Giving the solver all {self.rows:,} rows",
-            "Use fewer rows or a smaller k. Problem.solve sums the squared and logistic "
-            "losses in blocks, without this matrix, unless shortcuts=False.",
+            "Use fewer rows or a smaller k. Problem.solve does without this matrix only for the "
+            f"squared and logistic losses, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns.",
         )
         return sp.csr_array(self.design(slice(None)).T)
 

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
 from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._capacity.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge, RowLoss, hint_of
@@ -16,7 +17,6 @@ from cvxchoquet._solving.program import total_of, variables_of
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.summands import Summand, summands
 
-_MAX_HESSIAN_SIDE = 8_400
 _SAMPLE_ROWS = 2_000
 _SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 
@@ -77,7 +77,7 @@ class SmoothPart:
         known = [part for part in parts if _is_understood(part)]
         self.layout = Layout(variables_of(part.expression for part in known))
         has_rows = any(isinstance(hint_of(part.expression), RowLoss) for part in known)
-        if not has_rows or self.layout.size > _MAX_HESSIAN_SIDE:
+        if not has_rows or self.layout.size > MAX_HESSIAN_SIDE:
             known, self.layout = [], Layout([])
         self._progress = progress
         self.rest = [part for part in parts if not any(part is other for other in known)]
