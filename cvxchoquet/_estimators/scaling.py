@@ -105,15 +105,10 @@ def resolve_directions(
     )
 
 
-def _mid_ranks(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
-    """The distinct values, and for each the share of weight below it plus half its own."""
-    if weights is None:
-        values, masses = np.unique(column, return_counts=True)
-    else:
-        values, places = np.unique(column, return_inverse=True)
-        masses = np.bincount(places, weights)
+def _mid_ranks(masses: Floats | Ints) -> Floats:
+    """For each of the sorted groups, the share of weight below it plus half its own."""
     cumulative = np.cumsum(masses)
-    return values, (cumulative - masses / 2) / cumulative[-1]
+    return np.asarray((cumulative - masses / 2) / cumulative[-1])
 
 
 class _RankTrend:
@@ -123,7 +118,7 @@ class _RankTrend:
         self._weights = weights
         places = np.unique(y, return_inverse=True)[1]
         shares = 1 / y.size if weights is None else weights / weights.sum()
-        self._target = shares * _centered_ranks(self._masses(places))[places]
+        self._target = shares * (_mid_ranks(np.bincount(places, weights)) - 0.5)[places]
 
     def sign(self, column: Floats) -> int:
         column = np.ascontiguousarray(column)
@@ -147,21 +142,19 @@ class _RankTrend:
         return trend, float(np.sum(masses[mixed] ** 2)) / 4
 
     def _covariance(self, places: Ints) -> tuple[float, Floats]:
-        masses = self._masses(places)
-        return float(np.sum(_centered_ranks(masses) * np.bincount(places, self._target))), masses
-
-    def _masses(self, places: Ints) -> Floats:
         masses = np.bincount(places, self._weights)
-        return np.asarray(masses / masses.sum())
-
-
-def _centered_ranks(masses: Floats) -> Floats:
-    return np.cumsum(masses) - masses / 2 - 0.5
+        trend = np.sum((_mid_ranks(masses) - 0.5) * np.bincount(places, self._target))
+        return float(trend), masses / masses.sum()
 
 
 def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """Mid-ranks, thinned so that no rank is off by more than about 1 / _MAX_KNOTS."""
-    values, ranks = _mid_ranks(column, weights)
+    if weights is None:
+        values, masses = np.unique(column, return_counts=True)
+    else:
+        values, places = np.unique(column, return_inverse=True)
+        masses = np.bincount(places, weights)
+    ranks = _mid_ranks(masses)
     if values.size <= _MAX_KNOTS:
         return values, ranks
     above = np.searchsorted(ranks, np.linspace(0, 1, _MAX_KNOTS)).clip(1, values.size - 1)

@@ -1,7 +1,6 @@
 """The greedy search over k, levels and alpha."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -14,8 +13,6 @@ from cvxchoquet._estimators.base import DeclaredModel
 from cvxchoquet._estimators.folds import Fold, score_fold
 from cvxchoquet._estimators.leave_one_out import leave_one_out
 from cvxchoquet._estimators.training import TrainingData
-
-Item = TypeVar("Item")
 
 # A larger model must beat a smaller one by this share of the score.
 _WORTHWHILE = 1e-3
@@ -128,10 +125,14 @@ class Search:
             delayed(score_fold)(clone(model), self._data, fold, self._scorer, start)
             for fold, start in zip(self._folds, starts, strict=True)
         )
-        scores, fits = zip(*self._counted(self._parallel(tasks), candidate), strict=True)
+        scores, fits = [], []
+        for score, fit in self._parallel(tasks):
+            scores.append(score)
+            fits.append(fit)
+            self._draw(candidate, len(fits), len(self._folds))
         if not np.isfinite(scores).all():
             raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")
-        self._fits[candidate] = list(fits)
+        self._fits[candidate] = fits
         self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
         self._draw(candidate, 1, 1)
 
@@ -144,11 +145,6 @@ class Search:
         if not usable:
             return None
         return self._fits[max(usable, key=lambda c: (c.shape, -abs(c.alpha - candidate.alpha)))]
-
-    def _counted(self, results: Iterable[Item], candidate: Candidate) -> Iterator[Item]:
-        for done, result in enumerate(results, 1):
-            self._draw(candidate, done, len(self._folds or []))
-            yield result
 
     def _draw(self, candidate: Candidate, done: int, total: int) -> None:
         if self._verbose:

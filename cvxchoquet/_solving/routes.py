@@ -31,6 +31,8 @@ def find_optimum(
     variables = program.variables()
     discrete = any(map(is_discrete, variables))
     summarize = shortcuts and bool(smooth.losses) and (smooth.is_quadratic or not discrete)
+    known = all(variable.value is not None for variable in layout.variables)
+    start = layout.read() if warm_start and known and not smooth.is_quadratic else None
 
     def solve_in(frame: Frame, origin: Floats) -> bool:
         """Tell whether the optimum is finite."""
@@ -48,8 +50,6 @@ def find_optimum(
             return _look_again(frame, solve_in, variables)
         return frame
 
-    known = all(variable.value is not None for variable in layout.variables)
-    start = layout.read() if warm_start and known and not smooth.is_quadratic else None
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
             variable.save_value(variable.project(np.zeros(variable.shape)))
@@ -83,7 +83,8 @@ def _look_again(
 
 def _size_ratio(frame: Frame) -> float:
     layout = frame.smooth.layout
-    ratios = [np.abs(layout.read()[layout.places[k]]).max() / s for k, s in frame.typical.items()]
+    found = np.abs(layout.read())
+    ratios = [found[layout.places[key]].max() / size for key, size in frame.typical.items()]
     return float(max(ratios, default=1))
 
 
