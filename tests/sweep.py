@@ -20,13 +20,7 @@ STATEMENTS = {
     "ordered": lambda mu, total: mu.shapley(1) - mu.shapley(0) + 0.05 * total,
     "close": lambda mu, total: cp.abs(mu.shapley(1) - 0.2 * total) - 0.05 * total,
 }
-LIMITS = {
-    "negative gain": 1e-12,
-    "total": 1e-12,
-    "constraint": 1e-6,
-    "objective": 1e-5,
-    "OSQP's LP objective": 1e-4,
-}
+LIMITS = {"negative gain": 1e-12, "total": 1e-12, "constraint": 1e-6, "objective": 1e-5}
 
 
 def draw(seed):
@@ -121,22 +115,15 @@ def check(seed):
         optimum = textbook_optimum(case)
     capacity = estimator.capacity_
     values = [STATEMENTS[name](capacity, 1) for name in case["statements"]]
-    rounding = 1e-12 * case["units"][1]  # predictions near a million keep twelve digits
     errors = {
         "negative gain": -lowest_gain(capacity) if case["monotone"] else 0,
         "total": abs(capacity.total - 1) if case["model"] != "regressor" else 0,
         "constraint": max((getattr(v, "value", v) for v in values), default=0),
-        "objective": max(abs(objective - optimum) - rounding, 0) / max(optimum, 0.01),
+        "objective": abs(objective - optimum) / max(optimum, 0.01),
     }
-    if case["solver"] == "OSQP" and case["loss"] == "absolute" and case["model"] != "classifier":
-        # OSQP reaches less on linear programs. The docs promise 1e-4 of a constant's loss.
-        constant = np.abs(case["y"] - np.median(case["y"])).sum()
-        errors["OSQP's LP objective"] = (
-            errors.pop("objective") * max(optimum, 0.01) / (constant or 1)
-        )
     broken = [name for name in errors if not errors[name] <= LIMITS[name]]
     if broken:
-        return f"WRONG ({case['solver']}): {broken}", errors
+        return f"WRONG ({case['solver']}, {case['loss']}): {broken}", errors
     return "; ".join(["right", *notes]), errors
 
 
