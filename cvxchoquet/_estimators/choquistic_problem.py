@@ -58,7 +58,8 @@ class ChoquisticProblem(ModelProblem):
         return self._normalized(super()._average(), self._negligible * self._bands.shares.min())
 
     def _band_capacity(self, band: int) -> Floats | None:
-        return self._normalized(self._levels[band]._coefficients.value, self._negligible)
+        nu = self._unknowns[band]
+        return None if nu.value is None else self._normalized(value_of(nu), self._negligible)
 
     def _band_over_precision(self, band: int) -> Floats:
         gamma = number_of(self.precision)

@@ -35,6 +35,12 @@ class LazyProduct(AffAtom):
     def is_incr(self, idx: int) -> bool:
         return False
 
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _supports_diffengine(self) -> bool:
+        return False  # that compiler knows CVXPY's own atoms alone
+
     def numeric(self, values: Any) -> Any:
         return self.operator.apply(np.asarray(values[0], dtype=np.float64))
 

@@ -1,7 +1,7 @@
 """Losses: sums over rows."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -112,9 +112,7 @@ def squared_loss_of(prediction: cp.Expression, y: Floats, weights: Floats | None
     residuals = prediction - y
     if weights is not None:
         residuals = cp.multiply(np.sqrt(weights), residuals)
-    return cast(
-        cp.Expression, hinted(cp.sum_squares(residuals), RowLoss(prediction, "squared", y, weights))
-    )
+    return hinted(cp.sum_squares(residuals), RowLoss(prediction, "squared", y, weights))
 
 
 def residual_loss_of(
@@ -138,7 +136,7 @@ def logistic_loss_of(logits: cp.Expression, signs: Floats, weights: Floats | Non
 
 
 def _weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
-    return cast(cp.Expression, cp.sum(losses if weights is None else cp.multiply(weights, losses)))
+    return cp.sum(losses if weights is None else cp.multiply(weights, losses))
 
 
 def _integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:

@@ -91,7 +91,7 @@ def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
     norms = [
         cp.norm(mu.moebius(containing=[name]), 2 if norm == 2 else "inf") for name in mu.criteria
     ]
-    return cast(cp.Expression, cp.sum(cp.hstack(norms)))
+    return cp.sum(cp.hstack(norms))
 
 
 def gain_lasso(mu: CapacityVariable) -> cp.Expression:

@@ -1,7 +1,5 @@
 """The ridge as a CVXPY expression."""
 
-from typing import cast
-
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -18,7 +16,7 @@ def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
         expression = cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis)))
     else:
         expression = cp.quad_form(coefficients, basis.ridge_matrix, assume_PSD=True)
-    return cast(cp.Expression, hinted(expression, Ridge(coefficients, basis)))
+    return hinted(expression, Ridge(coefficients, basis))
 
 
 class _PairwiseRidgeRoot(Operator):

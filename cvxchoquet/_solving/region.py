@@ -11,6 +11,7 @@ from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._capacity.types import Floats, Ints
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
+from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving import backend
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.step import Step
@@ -105,7 +106,7 @@ class _WorkingRows:
         """If an edge outside the set is violated, add the tightest ones, violated or not."""
         if self._coefficients.value is None:
             return 0
-        values = self._basis.values(self._coefficients.value)
+        values = self._basis.values(value_of(self._coefficients))
         d, size = self._basis.d, np.abs(values).max()
         tight, kept, lowest = [], [], 0.0
         for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):

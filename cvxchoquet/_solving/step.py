@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.types import Floats
 from cvxchoquet._modeling.hints import Node, substitute
+from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving.affine import Layout
 from cvxchoquet._solving.equilibration import Units
 from cvxchoquet._solving.frame import Frame
@@ -78,7 +79,7 @@ class Step:
     def commit(self) -> None:
         """Give the replaced variables the values that u now stands for."""
         if self._layout.size:
-            u = np.zeros(self.u.size) if self.u.value is None else self.u.value
+            u = np.zeros(self.u.size) if self.u.value is None else value_of(self.u)
             step = self._transform * u if self._transform.ndim == 1 else self._transform @ u
             self._layout.write(self._origin + step)
 
