@@ -1,0 +1,60 @@
+"""What was released keeps working: results, signatures and pickles."""
+
+import json
+import pickle
+
+import pytest
+from numpy.testing import assert_allclose
+from released import programs
+from sklearn.base import clone
+
+import cvxchoquet as cc
+
+RESULTS = json.loads((programs.HERE / "results.json").read_text(encoding="utf-8"))
+SIGNATURES = json.loads((programs.HERE / "signatures.json").read_text(encoding="utf-8"))
+
+
+def assert_as_released(found, name, tolerance):
+    assert found.keys() == RESULTS[name].keys()
+    for key, expected in RESULTS[name].items():
+        assert_allclose(found[key], expected, rtol=tolerance, atol=tolerance, err_msg=key)
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_programs_give_the_released_results(name):
+    assert_as_released(programs.PROGRAMS[name](), name, 1e-6)
+
+
+def test_released_calls_stay_valid():
+    current = programs.public_objects()
+    assert SIGNATURES.keys() - current.keys() == set()
+    for name, released in SIGNATURES.items():
+        if released is None:
+            continue
+        now = programs.signature(current[name])
+        positional = [p for p in released if p[1].startswith("POSITIONAL")]
+        assert now[: len(positional)] == positional, name
+        assert [p for p in released if p not in now] == [], name
+        assert [p for p in now if p not in released and p[2] is None] == [], name
+
+
+@pytest.fixture
+def unpickled():
+    return pickle.loads((programs.HERE / "objects.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("name", programs.PICKLED)
+def test_pickled_models_predict_save_and_refit(unpickled, name, tmp_path):
+    model = unpickled[name]
+    assert_as_released(programs.describe(model), name, 1e-12)
+    assert model.get_params() == programs.MODELS[name].get_params()
+    assert "optimal" in repr(model.report_)
+    cc.save(model, tmp_path / "model.json")
+    assert_as_released(programs.describe(cc.load(tmp_path / "model.json")), name, 1e-12)
+    for again in (clone(model), model):
+        assert_as_released(programs.describe(programs.fit(again)), name, 1e-6)
+
+
+def test_other_pickles(unpickled):
+    assert unpickled["capacity"] == cc.Capacity.owa([0.5, 0.3, 0.2], list("xyz"))
+    assert not unpickled["coverage"].unreached_share(programs.X).any()
