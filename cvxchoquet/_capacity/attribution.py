@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 
 def shapley_contributions(capacity: Capacity, inputs: Floats, baseline: Floats) -> Floats:

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
-from cvxchoquet._capacity.arguments import check_count
 from cvxchoquet._capacity.limits import check_entries, check_lattice, count_subsets
 from cvxchoquet._capacity.subsets import Subsets
-from cvxchoquet._capacity.types import Floats, Ints, Matrix
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.types import Floats, Ints, Matrix
 
 
 class Basis(ABC):

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import entr
 
 from cvxchoquet._capacity import special
-from cvxchoquet._capacity.arguments import check_non_negative, listing
 from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice
@@ -21,9 +20,10 @@ from cvxchoquet._capacity.reading import (
     stored_basis,
 )
 from cvxchoquet._capacity.summary import summarize
-from cvxchoquet._capacity.tables import read_rows
-from cvxchoquet._capacity.types import Floats, Matrix, Order, Table
 from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._input.arguments import check_non_negative, listing
+from cvxchoquet._input.tables import read_rows
+from cvxchoquet._input.types import Floats, Matrix, Order, Table
 
 
 class Capacity(SetFunction[float, Floats]):
@@ -276,7 +276,7 @@ class Capacity(SetFunction[float, Floats]):
         float for one row, otherwise an array of shape (...)
         """
         self._require_monotone("Sugeno integral")
-        inputs = read_rows(X, self._criteria)
+        inputs = read_rows(X, self._criteria.names)
         if (inputs < 0).any():
             raise ValueError("The Sugeno integral needs non-negative inputs; X has negative ones.")
         candidates = [

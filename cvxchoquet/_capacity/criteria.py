@@ -1,14 +1,13 @@
 """Names of criteria, and the way from names to positions."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.arguments import check_count, listing
 from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._input.arguments import check_count, is_collection, listing, refuse_duplicates
 
 
 class Criteria:
@@ -57,13 +56,3 @@ class Criteria:
             return not isinstance(name, bool | np.bool_) and name in self._positions
         except TypeError:  # unhashable
             return False
-
-
-def is_collection(key: object) -> bool:
-    return isinstance(key, Iterable) and not isinstance(key, str | bytes)
-
-
-def refuse_duplicates(names: Iterable[Hashable], what: str) -> None:
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise ValueError(f"Duplicate {what}: {listing(repeated)}. Each must appear once.")

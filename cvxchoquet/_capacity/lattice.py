@@ -6,10 +6,10 @@ from math import comb, factorial
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import check_choice, check_count
 from cvxchoquet._capacity.limits import check_lattice
 from cvxchoquet._capacity.subsets import Subsets
-from cvxchoquet._capacity.types import Floats, Ints, Matrix, Order
+from cvxchoquet._input.arguments import check_choice, check_count
+from cvxchoquet._input.types import Floats, Ints, Matrix, Order
 
 
 def masks_in(order: Order, d: int) -> Ints:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries, check_lattice
-from cvxchoquet._capacity.types import Floats, Ints, Matrix
+from cvxchoquet._input.types import Floats, Ints, Matrix
 
 _CACHED_ENTRIES = 1_000_000
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cvxchoquet._capacity.arguments import check_choice, check_count
 from cvxchoquet._capacity.basis import Basis, basis_for, resolve_k
-from cvxchoquet._capacity.criteria import Criteria, is_collection, refuse_duplicates
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_stored, count_subsets
-from cvxchoquet._capacity.tables import read_rows, read_vector
-from cvxchoquet._capacity.types import Floats, Order, Table
+from cvxchoquet._input.arguments import check_choice, check_count, is_collection, refuse_duplicates
+from cvxchoquet._input.tables import read_rows, read_vector
+from cvxchoquet._input.types import Floats, Order, Table
 
 Names: TypeAlias = int | Iterable[Hashable] | None
 Parts: TypeAlias = tuple[Criteria, Basis, Floats]
@@ -71,7 +71,7 @@ def read_per_criterion(numbers: Table, names: Names, what: str) -> tuple[Criteri
     if hasattr(numbers, "keys"):
         criteria = Criteria(list(numbers.keys()) if names is None else names)
         if len(numbers) == len(criteria):
-            return criteria, read_rows(numbers, criteria, what).copy()
+            return criteria, read_rows(numbers, criteria.names, what).copy()
     else:
         numbers = read_vector(numbers, what)
         criteria = Criteria(len(numbers) if names is None else names)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 
 def owa_values(weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ from math import comb
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.types import Bools, Ints, Matrix
+from cvxchoquet._input.types import Bools, Ints, Matrix
 
 
 class Subsets:

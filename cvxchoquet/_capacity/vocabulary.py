@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import check_count
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_lattice
 from cvxchoquet._capacity.operators import Integrals, Operator, Values
-from cvxchoquet._capacity.tables import read_rows
-from cvxchoquet._capacity.types import Bools, Floats, Ints, Matrix, Order, Table
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.tables import read_rows
+from cvxchoquet._input.types import Bools, Floats, Ints, Matrix, Order, Table
 
 Scalar = TypeVar("Scalar")
 Array = TypeVar("Array")
@@ -136,7 +136,7 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         -------
         scalar for one row, otherwise of shape (...)
         """
-        return self._integral(np.array(read_rows(X, self._criteria), order="F"))
+        return self._integral(np.array(read_rows(X, self._criteria.names), order="F"))
 
     def sipos(self, X: Table) -> Any:
         """The Šipoš (symmetric) integral: that of the gains less that of the losses.
@@ -149,7 +149,7 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         -------
         scalar for one row, otherwise of shape (...)
         """
-        inputs = read_rows(X, self._criteria)
+        inputs = read_rows(X, self._criteria.names)
         return self._integral(np.maximum(inputs, 0)) - self._integral(np.maximum(-inputs, 0))
 
     @overload

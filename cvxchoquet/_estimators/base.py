@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from cvxchoquet._capacity.arguments import check_count
 from cvxchoquet._capacity.attribution import shapley_contributions
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_learned
-from cvxchoquet._capacity.tables import read_rows
-from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._estimators.composition import Penalty, Statements
 from cvxchoquet._estimators.coverage import Coverage
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.scaling import Scaler, fit_scaler, resolve_directions
-from cvxchoquet._estimators.training import TrainingData, as_matrix, read_training
+from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._estimators.unsaved import refuse_unsaved
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.tables import as_matrix, read_rows
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._solving.report import Report
 
 _BLOCK_ROWS = 2**16
@@ -153,7 +153,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
                 f"X has {d} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return read_rows(X, scaler.criteria, categories=scaler.categories)
+        return read_rows(X, scaler.criteria.names, categories=scaler.categories)
 
     def _output(self, X: Table) -> Floats:
         rows = self._rows(X)

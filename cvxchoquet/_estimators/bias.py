@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import check_choice
 from cvxchoquet._capacity.lattice import masks_in
-from cvxchoquet._capacity.types import Floats, Matrix
 from cvxchoquet._errors import TooLargeError
+from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.types import Floats, Matrix
 
 _MAX_CHAIN_CRITERIA = 12
 

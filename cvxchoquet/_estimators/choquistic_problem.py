@@ -7,11 +7,11 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import Derived, Instance, ModelProblem
 from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
 from cvxchoquet._modeling.homogenize import at_zero, homogenize
 from cvxchoquet._modeling.penalties import ridge

@@ -8,8 +8,6 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
-from cvxchoquet._capacity.arguments import check_flag, check_non_negative, listing
-from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
@@ -22,6 +20,8 @@ from cvxchoquet._estimators.composition import (
 )
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import logistic_loss_of
 from cvxchoquet._modeling.values import number_of

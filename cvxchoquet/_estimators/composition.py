@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import cvxpy as cp
 
-from cvxchoquet._capacity.arguments import check_non_negative, listing
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.named import NotAConstraintError, as_term
 

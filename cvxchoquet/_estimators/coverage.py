@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._input.types import Floats, Table
 
 
 class Coverage:

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing
 
-from cvxchoquet._capacity.arguments import check_count
-from cvxchoquet._capacity.types import Floats, Ints
 from cvxchoquet._errors import FitWarning
 from cvxchoquet._estimators.base import DeclaredModel
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, with_class_weights
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.types import Floats, Ints
 
 
 @dataclass(frozen=True)

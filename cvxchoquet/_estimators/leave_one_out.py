@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.frame import choose_frame
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.smooth import SmoothPart

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import numpy as np
 
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Integrals
-from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._estimators.bias import bias_design, bias_size
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.atoms import LazyProduct, is_integral_of_variable
 from cvxchoquet._modeling.hints import substitute
 from cvxchoquet._modeling.penalties import ridge

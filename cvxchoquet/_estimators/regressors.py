@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from cvxchoquet._capacity.types import Floats, Table
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.bias import bias_design, bias_size
 from cvxchoquet._estimators.composition import Penalty, Statements, add_constraints, add_penalties
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import residual_loss_of, squared_loss_of
 from cvxchoquet._modeling.values import value_of

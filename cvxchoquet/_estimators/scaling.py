@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.arguments import check_choice
-from cvxchoquet._capacity.criteria import Criteria, is_collection
-from cvxchoquet._capacity.tables import read_rows
-from cvxchoquet._capacity.types import Floats, Ints, Table
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._input.arguments import check_choice, is_collection
+from cvxchoquet._input.tables import read_rows
+from cvxchoquet._input.types import Floats, Ints, Table
 
 _BINS = 2**16
 _MAX_KNOTS = 10_000
@@ -33,7 +33,7 @@ class Scaler:
 
     def transform(self, X: Table) -> Floats:
         """The integral's inputs for raw rows of shape (..., d), directions included."""
-        return self.apply(read_rows(X, self.criteria, categories=self.categories))
+        return self.apply(read_rows(X, self.criteria.names, categories=self.categories))
 
     def apply(self, rows: Floats) -> Floats:
         """`transform` for rows that are already checked. The result is always a fresh array."""

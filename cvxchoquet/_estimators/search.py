@@ -7,12 +7,12 @@ from joblib import Parallel, delayed
 from sklearn.base import clone
 
 from cvxchoquet._capacity.limits import count_subsets
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, TooLargeError, warn
 from cvxchoquet._estimators.base import DeclaredModel
 from cvxchoquet._estimators.folds import Fold, score_fold
 from cvxchoquet._estimators.leave_one_out import leave_one_out
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.types import Floats
 
 # A larger model must beat a smaller one by this share of the score.
 _WORTHWHILE = 1e-3

@@ -8,10 +8,7 @@ import numpy as np
 from joblib import Parallel
 from sklearn.metrics import get_scorer
 
-from cvxchoquet._capacity.arguments import check_count, check_flag, check_non_negative
 from cvxchoquet._capacity.basis import resolve_k
-from cvxchoquet._capacity.criteria import is_collection
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.classifier import (
     ChoquisticClassifier,
@@ -24,6 +21,8 @@ from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Loss, Regression
 from cvxchoquet._estimators.search import Search
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
+from cvxchoquet._input.types import Floats
 
 
 class Selection(ChoquetModel):

@@ -5,7 +5,7 @@ from typing import Any
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.reading import stored_basis
-from cvxchoquet._files.fields import Fields, plain_name
+from cvxchoquet._input.fields import Fields, plain_name
 
 
 def write_capacity(capacity: Capacity) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classificati
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
 from cvxchoquet._files.capacities import read_capacity, write_capacity
-from cvxchoquet._files.fields import Fields, plain_name
 from cvxchoquet._files.parameters import read_parameter, write_parameter
 from cvxchoquet._files.scalers import read_scaler, write_scaler
+from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._solving.report import Report
 
 MODELS: dict[str, Any] = {

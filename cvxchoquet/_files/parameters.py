@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._estimators.unsaved import Unsaved
-from cvxchoquet._files.fields import Fields
+from cvxchoquet._input.fields import Fields
 
 
 def write_parameter(value: Any) -> Any:

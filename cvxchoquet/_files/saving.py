@@ -7,13 +7,12 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.criteria import refuse_duplicates
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._files.capacities import read_capacity, write_capacity
-from cvxchoquet._files.fields import Fields
 from cvxchoquet._files.models import MODELS, read_model, write_model
+from cvxchoquet._input.arguments import listing, refuse_duplicates
+from cvxchoquet._input.fields import Fields
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 256 * 2**20

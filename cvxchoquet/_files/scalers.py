@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.criteria import Criteria, refuse_duplicates
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._estimators.scaling import Scaler
-from cvxchoquet._files.fields import Fields, plain_name
+from cvxchoquet._input.arguments import refuse_duplicates
+from cvxchoquet._input.fields import Fields, plain_name
+from cvxchoquet._input.types import Floats
 
 
 def write_scaler(scaler: Scaler) -> list[dict[str, Any]]:

@@ -9,12 +9,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import check_count, check_non_negative
-from cvxchoquet._capacity.criteria import refuse_duplicates
 from cvxchoquet._capacity.lattice import contexts
 from cvxchoquet._capacity.limits import check_entries, check_lattice
 from cvxchoquet._capacity.operators import Gains
-from cvxchoquet._capacity.types import Bools, Matrix
+from cvxchoquet._input.arguments import check_count, check_non_negative, refuse_duplicates
+from cvxchoquet._input.types import Bools, Matrix
 from cvxchoquet._modeling.hints import Monotonicity, hinted
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable
 

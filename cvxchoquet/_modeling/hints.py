@@ -12,7 +12,7 @@ from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.transforms.indicator import indicator
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
 

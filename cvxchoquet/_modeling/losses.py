@@ -6,9 +6,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.arguments import check_non_negative, listing
-from cvxchoquet._capacity.tables import read_rows, read_vector, read_weights
-from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._input.arguments import check_non_negative, listing
+from cvxchoquet._input.tables import read_rows, read_vector, read_weights
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.hints import RowLoss, hinted
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable
 
@@ -141,7 +141,7 @@ def _weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expressio
 
 def _integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
     check_variable(mu)
-    inputs = np.array(read_rows(X, mu._criteria, what), order="F", ndmin=2)
+    inputs = np.array(read_rows(X, mu._criteria.names, what), order="F", ndmin=2)
     if inputs.ndim != 2:
         raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
     integrals: cp.Expression = mu._integral(inputs)

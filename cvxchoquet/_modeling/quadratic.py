@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.operators import Operator
-from cvxchoquet._capacity.types import Floats, Matrix
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.atoms import LazyProduct
 from cvxchoquet._modeling.hints import Ridge, hinted
 

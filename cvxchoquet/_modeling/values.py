@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 
 def value_of(expression: cp.Expression) -> Floats:

@@ -7,15 +7,15 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._capacity.basis import basis_for, resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Gains, Operator
-from cvxchoquet._capacity.tables import read_rows
-from cvxchoquet._capacity.types import Floats, Matrix, Table
 from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.tables import read_rows
+from cvxchoquet._input.types import Floats, Matrix, Table
 from cvxchoquet._modeling.atoms import LazyProduct
 from cvxchoquet._modeling.hints import Total, hinted
 from cvxchoquet._modeling.quadratic import ridge_of
@@ -83,7 +83,7 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
         ndarray
             After the estimator's directions and scaling; unchanged outside an estimator.
         """
-        return self._scale(rows) if self._scale else np.array(read_rows(rows, self._criteria))
+        return self._scale(rows) if self._scale else np.array(read_rows(rows, self._criteria.names))
 
     def entropy(self) -> cp.Expression:
         """Marichal's entropy, for a capacity that is constrained to total 1.

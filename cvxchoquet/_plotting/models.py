@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone, is_classifier
 
-from cvxchoquet._capacity.arguments import check_choice
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,
     axes_for,

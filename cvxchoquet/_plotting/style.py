@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#b2182b", "#888888"
 

@@ -11,7 +11,7 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._capacity.operators import Integrals, row_blocks
-from cvxchoquet._capacity.types import Floats, Matrix
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.atoms import is_integral_of_variable
 from cvxchoquet._modeling.hints import substitute
 from cvxchoquet._modeling.values import value_of

@@ -6,14 +6,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.arguments import listing
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
     UnboundedError,
     UnsuitableSolverError,
 )
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.clarabel_driver import ClarabelDriver
 from cvxchoquet._solving.equilibration import Units, equilibrate
 from cvxchoquet._solving.solvers import Solver

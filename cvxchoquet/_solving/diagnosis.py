@@ -6,7 +6,6 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._errors import (
     InfeasibleError,
     NotConvexError,
@@ -14,6 +13,7 @@ from cvxchoquet._errors import (
     UnboundedError,
     UnsuitableSolverError,
 )
+from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import RowLoss, hint_of
 from cvxchoquet._solving.program import Program, is_discrete, total_of
 from cvxchoquet._solving.region import Region

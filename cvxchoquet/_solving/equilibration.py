@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.types import Bools, Floats, Ints, Matrix
+from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
 
 @dataclass(frozen=True)

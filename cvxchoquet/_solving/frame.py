@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.smooth import Expansion, Loss, SmoothPart
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._input.arguments import listing
 
 Item = TypeVar("Item")
 

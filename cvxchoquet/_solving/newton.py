@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._solving.frame import Frame
 from cvxchoquet._solving.program import Program, Snapshot, total_of, variables_of

@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
 
-from cvxchoquet._capacity.arguments import check_flag, check_non_negative, listing
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import SolverFailedError
+from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.diagnosis import check_constraint, check_parameters, check_term, explained
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.program import Program, variables_of

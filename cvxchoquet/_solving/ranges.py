@@ -3,8 +3,8 @@
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import UnboundedError
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.diagnosis import check_parameters, explained
 from cvxchoquet._solving.program import Program, Snapshot, variables_of
 from cvxchoquet._solving.region import Region

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
-from cvxchoquet._capacity.types import Floats, Ints
 from cvxchoquet._errors import UnboundedError
+from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
 from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving import backend

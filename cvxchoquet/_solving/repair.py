@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality
 
-from cvxchoquet._capacity.arguments import listing
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
+from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import Monotonicity, Total, hint_of
 from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._solving.affine import Layout

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cvxchoquet._capacity.types import Bools
+from cvxchoquet._input.types import Bools
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.frame import Frame, choose_frame
 from cvxchoquet._solving.heavy import solve_despite_heavy_terms
 from cvxchoquet._solving.newton import check_separation, descend, warn_of_separation

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
 from cvxchoquet._capacity.operators import Integrals
-from cvxchoquet._capacity.types import Floats, Matrix
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge, RowLoss, hint_of
 from cvxchoquet._solving.affine import AffineRows, Layout
 from cvxchoquet._solving.program import total_of, variables_of

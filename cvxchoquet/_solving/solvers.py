@@ -7,7 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxchoquet._capacity.arguments import listing
+from cvxchoquet._input.arguments import listing
 from cvxchoquet._solving.progress import Progress
 
 

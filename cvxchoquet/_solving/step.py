@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Node, substitute
 from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving.affine import Layout

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.linalg
 from cvxpy.atoms.quad_form import QuadForm
 
-from cvxchoquet._capacity.types import Floats
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
@@ -17,6 +16,7 @@ from cvxchoquet._errors import (
     UnboundedError,
     warn,
 )
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Ridge, hint_of
 from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.frame import Frame, cholesky

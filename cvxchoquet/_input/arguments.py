@@ -1,7 +1,8 @@
 """Checks of scalar arguments."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
 
 
@@ -33,3 +34,13 @@ def listing(items: Iterable[object], most: int = 40) -> str:
     shown = [repr(item) for item in items]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
+
+
+def is_collection(key: object) -> bool:
+    return isinstance(key, Iterable) and not isinstance(key, str | bytes)
+
+
+def refuse_duplicates(names: Iterable[Hashable], what: str) -> None:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"Duplicate {what}: {listing(repeated)}. Each must appear once.")

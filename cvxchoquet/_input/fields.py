@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.types import Floats
+from cvxchoquet._input.types import Floats
 
 
 class Fields:

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.arguments import listing
-from cvxchoquet._capacity.criteria import Criteria, refuse_duplicates
-from cvxchoquet._capacity.types import Floats, Table
+from cvxchoquet._input.arguments import listing, refuse_duplicates
+from cvxchoquet._input.types import Floats, Table
 
+Names: TypeAlias = tuple[Hashable, ...]
 Categories: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
 
 
@@ -37,7 +37,7 @@ def ordered_categories(table: Table) -> dict[Hashable, list[Hashable]]:
 
 
 def read_rows(
-    table: Table, criteria: Criteria, what: str = "X", categories: Categories | None = None
+    table: Table, criteria: Names, what: str = "X", categories: Categories | None = None
 ) -> Floats:
     """Floats whose last axis follows `criteria`. The result may share memory with `table`.
 
@@ -54,7 +54,7 @@ def read_rows(
         shape: tuple[int, ...] = (len(table), len(criteria))
     else:
         array = as_array(table, what)
-        shape, keys = array.shape, list(criteria.names)
+        shape, keys = array.shape, list(criteria)
         if shape[-1:] != (len(criteria),):
             raise ValueError(
                 f"{what} must have one entry for each of the {len(criteria)} criteria "
@@ -69,13 +69,28 @@ def read_rows(
         if categories is None:
             result[:, position] = _read_column(column, where, order_of(column))
             continue
-        labels = categories.get(criteria.names[position])
+        labels = categories.get(criteria[position])
         if labels and not _all_numbers(labels) and _all_numbers(np.asarray(column).tolist()):
             labels = None  # numbers in place of words are places in the order
         elif labels is None and not _all_numbers(order_of(column) or []):
             raise ValueError(f"{where} is categorical, but held numbers in training.")
         result[:, position] = _read_column(column, where, labels)
     return result.reshape(shape)
+
+
+def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
+    """X as a DataFrame or array with at least one row and column, and its shape."""
+    X = X if hasattr(X, "columns") else as_array(X, "X")
+    shape = tuple(X.shape)
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be two-dimensional, got shape {shape}. Reshape your data with "
+            "X.reshape(1, -1) for a single row, or X.reshape(-1, 1) for a single feature."
+        )
+    if 0 in shape:
+        missing = "sample(s)" if shape[0] == 0 else "feature(s)"
+        raise ValueError(f"X has 0 {missing} (shape={shape}) while a minimum of 1 is required.")
+    return X, shape
 
 
 def read_vector(vector: Table, what: str, length: int | None = None) -> Floats:
@@ -125,18 +140,22 @@ def is_missing(entry: object) -> bool:
     return entry is None or type(entry).__name__ in ("NAType", "NaTType") or entry != entry
 
 
-def _is_labelled_row(table: Table, criteria: Criteria) -> bool:
+def _is_labelled_row(table: Table, criteria: Names) -> bool:
     """A pandas Series is one row, and its index names the criteria unless it only counts."""
     is_series = hasattr(table, "iloc") and table.ndim == 1
-    return is_series and (criteria.unnamed or list(table.index) != list(range(len(table))))
+    return is_series and (_only_counts(criteria) or not _only_counts(tuple(table.index)))
 
 
-def _matching(names: list[Hashable], criteria: Criteria, what: str) -> list[Hashable]:
+def _only_counts(names: Names) -> bool:
+    return names == tuple(range(len(names)))
+
+
+def _matching(names: list[Hashable], criteria: Names, what: str) -> list[Hashable]:
     present = set(names)
-    missing = [name for name in criteria.names if name not in present]
+    missing = [name for name in criteria if name not in present]
     if not missing:
-        return list(criteria.names)
-    if not criteria.unnamed:
+        return list(criteria)
+    if not _only_counts(criteria):
         raise ValueError(
             f"{what} lacks the columns {listing(missing)}. Its columns are {listing(names)}."
         )
