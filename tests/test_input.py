@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import reference
 from numpy.testing import assert_allclose
@@ -26,6 +27,9 @@ FORMS = {
     "nullable": FRAME.astype({"a": "Int64", "b": "Float64", "c": object}),
     "reordered": FRAME[list("dbac")],
     "categorical": GRADED,
+    "arrow": pa.Table.from_pandas(FRAME),
+    "arrow batch": pa.RecordBatch.from_pandas(FRAME[list("dbac")]),
+    "arrow dictionary": pa.Table.from_pandas(GRADED),
     "polars": pl.DataFrame(X, schema=NAMES),
     "polars enum": pl.DataFrame(X, schema=NAMES).with_columns(
         a=pl.Series(WORDS, dtype=pl.Enum(GRADES))
@@ -40,6 +44,11 @@ def test_every_form_of_x_gives_the_same_model(form):
         assert_allclose(
             model.fit(FORMS[form], y).contributions(FORMS[form]).sum(axis=1), expected, atol=1e-6
         )
+
+
+def test_a_lazy_frame_is_named():
+    with pytest.raises(TypeError, match="X is a lazy frame"):
+        cc.ChoquetRegressor().fit(FORMS["polars"].lazy(), Y)
 
 
 def test_booleans_are_numbers():

@@ -20,6 +20,7 @@ from cvxchoquet._estimators.scaling import Scaler, fit_scaler, resolve_direction
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.frames import is_frame
 from cvxchoquet._input.tables import as_matrix, read_rows
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._solving.report import Report
@@ -148,7 +149,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         X, (_, d) = as_matrix(X)
         scaler = self.scaler_
-        if d != self.n_features_in_ and (scaler.criteria.unnamed or not hasattr(X, "columns")):
+        if d != self.n_features_in_ and (scaler.criteria.unnamed or not is_frame(X)):
             raise ValueError(
                 f"X has {d} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._input.arguments import check_choice, is_collection
+from cvxchoquet._input.frames import is_indexed_series
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -85,7 +86,7 @@ def resolve_directions(
     weights: Floats | None,
 ) -> Ints:
     """+1 or -1 for each feature."""
-    if isinstance(directions, Mapping) or hasattr(directions, "iloc"):
+    if isinstance(directions, Mapping) or is_indexed_series(directions):
         wanted = [default] * len(criteria)
         for name, direction in directions.items():
             wanted[criteria.position(name)] = direction

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._input.frames import columns_of
 from cvxchoquet._input.labels import read_labels
 from cvxchoquet._input.tables import (
     as_array,
     as_matrix,
-    column_names,
     ordered_categories,
     read_rows,
     read_vector,
@@ -44,7 +44,7 @@ class TrainingData:
 
 def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> TrainingData:
     """Rows of weight zero are still there: see `TrainingData.weighty`."""
-    names = column_names(X)
+    names = columns_of(X)
     X, (count, d) = as_matrix(X)
     criteria, categories = Criteria(d if names is None else names), ordered_categories(X)
     rows = read_rows(X, criteria.names, categories=categories)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.frames import is_indexed_series
 
 
 def write_parameter(value: Any) -> Any:
@@ -19,7 +20,7 @@ def write_parameter(value: Any) -> Any:
         return [write_parameter(item) for item in value]
     if isinstance(value, tuple):
         return {"tuple": write_parameter(list(value))}
-    if isinstance(value, Mapping) or hasattr(value, "iloc"):
+    if isinstance(value, Mapping) or is_indexed_series(value):
         # Pairs, because keys need not be text, and their order must survive an editor.
         return {"mapping": [write_parameter([key, item]) for key, item in value.items()]}
     name = value.name if isinstance(value, Unsaved) else getattr(value, "__name__", None)

@@ -7,7 +7,8 @@ from sklearn.utils.multiclass import type_of_target
 
 from cvxchoquet._errors import warn
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.tables import as_array, is_missing, order_of, read_vector
+from cvxchoquet._input.frames import is_missing, order_of
+from cvxchoquet._input.tables import as_array, read_vector
 from cvxchoquet._input.types import Floats, Table
 
 

@@ -1,16 +1,25 @@
-"""The one place where users' arrays and DataFrames become finite floats.
-
-pandas and polars are recognized by their attributes, so neither has to be installed.
-"""
+"""The one place where users' arrays and DataFrames become finite floats."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Number
 from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._input.arguments import listing, refuse_duplicates
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.frames import (
+    as_column,
+    columns_of,
+    entries_of,
+    is_categorical,
+    is_frame,
+    is_indexed_series,
+    is_missing,
+    order_of,
+    plain_label,
+)
 from cvxchoquet._input.types import Floats, Table
 
 Names: TypeAlias = tuple[Hashable, ...]
@@ -21,18 +30,9 @@ class NotNumericError(TypeError, ValueError):
     """An entry that is not a number."""
 
 
-def column_names(table: Table) -> list[Hashable] | None:
-    """A DataFrame's column names; None for anything else."""
-    if not hasattr(table, "columns"):
-        return None
-    names = list(getattr(table, "column_names", None) or table.columns)
-    refuse_duplicates(names, "column names")
-    return names
-
-
 def ordered_categories(table: Table) -> dict[Hashable, list[Hashable]]:
     """The labels, lowest first, of each ordered categorical column."""
-    found = {name: order_of(table[name]) for name in column_names(table) or []}
+    found = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
     return {name: labels for name, labels in found.items() if labels is not None}
 
 
@@ -47,11 +47,11 @@ def read_rows(
         row = dict(table.items())
         keys = _matching(list(row), criteria, what)
         return read_rows(np.array([row[key] for key in keys], object).T, criteria, what, categories)
-    names = column_names(table)
-    if names is not None:
-        keys = _matching(names, criteria, what)
-        columns = [table[key] for key in keys]
-        shape: tuple[int, ...] = (len(table), len(criteria))
+    by_name = columns_of(table)
+    if by_name is not None:
+        keys = _matching(list(by_name), criteria, what)
+        columns = [by_name[key] for key in keys]
+        shape: tuple[int, ...] = (len(columns[0]), len(criteria))
     else:
         array = as_array(table, what)
         shape, keys = array.shape, list(criteria)
@@ -70,7 +70,7 @@ def read_rows(
             result[:, position] = _read_column(column, where, order_of(column))
             continue
         labels = categories.get(criteria[position])
-        if labels and not _all_numbers(labels) and _all_numbers(np.asarray(column).tolist()):
+        if labels and not _all_numbers(labels) and _all_numbers(entries_of(column).tolist()):
             labels = None  # numbers in place of words are places in the order
         elif labels is None and not _all_numbers(order_of(column) or []):
             raise ValueError(f"{where} is categorical, but held numbers in training.")
@@ -80,7 +80,7 @@ def read_rows(
 
 def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
     """X as a DataFrame or array with at least one row and column, and its shape."""
-    X = X if hasattr(X, "columns") else as_array(X, "X")
+    X = X if is_frame(X) else as_array(X, "X")
     shape = tuple(X.shape)
     if len(shape) != 2:
         raise ValueError(
@@ -95,11 +95,11 @@ def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
 
 def read_vector(vector: Table, what: str, length: int | None = None) -> Floats:
     """A fresh one-dimensional array of finite floats."""
-    if len(column_names(vector) or []) == 1:
-        vector = vector[vector.columns[0]]
+    columns = list((columns_of(vector) or {}).values())
+    vector = columns[0] if len(columns) == 1 else as_column(vector)
     labels = order_of(vector)
     if labels is None:
-        vector = as_array(vector, what)
+        vector = as_array(entries_of(vector) if isinstance(vector, nw.Series) else vector, what)
         if vector.ndim == 2 and vector.shape[1] == 1:
             vector = vector[:, 0]
         if vector.ndim != 1:
@@ -123,6 +123,8 @@ def read_weights(weights: Table | None, length: int) -> Floats | None:
 
 
 def as_array(data: Table, what: str) -> Any:
+    if isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame):
+        raise TypeError(f"{what} is a lazy frame. Collect it into a data frame first.")
     if sp.issparse(data):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
     if np.ma.is_masked(data):
@@ -136,14 +138,11 @@ def as_array(data: Table, what: str) -> Any:
     return array
 
 
-def is_missing(entry: object) -> bool:
-    return entry is None or type(entry).__name__ in ("NAType", "NaTType") or entry != entry
-
-
 def _is_labelled_row(table: Table, criteria: Names) -> bool:
     """A pandas Series is one row, and its index names the criteria unless it only counts."""
-    is_series = hasattr(table, "iloc") and table.ndim == 1
-    return is_series and (_only_counts(criteria) or not _only_counts(tuple(table.index)))
+    return is_indexed_series(table) and (
+        _only_counts(criteria) or not _only_counts(tuple(table.index))
+    )
 
 
 def _only_counts(names: Names) -> bool:
@@ -168,26 +167,13 @@ def _all_numbers(entries: Sequence[object]) -> bool:
     return all(isinstance(entry, Number) for entry in entries)
 
 
-def order_of(column: Table) -> list[Hashable] | None:
-    dtype: Any = getattr(column, "dtype", None)
-    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
-        return [_plain(label) for label in dtype.categories.to_list()]
-    return None
-
-
-def _plain(label: Hashable) -> Hashable:
-    """Labels such as intervals are known by their text, which a file can hold."""
-    return label if isinstance(label, str | int | float | np.number) else str(label)
-
-
 def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -> Floats:
-    dtype = getattr(column, "dtype", None)
-    if labels is None and type(dtype).__name__.startswith("Categorical") and not order_of(column):
+    if labels is None and is_categorical(column) and not order_of(column):
         raise ValueError(
             f"{where} is an unordered categorical. Give its categories an order, "
             "or encode it as numbers."
         )
-    array = np.asarray(column)
+    array = entries_of(column)
     if array.dtype.kind == "c":
         raise ValueError(f"{where} is complex. Complex data not supported.")
     if array.dtype.kind in "mM":
@@ -197,7 +183,7 @@ def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -
         array = np.array([_place(entry, places, where) for entry in array.tolist()])
     elif array.dtype.kind not in "biuf":
         array = np.array([_number(entry, where) for entry in array.tolist()])
-    result = array.astype(np.float64)
+    result: Floats = array.astype(np.float64)
     finite = np.isfinite(result)
     if not finite.all():
         row = int(np.argmin(finite))
@@ -209,7 +195,7 @@ def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -
 def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
     if is_missing(entry):
         return np.nan
-    entry = _plain(entry)
+    entry = plain_label(entry)
     if entry not in places:
         raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
     return places[entry]

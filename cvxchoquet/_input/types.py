@@ -10,4 +10,4 @@ Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
 Order: TypeAlias = Literal["binary", "cardinality"]
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
-Table: TypeAlias = Any  # an array, nested lists, or a pandas or polars object
+Table: TypeAlias = Any  # an array, nested lists, or a data frame or column

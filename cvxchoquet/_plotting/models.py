@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.frames import is_frame, is_indexed_series
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,
@@ -40,9 +41,9 @@ def contributions(
     -------
     matplotlib.axes.Axes
     """
-    if hasattr(row, "iloc") and row.ndim == 1:
+    if is_indexed_series(row):
         row = row.to_frame().T
-    rows = row if hasattr(row, "columns") else np.array(row, dtype=object, ndmin=2)
+    rows = row if is_frame(row) else np.array(row, dtype=object, ndmin=2)
     if len(rows) != 1:
         raise ValueError(f"row must be one row, got {len(rows)}.")
     parts, output = model.contributions(rows, baseline)[0], model._output(rows)[0]
