@@ -1,10 +1,13 @@
 """The greedy search over k, levels and alpha."""
 
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
+from tqdm import tqdm
 
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, TooLargeError, warn
@@ -109,32 +112,49 @@ class Search:
         return self.scores.get(candidate, (-np.inf, 0))[0]
 
     def _evaluate(self, candidate: Candidate) -> None:
-        shape, alpha = candidate.shape, float(self._alphas[candidate.alpha])
-        model = clone(self._model).set_params(**shape._asdict(), alpha=alpha)
-        if self._folds is None:
-            data = self._data.weighty()
-            problem = model._declare(data)
-            errors, spreads = leave_one_out(problem, data, self._alphas / alpha)
-            for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
-                self.scores[Candidate(shape, place)] = -float(error), float(spread)
-            candidate = Candidate(shape, int(np.argmin(errors)))
-            self._draw(candidate, 1, 1)
-            return
-        starts = self._nearest_fits(candidate) or [None] * len(self._folds)
+        with tqdm(
+            total=len(self._folds or [None]),
+            desc=self._label(candidate),
+            bar_format="[{bar:20}] {desc}{postfix}",
+            ascii=".#",
+            file=sys.stdout,
+            disable=not self._verbose,
+        ) as bar:
+            alpha = float(self._alphas[candidate.alpha])
+            model = clone(self._model).set_params(**candidate.shape._asdict(), alpha=alpha)
+            if self._folds is None:
+                candidate = self._leave_one_out(model, candidate.shape)
+                bar.update()
+            else:
+                self._cross_validate(model, candidate, self._folds, bar.update)
+            bar.set_description_str(self._label(candidate), refresh=False)
+            bar.set_postfix_str(f"score {self.scores[candidate][0]:.5g}", refresh=False)
+
+    def _leave_one_out(self, model: DeclaredModel, shape: Shape) -> Candidate:
+        """Score every alpha of a shape at once, and return the best."""
+        data = self._data.weighty()
+        errors, spreads = leave_one_out(model._declare(data), data, self._alphas / model.alpha)
+        for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
+            self.scores[Candidate(shape, place)] = -float(error), float(spread)
+        return Candidate(shape, int(np.argmin(errors)))
+
+    def _cross_validate(
+        self, model: DeclaredModel, candidate: Candidate, folds: list[Fold], tick: Callable[[], Any]
+    ) -> None:
+        starts = self._nearest_fits(candidate) or [None] * len(folds)
         tasks = (
             delayed(score_fold)(clone(model), self._data, fold, self._scorer, start)
-            for fold, start in zip(self._folds, starts, strict=True)
+            for fold, start in zip(folds, starts, strict=True)
         )
         scores, fits = [], []
         for score, fit in self._parallel(tasks):
             scores.append(score)
             fits.append(fit)
-            self._draw(candidate, len(fits), len(self._folds))
+            tick()
         if not np.isfinite(scores).all():
             raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")
         self._fits[candidate] = fits
         self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
-        self._draw(candidate, 1, 1)
 
     def _nearest_fits(self, candidate: Candidate) -> list[Any] | None:
         """Each fold's fit of the most similar candidate that this one can express."""
@@ -145,12 +165,6 @@ class Search:
         if not usable:
             return None
         return self._fits[max(usable, key=lambda c: (c.shape, -abs(c.alpha - candidate.alpha)))]
-
-    def _draw(self, candidate: Candidate, done: int, total: int) -> None:
-        if self._verbose:
-            bar = ("#" * (20 * done // total)).ljust(20, ".")
-            score = f"  score {self.scores[candidate][0]:.5g}\n" if candidate in self.scores else ""
-            print(f"\r[{bar}] {self._label(candidate)}{score}", end="", flush=True)
 
     def _label(self, candidate: Candidate) -> str:
         k, levels = candidate.shape
