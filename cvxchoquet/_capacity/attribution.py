@@ -5,6 +5,7 @@ from math import comb
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.types import Floats
 
 
@@ -14,11 +15,12 @@ def shapley_contributions(capacity: Capacity, inputs: Floats, baseline: Floats) 
     The integral is a sum of masses times minima, and each minimum is a small game among its
     own members. So a subset of size s costs 2^s, whatever the number of criteria.
     """
-    subsets = capacity._basis.subsets
+    stored = coordinates_of(capacity)
+    subsets = stored.basis.subsets
     result = np.zeros(inputs.shape)
     for size, members in subsets.members.items():
         weights = _shapley_weights(size)
-        masses = capacity._masses[subsets.of_size(size)]
+        masses = stored.masses[subsets.of_size(size)]
         step = max(1, 2**20 // (len(members) << size))
         for start in range(0, len(inputs), step):
             rows = inputs[start : start + step]

@@ -1,7 +1,6 @@
 """A capacity as numbers."""
 
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +8,10 @@ from scipy.special import entr
 
 from cvxchoquet._capacity import special
 from cvxchoquet._capacity.basis import Basis, basis_for
+from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice
-from cvxchoquet._capacity.operators import Gains, Operator
+from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.reading import (
     Names,
     read_masses,
@@ -20,13 +20,13 @@ from cvxchoquet._capacity.reading import (
     stored_basis,
 )
 from cvxchoquet._capacity.summary import summarize
-from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.tables import read_rows
-from cvxchoquet._input.types import Floats, Matrix, Order, Table
+from cvxchoquet._input.types import Floats, Order, Table
 
 
-class Capacity(SetFunction[float, Floats]):
+class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     """An immutable set function: a value for each subset of the criteria, 0 for the empty one.
 
     It need not be monotone or normalized. Build one with `from_values`, `from_moebius`,
@@ -39,8 +39,6 @@ class Capacity(SetFunction[float, Floats]):
     (0.25, 0.5, 0.625)
     """
 
-    _coefficients: Floats
-
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Build a Capacity with Capacity.from_values or Capacity.from_moebius.")
 
@@ -49,7 +47,7 @@ class Capacity(SetFunction[float, Floats]):
         capacity = object.__new__(cls)
         coefficients = np.array(coefficients, dtype=np.float64)
         coefficients.flags.writeable = False
-        vars(capacity).update(_criteria=criteria, _basis=basis, _coefficients=coefficients)
+        vars(capacity).update(_coordinates=NumericCoordinates(criteria, basis, coefficients))
         return capacity
 
     @classmethod
@@ -236,7 +234,7 @@ class Capacity(SetFunction[float, Floats]):
         if basis.k == basis.d:
             return self._with(self.total - basis.values(self._coefficients)[-2::-1])
         signs = (-1.0) ** (basis.subsets.sizes + 1)
-        return self._with(signs * (basis.subsets.inclusion() @ self._masses))
+        return self._with(signs * (basis.subsets.inclusion() @ self._coordinates.masses))
 
     def entropy(self) -> float:
         """Marichal's entropy of the normalized capacity: 1 for the mean, 0 for the minimum.
@@ -247,7 +245,7 @@ class Capacity(SetFunction[float, Floats]):
         """
         d = self._several_criteria("entropy")
         self._require_monotone("entropy")
-        coefficients = self.normalized()._coefficients
+        coefficients = coordinates_of(self.normalized()).coefficients
         if self.k == 1:
             return float(entr(np.maximum(coefficients, 0)).sum() / np.log(d))
         gains = Gains(self._basis, "The entropy", "variance() has no such limit.")
@@ -261,7 +259,7 @@ class Capacity(SetFunction[float, Floats]):
         float
         """
         d = self._several_criteria("variance")
-        return (d * self.normalized()._ridge() - 1) / (d - 1)
+        return (d * coordinates_of(self.normalized()).ridge() - 1) / (d - 1)
 
     def sugeno(self, X: Table) -> Any:
         """The Sugeno integral over the last axis, for a monotone capacity.
@@ -280,10 +278,10 @@ class Capacity(SetFunction[float, Floats]):
         if (inputs < 0).any():
             raise ValueError("The Sugeno integral needs non-negative inputs; X has negative ones.")
         candidates = [
-            np.minimum(level, self._integral(1.0 * (inputs >= level[..., None])))
+            np.minimum(level, self._coordinates.integral(1.0 * (inputs >= level[..., None])))
             for level in np.moveaxis(inputs, -1, 0)
         ]
-        return _shaped(np.max(candidates, axis=0), inputs.shape[:-1])
+        return in_shape(np.max(candidates, axis=0), inputs.shape[:-1])
 
     def to_dict(self) -> dict[tuple[Hashable, ...], float]:
         """The value of every subset, as `from_values` reads it.
@@ -305,7 +303,8 @@ class Capacity(SetFunction[float, Floats]):
         -------
         str
         """
-        return summarize(self)
+        knowable = self.k <= 2 or self._basis.d <= MAX_LATTICE_CRITERIA
+        return summarize(self, self.is_monotone() if knowable else None)
 
     def __repr__(self) -> str:
         criteria = listing(self.criteria, most=8)
@@ -315,7 +314,7 @@ class Capacity(SetFunction[float, Floats]):
         if not isinstance(other, Capacity):
             return NotImplemented
         same_shape = (self.criteria, self.k) == (other.criteria, other.k)
-        return same_shape and np.array_equal(self._coefficients, other._coefficients)
+        return same_shape and np.array_equal(self._coefficients, coordinates_of(other).coefficients)
 
     def __hash__(self) -> int:
         return hash((self.criteria, self.k, self.total))
@@ -326,47 +325,26 @@ class Capacity(SetFunction[float, Floats]):
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.criteria, self.k, self._coefficients)
 
-    @cached_property
-    def _masses(self) -> Floats:
-        return self._basis.masses(self._coefficients)
+    @property
+    def _coefficients(self) -> Floats:
+        return self._coordinates.coefficients
 
     def _with(self, coefficients: Floats) -> Self:
         return self._of(self._criteria, self._basis, coefficients)
-
-    def _ridge(self) -> float:
-        if self.k > 2 and self._basis.d <= MAX_LATTICE_CRITERIA:
-            gains = Gains(self._basis, "The ridge", "")
-            return float(gains.chances() @ gains.apply(self._coefficients) ** 2)
-        return float(self._masses @ self._ridge_products(self._basis))
-
-    def _ridge_products(self, basis: Basis) -> Floats:
-        """The ridge's inner product of this capacity with each unit mass of `basis`."""
-        mine, theirs = self._basis.subsets, basis.subsets
-        used = np.flatnonzero(self._masses)
-        products = np.zeros(basis.size)
-        for chunk in np.array_split(used, 1 + used.size * basis.size // 2**22):
-            shared = (theirs.incidence @ mine.incidence[chunk].T).tocoo()
-            shared.data /= theirs.sizes[shared.row] + mine.sizes[chunk][shared.col] - shared.data
-            products += shared.tocsr() @ self._masses[chunk]
-        return products
 
     def _require_monotone(self, what: str) -> None:
         if not self.is_monotone(1e-7):  # a plain CVXPY solution is monotone only to about this
             raise ValueError(f"The {what} is defined for monotone capacities; this one is not.")
 
-    def _of_coefficients(self, row: Floats) -> float:
-        return float(row @ self._coefficients)
 
-    def _of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
-        return _shaped(np.concatenate([block @ self._masses for block in blocks]), shape)
-
-    def _through(self, operator: Operator, shape: tuple[int, ...]) -> Any:
-        return _shaped(operator.apply(self._coefficients), shape)
+def capacity_from(criteria: Criteria, basis: Basis, coefficients: Floats) -> Capacity:
+    return Capacity._of(criteria, basis, coefficients)
 
 
-def _shaped(array: Floats, shape: tuple[int, ...]) -> Any:
-    return array.reshape(shape) if shape else array.item()
+def multiple_of(capacity: Capacity, factor: float) -> Capacity:
+    stored = coordinates_of(capacity)
+    return capacity_from(stored.criteria, stored.basis, factor * stored.coefficients)
 
 
 def _unpickle(names: tuple[Hashable, ...], k: int, coefficients: Floats) -> Capacity:
-    return Capacity._of(Criteria(names), basis_for(len(names), k), coefficients)
+    return capacity_from(Criteria(names), basis_for(len(names), k), coefficients)

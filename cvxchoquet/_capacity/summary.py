@@ -1,22 +1,20 @@
 """A capacity as a table of text."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
-
-if TYPE_CHECKING:
-    from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._input.types import Floats
 
 _SHOWN_PAIRS = 10
 
 
-def summarize(capacity: "Capacity") -> str:
+def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) -> str:
     names = [str(name) for name in capacity.criteria]
     facts = [f"{len(names)} criteria", f"k={capacity.k}", f"total {capacity.total:.4g}"]
-    if capacity.k <= 2 or len(names) <= MAX_LATTICE_CRITERIA:
-        facts.append("monotone" if capacity.is_monotone() else "not monotone")
+    if monotone is not None:
+        facts.append("monotone" if monotone else "not monotone")
     if len(names) > 1 and capacity.total > 0:
         facts.append(f"orness {capacity.orness() / capacity.total:.3f}")
 

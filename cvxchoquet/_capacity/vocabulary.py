@@ -1,44 +1,32 @@
 """The quantities that `Capacity` and `CapacityVariable` share, each a linear map."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_lattice
-from cvxchoquet._capacity.operators import Integrals, Operator, Values
+from cvxchoquet._capacity.operators import Values
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix, Order, Table
 
 Scalar = TypeVar("Scalar")
 Array = TypeVar("Array")
+Stored = TypeVar("Stored", bound=Coordinates)
 
 
-class SetFunction(ABC, Generic[Scalar, Array]):
-    """What can be asked of a capacity. Subclasses say how a linear map is applied."""
+class SetFunction(Generic[Scalar, Array, Stored]):
+    """What can be asked of a capacity, be its coordinates numbers or variables."""
 
-    _criteria: Criteria
-    _basis: Basis
+    _coordinates: Stored
 
     __iter__ = None  # or `__getitem__` would make it look like a sequence
-
-    @abstractmethod
-    def _of_coefficients(self, row: Floats) -> Scalar:
-        """One row times the coefficients."""
-
-    @abstractmethod
-    def _of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
-        """Stacked blocks of rows times the Möbius masses, in the given shape."""
-
-    @abstractmethod
-    def _through(self, operator: Operator, shape: tuple[int, ...]) -> Any:
-        """An operator applied to the coefficients, in the given shape."""
 
     @property
     def criteria(self) -> tuple[Hashable, ...]:
@@ -62,11 +50,12 @@ class SetFunction(ABC, Generic[Scalar, Array]):
     @property
     def total(self) -> Scalar:
         """The value of all criteria together."""
-        return self._of_coefficients(self._basis.total_row)
+        return cast(Scalar, self._coordinates.total())
 
     def __getitem__(self, subset: Hashable | Iterable[Hashable]) -> Scalar:
         """The value of a subset, as in ``mu["a", "b"]``."""
-        return self._of_coefficients(self._basis.value_row(self._criteria.subset(subset)))
+        row = self._basis.value_row(self._criteria.subset(subset))
+        return cast(Scalar, self._coordinates.dot(row))
 
     def values(self, *, order: Order) -> Array:
         """The values of all subsets, the empty set first.
@@ -83,7 +72,7 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         """
         check_lattice(self._basis.d, "Listing every value")
         masks = masks_in(order, self._basis.d)
-        result: Array = self._through(Values(self._basis, masks), masks.shape)
+        result: Array = self._coordinates.apply(Values(self._basis, masks), masks.shape)
         return result
 
     @overload
@@ -116,13 +105,13 @@ class SetFunction(ABC, Generic[Scalar, Array]):
                 raise ValueError("Give either the members of one subset or a selection, not both.")
             positions = self._criteria.subset(names)
             same = subsets.containing(positions) & (subsets.sizes == len(positions))
-            return self._of_masses([_row(same)], ())
+            return self._coordinates.of_masses([_row(same)], ())
         keep = subsets.sizes >= check_count(min_size, "min_size")
         if max_size is not None:
             keep &= subsets.sizes <= check_count(max_size, "max_size")
         if containing is not None:
             keep &= subsets.containing(self._criteria.subset(containing))
-        return self._masses_where(keep)
+        return self._coordinates.masses_where(keep)
 
     def integral(self, X: Table) -> Any:
         """The Choquet integral over the last axis.
@@ -136,7 +125,7 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         -------
         scalar for one row, otherwise of shape (...)
         """
-        return self._integral(np.array(read_rows(X, self._criteria.names), order="F"))
+        return self._coordinates.integral(np.array(read_rows(X, self._criteria.names), order="F"))
 
     def sipos(self, X: Table) -> Any:
         """The Šipoš (symmetric) integral: that of the gains less that of the losses.
@@ -150,7 +139,8 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         scalar for one row, otherwise of shape (...)
         """
         inputs = read_rows(X, self._criteria.names)
-        return self._integral(np.maximum(inputs, 0)) - self._integral(np.maximum(-inputs, 0))
+        gains, losses = np.maximum(inputs, 0), np.maximum(-inputs, 0)
+        return self._coordinates.integral(gains) - self._coordinates.integral(losses)
 
     @overload
     def shapley(self) -> Array: ...
@@ -214,9 +204,9 @@ class SetFunction(ABC, Generic[Scalar, Array]):
             return others @ (sp.diags_array(shares([i], 2)) @ subsets.incidence).T
 
         if not names:
-            return self._of_masses(map(pairs_with, range(d)), (d, d))
+            return self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
         positions = self._criteria.subset(names)
-        return self._of_masses([_row(shares(positions, len(positions)))], ())
+        return self._coordinates.of_masses([_row(shares(positions, len(positions)))], ())
 
     def orness(self) -> Scalar:
         """Where the integral lies between the minimum (0) and the maximum (`total`).
@@ -226,7 +216,9 @@ class SetFunction(ABC, Generic[Scalar, Array]):
         scalar
         """
         d, sizes = self._several_criteria("orness"), self._basis.subsets.sizes
-        result: Scalar = self._of_masses([_row((d - sizes) / ((d - 1) * (sizes + 1)))], ())
+        result: Scalar = self._coordinates.of_masses(
+            [_row((d - sizes) / ((d - 1) * (sizes + 1)))], ()
+        )
         return result
 
     @overload
@@ -271,26 +263,30 @@ class SetFunction(ABC, Generic[Scalar, Array]):
             criterion, lambda size, member: (d / (size - member + 1) - 1) / (d - 1)
         )
 
-    def _integral(self, inputs: Floats) -> Any:
-        """The integral of checked inputs, which are kept without a copy."""
-        rows = inputs.reshape(-1, self._basis.d)
-        return self._through(Integrals(self._basis, rows), inputs.shape[:-1])
+    @property
+    def _criteria(self) -> Criteria:
+        return self._coordinates.criteria
 
-    def _masses_where(self, keep: Bools) -> Any:
-        selection = sp.eye_array(keep.size, format="csr")[np.flatnonzero(keep)]
-        return self._of_masses([selection], (selection.shape[0],))
+    @property
+    def _basis(self) -> Basis:
+        return self._coordinates.basis
 
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """An index that weighs each mass by its subset's size and by membership."""
         subsets, d = self._basis.subsets, self._basis.d
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
-        return self._of_masses(rows, (d,) if criterion is None else ())
+        return self._coordinates.of_masses(rows, (d,) if criterion is None else ())
 
     def _several_criteria(self, index: str) -> int:
         if self._basis.d < 2:
             raise ValueError(f"The {index} needs at least two criteria.")
         return self._basis.d
+
+
+def coordinates_of(capacity: SetFunction[Any, Any, Stored]) -> Stored:
+    """The way in for the package's own code, which keeps the public classes small."""
+    return capacity._coordinates
 
 
 def _row(weights: Floats | Bools) -> Matrix:

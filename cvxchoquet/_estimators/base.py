@@ -12,6 +12,7 @@ from cvxchoquet._capacity.attribution import shapley_contributions
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_learned
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._estimators.composition import Penalty, Statements
 from cvxchoquet._estimators.coverage import Coverage
 from cvxchoquet._estimators.levels import Bands
@@ -166,7 +167,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _integrals(self, inputs: Floats) -> Floats:
         parts = zip(self.level_capacities_, self._bands().clip(inputs), strict=True)
-        integral = sum(capacity._integral(clipped) for capacity, clipped in parts)
+        integral = sum(coordinates_of(capacity).integral(clipped) for capacity, clipped in parts)
         return np.asarray(self._gain() * integral)
 
     def _bias(self, inputs: Floats) -> Any:
@@ -208,8 +209,8 @@ class DeclaredModel(ChoquetModel):
     def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
         """Take the fitted attributes from a solved problem."""
         self._describe_features(problem._scaler)
-        self.capacity_ = problem.capacity._solved()
-        self.level_capacities_ = [level._solved() for level in problem._levels]
+        self.capacity_ = coordinates_of(problem.capacity).solved()
+        self.level_capacities_ = [level.solved() for level in problem._levels]
         self.level_edges_ = problem._bands.edges
         self.report_ = report
 

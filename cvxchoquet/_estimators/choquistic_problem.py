@@ -7,6 +7,7 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import Derived, Instance, ModelProblem
@@ -15,6 +16,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity, hint_of
 from cvxchoquet._modeling.homogenize import at_zero, homogenize
 from cvxchoquet._modeling.penalties import ridge
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem, optimize
@@ -39,16 +41,17 @@ class ChoquisticProblem(ModelProblem):
     variables : dict of str to cvxpy.Variable
     """
 
+    _homogeneous = True
+
     def __init__(self, scaler: Scaler, bands: Bands, k: int | None, span: float) -> None:
         super().__init__(scaler, bands, k, bias="single")
-        self.capacity._is_normalized_view = True
         self.precision = total_of(
-            share * level.total for share, level in zip(bands.shares, self._levels, strict=True)
+            share * level.total() for share, level in zip(bands.shares, self._levels, strict=True)
         )
         self._negligible = _NO_SIGNAL / (span or 1.0)
         # What the capacity is where the precision is zero and the data say nothing about it.
         d = len(scaler.criteria)
-        self._neutral = self.capacity._basis.additive(np.full(d, 1 / d))
+        self._neutral = self._stated.basis.additive(np.full(d, 1 / d))
 
     @property
     def _has_stand_in(self) -> bool:
@@ -68,17 +71,17 @@ class ChoquisticProblem(ModelProblem):
     def _normalized(self, nu: Floats | None, negligible: float) -> Floats | None:
         if nu is None:
             return None
-        gamma = self.capacity._basis.total_row @ nu
+        gamma = self._stated.basis.total_row @ nu
         return nu / gamma if gamma > negligible else self._neutral
 
     def _program(self) -> Program:
-        return replace(super()._program(), implied=[level.total >= 0 for level in self._levels])
+        return replace(super()._program(), implied=[level.total() >= 0 for level in self._levels])
 
     def _instances(self, name: str, constraint: cp.Constraint) -> Iterator[Instance]:
         self._check_alone(constraint, f"The constraint {name!r}")
-        size, bands = self.capacity._basis.size, range(len(self._levels))
+        size, bands = self._stated.basis.size, range(len(self._levels))
         for band, level in enumerate(self._levels):
-            scaled = homogenize(self._with(constraint, level._coefficients), level.total)
+            scaled = homogenize(self._with(constraint, level.coefficients), level.total())
             yield scaled, self._with(constraint, Derived(size, partial(self._band_capacity, band)))
         if self._speaks_of_rows(constraint):
             scaled = homogenize(self._for_whole(constraint, self._unknowns), self.precision)
@@ -95,7 +98,11 @@ class ChoquisticProblem(ModelProblem):
     def _normalized_program(self, mu: CapacityVariable) -> Program:
         """The constraints on the capacity, for `mu` at precision 1. At 0 all of them would hold."""
         constraints = {
-            name: [self._with(c, mu._coefficients) for c in group if self._speaks_of_capacity(c)]
+            name: [
+                self._with(c, coordinates_of(mu).coefficients)
+                for c in group
+                if self._speaks_of_capacity(c)
+            ]
             for name, group in Problem._program(self).constraints.items()
         }
         constraints = {name: group for name, group in constraints.items() if group}
@@ -121,32 +128,32 @@ class ChoquisticProblem(ModelProblem):
         self._warn_of_fixed_targets()
         self._find_neutral(solver)
         optimize(program, solver, shortcuts, warm)
-        if all(number_of(level.total) <= self._negligible for level in self._levels):
+        if all(number_of(level.total()) <= self._negligible for level in self._levels):
             warn(
                 "There is no monotone signal: the best precision is 0, so the model predicts a "
                 "constant and the capacity says nothing about the data. Check the directions."
             )
             if not all(map(self._is_rounding, self._levels)):  # monotonicity was dropped
-                zeros = [level._coefficients == 0 for level in self._levels]
+                zeros = [level.coefficients == 0 for level in self._levels]
                 optimize(replace(program, implied=zeros), solver, shortcuts)
         for level in filter(self._is_rounding, self._levels):
-            level._coefficients.save_value(np.zeros(level._basis.size))
+            level.coefficients.save_value(np.zeros(level.basis.size))
 
-    def _is_rounding(self, level: CapacityVariable) -> bool:
-        largest = np.abs(value_of(level._coefficients)).max()
+    def _is_rounding(self, level: SymbolicCoordinates) -> bool:
+        largest = np.abs(value_of(level.coefficients)).max()
         return bool(
-            number_of(level.total) <= self._negligible and largest <= 100 * self._negligible
+            number_of(level.total()) <= self._negligible and largest <= 100 * self._negligible
         )
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash."""
         mu = CapacityVariable(self.capacity.criteria, self.capacity.k)
         program, d = self._normalized_program(mu), len(mu.criteria)
-        self._neutral = mu._basis.additive(np.full(d, 1 / d))
+        self._neutral = self._stated.basis.additive(np.full(d, 1 / d))
         constraints = [c for group in program.constraints.values() for c in group]
         if not all(isinstance(hint_of(c), Monotonicity) for c in constraints):
             optimize(program, solver.auxiliary(), shortcuts=True)
-            self._neutral = value_of(mu._coefficients)
+            self._neutral = value_of(coordinates_of(mu).coefficients)
 
     def _warn_of_fixed_targets(self) -> None:
         for name, term in self.objective.items():

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
+from cvxchoquet._capacity.capacity import multiple_of
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
@@ -200,7 +201,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         totals = [capacity.total for capacity in self.level_capacities_]
         self.precision_ = float(problem._bands.shares @ totals)
         self.level_capacities_ = [
-            nu._with(nu._coefficients / self.precision_) if self.precision_ else self.capacity_
+            multiple_of(nu, 1 / self.precision_) if self.precision_ else self.capacity_
             for nu in self.level_capacities_
         ]
 

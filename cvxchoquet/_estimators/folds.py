@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing
 
+from cvxchoquet._capacity.capacity import multiple_of
 from cvxchoquet._errors import FitWarning
 from cvxchoquet._estimators.base import DeclaredModel
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, with_class_weights
@@ -81,7 +82,7 @@ def _start_from(fit: ChoquisticClassifier, problem: ModelProblem) -> None:
         # The bands' clipped inputs add up to the input plus the inner edges.
         intercept -= fit.precision_ * problem._bands.edges[1:-1].sum()
     for level, capacity in zip(problem._levels, capacities, strict=True):
-        level.value = capacity._with(fit.precision_ * capacity._coefficients)
+        level.assign(multiple_of(capacity, fit.precision_))
     problem.variables["intercept"].value = intercept
 
 

@@ -1,6 +1,7 @@
 """An estimator's problem: a `Problem` that knows its capacity and its predictions."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeAlias, cast
 
@@ -15,8 +16,8 @@ from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.atoms import LazyProduct, is_integral_of_variable
 from cvxchoquet._modeling.hints import substitute
-from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.quadratic import ridge_of
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem
 from cvxchoquet._solving.program import Program, total_of, variables_of
@@ -43,6 +44,17 @@ class Derived(cp.Variable):
         )
 
 
+class ModelCapacity(CapacityVariable):
+    """The capacity of an estimator's problem, which knows the estimator's scaling."""
+
+    def __init__(self, coordinates: SymbolicCoordinates, scaler: Scaler) -> None:
+        self._coordinates, self._scaler = coordinates, scaler
+
+    def scale(self, rows: Table) -> Floats:
+        """The integral's inputs for raw rows, after the estimator's directions and scaling."""
+        return self._scaler.transform(rows)
+
+
 class ModelProblem(Problem):
     """The problem that an estimator solves, open for editing.
 
@@ -55,18 +67,22 @@ class ModelProblem(Problem):
         ``"capacity"``, and ``"intercept"`` and ``"bias"`` where the model has them.
     """
 
+    _homogeneous = False
+
     def __init__(self, scaler: Scaler, bands: Bands, k: int | None, bias: str | None) -> None:
         super().__init__()
         names = scaler.criteria.names
         self._scaler, self._bands, self._bias = scaler, bands, bias
-        self.capacity = CapacityVariable(names, k)
-        check_learned(len(names), self.capacity.k, len(bands))
-        self.capacity._scale = scaler.transform
-        self._levels = [self.capacity]
+        self._levels = [SymbolicCoordinates.unknown(scaler.criteria, k) for _ in range(len(bands))]
+        self._stated = self._levels[0]
+        check_learned(len(names), self._stated.basis.k, len(bands))
         if self._has_stand_in:
-            self._levels = [CapacityVariable(names, k) for _ in range(len(bands))]
-            self.capacity._coefficients = Derived(self.capacity._basis.size, self._average)
-        self.variables = {"capacity": self.capacity._coefficients}
+            stand_in = Derived(self._stated.basis.size, self._average)
+            self._stated = replace(
+                self._stated, coefficients=stand_in, homogeneous=self._homogeneous
+            )
+        self.capacity = ModelCapacity(self._stated, scaler)
+        self.variables = {"capacity": self._stated.coefficients}
         if bias is not None:
             self.variables["intercept"] = cp.Variable(name="intercept")
         if bias_size(bias, len(names)):
@@ -91,7 +107,7 @@ class ModelProblem(Problem):
 
     @property
     def _unknowns(self) -> list[cp.Variable]:
-        return [level._coefficients for level in self._levels]
+        return [level.coefficients for level in self._levels]
 
     @property
     def _has_stand_in(self) -> bool:
@@ -99,7 +115,7 @@ class ModelProblem(Problem):
 
     def _output(self, inputs: Floats) -> cp.Expression:
         clipped = self._bands.clip(inputs)
-        parts = [level._integral(x) for level, x in zip(self._levels, clipped, strict=True)]
+        parts = [level.integral(x) for level, x in zip(self._levels, clipped, strict=True)]
         if "intercept" in self.variables:
             parts.append(self.variables["intercept"])
         if "bias" in self.variables:
@@ -108,27 +124,27 @@ class ModelProblem(Problem):
 
     def _ridge(self) -> cp.Expression:
         """The mean of the bands' ridges, plus the ridge of each step between neighbours."""
-        if len(self._levels) == 1:
-            return ridge(self._levels[0])
-        basis, bands = self.capacity._basis, self._unknowns
+        basis, bands = self._stated.basis, self._unknowns
+        if len(bands) == 1:
+            return ridge_of(basis, bands[0])
         steps = [ridge_of(basis, upper - lower) for lower, upper in pairwise(bands)]
-        return total_of([total_of(map(ridge, self._levels)) / len(bands), *steps])
+        return total_of([total_of(ridge_of(basis, band) for band in bands) / len(bands), *steps])
 
     def _average(self) -> Floats | None:
-        values = [level._coefficients.value for level in self._levels]
+        values = [level.coefficients.value for level in self._levels]
         return None if any(v is None for v in values) else self._bands.shares @ np.array(values)
 
     def _speaks_of_capacity(self, part: cp.Expression | cp.Constraint) -> bool:
-        stand_in = self.capacity._coefficients
+        stand_in = self._stated.coefficients
         return self._has_stand_in and any(variable is stand_in for variable in variables_of([part]))
 
     def _with(self, part: Any, coefficients: cp.Expression) -> Any:
-        return substitute(part, {self.capacity._coefficients.id: coefficients})
+        return substitute(part, {self._stated.coefficients.id: coefficients})
 
     def _averaged(self, term: cp.Expression) -> cp.Expression:
         if not self._speaks_of_capacity(term):
             return term
-        copies = [self._with(term, level._coefficients) for level in self._levels]
+        copies = [self._with(term, level.coefficients) for level in self._levels]
         return cast(
             cp.Expression, copies[0] if len(copies) == 1 else total_of(copies) / len(copies)
         )
@@ -169,11 +185,11 @@ class ModelProblem(Problem):
         )
 
     def _is_own_integral(self, part: Any) -> bool:
-        return is_integral_of_variable(part) and part.args[0] is self.capacity._coefficients
+        return is_integral_of_variable(part) and part.args[0] is self._stated.coefficients
 
     def _for_whole(self, part: Any, bands: Sequence[cp.Expression]) -> Any:
         """Integrals become those of the model, counted from 0, and the rest that of the average."""
-        basis = self.capacity._basis
+        basis = self._stated.basis
 
         def summed(node: Any) -> cp.Expression | None:
             if not self._is_own_integral(node):
@@ -189,7 +205,7 @@ class ModelProblem(Problem):
         average = total_of(
             share * band for share, band in zip(self._bands.shares, bands, strict=True)
         )
-        return substitute(part, {self.capacity._coefficients.id: average}, summed)
+        return substitute(part, {self._stated.coefficients.id: average}, summed)
 
     def _variables(self) -> list[cp.Variable]:
         return [*super()._variables(), *self._unknowns]

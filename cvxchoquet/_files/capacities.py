@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.capacity import Capacity, capacity_from
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.reading import stored_basis
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.fields import Fields, plain_name
 
 
 def write_capacity(capacity: Capacity) -> dict[str, Any]:
     """Its own coordinates, as a transform would round them."""
+    coefficients = coordinates_of(capacity).coefficients
     return {
         "criteria": [plain_name(name) for name in capacity.criteria],
         "k": capacity.k,
-        _coordinates(len(capacity.criteria), capacity.k): capacity._coefficients.tolist(),
+        _field_name(len(capacity.criteria), capacity.k): coefficients.tolist(),
     }
 
 
@@ -22,8 +24,8 @@ def read_capacity(fields: Fields) -> Capacity:
     if not 1 <= k <= len(criteria):
         raise fields.fault("k", f"must lie between 1 and {len(criteria)}")
     basis = stored_basis(len(criteria), k)
-    return Capacity._of(criteria, basis, fields.numbers(_coordinates(basis.d, k), basis.size))
+    return capacity_from(criteria, basis, fields.numbers(_field_name(basis.d, k), basis.size))
 
 
-def _coordinates(d: int, k: int) -> str:
+def _field_name(d: int, k: int) -> str:
     return "values_in_binary_order" if k == d else "moebius_in_cardinality_order"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._estimators.base import ChoquetModel
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classification
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
@@ -63,7 +64,7 @@ def read_model(kind: str, fields: Fields) -> ChoquetModel:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
     model.capacity_ = read_capacity(fitted.child("capacity"))
-    model._describe_features(read_scaler(fitted, model.capacity_._criteria))
+    model._describe_features(read_scaler(fitted, Criteria(model.capacity_.criteria)))
     model.report_ = _read_report(fitted.child("report"))
     _read_levels(model, fitted)
     if isinstance(model, Classification):

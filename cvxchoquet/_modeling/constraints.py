@@ -15,7 +15,8 @@ from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._input.arguments import check_count, check_non_negative, refuse_duplicates
 from cvxchoquet._input.types import Bools, Matrix
 from cvxchoquet._modeling.hints import Monotonicity, hinted
-from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
 
 def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
@@ -31,13 +32,13 @@ def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
     -------
     list of cvxpy.Constraint
     """
-    check_variable(mu)
+    unknown = symbolic_coordinates(mu)
     if mu.k <= 2:
         lowest = _lowest_differences(mu, order=1, sign=1)
     else:
-        gains = Gains(mu._basis, f"Monotonicity with k={mu.k}", "k=2 fits.")
-        lowest = mu._through(gains, (gains.rows,))
-    return [hinted(lowest >= 0, Monotonicity(mu._coefficients, mu._basis))]
+        gains = Gains(unknown.basis, f"Monotonicity with k={mu.k}", "k=2 fits.")
+        lowest = unknown.apply(gains, (gains.rows,))
+    return [hinted(lowest >= 0, Monotonicity(unknown.coefficients, unknown.basis))]
 
 
 def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
@@ -51,11 +52,11 @@ def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
     -------
     list of cvxpy.Constraint
     """
-    check_variable(mu)
-    subsets = mu._basis.subsets
+    unknown = symbolic_coordinates(mu)
+    subsets = unknown.basis.subsets
     neighbours = np.flatnonzero(np.diff(subsets.sizes) == 0)
     identity = sp.eye_array(len(subsets), format="csr")
-    return _vanish(mu, identity[neighbours] - identity[neighbours + 1])
+    return _vanish(unknown, identity[neighbours] - identity[neighbours + 1])
 
 
 def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
@@ -116,9 +117,9 @@ def k_tolerant(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
     -------
     list of cvxpy.Constraint
     """
-    check_variable(mu)
-    removable = mu._basis.d - check_count(k, "k")
-    return _vanish(mu, _differences_at_top(mu, mu._basis.subsets.sizes <= removable))
+    unknown = symbolic_coordinates(mu)
+    removable = unknown.basis.d - check_count(k, "k")
+    return _vanish(unknown, _differences_at_top(unknown, unknown.basis.subsets.sizes <= removable))
 
 
 def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[cp.Constraint]:
@@ -138,16 +139,16 @@ def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[
     -------
     list of cvxpy.Constraint
     """
-    check_variable(mu)
+    unknown = symbolic_coordinates(mu)
     if K is not None and check_non_negative(K, "K") > 1:
         raise ValueError(f"K must lie in [0, 1], got {K!r}.")
-    removable, sizes = mu._basis.d - check_count(k, "k") - 1, mu._basis.subsets.sizes
+    removable, sizes = unknown.basis.d - check_count(k, "k") - 1, unknown.basis.subsets.sizes
     if removable < 1:
         return []
-    last_gains = mu._of_masses([mu._basis.subsets.incidence.T], (mu._basis.d,))
+    last_gains = unknown.of_masses([unknown.basis.subsets.incidence.T], (unknown.basis.d,))
     slope = last_gains[0] if K is None else (1 - K) / removable * mu.total
-    higher = _differences_at_top(mu, (sizes >= 2) & (sizes <= removable))
-    return [last_gains == slope, *_vanish(mu, higher)]
+    higher = _differences_at_top(unknown, (sizes >= 2) & (sizes <= removable))
+    return [last_gains == slope, *_vanish(unknown, higher)]
 
 
 def no_interaction(
@@ -167,13 +168,13 @@ def no_interaction(
     -------
     list of cvxpy.Constraint
     """
-    check_variable(mu)
-    members = [mu._criteria.subset(group) for group in groups]
+    unknown = symbolic_coordinates(mu)
+    members = [unknown.criteria.subset(group) for group in groups]
     if len(members) < 2:
         raise ValueError('groups must list at least two groups, as in [["a", "b"], ["c"]].')
     refuse_duplicates((mu.criteria[i] for group in members for i in group), "criteria in groups")
-    reached = np.sum([mu._basis.subsets.overlap(group) > 0 for group in members], axis=0)
-    return [mu._masses_where(reached > 1) == 0]
+    reached = np.sum([unknown.basis.subsets.overlap(group) > 0 for group in members], axis=0)
+    return [unknown.masses_where(reached > 1) == 0]
 
 
 def _lowest_differences(mu: CapacityVariable, order: int, sign: int) -> cp.Expression:
@@ -182,25 +183,26 @@ def _lowest_differences(mu: CapacityVariable, order: int, sign: int) -> cp.Expre
     Such a difference is one mass plus those of its extensions by a criterion of the context.
     The worst context holds exactly the extensions of the wrong sign.
     """
-    subsets = mu._basis.subsets
-    masses = mu.moebius() if mu.k == mu._basis.d else mu._coefficients
+    unknown = symbolic_coordinates(mu)
+    subsets = unknown.basis.subsets
+    masses = mu.moebius() if mu.k == unknown.basis.d else unknown.coefficients
     masses = masses if sign > 0 else -masses
     own: cp.Expression = masses[subsets.of_size(order)]
     if mu.k == order:
         return own
     larger = subsets.of_size(order + 1)
-    extends = subsets.incidence[larger].T if order == 1 else _extensions(mu, order)
+    extends = subsets.incidence[larger].T if order == 1 else _extensions(unknown, order)
     return cast(cp.Expression, own - cp.Constant(extends) @ cp.neg(masses[larger]))
 
 
-def _extensions(mu: CapacityVariable, size: int) -> Matrix:
-    subsets = mu._basis.subsets
+def _extensions(unknown: SymbolicCoordinates, size: int) -> Matrix:
+    subsets = unknown.basis.subsets
     return subsets.inclusion()[subsets.of_size(size), subsets.of_size(size + 1)]
 
 
 def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[cp.Constraint]:
-    check_variable(mu)
-    basis = mu._basis
+    unknown = symbolic_coordinates(mu)
+    basis = unknown.basis
     if mu.k == 1:
         return []
     if mu.k <= 3:
@@ -210,17 +212,17 @@ def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[c
     check_entries(comb(basis.d, 2) * basis.difference_entries(2), purpose, advice)
     pairs = combinations(range(basis.d), 2)
     rows = sp.vstack([basis.differences(pair, contexts(basis.d, pair)) for pair in pairs], "csr")
-    return [cp.Constant(sign * rows) @ mu._coefficients >= 0]
+    return [cp.Constant(sign * rows) @ unknown.coefficients >= 0]
 
 
-def _differences_at_top(mu: CapacityVariable, keep: Bools) -> Matrix:
+def _differences_at_top(unknown: SymbolicCoordinates, keep: Bools) -> Matrix:
     """For each kept subset, the summed masses of its supersets.
 
     These are the differences at the full set. They fix the large subsets' values without
     listing those subsets.
     """
-    return mu._basis.subsets.inclusion()[np.flatnonzero(keep)]
+    return unknown.basis.subsets.inclusion()[np.flatnonzero(keep)]
 
 
-def _vanish(mu: CapacityVariable, rows: Matrix) -> list[cp.Constraint]:
-    return [mu._of_masses([rows], (rows.shape[0],)) == 0]
+def _vanish(unknown: SymbolicCoordinates, rows: Matrix) -> list[cp.Constraint]:
+    return [unknown.of_masses([rows], (rows.shape[0],)) == 0]

@@ -6,11 +6,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.tables import read_rows, read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.hints import RowLoss, hinted
-from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 
 def squared_error(
@@ -104,7 +105,9 @@ def ranking_loss(
     winners, losers = _integrals(mu, better, "better"), _integrals(mu, worse, "worse")
     if winners.size != losers.size:
         raise ValueError(f"better has {winners.size} rows, but worse has {losers.size}.")
-    shortfall = check_non_negative(margin, "margin") * mu._unit() - (winners - losers)
+    shortfall = check_non_negative(margin, "margin") * coordinates_of(mu).unit() - (
+        winners - losers
+    )
     return _weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
 
 
@@ -140,11 +143,11 @@ def _weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expressio
 
 
 def _integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
-    check_variable(mu)
-    inputs = np.array(read_rows(X, mu._criteria.names, what), order="F", ndmin=2)
+    unknown = symbolic_coordinates(mu)
+    inputs = np.array(read_rows(X, unknown.criteria.names, what), order="F", ndmin=2)
     if inputs.ndim != 2:
         raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
-    integrals: cp.Expression = mu._integral(inputs)
+    integrals: cp.Expression = unknown.integral(inputs)
     return integrals
 
 

@@ -8,8 +8,9 @@ import scipy.linalg
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._modeling.quadratic import ridge_of
-from cvxchoquet._modeling.variable import CapacityVariable, check_variable
+from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
 
 def ridge(mu: CapacityVariable) -> cp.Expression:
@@ -25,8 +26,8 @@ def ridge(mu: CapacityVariable) -> cp.Expression:
     -------
     cvxpy.Expression
     """
-    check_variable(mu)
-    return ridge_of(mu._basis, mu._coefficients)
+    unknown = symbolic_coordinates(mu)
+    return ridge_of(unknown.basis, unknown.coefficients)
 
 
 def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
@@ -42,18 +43,18 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     -------
     cvxpy.Expression
     """
-    check_variable(mu)
-    reference, basis, unit = mu._aligned(reference, "reference"), mu._basis, mu._unit()
+    unknown = symbolic_coordinates(mu)
+    reference, basis, unit = unknown.aligned(reference, "reference"), unknown.basis, unknown.unit()
     if reference.k <= mu.k:
         masses = reference.moebius()
         nearest = basis.from_masses(np.pad(masses, (0, basis.size - masses.size)))
-        return ridge_of(basis, mu._coefficients - unit * nearest)
+        return ridge_of(basis, unknown.coefficients - unit * nearest)
     # Pythagoras: the way to the nearest k-additive capacity, and from there a fixed remainder.
-    products = reference._ridge_products(basis)
+    products = coordinates_of(reference).ridge_products(basis)
     nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
-    remainder = max(reference._ridge() - float(nearest @ products), 0.0)
+    remainder = max(coordinates_of(reference).ridge() - float(nearest @ products), 0.0)
     return cast(
-        cp.Expression, ridge_of(basis, mu._coefficients - unit * nearest) + remainder * unit**2
+        cp.Expression, ridge_of(basis, unknown.coefficients - unit * nearest) + remainder * unit**2
     )
 
 
@@ -108,8 +109,8 @@ def gain_lasso(mu: CapacityVariable) -> cp.Expression:
     -------
     cvxpy.Expression
     """
-    check_variable(mu)
+    unknown = symbolic_coordinates(mu)
     if mu.k == 1:
         return cp.norm1(mu.moebius())
-    gains = Gains(mu._basis, "gain_lasso", "lasso and group_lasso have no such limit.")
-    return cast(cp.Expression, gains.chances() @ cp.abs(mu._through(gains, (gains.rows,))))
+    gains = Gains(unknown.basis, "gain_lasso", "lasso and group_lasso have no such limit.")
+    return cast(cp.Expression, gains.chances() @ cp.abs(unknown.apply(gains, (gains.rows,))))

@@ -1,28 +1,23 @@
 """A capacity as CVXPY expressions."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, cast
+from collections.abc import Hashable, Iterable
+from typing import cast
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
-from cvxchoquet._capacity.basis import basis_for, resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.limits import check_learned
-from cvxchoquet._capacity.operators import Gains, Operator
-from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.tables import read_rows
-from cvxchoquet._input.types import Floats, Matrix, Table
-from cvxchoquet._modeling.atoms import LazyProduct
-from cvxchoquet._modeling.hints import Total, hinted
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.quadratic import ridge_of
-from cvxchoquet._modeling.values import value_of
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 
 
-class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
+class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):
     """An unknown capacity. It answers to the same names as `Capacity`, with CVXPY expressions.
 
     Nothing is assumed of it: add `monotone` and ``mu.total == 1`` for a fuzzy measure.
@@ -42,34 +37,16 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
     """
 
     def __init__(self, criteria: int | Iterable[Hashable], k: int | None = None) -> None:
-        self._criteria = Criteria(criteria)
-        d = len(self._criteria)
-        check_learned(d, resolve_k(k, d))
-        self._basis = basis_for(d, resolve_k(k, d))
-        self._coefficients = cp.Variable(self._basis.size, name="capacity")
-        self._scale: Callable[[Table], Floats] | None = None
-        self._is_normalized_view = False
+        self._coordinates = SymbolicCoordinates.unknown(Criteria(criteria), k)
 
     @property
     def value(self) -> Capacity | None:
         """A snapshot of the current values; None before a solve. Assign a `Capacity` to set it."""
-        return None if self._coefficients.value is None else self._solved()
+        return None if self._coordinates.coefficients.value is None else self._coordinates.solved()
 
     @value.setter
     def value(self, capacity: Capacity | None) -> None:
-        if capacity is None:
-            self._coefficients.value = None
-            return
-        masses = self._aligned(capacity, "value").moebius()
-        if np.abs(masses[self._basis.size :]).max(initial=0) > 1e-12 * np.abs(masses).max():
-            raise ValueError(f"The capacity has mass on subsets of more than k={self.k} criteria.")
-        padded = np.concatenate([masses, np.zeros(self._basis.size)])[: self._basis.size]
-        self._coefficients.value = self._basis.from_masses(padded)
-
-    @property
-    def total(self) -> cp.Expression:
-        """The value of all criteria together."""
-        return hinted(super().total, Total(self._coefficients, self._basis))
+        self._coordinates.assign(capacity)
 
     def scale(self, rows: Table) -> Floats:
         """Map raw rows to the integral's inputs.
@@ -83,7 +60,7 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
         ndarray
             After the estimator's directions and scaling; unchanged outside an estimator.
         """
-        return self._scale(rows) if self._scale else np.array(read_rows(rows, self._criteria.names))
+        return np.array(read_rows(rows, self._criteria.names))
 
     def entropy(self) -> cp.Expression:
         """Marichal's entropy, for a capacity that is constrained to total 1.
@@ -95,11 +72,11 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
         """
         d = self._several_criteria("entropy")
         if self.k == 1:
-            return cast(cp.Expression, cp.sum(cp.entr(self._coefficients)) / np.log(d))
+            return cast(cp.Expression, cp.sum(cp.entr(self._coordinates.coefficients)) / np.log(d))
         gains = _RoundedGains(self._basis, "The entropy", "variance() has no such limit.")
         return cast(
             cp.Expression,
-            gains.chances() / np.log(d) @ cp.entr(self._through(gains, (gains.rows,))),
+            gains.chances() / np.log(d) @ cp.entr(self._coordinates.apply(gains, (gains.rows,))),
         )
 
     def variance(self) -> cp.Expression:
@@ -111,49 +88,11 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression]):
             Convex.
         """
         d = self._several_criteria("variance")
-        return cast(cp.Expression, (d * ridge_of(self._basis, self._coefficients) - 1) / (d - 1))
+        ridge = ridge_of(self._basis, self._coordinates.coefficients)
+        return cast(cp.Expression, (d * ridge - 1) / (d - 1))
 
     def __repr__(self) -> str:
         return f"CapacityVariable(criteria=[{listing(self.criteria, most=8)}], k={self.k})"
-
-    def _solved(self) -> Capacity:
-        return Capacity._of(self._criteria, self._basis, value_of(self._coefficients))
-
-    def _unit(self) -> cp.Expression | float:
-        """1, written so that it scales with the classifier's unnormalized capacity."""
-        return self.total if self._is_normalized_view else 1.0
-
-    def _aligned(self, capacity: Capacity, what: str) -> Capacity:
-        """The same capacity with its criteria in this variable's order."""
-        if not isinstance(capacity, Capacity):
-            raise TypeError(f"{what} must be a Capacity, got {type(capacity).__name__}.")
-        if capacity.criteria == self.criteria:
-            return capacity
-        if set(capacity.criteria) == set(self.criteria):
-            masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
-            return Capacity.from_moebius(masses, self.criteria, capacity.k)
-        positional = capacity._criteria.unnamed or self._criteria.unnamed
-        if positional and len(capacity.criteria) == len(self.criteria):
-            return capacity
-        raise ValueError(
-            f"{what} has the criteria {listing(capacity.criteria)}, not {listing(self.criteria)}."
-        )
-
-    def _of_coefficients(self, row: Floats) -> cp.Expression:
-        return cast(cp.Expression, cp.Constant(row) @ self._coefficients)
-
-    def _of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
-        matrix = self._basis.through_masses(sp.vstack(list(blocks), "csr"))
-        if not shape:
-            return self._of_coefficients(matrix.toarray()[0])
-        if 0 in shape:  # CVXPY's atoms refuse empty arguments; a lone 0 has the same norms
-            return self._of_masses([sp.csr_array((1, self._basis.size))], (1,))
-        return _shaped(cp.Constant(matrix) @ self._coefficients, shape)
-
-    def _through(self, operator: Operator, shape: tuple[int, ...]) -> Any:
-        if 0 in shape:
-            raise ValueError("X has no rows.")
-        return _shaped(LazyProduct(self._coefficients, operator), shape)
 
 
 class _RoundedGains(Gains):
@@ -172,5 +111,6 @@ def check_variable(mu: object) -> None:
         )
 
 
-def _shaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
-    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
+def symbolic_coordinates(mu: CapacityVariable) -> SymbolicCoordinates:
+    check_variable(mu)
+    return coordinates_of(mu)

@@ -1,0 +1,89 @@
+"""A capacity as the rest of the package sees it: coefficients in a basis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
+from cvxchoquet._capacity.operators import Gains, Integrals, Operator
+from cvxchoquet._input.types import Bools, Floats, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates(ABC):
+    """Subclasses say how a linear map is applied to their kind of coefficients."""
+
+    criteria: Criteria
+    basis: Basis
+    coefficients: Any
+
+    @abstractmethod
+    def dot(self, row: Floats) -> Any:
+        """One row times the coefficients."""
+
+    @abstractmethod
+    def of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
+        """Stacked blocks of rows times the Möbius masses, in the given shape."""
+
+    @abstractmethod
+    def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
+        """An operator applied to the coefficients, in the given shape."""
+
+    def total(self) -> Any:
+        return self.dot(self.basis.total_row)
+
+    def integral(self, inputs: Floats) -> Any:
+        """The integral of checked inputs, which are kept without a copy."""
+        rows = inputs.reshape(-1, self.basis.d)
+        return self.apply(Integrals(self.basis, rows), inputs.shape[:-1])
+
+    def masses_where(self, keep: Bools) -> Any:
+        selection = sp.eye_array(keep.size, format="csr")[np.flatnonzero(keep)]
+        return self.of_masses([selection], (selection.shape[0],))
+
+
+@dataclass(frozen=True, eq=False)
+class NumericCoordinates(Coordinates):
+    coefficients: Floats
+
+    @cached_property
+    def masses(self) -> Floats:
+        return self.basis.masses(self.coefficients)
+
+    def dot(self, row: Floats) -> float:
+        return float(row @ self.coefficients)
+
+    def of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
+        return in_shape(np.concatenate([block @ self.masses for block in blocks]), shape)
+
+    def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
+        return in_shape(operator.apply(self.coefficients), shape)
+
+    def ridge(self) -> float:
+        if self.basis.k > 2 and self.basis.d <= MAX_LATTICE_CRITERIA:
+            gains = Gains(self.basis, "The ridge", "")
+            return float(gains.chances() @ gains.apply(self.coefficients) ** 2)
+        return float(self.masses @ self.ridge_products(self.basis))
+
+    def ridge_products(self, basis: Basis) -> Floats:
+        """The ridge's inner product of this capacity with each unit mass of `basis`."""
+        mine, theirs = self.basis.subsets, basis.subsets
+        used = np.flatnonzero(self.masses)
+        products = np.zeros(basis.size)
+        for chunk in np.array_split(used, 1 + used.size * basis.size // 2**22):
+            shared = (theirs.incidence @ mine.incidence[chunk].T).tocoo()
+            shared.data /= theirs.sizes[shared.row] + mine.sizes[chunk][shared.col] - shared.data
+            products += shared.tocsr() @ self.masses[chunk]
+        return products
+
+
+def in_shape(array: Floats, shape: tuple[int, ...]) -> Any:
+    """A plain float if the shape is ()."""
+    return array.reshape(shape) if shape else array.item()
