@@ -8,19 +8,21 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._cvxpy.atoms import Derived
+from cvxchoquet._cvxpy.trees import at_zero, hint_of, total_of, variables_of
+from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._estimators.model_problem import Derived, Instance, ModelProblem
+from cvxchoquet._estimators.model_problem import Instance, ModelProblem
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.hints import Monotonicity, hint_of
-from cvxchoquet._modeling.homogenize import at_zero, homogenize
+from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._modeling.homogenize import homogenize
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem, optimize
-from cvxchoquet._solving.program import Program, total_of, variables_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
 # A precision that moves no logit by more than this is zero to the solvers' accuracy.
@@ -137,7 +139,7 @@ class ChoquisticProblem(ModelProblem):
                 zeros = [level.coefficients == 0 for level in self._levels]
                 optimize(replace(program, implied=zeros), solver, shortcuts)
         for level in filter(self._is_rounding, self._levels):
-            level.coefficients.save_value(np.zeros(level.basis.size))
+            store(level.coefficients, np.zeros(level.basis.size))
 
     def _is_rounding(self, level: SymbolicCoordinates) -> bool:
         largest = np.abs(value_of(level.coefficients)).max()

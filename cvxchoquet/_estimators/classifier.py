@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
 from cvxchoquet._capacity.capacity import multiple_of
+from cvxchoquet._cvxpy.values import number_of
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
@@ -25,7 +26,6 @@ from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import logistic_loss_of
-from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.report import Report
 
 

@@ -1,6 +1,6 @@
 """An estimator's problem: a `Problem` that knows its capacity and its predictions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeAlias, cast
@@ -10,38 +10,20 @@ import numpy as np
 
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._cvxpy.atoms import Derived, LazyProduct, is_integral_of_variable
+from cvxchoquet._cvxpy.trees import substitute, total_of, variables_of
 from cvxchoquet._estimators.bias import bias_design, bias_size
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.atoms import LazyProduct, is_integral_of_variable
-from cvxchoquet._modeling.hints import substitute
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem
-from cvxchoquet._solving.program import Program, total_of, variables_of
+from cvxchoquet._solving.program import Program
 
 # A constraint as the solver gets it, and as it is measured.
 Instance: TypeAlias = tuple[list[cp.Constraint], cp.Constraint]
-
-
-class Derived(cp.Variable):
-    """A variable to write statements with, whose value follows from other variables."""
-
-    def __init__(self, size: int, read: Callable[[], Floats | None]) -> None:
-        self._read = read
-        super().__init__(size, name="capacity")
-
-    @property
-    def value(self) -> Any:
-        return self._read()
-
-    @value.setter
-    def value(self, value: Any) -> None:
-        raise AttributeError(
-            "This capacity is derived from the problem's solution: it is read-only."
-        )
 
 
 class ModelCapacity(CapacityVariable):

@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.bias import bias_design, bias_size
 from cvxchoquet._estimators.composition import Penalty, Statements, add_constraints, add_penalties
@@ -15,7 +16,6 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses import residual_loss_of, squared_loss_of
-from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving.report import Report
 
 Loss: TypeAlias = str | Callable[[cp.Expression], cp.Expression]

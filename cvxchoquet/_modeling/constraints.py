@@ -12,9 +12,10 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.lattice import contexts
 from cvxchoquet._capacity.limits import check_entries, check_lattice
 from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._input.arguments import check_count, check_non_negative, refuse_duplicates
 from cvxchoquet._input.types import Bools, Matrix
-from cvxchoquet._modeling.hints import Monotonicity, hinted
+from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 

@@ -1,27 +1,11 @@
-"""Notes that the package's terms carry, so that solving can recognize them.
+"""Notes that the package's terms carry, so that solving can recognize them."""
 
-A hinted node is an ordinary CVXPY object that means the same with or without its hint.
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
-
-import cvxpy as cp
-from cvxpy.lin_ops.lin_utils import get_id
-from cvxpy.transforms.indicator import indicator
+from dataclasses import dataclass
+from typing import Literal
 
 from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._cvxpy.trees import Hint
 from cvxchoquet._input.types import Floats
-
-Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
-
-_ATTRIBUTE = "_cvxchoquet_hint"
-
-
-@dataclass(frozen=True, eq=False)
-class Hint:
-    argument: cp.Expression
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,55 +39,3 @@ class Monotonicity(Hint):
     """The constraint that the coefficients `argument` have no negative gain."""
 
     basis: Basis
-
-
-def hinted(node: Node, hint: Hint) -> Node:
-    setattr(node, _ATTRIBUTE, hint)
-    return node
-
-
-def hint_of(node: object) -> Hint | None:
-    return getattr(node, _ATTRIBUTE, None)
-
-
-def substitute(
-    node: Node,
-    replacements: Mapping[int, cp.Expression],
-    override: Callable[[Any], cp.Expression | None] = lambda _: None,
-) -> Node:
-    """A copy with variables replaced by id, and with its hints kept true.
-
-    `override` may give a replacement for any other part.
-    """
-    done: dict[int, Any] = {}
-
-    def visit(old: Any) -> Any:
-        if isinstance(old, cp.Variable):
-            return replacements.get(old.id, old)
-        if id(old) not in done:
-            new = override(old)
-            done[id(old)] = rebuild(old) if new is None else new
-        return done[id(old)]
-
-    def rebuild(old: Any) -> Any:
-        if isinstance(old, cp.Problem):  # inside partial_optimize
-            return cp.Problem(visit(old.objective), [visit(part) for part in old.constraints])
-        args = [visit(arg) for arg in old.args]
-        unchanged = all(new is arg for new, arg in zip(args, old.args, strict=True))
-        if unchanged and not isinstance(old, cp.Constraint):
-            return old
-        new = with_args(old, args)
-        hint = hint_of(old)
-        return hinted(new, replace(hint, argument=visit(hint.argument))) if hint else new
-
-    result: Node = visit(node)
-    return result
-
-
-def with_args(node: Any, args: list[Any]) -> Any:
-    if isinstance(node, indicator):
-        return indicator(args, node.err_tol)
-    copy = node.copy(args)
-    if isinstance(copy, cp.Constraint):
-        copy.constr_id = get_id()  # several copies may meet in one problem
-    return copy

@@ -4,10 +4,11 @@ from typing import cast
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
-from cvxchoquet._modeling.hints import Monotonicity, hint_of, substitute, with_args
-from cvxchoquet._modeling.values import value_of
+from cvxchoquet._cvxpy.reductions import conic_form
+from cvxchoquet._cvxpy.trees import at_zero, hint_of, with_args
+from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._modeling.hints import Monotonicity
 
 
 def homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Constraint]:
@@ -18,16 +19,8 @@ def homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Const
     """
     if isinstance(hint_of(constraint), Monotonicity):
         return [constraint]
-    conic = [constraint]
-    if not all(arg.is_affine() for arg in constraint.args):
-        conic = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), conic))[0].constraints
+    conic = conic_form(constraint)
     return [with_args(part, [_scaled(arg, gamma) for arg in part.args]) for part in conic]
-
-
-def at_zero(expression: cp.Expression) -> cp.Expression:
-    """The expression with every variable at 0. Parameters stay symbolic."""
-    zeros = {v.id: cp.Constant(np.zeros(v.shape)) for v in expression.variables()}
-    return substitute(expression, zeros)
 
 
 def _scaled(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:

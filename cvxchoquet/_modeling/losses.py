@@ -7,10 +7,11 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.tables import read_rows, read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.hints import RowLoss, hinted
+from cvxchoquet._modeling.hints import RowLoss
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 

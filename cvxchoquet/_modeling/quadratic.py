@@ -6,9 +6,10 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.operators import Operator
+from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.atoms import LazyProduct
-from cvxchoquet._modeling.hints import Ridge, hinted
+from cvxchoquet._modeling.hints import Ridge
 
 
 def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:

@@ -15,11 +15,12 @@ from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Operator
 from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.atoms import LazyProduct
-from cvxchoquet._modeling.hints import Total, hinted
-from cvxchoquet._modeling.values import value_of
+from cvxchoquet._modeling.hints import Total
 
 
 @dataclass(frozen=True, eq=False)

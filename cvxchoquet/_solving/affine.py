@@ -11,10 +11,10 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._capacity.operators import Integrals, row_blocks
+from cvxchoquet._cvxpy.atoms import is_integral_of_variable
+from cvxchoquet._cvxpy.trees import substitute
+from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.atoms import is_integral_of_variable
-from cvxchoquet._modeling.hints import substitute
-from cvxchoquet._modeling.values import value_of
 
 
 class Layout:
@@ -32,7 +32,7 @@ class Layout:
     def write(self, vector: Floats) -> None:
         for variable in self.variables:
             value = vector[self.places[variable.id]].reshape(variable.shape, order="F")
-            variable.save_value(variable.project(value))
+            store(variable, variable.project(value))
 
 
 class AffineRows:

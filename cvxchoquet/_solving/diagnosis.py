@@ -6,6 +6,10 @@ from typing import Any
 
 import cvxpy as cp
 
+from cvxchoquet._cvxpy.reductions import can_take
+from cvxchoquet._cvxpy.summands import summands
+from cvxchoquet._cvxpy.trees import hint_of, total_of
+from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._errors import (
     InfeasibleError,
     NotConvexError,
@@ -14,11 +18,10 @@ from cvxchoquet._errors import (
     UnsuitableSolverError,
 )
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._modeling.hints import RowLoss, hint_of
-from cvxchoquet._solving.program import Program, is_discrete, total_of
+from cvxchoquet._modeling.hints import RowLoss
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.solvers import Solver, installed_solvers
-from cvxchoquet._solving.summands import summands
 
 
 def check_term(term: cp.Expression, what: str) -> None:
@@ -109,14 +112,14 @@ def _infeasible(conflict: list[str]) -> InfeasibleError:
 def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> UnsuitableSolverError:
     zero = cp.Constant(0.0)
     terms = {name: _as_solved(term, shortcuts) for name, term in program.terms.items()}
-    refused = [f"the term {name!r}" for name in terms if not solver.can_take(terms[name], [])]
+    refused = [f"the term {name!r}" for name in terms if not can_take(solver.name, terms[name], [])]
     refused += [
         f"the constraint {name!r}"
         for name, group in program.constraints.items()
-        if not solver.can_take(zero, group)
+        if not can_take(solver.name, zero, group)
     ]
     whole = total_of(terms.values()), program.all_constraints()
-    able = [name for name in installed_solvers() if Solver(name).can_take(*whole)]
+    able = [name for name in installed_solvers() if can_take(name, *whole)]
     able = [name for name in able if name != solver.name]
     advice = f"Use solver={able[0]!r}." if able else "No installed solver can take the problem."
     return UnsuitableSolverError(

@@ -11,12 +11,11 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.summands import Summand
+from cvxchoquet._cvxpy.trees import substitute
+from cvxchoquet._cvxpy.values import Snapshot, number_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
-from cvxchoquet._modeling.hints import substitute
-from cvxchoquet._modeling.values import number_of
 from cvxchoquet._solving.frame import Frame
-from cvxchoquet._solving.program import Snapshot
-from cvxchoquet._solving.summands import Summand
 
 # In multiples of the loss: from where a penalty is heavy, and the weights tried in its place.
 _HEAVY = 1e3

@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from cvxchoquet._cvxpy.trees import total_of, variables_of
+from cvxchoquet._cvxpy.values import Snapshot, number_of, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.values import number_of, value_of
 from cvxchoquet._solving.frame import Frame
-from cvxchoquet._solving.program import Program, Snapshot, total_of, variables_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.repair import remove_rounding
 from cvxchoquet._solving.smooth import Expansion

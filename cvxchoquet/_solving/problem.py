@@ -5,14 +5,16 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
 
+from cvxchoquet._cvxpy.reductions import integer_form
+from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.diagnosis import check_constraint, check_parameters, check_term, explained
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
-from cvxchoquet._solving.program import Program, variables_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
 from cvxchoquet._solving.region import Region
@@ -122,7 +124,7 @@ class Problem:
             worst = violations(program)
         except BaseException:
             for variable in self._variables():
-                variable.save_value(None)
+                store(variable, None)
             raise
         objective = float(sum(terms.values()))
         progress.say(f"optimal: objective {objective:.8g}")
@@ -211,10 +213,12 @@ class Problem:
             constraints[name] = as_constraints(item, f"The constraint {name!r}")
             for constraint in constraints[name]:
                 check_constraint(constraint, f"The constraint {name!r}")
-            if any(isinstance(constraint, cp.FiniteSet) for constraint in constraints[name]):
-                # Bring out its integer variables, which auxiliary solves must hold fixed.
-                hidden = cp.Problem(cp.Minimize(0), constraints[name])
-                constraints[name] = Valinvec2mixedint().apply(hidden)[0].constraints
+            # Bring out its integer variables, which auxiliary solves must hold fixed.
+            constraints[name] = [
+                part
+                for c in constraints[name]
+                for part in (integer_form(c) if isinstance(c, cp.FiniteSet) else [c])
+            ]
         tiebreaks = [] if self.tiebreak is None else [as_term(self.tiebreak, "The tiebreak")]
         for tiebreak in tiebreaks:
             check_term(tiebreak, "The tiebreak")

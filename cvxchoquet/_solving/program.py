@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 import cvxpy as cp
+
+from cvxchoquet._cvxpy.trees import total_of, variables_of
 
 
 @dataclass(frozen=True)
@@ -42,32 +43,3 @@ class Program:
 
     def variables(self) -> list[cp.Variable]:
         return variables_of([*self.terms.values(), *self.all_constraints(), *self.tiebreaks])
-
-
-def total_of(terms: Iterable[cp.Expression]) -> cp.Expression:
-    first, *others = [*terms] or [cp.Constant(0.0)]
-    return sum(others, first)
-
-
-def variables_of(parts: Iterable[Any]) -> list[cp.Variable]:
-    return list({v.id: v for part in parts for v in part.variables()}.values())
-
-
-def is_discrete(variable: cp.Variable) -> bool:
-    return bool(variable.attributes["integer"] or variable.attributes["boolean"])
-
-
-class Snapshot:
-    """The values of some variables at one moment."""
-
-    def __init__(self, variables: Iterable[cp.Variable]) -> None:
-        self.values: list[tuple[cp.Variable, Any]] = [(v, v.value) for v in variables]
-
-    def restore(self) -> None:
-        for variable, value in self.values:
-            variable.save_value(value)
-
-    def blend(self, other: "Snapshot", share: float) -> None:
-        """Set the variables that share of the way from here to `other`."""
-        for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
-            variable.save_value(here + share * (there - here))

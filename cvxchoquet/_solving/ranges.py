@@ -3,10 +3,12 @@
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.diagnosis import check_parameters, explained
-from cvxchoquet._solving.program import Program, Snapshot, variables_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.repair import certify
 from cvxchoquet._solving.solvers import Solver

@@ -8,10 +8,11 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
+from cvxchoquet._cvxpy.trees import hint_of
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.hints import Monotonicity, hint_of
-from cvxchoquet._modeling.values import value_of
+from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._solving import backend
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.step import Step

@@ -5,15 +5,16 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import Equality
 
 from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._cvxpy.patterns import equated_sides
+from cvxchoquet._cvxpy.trees import hint_of, variables_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, number_of, store, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._modeling.hints import Monotonicity, Total, hint_of
-from cvxchoquet._modeling.values import number_of, value_of
+from cvxchoquet._modeling.hints import Monotonicity, Total
 from cvxchoquet._solving.affine import Layout
-from cvxchoquet._solving.program import Program, Snapshot, is_discrete, variables_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.step import Step
@@ -65,11 +66,10 @@ def remove_rounding(program: Program) -> None:
         hint = hint_of(constraint)
         if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
             monotone[hint.argument.id] = hint
-        if isinstance(constraint, Equality):
-            for side, other in (constraint.args, constraint.args[::-1]):
-                hint = hint_of(side)
-                if isinstance(hint, Total) and other.is_constant() and other.size == 1:
-                    totals.append((hint, number_of(other)))
+        for side, other in equated_sides(constraint):
+            hint = hint_of(side)
+            if isinstance(hint, Total) and other.is_constant() and other.size == 1:
+                totals.append((hint, number_of(other)))
     for hint in monotone.values():
         _lift(hint.argument, hint.basis)
     for hint, total in totals:
@@ -83,7 +83,7 @@ def _lift(variable: Any, basis: Basis) -> None:
     margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
     shortfall = np.maximum(margin - basis.lowest_gains(coefficients), 0)
     if shortfall.any():
-        variable.save_value(coefficients + basis.additive(shortfall))
+        store(variable, coefficients + basis.additive(shortfall))
         # With inputs far from 0, even a tiny change of the total shifts every prediction.
         _rescale(variable, basis, basis.total_row @ coefficients)
 
@@ -91,13 +91,13 @@ def _lift(variable: Any, basis: Basis) -> None:
 def _rescale(variable: Any, basis: Basis, total: float) -> None:
     current = basis.total_row @ variable.value
     if abs(current - total) < 0.01 * abs(total):
-        variable.save_value(variable.value * (total / current))
+        store(variable, variable.value * (total / current))
 
 
 def _project(region: Region, solver: Solver, sizes: Mapping[int, float]) -> None:
     """Go to the nearest feasible point, if it can be found."""
     variables = variables_of(region.constraints)
-    layout = Layout(v for v in variables if not any(v.attributes.values()))
+    layout = Layout(v for v in variables if is_plain(v))
     lengths = np.concatenate([[], *(np.full(v.size, 1e-3 * sizes[v.id]) for v in layout.variables)])
     step = Step(layout, layout.read(), lengths, filter(is_discrete, variables))
     objective = cp.sum_squares(step.u)

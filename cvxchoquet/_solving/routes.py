@@ -6,12 +6,14 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.trees import total_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, store
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.frame import Frame, choose_frame
 from cvxchoquet._solving.heavy import solve_despite_heavy_terms
 from cvxchoquet._solving.newton import check_separation, descend, warn_of_separation
-from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.smooth import SmoothPart
 from cvxchoquet._solving.solvers import Solver
@@ -52,7 +54,7 @@ def find_optimum(
 
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
-            variable.save_value(variable.project(np.zeros(variable.shape)))
+            store(variable, variable.project(np.zeros(variable.shape)))
     return solve_despite_heavy_terms(choose_frame(smooth, free), solve, variables)
 
 

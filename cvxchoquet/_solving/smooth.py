@@ -10,15 +10,15 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
 from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._cvxpy.summands import Summand, summands
+from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
+from cvxchoquet._cvxpy.values import has_bounds_at_most
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.hints import Ridge, RowLoss, hint_of
+from cvxchoquet._modeling.hints import Ridge, RowLoss
 from cvxchoquet._solving.affine import AffineRows, Layout
-from cvxchoquet._solving.program import total_of, variables_of
 from cvxchoquet._solving.progress import Progress
-from cvxchoquet._solving.summands import Summand, summands
 
 _SAMPLE_ROWS = 2_000
-_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 
 
 class Expansion(NamedTuple):
@@ -187,11 +187,7 @@ def _is_understood(part: Summand) -> bool:
         isinstance(hint, RowLoss | Ridge)
         and part.weight > 0
         and hint.argument.is_affine()
-        and all(
-            name in _SIMPLE_ATTRIBUTES or value is None or value is False
-            for variable in part.expression.variables()
-            for name, value in variable.attributes.items()
-        )
+        and all(map(has_bounds_at_most, part.expression.variables()))
     )
 
 

@@ -81,14 +81,6 @@ class Solver:
         """The solver for tie-breaks, repairs and conflicts."""
         return Solver(progress=self.progress)
 
-    def can_take(self, objective: cp.Expression, constraints: list[cp.Constraint]) -> bool:
-        problem = cp.Problem(cp.Minimize(objective), constraints)
-        try:
-            problem._construct_chain(solver=self.name, ignore_dpp=True)  # compiles nothing
-        except cp.SolverError:
-            return False
-        return True
-
 
 @cache
 def installed_solvers() -> list[str]:

@@ -7,13 +7,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._cvxpy.equilibration import Units
+from cvxchoquet._cvxpy.trees import Node, substitute, variables_of
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.hints import Node, substitute
-from cvxchoquet._modeling.values import value_of
 from cvxchoquet._solving.affine import Layout
-from cvxchoquet._solving.equilibration import Units
 from cvxchoquet._solving.frame import Frame
-from cvxchoquet._solving.program import variables_of
 
 # Curvature far below the tolerances, so that solvers do not drift along flat directions.
 STEADYING = 1e-10

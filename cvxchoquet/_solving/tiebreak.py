@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.linalg
-from cvxpy.atoms.quad_form import QuadForm
 
+from cvxchoquet._cvxpy.patterns import argument_of_quadratic
+from cvxchoquet._cvxpy.summands import Summand, summands
+from cvxchoquet._cvxpy.trees import hint_of, total_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
@@ -17,15 +19,13 @@ from cvxchoquet._errors import (
     warn,
 )
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.hints import Ridge, hint_of
-from cvxchoquet._modeling.values import number_of
+from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._solving.frame import Frame, cholesky
-from cvxchoquet._solving.program import Program, Snapshot, is_discrete, total_of
+from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.repair import remove_rounding
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.step import Step
-from cvxchoquet._solving.summands import Summand, summands
 
 # Curvature below this, in a frame's units, does not fix a direction to solver precision.
 _FLAT = 1e-7
@@ -171,10 +171,4 @@ def _holds(parts: Iterable[Summand], slack: float, scale: float) -> list[cp.Cons
 
 def _strictly_convex_argument(term: cp.Expression) -> cp.Expression | None:
     hint = hint_of(term)
-    if isinstance(hint, Ridge):
-        return hint.argument
-    if isinstance(term, QuadForm):
-        return cast(cp.Expression, term.args[1] @ term.args[0])
-    if isinstance(term, cp.quad_over_lin) and term.args[0].is_affine():
-        return term.args[0] if term.args[1].is_constant() else None
-    return None
+    return hint.argument if isinstance(hint, Ridge) else argument_of_quadratic(term)

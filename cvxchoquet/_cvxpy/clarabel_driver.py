@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,17 +10,15 @@ import clarabel
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
-from cvxchoquet._solving.progress import Progress
-
 _SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
 
 
 class ClarabelDriver(CLARABEL):
     """CVXPY's interface, plus a callback: without one, Python is deaf until the solve ends."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, tick: Callable[[str], None]) -> None:
         super().__init__()
-        self._progress = progress
+        self._tick = tick
 
     def solve_via_data(
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
@@ -45,7 +43,7 @@ class ClarabelDriver(CLARABEL):
         with _deferred_interrupt() as interrupted:
 
             def should_stop(info: Any) -> bool:
-                self._progress.tick(f"Clarabel iteration {info.iterations}, gap {info.gap_rel:.0e}")
+                self._tick(f"Clarabel iteration {info.iterations}, gap {info.gap_rel:.0e}")
                 return interrupted.is_set()
 
             solver.set_termination_callback(should_stop)

@@ -1,5 +1,6 @@
-"""A CVXPY atom for linear maps whose matrix may never be needed."""
+"""The package's own kinds of CVXPY expression."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -8,6 +9,7 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.lin_ops import lin_utils
 
 from cvxchoquet._capacity.operators import Integrals, Operator
+from cvxchoquet._input.types import Floats
 
 
 class LazyProduct(AffAtom):
@@ -55,3 +57,21 @@ def is_integral_of_variable(expression: object) -> bool:
         and isinstance(expression.operator, Integrals)
         and isinstance(expression.args[0], cp.Variable)
     )
+
+
+class Derived(cp.Variable):
+    """A variable to write statements with, whose value follows from other variables."""
+
+    def __init__(self, size: int, read: Callable[[], Floats | None]) -> None:
+        self._read = read
+        super().__init__(size, name="capacity")
+
+    @property
+    def value(self) -> Any:
+        return self._read()
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        raise AttributeError(
+            "This capacity is derived from the problem's solution: it is read-only."
+        )

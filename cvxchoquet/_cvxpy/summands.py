@@ -8,8 +8,8 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
-from cvxchoquet._modeling.hints import hint_of
-from cvxchoquet._modeling.values import number_of
+from cvxchoquet._cvxpy.trees import hint_of
+from cvxchoquet._cvxpy.values import number_of
 
 
 class Summand(NamedTuple):

@@ -1,0 +1,59 @@
+"""Reading and setting the values and attributes of variables."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._input.types import Floats
+
+_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+
+
+def value_of(expression: cp.Expression) -> Floats:
+    value = expression.value
+    if value is None:
+        raise ValueError(f"{expression} has no value.")
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=np.float64)
+
+
+def number_of(scalar: cp.Expression) -> float:
+    return float(value_of(scalar).item())
+
+
+def store(variable: cp.Variable, value: Any) -> None:
+    """Set a value as a solver does, without the check that it meets the attributes exactly."""
+    variable.save_value(value)
+
+
+def is_plain(variable: cp.Variable) -> bool:
+    return not any(variable.attributes.values())
+
+
+def has_bounds_at_most(variable: cp.Variable) -> bool:
+    """Whether its attributes say no more than the inequalities of its `domain`."""
+    return all(
+        name in _SIMPLE_ATTRIBUTES or value is None or value is False
+        for name, value in variable.attributes.items()
+    )
+
+
+def is_discrete(variable: cp.Variable) -> bool:
+    return bool(variable.attributes["integer"] or variable.attributes["boolean"])
+
+
+class Snapshot:
+    """The values of some variables at one moment."""
+
+    def __init__(self, variables: Iterable[cp.Variable]) -> None:
+        self.values: list[tuple[cp.Variable, Any]] = [(v, v.value) for v in variables]
+
+    def restore(self) -> None:
+        for variable, value in self.values:
+            variable.save_value(value)
+
+    def blend(self, other: "Snapshot", share: float) -> None:
+        """Set the variables that share of the way from here to `other`."""
+        for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
+            variable.save_value(here + share * (there - here))
