@@ -37,7 +37,7 @@ class RescaledProblem(cp.Problem):
         # A warm start would carry one attempt's settings into the next.
         defaults = {"ignore_dpp": bool(self.parameters()), "warm_start": False}
         self.compiled, self._limits = False, limits
-        self.solve(solver=solver, **(defaults | dict(settings)))
+        cp.Problem.solve(self, solver=solver, **(defaults | dict(settings)))
 
     def get_problem_data(self, *args: Any, **kwargs: Any) -> Any:
         data, chain, inverse = super().get_problem_data(*args, **kwargs)

@@ -21,7 +21,8 @@ from cvxchoquet._modeling.homogenize import homogenize
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
-from cvxchoquet._solving.problem import Problem, optimize
+from cvxchoquet._solving.optimize import optimize
+from cvxchoquet._solving.problem import Problem
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 

@@ -7,9 +7,9 @@ from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.frame import choose_frame
+from cvxchoquet._solving.prepare.objective import SmoothPart
+from cvxchoquet._solving.prepare.preconditioner import choose_frame
 from cvxchoquet._solving.progress import Progress
-from cvxchoquet._solving.smooth import SmoothPart
 
 
 def leave_one_out(

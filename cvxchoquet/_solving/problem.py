@@ -12,17 +12,19 @@ from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.diagnosis import check_constraint, check_parameters, check_term, explained
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
+from cvxchoquet._solving.optimize import optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
-from cvxchoquet._solving.region import Region
-from cvxchoquet._solving.repair import certify, violations
 from cvxchoquet._solving.report import Preferences, Report
-from cvxchoquet._solving.routes import find_optimum
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.tiebreak import break_ties
+from cvxchoquet._solving.verify.diagnosis import (
+    check_constraint,
+    check_parameters,
+    check_term,
+)
+from cvxchoquet._solving.verify.feasibility import violations
 
 
 class Problem:
@@ -241,16 +243,6 @@ class Problem:
     ) -> Floats:
         chosen = Solver.checked(solver, options, Progress())
         return minima(*self._over_constraints(expression), weights, chosen)
-
-
-def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False) -> None:
-    """Set the variables to a verified optimum, or raise an error that names the cause."""
-    region = Region(program.all_constraints(), shortcuts)
-    with explained(program, solver, shortcuts):
-        frame = find_optimum(program, region, solver, shortcuts, warm_start)
-        certify(program, region, solver, frame.typical)
-        if break_ties(program, frame, region, solver):
-            certify(program, region, solver, frame.typical)
 
 
 def _term_values(program: Program) -> dict[str, float]:

@@ -7,11 +7,11 @@ from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.diagnosis import check_parameters, explained
+from cvxchoquet._solving.prepare.feasible_set import Region
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
-from cvxchoquet._solving.repair import certify
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
+from cvxchoquet._solving.verify.feasibility import certify
 
 
 def check_affine(expression: object, what: str) -> None:

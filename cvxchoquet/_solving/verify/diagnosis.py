@@ -19,8 +19,8 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import RowLoss
+from cvxchoquet._solving.prepare.feasible_set import Region
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
 from cvxchoquet._solving.solvers import Solver, installed_solvers
 
 

@@ -10,14 +10,14 @@ from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete, store
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.frame import Frame, choose_frame
-from cvxchoquet._solving.heavy import solve_despite_heavy_terms
-from cvxchoquet._solving.newton import check_separation, descend, warn_of_separation
+from cvxchoquet._solving.prepare.change_of_variables import STEADYING, Step
+from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.objective import SmoothPart
+from cvxchoquet._solving.prepare.preconditioner import Frame, choose_frame
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
-from cvxchoquet._solving.smooth import SmoothPart
+from cvxchoquet._solving.routes.dominant_terms import solve_despite_heavy_terms
+from cvxchoquet._solving.routes.newton import check_separation, descend, warn_of_separation
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import STEADYING, Step
 
 # A frame is chosen anew if the answer is this many times larger or smaller than it expected.
 _SURPRISE = 300.0

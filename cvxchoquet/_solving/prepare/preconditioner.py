@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.smooth import Expansion, Loss, SmoothPart
+from cvxchoquet._solving.prepare.objective import Expansion, Loss, SmoothPart
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.

@@ -20,12 +20,12 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Ridge
-from cvxchoquet._solving.frame import Frame, cholesky
+from cvxchoquet._solving.prepare.change_of_variables import Step
+from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.preconditioner import Frame, cholesky
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
-from cvxchoquet._solving.repair import remove_rounding
+from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import Step
 
 # Curvature below this, in a frame's units, does not fix a direction to solver precision.
 _FLAT = 1e-7

@@ -10,12 +10,13 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
 from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.summands import Summand, summands
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
 from cvxchoquet._cvxpy.values import has_bounds_at_most
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge, RowLoss
-from cvxchoquet._solving.affine import AffineRows, Layout
+from cvxchoquet._solving.prepare.rows import AffineRows
 from cvxchoquet._solving.progress import Progress
 
 _SAMPLE_ROWS = 2_000

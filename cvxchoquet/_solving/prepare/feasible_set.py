@@ -14,8 +14,8 @@ from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._solving import backend
+from cvxchoquet._solving.prepare.change_of_variables import Step
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import Step
 
 # Rounds pay when the lattice has this many times more edges than there are coefficients.
 _EDGES_PER_COEFFICIENT = 10

@@ -11,13 +11,13 @@ from cvxchoquet._cvxpy.trees import total_of, variables_of
 from cvxchoquet._cvxpy.values import Snapshot, number_of, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.frame import Frame
+from cvxchoquet._solving.prepare.change_of_variables import STEADYING, Step
+from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.objective import Expansion
+from cvxchoquet._solving.prepare.preconditioner import Frame
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
-from cvxchoquet._solving.repair import remove_rounding
-from cvxchoquet._solving.smooth import Expansion
+from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import STEADYING, Step
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-8

@@ -15,7 +15,7 @@ from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import Snapshot, number_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
-from cvxchoquet._solving.frame import Frame
+from cvxchoquet._solving.prepare.preconditioner import Frame
 
 # In multiples of the loss: from where a penalty is heavy, and the weights tried in its place.
 _HEAVY = 1e3

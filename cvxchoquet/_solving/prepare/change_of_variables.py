@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._cvxpy.equilibration import Units
+from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.trees import Node, substitute, variables_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.affine import Layout
-from cvxchoquet._solving.frame import Frame
+from cvxchoquet._solving.prepare.preconditioner import Frame
 
 # Curvature far below the tolerances, so that solvers do not drift along flat directions.
 STEADYING = 1e-10

@@ -6,18 +6,17 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._cvxpy.patterns import equated_sides
+from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.trees import hint_of, variables_of
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, number_of, store, value_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._modeling.hints import Monotonicity, Total
-from cvxchoquet._solving.affine import Layout
+from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._solving.prepare.change_of_variables import Step
+from cvxchoquet._solving.prepare.feasible_set import Region
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.region import Region
+from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.step import Step
 
 _TOLERANCE = 1e-6
 # A repair may move a variable by this share of its size. More than that is not rounding.
@@ -53,45 +52,6 @@ def violations(program: Program) -> dict[str, float]:
     return {
         name: max(map(_violation, group), default=0.0) for name, group in program.stated.items()
     }
-
-
-def remove_rounding(program: Program) -> None:
-    """Make declared monotonicity and totals exact.
-
-    Raising a singleton's mass raises all of that criterion's gains and no others.
-    """
-    monotone: dict[int, Monotonicity] = {}
-    totals: list[tuple[Total, float]] = []
-    for constraint in program.all_constraints():
-        hint = hint_of(constraint)
-        if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
-            monotone[hint.argument.id] = hint
-        for side, other in equated_sides(constraint):
-            hint = hint_of(side)
-            if isinstance(hint, Total) and other.is_constant() and other.size == 1:
-                totals.append((hint, number_of(other)))
-    for hint in monotone.values():
-        _lift(hint.argument, hint.basis)
-    for hint, total in totals:
-        if isinstance(hint.argument, cp.Variable):
-            _rescale(hint.argument, hint.basis, total)
-
-
-def _lift(variable: Any, basis: Basis) -> None:
-    coefficients = variable.value
-    # Gains summed in another order must not come out negative either, however large they are.
-    margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
-    shortfall = np.maximum(margin - basis.lowest_gains(coefficients), 0)
-    if shortfall.any():
-        store(variable, coefficients + basis.additive(shortfall))
-        # With inputs far from 0, even a tiny change of the total shifts every prediction.
-        _rescale(variable, basis, basis.total_row @ coefficients)
-
-
-def _rescale(variable: Any, basis: Basis, total: float) -> None:
-    current = basis.total_row @ variable.value
-    if abs(current - total) < 0.01 * abs(total):
-        store(variable, variable.value * (total / current))
 
 
 def _project(region: Region, solver: Solver, sizes: Mapping[int, float]) -> None:

@@ -1,0 +1,89 @@
+"""An affine expression taken apart into a constant and linear maps of its variables."""
+
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
+
+from cvxchoquet._cvxpy.atoms import is_integral_of_variable
+from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.trees import substitute
+from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._input.types import Floats, Matrix
+
+
+class LinearMap(NamedTuple):
+    """One appearance of a variable.
+
+    `linear` is an `Integrals` operator or a sparse matrix of coefficients by rows. A dense
+    column stands for a scalar that is added to every row.
+    """
+
+    variable_id: int
+    sign: float
+    linear: Any
+
+
+class AffineParts:
+    """Entries are in column-major order. `constant` may be one number for all of them."""
+
+    def __init__(self, expression: cp.Expression) -> None:
+        self.constant: Any = 0.0
+        self.maps: list[LinearMap] = []
+        self._add(expression, 1.0)
+
+    def _add(self, expression: Any, sign: float) -> None:
+        if expression.is_constant():
+            scalar = isinstance(expression, Promote)
+            value = value_of(expression.args[0] if scalar else expression)
+            self.constant = self.constant + sign * np.ravel(value, order="F")
+        elif isinstance(expression, AddExpression | Promote):
+            for arg in expression.args:
+                self._add(arg, sign)
+        elif isinstance(expression, NegExpression):
+            self._add(expression.args[0], -sign)
+        elif isinstance(expression, cp.Variable):
+            self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
+        elif is_integral_of_variable(expression):
+            self.maps.append(LinearMap(expression.args[0].id, sign, expression.operator))
+        else:
+            self._add_compiled(expression, sign)
+
+    def _add_compiled(self, expression: cp.Expression, sign: float) -> None:
+        # Not `expression.grad`: it lacks some atoms, and is wrong for some in three dimensions.
+        plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
+        problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])
+        data = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)[0]
+        if data["A"].shape != (expression.size, sum(v.size for v in plain.values())):
+            self._add_probed(substitute(expression, plain), plain, sign)
+            return
+        self.constant = self.constant - sign * data["b"]
+        for key, variable in plain.items():
+            start = data["param_prob"].var_id_to_col[variable.id]
+            columns = data["A"][:, start : start + variable.size]
+            self._add_matrix(key, sign, sp.csc_array(columns.T))
+
+    def _add_probed(
+        self, expression: cp.Expression, plain: dict[int, cp.Variable], sign: float
+    ) -> None:
+        """For atoms such as cumsum, which compile with variables of their own."""
+        layout = Layout(plain.values())
+
+        def at(point: Floats) -> Floats:
+            layout.write(point)
+            return np.ravel(value_of(expression), order="F")
+
+        constant = at(np.zeros(layout.size))
+        self.constant = self.constant + sign * constant
+        rows = [
+            sp.csr_array([at(np.eye(1, layout.size, i)[0]) - constant]) for i in range(layout.size)
+        ]
+        for key, variable in plain.items():
+            self._add_matrix(key, sign, sp.vstack(rows[layout.places[variable.id]], "csc"))
+
+    def _add_matrix(self, key: int, sign: float, matrix: Matrix) -> None:
+        self.maps.append(LinearMap(key, sign, matrix.toarray() if matrix.shape[1] == 1 else matrix))

@@ -1,0 +1,19 @@
+"""One solve, stage by stage."""
+
+from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.routes.optimum import find_optimum
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.diagnosis import explained
+from cvxchoquet._solving.verify.feasibility import certify
+from cvxchoquet._solving.verify.tiebreak import break_ties
+
+
+def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False) -> None:
+    """Set the variables to a verified optimum, or raise an error that names the cause."""
+    region = Region(program.all_constraints(), shortcuts)
+    with explained(program, solver, shortcuts):
+        frame = find_optimum(program, region, solver, shortcuts, warm_start)
+        certify(program, region, solver, frame.typical)
+        if break_ties(program, frame, region, solver):
+            certify(program, region, solver, frame.typical)

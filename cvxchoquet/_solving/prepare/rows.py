@@ -1,0 +1,64 @@
+"""Affine expressions as matrices over one stacked vector of variables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.operators import Integrals, row_blocks
+from cvxchoquet._cvxpy.affine import AffineParts
+from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._input.types import Matrix
+
+
+class AffineRows:
+    """A vector expression as a constant plus a matrix, which is formed in blocks of rows."""
+
+    def __init__(self, expression: cp.Expression, layout: Layout) -> None:
+        self.size, self._layout = expression.size, layout
+        parts = AffineParts(expression)
+        self.constant, self.maps = parts.constant, parts.maps
+        self._sparse = all(
+            linear.basis.sparse_design for *_, linear in self.maps if isinstance(linear, Integrals)
+        )
+
+    def blocks(self, stride: int = 1) -> Iterator[tuple[slice, Matrix]]:
+        """Coefficients by rows, a block at a time. The caller must not write to them."""
+        count = -(-self.size // stride)
+        for block in row_blocks(count, self._layout.size, self._sparse):
+            rows = slice(block.start * stride, block.stop * stride, stride)
+            yield rows, self._block(rows, block.stop - block.start)
+
+    def matrix(self) -> Matrix:
+        """Coefficients by rows."""
+        return self._block(slice(None), self.size)
+
+    def constant_at(self, rows: slice) -> Any:
+        return self.constant[rows] if np.size(self.constant) > 1 else self.constant
+
+    def _block(self, rows: slice, count: int) -> Matrix:
+        found: dict[int, Matrix] = {}
+        for key, sign, linear in self.maps:
+            part = self._part(linear, rows, count)
+            part = part if sign == 1 else sign * part
+            found[key] = found[key] + part if key in found else part
+        empty = sp.csc_array if self._sparse else np.zeros
+        parts = [
+            found[v.id] if v.id in found else empty((v.size, count)) for v in self._layout.variables
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return sp.vstack(parts, "csc") if self._sparse else np.concatenate(parts)
+
+    def _part(self, linear: Any, rows: slice, count: int) -> Matrix:
+        if isinstance(linear, Integrals):
+            part = linear.design(rows)
+        elif linear.shape[1] == 1:
+            part = np.repeat(linear, count, axis=1)
+        else:
+            part = linear if count == self.size else linear[:, rows]
+        if self._sparse:
+            return part if sp.issparse(part) else sp.csc_array(part)
+        return part.toarray() if sp.issparse(part) else part

@@ -1,0 +1,1 @@
+"""The second stage: the ways to an optimum."""

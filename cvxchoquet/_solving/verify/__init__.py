@@ -1,0 +1,1 @@
+"""The last stage: checking the answer, choosing among optima, and explaining a failure."""
