@@ -13,6 +13,12 @@ import scipy.sparse as sp
 
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
+# An entry below this share of an ordinary one is rounding noise, which must not be scaled up.
+_NOISE = 1e-12
+# A linear term sets the objective's scale only by this share of its size. In full, a large
+# penalty would push the curvature below the solvers' tolerances.
+_SLOPE_SHARE = 1e-3
+
 
 @dataclass(frozen=True)
 class Units:
@@ -54,8 +60,7 @@ def equilibrate(data: dict[str, Any], units: Units) -> Floats:
     sizes, columns = _sizes(matrix, bounds, data["dims"], cone, anchored, units)
 
     curvature, slope = (curvatures * columns**2).max(), (slopes * columns).max()
-    # A heavy linear penalty must not push the curvature below the tolerances.
-    size = max(curvature, 1e-3 * slope) if curvature else slope
+    size = max(curvature, _SLOPE_SHARE * slope) if curvature else slope
     size = 1.0 if units.objective_is_scaled or size == 0 else float(size)
     # Columns that nothing gives a size must at least not dwarf the others in the objective.
     weights = np.maximum(slopes / size, np.sqrt(curvatures / size))
@@ -85,13 +90,13 @@ def _sizes(
 
     largest = partial(_largest, size=bounds.size)
     norms = largest(group, entry * anchored[column])
-    noise = (norms > 0) & (norms < 1e-12 * units.row_size)
+    noise = (norms > 0) & (norms < _NOISE * units.row_size)
     closed = largest(group, 1.0 * ~anchored[column]) == 0
     linear = np.arange(bounds.size) < dims.zero + dims.nonneg
     violation = np.where(np.arange(bounds.size) < dims.zero, np.abs(bounds), -bounds)
     usable = linear & closed & ~noise & (norms > 0)
     distance = np.max(violation[usable] / norms[usable], initial=0)
-    stretch = distance if distance > 1 or (units.may_shrink and distance > 1e-12) else 1.0
+    stretch = distance if distance > 1 or (units.may_shrink and distance > _NOISE) else 1.0
 
     columns = np.where(anchored, stretch, 0.0)
     bound_sizes = largest(cone, np.where(np.isfinite(bounds), np.abs(bounds), 0))

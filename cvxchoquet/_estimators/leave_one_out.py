@@ -7,8 +7,8 @@ from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.objective import SmoothPart
-from cvxchoquet._solving.prepare.preconditioner import choose_frame
+from cvxchoquet._solving.prepare.objective import SplitObjective
+from cvxchoquet._solving.prepare.preconditioner import precondition
 from cvxchoquet._solving.progress import Progress
 
 
@@ -20,15 +20,17 @@ def leave_one_out(
     In coordinates where loss plus ridge has unit curvature and the ridge is diagonal,
     every weighting of the two is diagonal.
     """
-    smooth = SmoothPart(problem._program().objective(), Progress())
-    if not smooth.losses:
+    split = SplitObjective(problem._program().objective(), Progress())
+    if not split.losses:
         raise TooLargeError("The model has too many coefficients for leave-one-out. Pass cv=5.")
-    frame, [loss] = choose_frame(smooth, free=True), smooth.losses
-    ridge = frame.expand(np.zeros(smooth.layout.size), []).hessian
+    preconditioner, [loss] = precondition(split, unconstrained=True), split.losses
+    ridge = preconditioner.expand(np.zeros(split.layout.size), []).hessian
     shares, axes = scipy.linalg.eigh(ridge, driver="evd")
-    directions = (frame.transform if frame.directions is None else frame.directions) @ axes
+    directions = (
+        preconditioner.transform if preconditioner.directions is None else preconditioner.directions
+    ) @ axes
     shares = shares.clip(0, 1)[:, None]
-    inverse = 2 / frame.scale / np.maximum(1 - shares + shares * ratios, 1e-12)
+    inverse = 2 / preconditioner.scale / np.maximum(1 - shares + shares * ratios, 1e-12)
 
     weights = np.ones(data.y.size) if data.weights is None else data.weights
     moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())

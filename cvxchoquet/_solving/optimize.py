@@ -1,6 +1,6 @@
 """One solve, stage by stage."""
 
-from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.routes.optimum import find_optimum
 from cvxchoquet._solving.solvers import Solver
@@ -11,9 +11,9 @@ from cvxchoquet._solving.verify.tiebreak import break_ties
 
 def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False) -> None:
     """Set the variables to a verified optimum, or raise an error that names the cause."""
-    region = Region(program.all_constraints(), shortcuts)
+    feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
     with explained(program, solver, shortcuts):
-        frame = find_optimum(program, region, solver, shortcuts, warm_start)
-        certify(program, region, solver, frame.typical)
-        if break_ties(program, frame, region, solver):
-            certify(program, region, solver, frame.typical)
+        preconditioner = find_optimum(program, feasible_set, solver, shortcuts, warm_start)
+        certify(program, feasible_set, solver, preconditioner.typical)
+        if break_ties(program, preconditioner, feasible_set, solver):
+            certify(program, feasible_set, solver, preconditioner.typical)

@@ -26,6 +26,9 @@ from cvxchoquet._solving.verify.diagnosis import (
 )
 from cvxchoquet._solving.verify.feasibility import violations
 
+# Scores that differ by less than the solvers' accuracy tie, even if no others differ more.
+_SMALLEST_DIFFERENCE = 1e-11
+
 
 class Problem:
     """Minimize a sum of named terms under named constraints.
@@ -198,7 +201,7 @@ class Problem:
         least = np.zeros_like(each)
         least[first, second] = self._minima(scores, each[first] - each[second], solver, options)
         largest = np.abs(least[np.isfinite(least)]).max()
-        tie = max(check_non_negative(tol, "tol") * largest, 1e-11)
+        tie = max(check_non_negative(tol, "tol") * largest, _SMALLEST_DIFFERENCE)
         return Preferences(least >= -tie, tie >= least.T)
 
     def __repr__(self) -> str:
@@ -235,7 +238,7 @@ class Problem:
         optimize(program, solver, shortcuts, warm)
 
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
-        """The region over which an expression ranges, and the expression in its terms."""
+        """The feasible set over which an expression ranges, and the expression in its terms."""
         return self._program(), expression
 
     def _minima(

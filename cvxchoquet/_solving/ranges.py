@@ -1,4 +1,4 @@
-"""The least values of an affine expression over the feasible region."""
+"""The least values of an affine expression over the feasible set."""
 
 import cvxpy as cp
 import numpy as np
@@ -7,7 +7,7 @@ from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
@@ -26,19 +26,19 @@ def minima(program: Program, expression: cp.Expression, weights: Floats, solver:
     vector = cp.reshape(expression, (expression.size,), order="C")
     program = Program({"expression": vector}, program.constraints, program.stated, program.implied)
     check_parameters(program)
-    region = Region(program.all_constraints(), shortcuts=True)
-    before = Snapshot(variables_of([vector, *region.constraints]))
+    feasible_set = FeasibleSet(program.all_constraints(), shortcuts=True)
+    before = Snapshot(variables_of([vector, *feasible_set.constraints]))
     found = np.full(len(weights), -np.inf)
     try:
         with explained(program, solver, shortcuts=True):
             # First, because a solver may call an infeasible problem unbounded.
-            region.minimize(cp.Constant(0.0), solver)
+            feasible_set.minimize(cp.Constant(0.0), solver)
             for index, row in enumerate(weights):
                 try:
-                    region.minimize(row @ vector, solver)
+                    feasible_set.minimize(row @ vector, solver)
                 except UnboundedError:
                     continue
-                certify(program, region, solver, {})
+                certify(program, feasible_set, solver, {})
                 found[index] = row @ vector.value
     finally:
         before.restore()

@@ -12,6 +12,9 @@ from cvxchoquet._cvxpy.values import number_of, store
 from cvxchoquet._modeling.hints import Monotonicity, Total
 from cvxchoquet._solving.program import Program
 
+# A total further than this share from its target is no matter of rounding, and is left to fail.
+_LARGEST_RESCALING = 0.01
+
 
 def remove_rounding(program: Program) -> None:
     """Make declared monotonicity and totals exact.
@@ -48,5 +51,5 @@ def _lift(variable: Any, basis: Basis) -> None:
 
 def _rescale(variable: Any, basis: Basis, total: float) -> None:
     current = basis.total_row @ variable.value
-    if abs(current - total) < 0.01 * abs(total):
+    if abs(current - total) < _LARGEST_RESCALING * abs(total):
         store(variable, variable.value * (total / current))

@@ -12,13 +12,14 @@ from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.trees import Node, substitute, variables_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.preconditioner import Frame
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 
-# Curvature far below the tolerances, so that solvers do not drift along flat directions.
-STEADYING = 1e-10
+# A proximal term |u|^2 keeps solvers from drifting along the null space. Its weight is far
+# below their tolerances, so it does not move the optimum.
+PROXIMAL_WEIGHT = 1e-10
 
 
-class Step:
+class ChangeOfVariables:
     """Writes the variables of `layout` as ``origin + transform @ u``, and holds `fixed` ones."""
 
     def __init__(
@@ -40,12 +41,14 @@ class Step:
             self._replacements[variable.id] = moved
 
     @classmethod
-    def none(cls) -> "Step":
+    def none(cls) -> "ChangeOfVariables":
         return cls(Layout([]), np.zeros(0), np.zeros(0))
 
     @classmethod
-    def within(cls, frame: Frame, origin: Floats, fixed: Iterable[cp.Variable] = ()) -> "Step":
-        return cls(frame.smooth.layout, origin, frame.transform, fixed)
+    def within(
+        cls, preconditioner: Preconditioner, origin: Floats, fixed: Iterable[cp.Variable] = ()
+    ) -> "ChangeOfVariables":
+        return cls(preconditioner.split.layout, origin, preconditioner.transform, fixed)
 
     def rewrite(self, node: Node) -> Node:
         return substitute(node, self._replacements)
@@ -55,20 +58,20 @@ class Step:
         return [self.rewrite(part) for v in self._layout.variables for part in v.domain]
 
     def quadratic(
-        self, hessian: Floats, gradient: Floats | None = None, steadying: float = 0.0
+        self, hessian: Floats, gradient: Floats | None = None, proximal: float = 0.0
     ) -> cp.Expression:
         if not self._layout.size:
             return cp.Constant(0.0)
         matrix = (hessian + hessian.T) / 4
-        matrix.flat[:: len(matrix) + 1] += steadying
+        matrix.flat[:: len(matrix) + 1] += proximal
         form = cp.quad_form(self.u, sp.csc_array(matrix), assume_PSD=True)
         return cast(cp.Expression, form if gradient is None else form + gradient @ self.u)
 
     def units(self, parts: Iterable[Any], objective_is_scaled: bool) -> Units:
         if not self._layout.size:
             return Units(variables_of(parts), 1.0, objective_is_scaled, may_shrink=True)
-        reaches = [np.abs(self._transform[place]).max() for place in self._layout.places.values()]
-        return Units([self.u], float(reaches[0]), objective_is_scaled)
+        first = next(iter(self._layout.places.values()))
+        return Units([self.u], float(np.abs(self._transform[first]).max()), objective_is_scaled)
 
     def visit_origin(self) -> bool:
         """Set the variables to the origin, if there is one."""

@@ -1,4 +1,4 @@
-"""The feasible region, with large sets of monotonicity rows added in rounds."""
+"""The feasible set, with constraint generation for large sets of monotonicity rows."""
 
 from collections.abc import Iterable
 
@@ -14,27 +14,33 @@ from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._solving import backend
-from cvxchoquet._solving.prepare.change_of_variables import Step
+from cvxchoquet._solving.prepare.change_of_variables import ChangeOfVariables
 from cvxchoquet._solving.solvers import Solver
 
-# Rounds pay when the lattice has this many times more edges than there are coefficients.
+# Constraint generation pays when the lattice has this many edges for each coefficient.
 _EDGES_PER_COEFFICIENT = 10
+# Only so many of a criterion's tightest edges are ranked, which bounds the cost of a round.
 _CANDIDATES = 4_096
 # Slack rows are dropped in the early rounds only, so that the rounds cannot cycle.
 _PRUNING_ROUNDS = 8
+# As shares of an average gain: an edge joins the working set below the first, since it would
+# likely be violated next, and may leave it above the second.
+_NEARLY_TIGHT, _SLACK = 0.05, 0.01
+# A gain this far below 0, relative to the values, is within the solvers' accuracy.
+_VIOLATED = 1e-10
 
 
-class Region:
+class FeasibleSet:
     """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
 
     def __init__(self, constraints: Iterable[cp.Constraint], shortcuts: bool) -> None:
         self.constraints = list(constraints)
         self._whole: list[cp.Constraint] = []
-        self._growing: list[_WorkingRows] = []
+        self._working_sets: list[_WorkingSet] = []
         for constraint in self.constraints:
             hint = hint_of(constraint)
-            if shortcuts and isinstance(hint, Monotonicity) and _rounds_pay(hint):
-                self._growing.append(_WorkingRows(hint))
+            if shortcuts and isinstance(hint, Monotonicity) and _generation_pays(hint):
+                self._working_sets.append(_WorkingSet(hint))
             else:
                 self._whole.append(constraint)
 
@@ -42,35 +48,37 @@ class Region:
         self,
         objective: cp.Expression,
         solver: Solver,
-        step: Step | None = None,
+        change: ChangeOfVariables | None = None,
         *,
         extra: Iterable[cp.Constraint] = (),
         objective_is_scaled: bool = False,
     ) -> None:
-        """Set the variables to an optimum. `objective` is already in the terms of `step`."""
-        step = step or Step.none()
-        if self._growing and step.visit_origin():
-            for rows in self._growing:
+        """Set the variables to an optimum. `objective` is already in the terms of `change`."""
+        change = change or ChangeOfVariables.none()
+        if self._working_sets and change.visit_origin():
+            for rows in self._working_sets:
                 rows.add_violated()
-        whole = [*map(step.rewrite, [*self._whole, *extra]), *step.domains()]
+        whole = [*map(change.rewrite, [*self._whole, *extra]), *change.domains()]
         while True:
-            partial = [step.rewrite(part) for rows in self._growing for part in rows.constraints()]
+            partial = [
+                change.rewrite(part) for rows in self._working_sets for part in rows.constraints()
+            ]
             constraints = whole + partial
-            units = step.units([objective, *constraints], objective_is_scaled)
+            units = change.units([objective, *constraints], objective_is_scaled)
             try:
                 backend.minimize(objective, constraints, solver, units)
             except UnboundedError:
-                if not sum(rows.bound_masses() for rows in self._growing):
+                if not sum(rows.bound_masses() for rows in self._working_sets):
                     raise
                 continue
-            step.commit()
-            added = sum(rows.add_violated() for rows in self._growing)
+            change.commit()
+            added = sum(rows.add_violated() for rows in self._working_sets)
             if not added:
                 return
             solver.progress.say(f"adding {added:,} violated monotonicity rows")
 
 
-class _WorkingRows:
+class _WorkingSet:
     """The lattice edges that have been found to matter for one capacity."""
 
     def __init__(self, hint: Monotonicity) -> None:
@@ -111,11 +119,11 @@ class _WorkingRows:
         d, size = self._basis.d, np.abs(values).max()
         tight, kept, lowest = [], [], 0.0
         for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
-            kept.append(known[gains[known] < 0.01 * size / d])
+            kept.append(known[gains[known] < _SLACK * size / d])
             gains[known] = np.inf
             lowest = min(lowest, gains.min())
-            tight.append(_tightest(gains, 3 * self._basis.size // d, 0.05 * size / d))
-        if lowest >= -1e-10 * size:
+            tight.append(_tightest(gains, 3 * self._basis.size // d, _NEARLY_TIGHT * size / d))
+        if lowest >= -_VIOLATED * size:
             return 0
         self._rounds += 1
         if 1 < self._rounds <= _PRUNING_ROUNDS:
@@ -137,7 +145,7 @@ class _WorkingRows:
         return int(self._rows.shape[0] - before)
 
 
-def _rounds_pay(hint: Monotonicity) -> bool:
+def _generation_pays(hint: Monotonicity) -> bool:
     d, k, size = hint.basis.d, hint.basis.k, hint.basis.size
     return 2 < k < d and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
 

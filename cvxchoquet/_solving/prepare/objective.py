@@ -28,8 +28,8 @@ class Expansion(NamedTuple):
     hessian: Floats
 
 
-class Loss:
-    """A loss over rows. One that is neither squared nor logistic is imitated by a squared one."""
+class LossTerm:
+    """A loss over rows. One that is neither squared nor logistic is nonsmooth by a squared one."""
 
     def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
         self.kind, self._target, self._weights = hint.kind, hint.target, hint.weights
@@ -67,10 +67,10 @@ class Loss:
         return float(value), -weights * self._target[rows] * wrong, weights * small * likelier**2
 
 
-class SmoothPart:
+class SplitObjective:
     """An objective split into the terms that are understood, and the `rest`.
 
-    `imitated` losses are in the rest. They only tell how the variables should be scaled.
+    `nonsmooth` losses are in the rest. They only tell how the variables should be scaled.
     """
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
@@ -82,8 +82,8 @@ class SmoothPart:
             known, self.layout = [], Layout([])
         self._progress = progress
         self.rest = [part for part in parts if not any(part is other for other in known)]
-        self.losses: list[Loss] = []
-        self.imitated: list[tuple[Summand, Loss]] = []
+        self.losses: list[LossTerm] = []
+        self.nonsmooth: list[tuple[Summand, LossTerm]] = []
         self._ridges: list[tuple[Matrix, Matrix, Any]] = []
         for part in known:
             hint = hint_of(part.expression)
@@ -94,13 +94,13 @@ class SmoothPart:
                 )
             elif isinstance(hint, RowLoss) and hint.kind == "other":
                 self.rest.append(part)
-                self.imitated.append((part, Loss(part.weight, hint, self.layout)))
+                self.nonsmooth.append((part, LossTerm(part.weight, hint, self.layout)))
             elif isinstance(hint, RowLoss):
-                self.losses.append(Loss(part.weight, hint, self.layout))
+                self.losses.append(LossTerm(part.weight, hint, self.layout))
 
     @property
-    def all_losses(self) -> list[Loss]:
-        return [*self.losses, *(loss for _, loss in self.imitated)]
+    def all_losses(self) -> list[LossTerm]:
+        return [*self.losses, *(loss for _, loss in self.nonsmooth)]
 
     @property
     def is_quadratic(self) -> bool:
@@ -117,7 +117,7 @@ class SmoothPart:
         rows = min((loss.rows.size for loss in self.all_losses), default=0)
         return 1 if self.is_quadratic else max(1, rows // max(40_000, 100 * self.layout.size))
 
-    def reweighted(self, factors: list[tuple[Summand, float]]) -> "SmoothPart":
+    def reweighted(self, factors: list[tuple[Summand, float]]) -> "SplitObjective":
         """A copy in which these parts of the rest are multiplied by their factors."""
         scaled = {id(part): part._replace(weight=part.weight * factor) for part, factor in factors}
         other = copy.copy(self)
@@ -132,7 +132,7 @@ class SmoothPart:
     def expand(
         self,
         x: Floats,
-        losses: Iterable[Loss],
+        losses: Iterable[LossTerm],
         *,
         directions: Floats | None = None,
         curvature: bool = True,
@@ -149,13 +149,13 @@ class SmoothPart:
         hessian = np.zeros((size, size) if curvature else (0, 0))
         for loss in losses:
             for rows, block in loss.rows.blocks(stride):
-                part, slopes, bends = loss.at(block.T @ x + loss.rows.constant_at(rows), rows)
+                part, slopes, curvatures = loss.at(block.T @ x + loss.rows.constant_at(rows), rows)
                 if directions is not None:
                     block = (block.T @ directions).T
                 value += part
                 gradient += block @ slopes
                 if curvature:
-                    _add_gram(hessian, block, bends)
+                    _add_gram(hessian, block, curvatures)
                 self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
         for form, linear, constant in self._ridges:
             point = linear.T @ x + constant

@@ -7,17 +7,23 @@ import numpy as np
 import scipy.linalg
 
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.objective import Expansion, Loss, SmoothPart
+from cvxchoquet._solving.prepare.objective import Expansion, LossTerm, SplitObjective
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.
-_REACH = 5.0
+_TRUST_RADIUS = 5.0
+# With a smaller Cholesky pivot, scaling the columns leaves too few of the solvers' digits.
 _SMALLEST_PIVOT = 1e-6
-_ROUNDING = 1e-12
+# A sample of rows stands for all only if its pivots are well clear of that.
+_SMALLEST_SAMPLE_PIVOT = 1e-4
+# An eigenvalue below this share of the largest is the rounding of a sum over many rows.
+_ZERO_EIGENVALUE = 1e-12
+# The relative error of one mapped row, and the least curvature that counts as the data's own.
+_ROW_ROUNDING, _LEAST_CURVATURE = 1e-15, 1e-14
 
 
 @dataclass(frozen=True)
-class Frame:
+class Preconditioner:
     """Steps are ``transform @ u``, and the objective is counted in units of `scale`.
 
     Attributes
@@ -25,17 +31,17 @@ class Frame:
     transform
         A vector if it is diagonal, which keeps the constraints sparse.
     directions
-        For ill-conditioned data: `transform`, with zeros for the directions that no row sees.
+        For ill-conditioned data: `transform`, with zeros for the null space of the rows.
     typical
         The expected sizes of the variables, by id.
     hessian
-        At zero and in these coordinates, with the imitated losses.
+        At zero and in these coordinates, with surrogates for the nonsmooth losses.
     start
         Near the minimum of that quadratic model, with no regard to the constraints.
         For a logistic loss that is a first Newton step.
     """
 
-    smooth: SmoothPart
+    split: SplitObjective
     scale: float
     transform: Floats
     directions: Floats | None
@@ -47,57 +53,67 @@ class Frame:
         return self.transform * u if self.transform.ndim == 1 else self.transform @ u
 
     def expand(
-        self, x: Floats, losses: Iterable[Loss], *, curvature: bool = True, stride: int = 1
+        self, x: Floats, losses: Iterable[LossTerm], *, curvature: bool = True, stride: int = 1
     ) -> Expansion:
-        """`SmoothPart.expand` in these coordinates and units."""
-        value, gradient, hessian = self.smooth.expand(
+        """`SplitObjective.expand` in these coordinates and units."""
+        value, gradient, hessian = self.split.expand(
             x, losses, directions=self.directions, curvature=curvature, stride=stride
         )
         if self.directions is None:
-            gradient = _pulled(gradient, self.transform)
-            hessian = _pulled(hessian, self.transform) if curvature else hessian
+            gradient = _chain_rule(gradient, self.transform)
+            hessian = _chain_rule(hessian, self.transform) if curvature else hessian
         hessian /= self.scale
         return Expansion(value / self.scale, gradient / self.scale, hessian)
 
 
-def choose_frame(smooth: SmoothPart, free: bool, typical: dict[int, float] | None = None) -> Frame:
-    """Scale the columns, or whiten them if they are ill-conditioned or nothing else binds them."""
-    layout, losses = smooth.layout, smooth.all_losses
+def precondition(
+    split: SplitObjective, unconstrained: bool, typical: dict[int, float] | None = None
+) -> Preconditioner:
+    """Scale the columns, or whiten them if they are ill-conditioned or there is no constraint.
+
+    Whitening is the better preconditioner, but makes the constraints dense.
+    """
+    layout, losses = split.layout, split.all_losses
     scale = sum(loss.scale for loss in losses) or 1.0
-    typical = smooth.typical_sizes() if typical is None else typical
-    reach = np.full(layout.size, np.inf)
+    typical = split.typical_sizes() if typical is None else typical
+    radii = np.full(layout.size, np.inf)
     for key, size in typical.items():
-        reach[layout.places[key]] = _REACH * size
+        radii[layout.places[key]] = _TRUST_RADIUS * size
     zero = np.zeros(layout.size)
-    _, gradient, hessian = smooth.expand(zero, losses, stride=smooth.stride)
-    if smooth.stride > 1 and not _has_full_rank(hessian):  # other rows may see what these miss
-        _, gradient, hessian = smooth.expand(zero, losses)
+    _, gradient, hessian = split.expand(zero, losses, stride=split.stride)
+    if split.stride > 1 and not _has_full_rank(hessian):  # the other rows may add to the rank
+        _, gradient, hessian = split.expand(zero, losses)
     hessian /= scale
 
-    damping = zero if free else reach**-2.0
+    damping = zero if unconstrained else radii**-2.0
     curvatures = np.diagonal(hessian) + damping
-    fallback = np.where(np.isfinite(reach), reach, 1.0)
+    fallback = np.where(np.isfinite(radii), radii, 1.0)
     columns = np.divide(1, np.sqrt(curvatures), out=fallback.copy(), where=curvatures > 0)
-    hessian = _pulled(hessian, columns)
+    hessian = _chain_rule(hessian, columns)
     damped = hessian + np.diag(damping * columns**2)
     root = cholesky(damped)
     if root is not None and np.diagonal(root).min(initial=1) ** 2 > _SMALLEST_PIVOT:
         start = -columns * scipy.linalg.cho_solve((root, True), columns * gradient / scale)
-        if not free or not layout.size:
-            return Frame(smooth, scale, columns, None, typical, hessian, start)
+        if not unconstrained or not layout.size:
+            return Preconditioner(split, scale, columns, None, typical, hessian, start)
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
-        return Frame(smooth, scale, transform, None, typical, np.eye(layout.size), start)
+        return Preconditioner(split, scale, transform, None, typical, np.eye(layout.size), start)
 
-    transform, directions = _whiten(smooth, scale, damped, columns, damping, reach)
-    _, gradient, hessian = smooth.expand(zero, losses, directions=directions)
+    transform, directions = _whiten(split, scale, damped, columns, damping, radii)
+    _, gradient, hessian = split.expand(zero, losses, directions=directions)
     start = -directions @ gradient / scale
-    return Frame(smooth, scale, transform, directions, typical, hessian / scale, start)
+    return Preconditioner(split, scale, transform, directions, typical, hessian / scale, start)
 
 
 def _whiten(
-    smooth: SmoothPart, scale: float, first: Floats, columns: Floats, damping: Floats, reach: Floats
+    split: SplitObjective,
+    scale: float,
+    first: Floats,
+    columns: Floats,
+    damping: Floats,
+    radii: Floats,
 ) -> tuple[Floats, Floats]:
-    """A frame's transform and directions, from the `first`, column-scaled Hessian.
+    """A preconditioner's transform and directions, from the `first`, column-scaled Hessian.
 
     A Hessian resolves only half the digits of its rows, so each further one is summed
     from rows that the one before has mapped.
@@ -105,38 +121,44 @@ def _whiten(
 
     def hessian_along(directions: Floats) -> Floats:
         zero = np.zeros(len(directions))
-        return smooth.expand(zero, smooth.all_losses, directions=directions).hessian / scale
+        return split.expand(zero, split.all_losses, directions=directions).hessian / scale
 
-    levels, axes = scipy.linalg.eigh(first, driver="evd")
-    rough = columns[:, None] * axes / np.sqrt(np.maximum(levels, _ROUNDING * max(levels[-1], 1)))
-    levels, axes = scipy.linalg.eigh(
-        hessian_along(rough) + (rough.T * damping) @ rough, driver="evd"
+    eigenvalues, eigenvectors = scipy.linalg.eigh(first, driver="evd")
+    approximate = (
+        columns[:, None]
+        * eigenvectors
+        / np.sqrt(np.maximum(eigenvalues, _ZERO_EIGENVALUE * max(eigenvalues[-1], 1)))
     )
-    seen = levels > _ROUNDING
-    visible = rough @ (axes[:, seen] / np.sqrt(levels[seen]))
-    # Unseen directions get a typical length, and the seen ones no part along them.
+    eigenvalues, eigenvectors = scipy.linalg.eigh(
+        hessian_along(approximate) + (approximate.T * damping) @ approximate, driver="evd"
+    )
+    nonzero = eigenvalues > _ZERO_EIGENVALUE
+    row_space = approximate @ (eigenvectors[:, nonzero] / np.sqrt(eigenvalues[nonzero]))
+    # The null space gets a basis of typical lengths, and the row space is made orthogonal to it.
     # An intercept's length is whatever it takes to cancel the others.
-    capped = np.isfinite(reach)
-    lengths = np.where(capped, reach, columns * np.max((reach / columns)[capped], initial=1))[
+    capped = np.isfinite(radii)
+    lengths = np.where(capped, radii, columns * np.max((radii / columns)[capped], initial=1))[
         :, None
     ]
-    unseen = np.linalg.qr(rough @ axes[:, ~seen] / lengths)[0]
-    visible -= lengths * (unseen @ (unseen.T @ (visible / lengths)))
-    directions = visible
-    if damping.any() and seen.any():
+    null_space = np.linalg.qr(approximate @ eigenvectors[:, ~nonzero] / lengths)[0]
+    row_space -= lengths * (null_space @ (null_space.T @ (row_space / lengths)))
+    directions = row_space
+    if damping.any() and nonzero.any():
         # Where only the damping gives curvature, the rows hold nothing but rounding to be fitted.
-        levels, axes = scipy.linalg.eigh(hessian_along(visible), driver="evd")
-        visible = visible @ axes
-        noise = 1e-15 * np.abs(visible / columns[:, None]).sum(axis=0)
-        directions = visible * (levels > np.maximum(noise**2, 1e-14))
-    return np.hstack([visible, lengths * unseen]), np.pad(
-        directions, ((0, 0), (0, unseen.shape[1]))
+        eigenvalues, eigenvectors = scipy.linalg.eigh(hessian_along(row_space), driver="evd")
+        row_space = row_space @ eigenvectors
+        noise = _ROW_ROUNDING * np.abs(row_space / columns[:, None]).sum(axis=0)
+        directions = row_space * (eigenvalues > np.maximum(noise**2, _LEAST_CURVATURE))
+    return np.hstack([row_space, lengths * null_space]), np.pad(
+        directions, ((0, 0), (0, null_space.shape[1]))
     )
 
 
 def _has_full_rank(hessian: Floats) -> bool:
     root = cholesky(hessian)
-    return root is not None and bool((np.diagonal(root) ** 2 > 1e-4 * np.diagonal(hessian)).all())
+    return root is not None and bool(
+        (np.diagonal(root) ** 2 > _SMALLEST_SAMPLE_PIVOT * np.diagonal(hessian)).all()
+    )
 
 
 def cholesky(matrix: Floats) -> Floats | None:
@@ -147,7 +169,7 @@ def cholesky(matrix: Floats) -> Floats | None:
         return None
 
 
-def _pulled(derivative: Floats, transform: Floats) -> Floats:
+def _chain_rule(derivative: Floats, transform: Floats) -> Floats:
     """A gradient or Hessian with respect to u, where x = transform @ u."""
     if transform.ndim == 1:
         return derivative * (transform if derivative.ndim == 1 else np.outer(transform, transform))

@@ -11,10 +11,10 @@ from cvxchoquet._cvxpy.trees import total_of, variables_of
 from cvxchoquet._cvxpy.values import Snapshot, number_of, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.change_of_variables import STEADYING, Step
-from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion
-from cvxchoquet._solving.prepare.preconditioner import Frame
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
@@ -28,23 +28,31 @@ _RUNAWAY_LOGIT = 0.1
 _RUNAWAY_STEPS = 3
 
 
-def descend(program: Program, frame: Frame, region: Region, solver: Solver, start: Floats) -> bool:
+def descend(
+    program: Program,
+    preconditioner: Preconditioner,
+    feasible_set: FeasibleSet,
+    solver: Solver,
+    start: Floats,
+) -> bool:
     """Go to the optimum from a point that need not be feasible. Tell whether it is finite."""
-    descent = _Descent(program, frame, region, solver)
-    # The first step only has to reach the feasible region; later ones stay inside it.
+    descent = _Descent(program, preconditioner, feasible_set, solver)
+    # The first step only has to reach the feasible set; later ones stay inside it.
     # On many rows, a few steps on a sample come close to the optimum at little cost.
-    smooth = frame.smooth
-    for _ in range(1 if smooth.stride == 1 else 3):
-        descent.solve_model(start, frame.expand(start, smooth.losses, stride=smooth.stride))
-        start = smooth.layout.read()
+    split = preconditioner.split
+    for _ in range(1 if split.stride == 1 else 3):
+        descent.solve_model(start, preconditioner.expand(start, split.losses, stride=split.stride))
+        start = split.layout.read()
     return descent.run()
 
 
-def check_separation(program: Program, frame: Frame, region: Region, solver: Solver) -> None:
+def check_separation(
+    program: Program, preconditioner: Preconditioner, feasible_set: FeasibleSet, solver: Solver
+) -> None:
     """Warn if an optimum that was found in one solve is only on the way to infinity."""
     optimum = Snapshot(program.variables())
     with suppress(InfeasibleError, UnboundedError, SolverFailedError):
-        if not _Descent(program, frame, region, solver.auxiliary()).run():
+        if not _Descent(program, preconditioner, feasible_set, solver.auxiliary()).run():
             warn_of_separation()
     optimum.restore()
 
@@ -58,11 +66,24 @@ def warn_of_separation() -> None:
 
 
 class _Descent:
-    def __init__(self, program: Program, frame: Frame, region: Region, solver: Solver) -> None:
-        self._program, self._frame, self._region, self._solver = program, frame, region, solver
-        self._smooth, self._layout = frame.smooth, frame.smooth.layout
-        self._rest = total_of(part.weighted() for part in self._smooth.rest) / frame.scale
-        self._variables = variables_of([*self._layout.variables, self._rest, *region.constraints])
+    def __init__(
+        self,
+        program: Program,
+        preconditioner: Preconditioner,
+        feasible_set: FeasibleSet,
+        solver: Solver,
+    ) -> None:
+        self._program, self._preconditioner, self._feasible_set, self._solver = (
+            program,
+            preconditioner,
+            feasible_set,
+            solver,
+        )
+        self._split, self._layout = preconditioner.split, preconditioner.split.layout
+        self._rest = total_of(part.weighted() for part in self._split.rest) / preconditioner.scale
+        self._variables = variables_of(
+            [*self._layout.variables, self._rest, *feasible_set.constraints]
+        )
 
     def run(self) -> bool:
         """Descend from the current, feasible values. Tell whether the optimum is finite."""
@@ -71,7 +92,7 @@ class _Descent:
             x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
             objective = model.value + rest
             self._solver.progress.say(
-                f"step {number}: objective {objective * self._frame.scale:.8g}"
+                f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
             u = self.solve_model(x, model)
             slope = float(model.gradient @ u) + self._rest_value() - rest
@@ -82,7 +103,7 @@ class _Descent:
             if share > _TOLERANCE:
                 model = self._search(here, objective, slope)
                 continue
-            if self._smooth.largest_logit_change(self._layout.read() - x) < _RUNAWAY_LOGIT:
+            if self._split.largest_logit_change(self._layout.read() - x) < _RUNAWAY_LOGIT:
                 return True
             runaway += 1
             model = self._search(here, objective, 0.0, must_improve=False)
@@ -91,18 +112,18 @@ class _Descent:
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
     def solve_model(self, x: Floats, model: Expansion) -> Floats:
-        step = Step.within(self._frame, x)
-        steadying = STEADYING * np.diagonal(model.hessian).max() * self._smooth.is_bounded
-        objective = step.quadratic(model.hessian, model.gradient, steadying)
-        if self._smooth.rest:
-            objective = objective + step.rewrite(self._rest)
-        self._region.minimize(objective, self._solver, step)
-        if self._smooth.rest:  # a penalty may be undefined just outside the region
+        change = ChangeOfVariables.within(self._preconditioner, x)
+        proximal = PROXIMAL_WEIGHT * np.diagonal(model.hessian).max() * self._split.is_bounded
+        objective = change.quadratic(model.hessian, model.gradient, proximal)
+        if self._split.rest:
+            objective = objective + change.rewrite(self._rest)
+        self._feasible_set.minimize(objective, self._solver, change)
+        if self._split.rest:  # a penalty may be undefined just outside the feasible set
             remove_rounding(self._program)
-        return value_of(step.u)
+        return value_of(change.u)
 
     def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
-        return self._frame.expand(x, self._smooth.losses, curvature=curvature)
+        return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
 
     def _search(
         self, here: Snapshot, objective: float, slope: float, must_improve: bool = True

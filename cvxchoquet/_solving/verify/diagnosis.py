@@ -19,7 +19,7 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import RowLoss
-from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
 
@@ -82,7 +82,7 @@ def _conflict(program: Program, solver: Solver) -> list[str]:
 
     def clash(names: list[str]) -> bool:
         try:
-            Region(program.all_constraints(names), True).minimize(cp.Constant(0.0), judge)
+            FeasibleSet(program.all_constraints(names), True).minimize(cp.Constant(0.0), judge)
         except InfeasibleError:
             return True
         except SolverFailedError:

@@ -12,20 +12,27 @@ from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, value_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._solving.prepare.change_of_variables import Step
-from cvxchoquet._solving.prepare.feasible_set import Region
+from cvxchoquet._solving.prepare.change_of_variables import ChangeOfVariables
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
 
+# The promised accuracy of every constraint. Repair starts at a tenth of it, to leave a margin.
 _TOLERANCE = 1e-6
+# A violation below this share of a constraint's largest number is the rounding of doubles.
+_DOUBLE_ROUNDING = 1e-14
 # A repair may move a variable by this share of its size. More than that is not rounding.
 _LARGEST_REPAIR = 1e-4
+# The projection counts moves in this share of a variable's size, so that they are not tiny.
+_REPAIR_UNIT = 1e-3
 
 
-def certify(program: Program, region: Region, solver: Solver, typical: Mapping[int, float]) -> None:
+def certify(
+    program: Program, feasible_set: FeasibleSet, solver: Solver, typical: Mapping[int, float]
+) -> None:
     """Leave the variables at a point that meets every constraint, or raise."""
-    solved = Snapshot(variables_of(region.constraints))
+    solved = Snapshot(variables_of(feasible_set.constraints))
     if not all(np.isfinite(v.value).all() for v in program.variables() if v.value is not None):
         raise _untrustworthy(solver, "holds NaN or infinity")
     sizes = {v.id: max(np.abs(value).max(), typical.get(v.id, 0)) for v, value in solved.values}
@@ -33,7 +40,7 @@ def certify(program: Program, region: Region, solver: Solver, typical: Mapping[i
     remove_rounding(program)
     if _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()])):
         solver.progress.say("repairing rounding errors")
-        _project(region, solver, sizes)
+        _project(feasible_set, solver, sizes)
         remove_rounding(program)
     moved = any(
         np.abs(v.value - value).max() > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
@@ -54,18 +61,20 @@ def violations(program: Program) -> dict[str, float]:
     }
 
 
-def _project(region: Region, solver: Solver, sizes: Mapping[int, float]) -> None:
+def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, float]) -> None:
     """Go to the nearest feasible point, if it can be found."""
-    variables = variables_of(region.constraints)
+    variables = variables_of(feasible_set.constraints)
     layout = Layout(v for v in variables if is_plain(v))
-    lengths = np.concatenate([[], *(np.full(v.size, 1e-3 * sizes[v.id]) for v in layout.variables)])
-    step = Step(layout, layout.read(), lengths, filter(is_discrete, variables))
-    objective = cp.sum_squares(step.u)
+    lengths = np.concatenate(
+        [[], *(np.full(v.size, _REPAIR_UNIT * sizes[v.id]) for v in layout.variables)]
+    )
+    change = ChangeOfVariables(layout, layout.read(), lengths, filter(is_discrete, variables))
+    objective = cp.sum_squares(change.u)
     for variable in variables:
         if variable.id not in layout.places:
-            objective += cp.sum_squares(step.rewrite(variable) - variable.value) * 1e6
+            objective += cp.sum_squares(change.rewrite(variable) - variable.value) / _REPAIR_UNIT**2
     try:
-        region.minimize(objective, solver.auxiliary(), step)
+        feasible_set.minimize(objective, solver.auxiliary(), change)
     except (InfeasibleError, SolverFailedError):
         return  # the violation stays, and is reported
 
@@ -73,7 +82,7 @@ def _project(region: Region, solver: Solver, sizes: Mapping[int, float]) -> None
 def _broken(program: Program, tolerance: float) -> list[str]:
     def is_broken(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
-        return excess > 0 and excess > 1e-14 * _magnitude(constraint)
+        return excess > 0 and excess > _DOUBLE_ROUNDING * _magnitude(constraint)
 
     return [name for name, group in program.stated.items() if any(map(is_broken, group))]
 

@@ -20,22 +20,30 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Ridge
-from cvxchoquet._solving.prepare.change_of_variables import Step
-from cvxchoquet._solving.prepare.feasible_set import Region
-from cvxchoquet._solving.prepare.preconditioner import Frame, cholesky
+from cvxchoquet._solving.prepare.change_of_variables import ChangeOfVariables
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
 
-# Curvature below this, in a frame's units, does not fix a direction to solver precision.
+# Curvature below this, in a preconditioner's units, does not fix a direction to solver precision.
 _FLAT = 1e-7
 # Each attempt: the weight that holds the fitted values, and the slack of the other terms.
 # An infinite weight means equalities, which are surer but slow for many coefficients.
 _ATTEMPTS = [(np.inf, 1e-10), (1e8, 1e-9), (1e6, 1e-8), (1e10, 1e-7), (1e8, 1e-6)]
 _MOST_FOR_EQUALITIES = 1_100
+# A tie-break may raise the objective by this share: the accuracy of the solve before it.
+_OBJECTIVE_TOLERANCE = 1e-7
+# Without a loss to give the objective a scale, a rise of this much counts as rounding.
+_ABSOLUTE_TOLERANCE = 1e-9
+# A variable is determined if less than this share of a random move lies in the null space.
+_NULL_SHARE = 1e-6
 
 
-def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -> bool:
+def break_ties(
+    program: Program, preconditioner: Preconditioner, feasible_set: FeasibleSet, solver: Solver
+) -> bool:
     """Move to the optimum that is least in each tie-break in turn; tell if there was a choice.
 
     Strictly convex terms have the same arguments at all optima, so those are held;
@@ -44,58 +52,74 @@ def break_ties(program: Program, frame: Frame, region: Region, solver: Solver) -
     """
     if not program.tiebreaks:
         return False
-    smooth = frame.smooth
-    curved = [(part, loss) for part, loss in smooth.imitated if not part.expression.is_pwl()]
-    hessian = frame.hessian
-    if len(curved) < len(smooth.imitated):
-        losses = [*smooth.losses, *(loss for _, loss in curved)]
-        hessian = frame.expand(np.zeros(smooth.layout.size), losses).hessian
+    split = preconditioner.split
+    curved = [(part, loss) for part, loss in split.nonsmooth if not part.expression.is_pwl()]
+    hessian = preconditioner.hessian
+    if len(curved) < len(split.nonsmooth):
+        losses = [*split.losses, *(loss for _, loss in curved)]
+        hessian = preconditioner.expand(np.zeros(split.layout.size), losses).hessian
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
-    settled = _settled_variables(frame, hessian)
-    held = [([p for p in smooth.rest if not any(p is q for q, _ in curved)], frame.scale)]
-    slid = bool(curved) and _slide_along_losses(
-        program.tiebreaks[0], program, frame, region, solver
+    determined = _determined_variables(preconditioner, hessian)
+    held = [([p for p in split.rest if not any(p is q for q, _ in curved)], preconditioner.scale)]
+    moved = bool(curved) and _choose_fitted_values(
+        program.tiebreaks[0], program, preconditioner, feasible_set, solver
     )
     for tiebreak in program.tiebreaks:
-        if any(variable.id not in settled for variable in tiebreak.variables()):
+        if any(variable.id not in determined for variable in tiebreak.variables()):
             solver.progress.say("choosing among the optima")
-            _minimize_among_optima(tiebreak, held, hessian, program, frame, region, solver)
-            held.append((list(summands(tiebreak)), _size(tiebreak, frame)))
-    return slid or len(held) > 1
+            _minimize_among_optima(
+                tiebreak, held, hessian, program, preconditioner, feasible_set, solver
+            )
+            held.append((list(summands(tiebreak)), _size(tiebreak, preconditioner)))
+    return moved or len(held) > 1
 
 
-def _slide_along_losses(
-    tiebreak: cp.Expression, program: Program, frame: Frame, region: Region, solver: Solver
+def _choose_fitted_values(
+    tiebreak: cp.Expression,
+    program: Program,
+    preconditioner: Preconditioner,
+    feasible_set: FeasibleSet,
+    solver: Solver,
 ) -> bool:
     """Choose the fitted values, which a loss with straight pieces, like Huber's, can leave open.
 
     No set of equalities describes those optima, so the tie-break gets a slight weight.
     """
-    exact = frame.expand(np.zeros(frame.smooth.layout.size), frame.smooth.losses).hessian
-    if {v.id for v in tiebreak.variables()} <= _settled_variables(frame, exact):
+    exact = preconditioner.expand(
+        np.zeros(preconditioner.split.layout.size), preconditioner.split.losses
+    ).hessian
+    if {v.id for v in tiebreak.variables()} <= _determined_variables(preconditioner, exact):
         return False
     variables = program.variables()
-    optimum, allowed = Snapshot(variables), _highest_allowed(frame)
-    step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
-    goal = frame.smooth.objective() / frame.scale + 1e-7 / _size(tiebreak, frame) * tiebreak
+    optimum, allowed = Snapshot(variables), _highest_allowed(preconditioner)
+    change = ChangeOfVariables.within(
+        preconditioner, preconditioner.split.layout.read(), filter(is_discrete, variables)
+    )
+    goal = (
+        preconditioner.split.objective() / preconditioner.scale
+        + _OBJECTIVE_TOLERANCE / _size(tiebreak, preconditioner) * tiebreak
+    )
     with suppress(InfeasibleError, UnboundedError, SolverFailedError, TooLargeError):
-        region.minimize(step.rewrite(goal), solver.auxiliary(), step)
+        feasible_set.minimize(change.rewrite(goal), solver.auxiliary(), change)
         remove_rounding(program)
-        if number_of(frame.smooth.objective()) <= allowed:
+        if number_of(preconditioner.split.objective()) <= allowed:
             return True
     optimum.restore()
     return False
 
 
-def _highest_allowed(frame: Frame) -> float:
+def _highest_allowed(preconditioner: Preconditioner) -> float:
     """The current objective, plus what is only rounding."""
-    objective = number_of(frame.smooth.objective())
-    rounding = sum(loss.resolution * loss.scale for loss in frame.smooth.all_losses) or 1e-9
-    return objective + 1e-7 * abs(objective) + rounding
+    objective = number_of(preconditioner.split.objective())
+    rounding = (
+        sum(loss.resolution * loss.scale for loss in preconditioner.split.all_losses)
+        or _ABSOLUTE_TOLERANCE
+    )
+    return objective + _OBJECTIVE_TOLERANCE * abs(objective) + rounding
 
 
-def _size(tiebreak: cp.Expression, frame: Frame) -> float:
-    typical: float = max(frame.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
+def _size(tiebreak: cp.Expression, preconditioner: Preconditioner) -> float:
+    typical: float = max(preconditioner.typical.get(v.id, 0.0) for v in tiebreak.variables()) or 1.0
     return typical if tiebreak.is_pwl() else typical**2
 
 
@@ -104,30 +128,40 @@ def _minimize_among_optima(
     held: list[tuple[list[Summand], float]],
     hessian: Floats,
     program: Program,
-    frame: Frame,
-    region: Region,
+    preconditioner: Preconditioner,
+    feasible_set: FeasibleSet,
     solver: Solver,
 ) -> None:
     variables = program.variables()
-    optimum, allowed = Snapshot(variables), _highest_allowed(frame)
+    optimum, allowed = Snapshot(variables), _highest_allowed(preconditioner)
     for weight, slack in _ATTEMPTS[len(hessian) > _MOST_FOR_EQUALITIES :]:
-        step = Step.within(frame, frame.smooth.layout.read(), filter(is_discrete, variables))
+        change = ChangeOfVariables.within(
+            preconditioner, preconditioner.split.layout.read(), filter(is_discrete, variables)
+        )
         holds = [hold for group, scale in held for hold in _holds(group, slack, scale)]
-        goal = step.rewrite(tiebreak) / _size(tiebreak, frame)
+        goal = change.rewrite(tiebreak) / _size(tiebreak, preconditioner)
         if weight < np.inf:
-            goal += step.quadratic(weight * hessian)
+            goal += change.quadratic(weight * hessian)
         elif hessian.size:
-            levels, axes = scipy.linalg.eigh(hessian, driver="evd")
-            holds += [axes.T[levels > _FLAT] @ step.u == 0] if levels[-1] > _FLAT else []
+            eigenvalues, eigenvectors = scipy.linalg.eigh(hessian, driver="evd")
+            holds += (
+                [eigenvectors.T[eigenvalues > _FLAT] @ change.u == 0]
+                if eigenvalues[-1] > _FLAT
+                else []
+            )
         try:
-            region.minimize(goal, solver.auxiliary(), step, extra=holds, objective_is_scaled=True)
+            feasible_set.minimize(
+                goal, solver.auxiliary(), change, extra=holds, objective_is_scaled=True
+            )
         except UnboundedError as error:
             raise UnboundedError("The tiebreak has no minimum among the optima.") from error
         except (InfeasibleError, SolverFailedError):
             pass
         else:
             remove_rounding(program)
-            if number_of(frame.smooth.objective()) <= allowed + slack * max(frame.scale, allowed):
+            if number_of(preconditioner.split.objective()) <= allowed + slack * max(
+                preconditioner.scale, allowed
+            ):
                 return
         optimum.restore()
     warn(
@@ -136,22 +170,24 @@ def _minimize_among_optima(
     )
 
 
-def _settled_variables(frame: Frame, hessian: Floats) -> set[int]:
-    """Ids of the variables that no flat direction moves."""
-    layout = frame.smooth.layout
+def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> set[int]:
+    """Ids of the variables that no direction of the Hessian's null space moves."""
+    layout = preconditioner.split.layout
     root = cholesky(hessian + _FLAT * np.eye(layout.size))
     if root is None or not layout.size:
         return set()
-    # Inverse iteration leaves of random directions only their flat parts.
+    # Inverse iteration leaves of random directions only their parts in the null space.
     probes = np.random.default_rng(0).normal(size=(layout.size, 4))
     flat = probes
     for _ in range(4):
         flat = _FLAT * scipy.linalg.cho_solve((root, True), flat)
-    before, after = (np.abs([frame.move(u) for u in vectors.T]) for vectors in (probes, flat))
+    before, after = (
+        np.abs([preconditioner.move(u) for u in vectors.T]) for vectors in (probes, flat)
+    )
     return {
         key
         for key, place in layout.places.items()
-        if after[:, place].max() < 1e-6 * before[:, place].max()
+        if after[:, place].max() < _NULL_SHARE * before[:, place].max()
     }
 
 
