@@ -24,7 +24,12 @@ from cvxchoquet._modeling.constraints import (
     supermodular,
     symmetric,
 )
-from cvxchoquet._modeling.losses import absolute_error, logistic_loss, ranking_loss, squared_error
+from cvxchoquet._modeling.losses.terms import (
+    absolute_error,
+    logistic_loss,
+    ranking_loss,
+    squared_error,
+)
 from cvxchoquet._modeling.penalties import distance, gain_lasso, group_lasso, lasso, ridge
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem

@@ -25,7 +25,7 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses import logistic_loss_of
+from cvxchoquet._modeling.losses.terms import logistic_loss_of
 from cvxchoquet._solving.report import Report
 
 

@@ -15,7 +15,7 @@ from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses import residual_loss_of, squared_loss_of
+from cvxchoquet._modeling.losses.terms import residual_loss_of, squared_loss_of
 from cvxchoquet._solving.report import Report
 
 Loss: TypeAlias = str | Callable[[cp.Expression], cp.Expression]

@@ -9,10 +9,11 @@ import numpy as np
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.tables import read_rows, read_vector, read_weights
+from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.hints import RowLoss
-from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
+from cvxchoquet._modeling.losses.arguments import read_arguments, read_integrals, weighted_sum
+from cvxchoquet._modeling.variable import CapacityVariable
 
 
 def squared_error(
@@ -33,7 +34,7 @@ def squared_error(
     -------
     cvxpy.Expression
     """
-    return squared_loss_of(*_read(mu, X, y, offset, sample_weight))
+    return squared_loss_of(*read_arguments(mu, X, y, offset, sample_weight))
 
 
 def absolute_error(
@@ -50,7 +51,7 @@ def absolute_error(
     -------
     cvxpy.Expression
     """
-    return residual_loss_of(cp.abs, *_read(mu, X, y, offset, sample_weight))
+    return residual_loss_of(cp.abs, *read_arguments(mu, X, y, offset, sample_weight))
 
 
 def logistic_loss(
@@ -69,7 +70,7 @@ def logistic_loss(
     -------
     cvxpy.Expression
     """
-    logits, labels, weights = _read(mu, X, y, offset, sample_weight)
+    logits, labels, weights = read_arguments(mu, X, y, offset, sample_weight)
     found = set(np.unique(labels).tolist())
     if not (found <= {0, 1} or found <= {-1, 1}):
         raise ValueError(
@@ -103,13 +104,13 @@ def ranking_loss(
     -------
     cvxpy.Expression
     """
-    winners, losers = _integrals(mu, better, "better"), _integrals(mu, worse, "worse")
+    winners, losers = read_integrals(mu, better, "better"), read_integrals(mu, worse, "worse")
     if winners.size != losers.size:
         raise ValueError(f"better has {winners.size} rows, but worse has {losers.size}.")
     shortfall = check_non_negative(margin, "margin") * coordinates_of(mu).unit() - (
         winners - losers
     )
-    return _weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
+    return weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
 
 
 def squared_loss_of(prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
@@ -131,36 +132,9 @@ def residual_loss_of(
             "loss must return a CVXPY expression with one entry a row, as cp.huber(r, 2) does; "
             f"got {losses!r}."
         )
-    return hinted(_weighted_sum(losses, weights), RowLoss(prediction, "other", y, weights))
+    return hinted(weighted_sum(losses, weights), RowLoss(prediction, "other", y, weights))
 
 
 def logistic_loss_of(logits: cp.Expression, signs: Floats, weights: Floats | None) -> cp.Expression:
     losses = cp.logistic(cp.multiply(-signs, logits))
-    return hinted(_weighted_sum(losses, weights), RowLoss(logits, "logistic", signs, weights))
-
-
-def _weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
-    return cp.sum(losses if weights is None else cp.multiply(weights, losses))
-
-
-def _integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
-    unknown = symbolic_coordinates(mu)
-    inputs = np.array(read_rows(X, unknown.criteria.names, what), order="F", ndmin=2)
-    if inputs.ndim != 2:
-        raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
-    integrals: cp.Expression = unknown.integral(inputs)
-    return integrals
-
-
-def _read(
-    mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
-) -> tuple[cp.Expression, Floats, Floats | None]:
-    integrals = _integrals(mu, X, "X")
-    rows = integrals.size
-    if not isinstance(offset, cp.Expression):
-        offset = cp.Constant(read_vector([offset] if np.ndim(offset) == 0 else offset, "offset"))
-    if offset.size != 1 and offset.shape != (rows,):
-        raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
-    if offset.size == 1 and offset.shape:
-        offset = cp.reshape(offset, (), order="C")
-    return integrals + offset, read_vector(y, "y", rows), read_weights(sample_weight, rows)
+    return hinted(weighted_sum(losses, weights), RowLoss(logits, "logistic", signs, weights))
