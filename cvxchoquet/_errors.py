@@ -60,6 +60,10 @@ class UnknownNameError(KeyError, ValueError):
         return str(self.args[0])  # KeyError would put the message in quotes
 
 
+# The ways in which one call to a solver can end without an optimum.
+SOLVE_ERRORS = (InfeasibleError, UnboundedError, SolverFailedError)
+
+
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's code, not at the package's."""
     level, frame = 1, sys._getframe()

@@ -55,8 +55,8 @@ class Integrals(Operator):
         check_entries(
             self._entries,
             f"Giving the solver all {self.rows:,} rows",
-            "Use fewer rows or a smaller k. Problem.solve does without this matrix only for the "
-            f"squared and logistic losses, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns.",
+            "Use fewer rows or a smaller k. Problem.solve does without this matrix only for "
+            f"losses with derivatives, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns.",
         )
         return sp.csr_array(self.design(slice(None)).T)
 

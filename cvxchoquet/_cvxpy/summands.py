@@ -1,6 +1,6 @@
 """An objective taken apart into weighted summands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -18,6 +18,11 @@ class Summand(NamedTuple):
 
     def weighted(self) -> cp.Expression:
         return self.expression if self.weight == 1 else self.weight * self.expression
+
+
+def is_bounded_below(parts: Iterable[Summand]) -> bool:
+    """Whether their signs alone show that the sum cannot fall for ever."""
+    return all(part.weighted().is_nonneg() for part in parts)
 
 
 def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:

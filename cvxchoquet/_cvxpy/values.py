@@ -1,7 +1,7 @@
 """Reading and setting the values and attributes of variables."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -57,3 +57,23 @@ class Snapshot:
         """Set the variables that share of the way from here to `other`."""
         for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
             variable.save_value(here + share * (there - here))
+
+
+def evaluate_entries(function: Callable[[cp.Variable], cp.Expression], point: Floats) -> Floats:
+    """An entrywise convex function at a point, and infinity for the entries outside its domain.
+
+    Any variables of its own are minimized over.
+    """
+    variable = cp.Variable(np.shape(point))
+    store(variable, np.asarray(point, dtype=np.float64))
+    expression = function(variable)
+    if any(other is not variable for other in expression.variables()):
+        expression = function(cast(cp.Variable, cp.Constant(point)))
+        cp.Problem.solve(cp.Problem(cp.Minimize(cp.sum(expression))), solver=cp.CLARABEL)
+    with np.errstate(all="ignore"):
+        values = value_of(expression)
+        outside = np.isnan(values)
+        for constraint in expression.domain:
+            if np.shape(constraint.residual) == values.shape:
+                outside = outside | ~(constraint.residual <= 0)
+    return np.where(outside, np.inf, values)

@@ -25,7 +25,8 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.terms import logistic_loss_of
+from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.standard import LogisticLoss
 from cvxchoquet._solving.report import Report
 
 
@@ -183,7 +184,9 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         check_two_classes(data)
         scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
         problem = ChoquisticProblem(scaler, bands, self.k, float(np.ptp(inputs, axis=0).max()))
-        problem.objective["loss"] = logistic_loss_of(problem._output(inputs), data.y, data.weights)
+        problem.objective["loss"] = loss_term(
+            LogisticLoss(), problem._output(inputs), data.y, data.weights
+        )
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):
             # 0 <= threshold <= 1 says that the logit changes sign between these corners.

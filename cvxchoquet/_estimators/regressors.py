@@ -1,9 +1,8 @@
 """The two regression models."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
-import cvxpy as cp
 import numpy as np
 from sklearn.base import RegressorMixin
 
@@ -15,10 +14,9 @@ from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.terms import residual_loss_of, squared_loss_of
+from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.built_in import LossLike, as_loss
 from cvxchoquet._solving.report import Report
-
-Loss: TypeAlias = str | Callable[[cp.Expression], cp.Expression]
 
 
 class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
@@ -105,7 +103,7 @@ class ChoquetRegressor(Regression, DeclaredModel):
         bias: str | None = "single",
         scaling: str | None = "standard",
         directions: Any = 1,
-        loss: Loss = "squared",
+        loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
@@ -132,7 +130,9 @@ class ChoquetRegressor(Regression, DeclaredModel):
         bias_size(self.bias, len(data.criteria))
         scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
         problem = ModelProblem(scaler, bands, self.k, self.bias)
-        problem.objective["loss"] = _loss_term(self.loss, problem._output(inputs), data)
+        problem.objective["loss"] = loss_term(
+            as_loss(self.loss), problem._output(inputs), data.y, data.weights
+        )
         add_constraints(problem, {}, self.constraints)
         add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         return problem
@@ -181,7 +181,7 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         *,
         k: int | None = 2,
         alpha: float = 0.0,
-        loss: Loss = "squared",
+        loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
@@ -208,17 +208,10 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         data = data.weighty()
         scaler, bands, inputs = self._prepare(data, scaling=None, directions=1, levels=1)
         problem = ModelProblem(scaler, bands, self.k, bias=None)
-        problem.objective["loss"] = _loss_term(self.loss, problem._output(inputs), data)
+        problem.objective["loss"] = loss_term(
+            as_loss(self.loss), problem._output(inputs), data.y, data.weights
+        )
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
         add_constraints(problem, built_in, self.constraints)
         add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
         return problem
-
-
-def _loss_term(loss: Loss, prediction: cp.Expression, data: TrainingData) -> cp.Expression:
-    if loss == "squared":
-        return squared_loss_of(prediction, data.y, data.weights)
-    function = cp.abs if loss == "absolute" else loss
-    if not callable(function):
-        raise ValueError(f"loss must be 'squared', 'absolute' or a function, got {loss!r}.")
-    return residual_loss_of(function, prediction, data.y, data.weights)

@@ -18,11 +18,12 @@ from cvxchoquet._estimators.classifier import (
 from cvxchoquet._estimators.composition import Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
 from cvxchoquet._estimators.model_problem import ModelProblem
-from cvxchoquet._estimators.regressors import ChoquetRegressor, Loss, Regression
+from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
 from cvxchoquet._estimators.search import Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
 from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.built_in import LossLike
 
 
 class Selection(ChoquetModel):
@@ -169,7 +170,7 @@ class ChoquetRegressorCV(Regression, Selection):
         bias: str | None = "single",
         scaling: str | None = "standard",
         directions: Any = 1,
-        loss: Loss = "squared",
+        loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,

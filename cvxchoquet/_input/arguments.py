@@ -18,6 +18,11 @@ def check_non_negative(value: object, name: str) -> float:
     return float(value)
 
 
+def check_between(value: object, name: str, low: float, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+        raise ValueError(f"{name} must lie strictly between {low} and {high}, got {value!r}.")
+
+
 def check_flag(value: object, name: str) -> bool:
     if not isinstance(value, Real | bool) and type(value).__name__ != "bool":  # NumPy's too
         raise ValueError(f"{name} must be True or False, got {value!r}.")

@@ -1,23 +1,9 @@
 """Notes that the package's terms carry, so that solving can recognize them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._cvxpy.trees import Hint
-from cvxchoquet._input.types import Floats
-
-
-@dataclass(frozen=True, eq=False)
-class RowLoss(Hint):
-    """A weighted sum over rows of a loss of the prediction `argument`.
-
-    For the logistic loss `target` holds signs.
-    """
-
-    kind: Literal["squared", "logistic", "other"]
-    target: Floats
-    weights: Floats | None
 
 
 @dataclass(frozen=True, eq=False)

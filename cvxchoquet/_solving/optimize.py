@@ -13,7 +13,9 @@ def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool
     """Set the variables to a verified optimum, or raise an error that names the cause."""
     feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
     with explained(program, solver, shortcuts):
-        preconditioner = find_optimum(program, feasible_set, solver, shortcuts, warm_start)
+        preconditioner = find_optimum(
+            program, feasible_set, solver, shortcuts, warm_start
+        ).preconditioner
         certify(program, feasible_set, solver, preconditioner.typical)
         if break_ties(program, preconditioner, feasible_set, solver):
             certify(program, feasible_set, solver, preconditioner.typical)

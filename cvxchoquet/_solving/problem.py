@@ -103,11 +103,11 @@ class Problem:
             Any installed CVXPY solver.
         shortcuts : bool, default=True
             Allow faster routes to the same optimum. Without them the solver gets every row
-            of the data and of the lattice, and the logistic loss as exponential cones.
+            of the data and of the lattice, and each loss as its CVXPY expression.
         verbose : bool, default=False
             Print progress. ``solver_verbose=True`` prints the solver's own log.
         warm_start : bool, default=False
-            Start the steps for a logistic loss from the variables' current values.
+            Start Newton's method, where a loss takes it, from the variables' current values.
         **options
             The solver's settings, as `cvxpy.Problem.solve` takes them.
 

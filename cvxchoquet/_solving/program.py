@@ -24,7 +24,7 @@ class Program:
     tiebreaks
         Minimized one after the other among the optima.
     rough
-        Whether a logistic fit may stop some digits early, as when it is only to be scored.
+        Whether Newton's method may stop some digits early, as when it is only to be scored.
     """
 
     terms: Mapping[str, cp.Expression]

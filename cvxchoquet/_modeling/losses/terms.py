@@ -1,18 +1,17 @@
-"""Losses: sums over rows."""
+"""The losses that are terms in the form of functions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.tables import read_weights
-from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.hints import RowLoss
+from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, read_integrals, weighted_sum
+from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.standard import LogisticLoss, ResidualLoss, SquaredLoss
 from cvxchoquet._modeling.variable import CapacityVariable
 
 
@@ -20,6 +19,9 @@ def squared_error(
     mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
 ) -> cp.Expression:
     """The sum of squared differences between ``mu.integral(X) + offset`` and y.
+
+    The formula is ``sum_i w_i (y_i - p_i)^2``, with the predictions ``p = mu.integral(X) + offset``
+    and the sample weights w.
 
     Parameters
     ----------
@@ -34,13 +36,15 @@ def squared_error(
     -------
     cvxpy.Expression
     """
-    return squared_loss_of(*read_arguments(mu, X, y, offset, sample_weight))
+    return SquaredLoss()(mu, X, y, offset=offset, sample_weight=sample_weight)
 
 
 def absolute_error(
     mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
 ) -> cp.Expression:
     """The sum of absolute differences between ``mu.integral(X) + offset`` and y.
+
+    The formula is ``sum_i w_i |y_i - p_i|``, in the notation of `squared_error`.
 
     Parameters
     ----------
@@ -51,13 +55,16 @@ def absolute_error(
     -------
     cvxpy.Expression
     """
-    return residual_loss_of(cp.abs, *read_arguments(mu, X, y, offset, sample_weight))
+    return ResidualLoss(cp.abs)(mu, X, y, offset=offset, sample_weight=sample_weight)
 
 
 def logistic_loss(
     mu: CapacityVariable, X: Table, y: Table, *, offset: Any = 0, sample_weight: Table = None
 ) -> cp.Expression:
     """The negative log-likelihood of y under the logits ``mu.integral(X) + offset``.
+
+    The formula is ``sum_i w_i log(1 + exp(-s_i p_i))``, with the logits p, the labels as signs s
+    and the sample weights w.
 
     Parameters
     ----------
@@ -76,7 +83,7 @@ def logistic_loss(
         raise ValueError(
             f"y must hold 0 and 1, -1 and 1, or booleans; it holds {listing(sorted(found), 5)}."
         )
-    return logistic_loss_of(logits, np.where(labels > 0, 1.0, -1.0), weights)
+    return loss_term(LogisticLoss(), logits, np.where(labels > 0, 1.0, -1.0), weights)
 
 
 def ranking_loss(
@@ -89,7 +96,8 @@ def ranking_loss(
 ) -> cp.Expression:
     """The hinge loss of statements "this row is better than that one".
 
-    A pair costs as much as its better row falls short of leading by `margin`.
+    A pair costs as much as its better row falls short of leading by `margin`:
+    ``sum_i w_i max(0, margin - C(better_i) + C(worse_i))``, where C is the integral.
 
     Parameters
     ----------
@@ -111,30 +119,3 @@ def ranking_loss(
         winners - losers
     )
     return weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
-
-
-def squared_loss_of(prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
-    residuals = prediction - y
-    if weights is not None:
-        residuals = cp.multiply(np.sqrt(weights), residuals)
-    return hinted(cp.sum_squares(residuals), RowLoss(prediction, "squared", y, weights))
-
-
-def residual_loss_of(
-    loss: Callable[[cp.Expression], cp.Expression],
-    prediction: cp.Expression,
-    y: Floats,
-    weights: Floats | None,
-) -> cp.Expression:
-    losses = loss(cp.Constant(y) - prediction)
-    if not isinstance(losses, cp.Expression) or losses.shape != prediction.shape:
-        raise ValueError(
-            "loss must return a CVXPY expression with one entry a row, as cp.huber(r, 2) does; "
-            f"got {losses!r}."
-        )
-    return hinted(weighted_sum(losses, weights), RowLoss(prediction, "other", y, weights))
-
-
-def logistic_loss_of(logits: cp.Expression, signs: Floats, weights: Floats | None) -> cp.Expression:
-    losses = cp.logistic(cp.multiply(-signs, logits))
-    return hinted(weighted_sum(losses, weights), RowLoss(logits, "logistic", signs, weights))

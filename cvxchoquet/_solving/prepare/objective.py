@@ -9,17 +9,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
-from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.summands import Summand, summands
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
 from cvxchoquet._cvxpy.values import has_bounds_at_most
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.hints import Ridge, RowLoss
+from cvxchoquet._modeling.hints import Ridge
+from cvxchoquet._modeling.losses.checked import RowLoss
+from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.rows import AffineRows
 from cvxchoquet._solving.progress import Progress
 
-_SAMPLE_ROWS = 2_000
+# A sample of the rows has at least this many, and this many for each unknown.
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN = 40_000, 100
 
 
 class Expansion(NamedTuple):
@@ -28,49 +30,19 @@ class Expansion(NamedTuple):
     hessian: Floats
 
 
-class LossTerm:
-    """A loss over rows. One that is neither squared nor logistic is nonsmooth by a squared one."""
-
-    def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
-        self.kind, self._target, self._weights = hint.kind, hint.target, hint.weights
-        self.rows = AffineRows(hint.argument, layout)
-        self.input_spreads = [
-            (key, _spread(linear.columns if isinstance(linear, Integrals) else linear))
-            for key, _, linear in self.rows.maps
-            if isinstance(linear, Integrals) or linear.shape[1] > 1
-        ]
-        # How far predictions are expected to vary; for logits, a few units.
-        self.spread = 2.0
-        if self.kind != "logistic":
-            least = min((spread for _, spread in self.input_spreads), default=np.inf)
-            self.spread = _spread(hint.target - self.rows.constant, least)
-        self._weight = weight / self.spread if self.kind == "other" else weight
-        mass = self.rows.size if hint.weights is None else float(hint.weights.sum())
-        self.scale = self._weight * mass * (1.0 if self.kind == "logistic" else self.spread**2)
-        # A change of this share of `scale` is rounding, when predictions keep 12 digits.
-        self.resolution = max(1e-9, 1e-12 * float(np.abs(hint.target).max()) / self.spread)
-
-    def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
-        """The summed loss of these rows, and each one's first and second derivative."""
-        weights: Any = self._weight * (rows.step or 1)
-        if self._weights is not None:
-            weights = weights * self._weights[rows]
-        if self.kind != "logistic":
-            residuals = predictions - self._target[rows]
-            slopes = 2 * weights * residuals
-            return float(slopes @ residuals) / 2, slopes, 2 * weights
-        margins = self._target[rows] * predictions
-        small = np.exp(-np.abs(margins))
-        likelier = 1 / (1 + small)
-        wrong = np.where(margins > 0, small * likelier, likelier)
-        value = np.sum(weights * (np.log1p(small) - np.minimum(margins, 0)))
-        return float(value), -weights * self._target[rows] * wrong, weights * small * likelier**2
-
-
 class SplitObjective:
-    """An objective split into the terms that are understood, and the `rest`.
+    """An objective split into the terms that have derivatives, and the `rest`.
 
-    `nonsmooth` losses are in the rest. They only tell how the variables should be scaled.
+    Attributes
+    ----------
+    parts, rest
+        All summands that vary, and those of them that only the solver can handle.
+    layout
+        The variables of the losses and ridges.
+    losses
+        The losses that have derivatives.
+    nonsmooth
+        The other losses. They are in the rest, and only tell how the variables should be scaled.
     """
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
@@ -92,7 +64,7 @@ class SplitObjective:
                 self._ridges.append(
                     (2 * part.weight * hint.basis.ridge_matrix, rows.matrix(), rows.constant)
                 )
-            elif isinstance(hint, RowLoss) and hint.kind == "other":
+            elif isinstance(hint, RowLoss) and not hint.loss.is_smooth:
                 self.rest.append(part)
                 self.nonsmooth.append((part, LossTerm(part.weight, hint, self.layout)))
             elif isinstance(hint, RowLoss):
@@ -103,19 +75,19 @@ class SplitObjective:
         return [*self.losses, *(loss for _, loss in self.nonsmooth)]
 
     @property
-    def is_quadratic(self) -> bool:
-        return all(loss.kind != "logistic" for loss in self.losses)
+    def surrogates(self) -> list[LossTerm]:
+        return [loss.surrogate() for loss in self.all_losses]
 
     @property
-    def is_bounded(self) -> bool:
-        """Whether the objective plainly cannot fall for ever."""
-        return all(part.weighted().is_nonneg() for part in self.rest)
+    def is_quadratic(self) -> bool:
+        return all(loss.profile.is_quadratic for loss in self.losses)
 
     @property
     def stride(self) -> int:
-        """Every so many rows suffice for the rough, early steps of a logistic fit."""
+        """Every so many rows suffice for the rough, early steps of Newton's method."""
         rows = min((loss.rows.size for loss in self.all_losses), default=0)
-        return 1 if self.is_quadratic else max(1, rows // max(40_000, 100 * self.layout.size))
+        least = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
+        return 1 if self.is_quadratic else max(1, rows // least)
 
     def reweighted(self, factors: list[tuple[Summand, float]]) -> "SplitObjective":
         """A copy in which these parts of the rest are multiplied by their factors."""
@@ -167,18 +139,12 @@ class SplitObjective:
                 _add_to(hessian, linear @ (form @ linear.T))
         return Expansion(value, gradient, hessian)
 
-    def largest_logit_change(self, step: Floats) -> float:
-        logistic = [loss for loss in self.losses if loss.kind == "logistic"]
-        return max(
-            float(np.abs(b.T @ step).max()) for loss in logistic for _, b in loss.rows.blocks()
-        )
-
     def typical_sizes(self) -> dict[int, float]:
         """For each variable whose effect varies over rows, a size at which it explains y."""
         sizes: dict[int, float] = {}
         for loss in self.all_losses:
             for key, spread in loss.input_spreads:
-                sizes[key] = max(loss.spread / spread, sizes.get(key, 0))
+                sizes[key] = max(loss.profile.spread / spread, sizes.get(key, 0))
         return sizes
 
 
@@ -190,18 +156,6 @@ def _is_understood(part: Summand) -> bool:
         and hint.argument.is_affine()
         and all(map(has_bounds_at_most, part.expression.variables()))
     )
-
-
-def _spread(series: Matrix, most_if_constant: float = np.inf) -> float:
-    """The median standard deviation of the series that vary; failing that, their size."""
-    series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
-    series = series.toarray() if sp.issparse(series) else series
-    deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
-    varying = np.sort(deviations[deviations > 1e-13 * sizes])
-    if varying.size:
-        return float(varying[varying.size // 2])
-    size = min(sizes.max() or np.inf, most_if_constant)
-    return float(size) if size < np.inf else 1.0
 
 
 def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:

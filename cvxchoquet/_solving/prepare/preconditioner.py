@@ -7,7 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.objective import Expansion, LossTerm, SplitObjective
+from cvxchoquet._solving.prepare.loss_term import LossTerm
+from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.
@@ -35,10 +36,9 @@ class Preconditioner:
     typical
         The expected sizes of the variables, by id.
     hessian
-        At zero and in these coordinates, with surrogates for the nonsmooth losses.
+        That of the losses' quadratic surrogates and the ridges, in these coordinates.
     start
         Near the minimum of that quadratic model, with no regard to the constraints.
-        For a logistic loss that is a first Newton step.
     """
 
     split: SplitObjective
@@ -73,7 +73,7 @@ def precondition(
 
     Whitening is the better preconditioner, but makes the constraints dense.
     """
-    layout, losses = split.layout, split.all_losses
+    layout, losses = split.layout, split.surrogates
     scale = sum(loss.scale for loss in losses) or 1.0
     typical = split.typical_sizes() if typical is None else typical
     radii = np.full(layout.size, np.inf)
@@ -121,7 +121,7 @@ def _whiten(
 
     def hessian_along(directions: Floats) -> Floats:
         zero = np.zeros(len(directions))
-        return split.expand(zero, split.all_losses, directions=directions).hessian / scale
+        return split.expand(zero, split.surrogates, directions=directions).hessian / scale
 
     eigenvalues, eigenvectors = scipy.linalg.eigh(first, driver="evd")
     approximate = (

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.operators import Integrals, row_blocks
 from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._input.types import Matrix
+from cvxchoquet._input.types import Floats, Matrix
 
 
 class AffineRows:
@@ -34,6 +34,13 @@ class AffineRows:
     def matrix(self) -> Matrix:
         """Coefficients by rows."""
         return self._block(slice(None), self.size)
+
+    def times(self, x: Floats) -> Floats:
+        """The linear part at x."""
+        return np.concatenate([block.T @ x for _, block in self.blocks()])
+
+    def at(self, x: Floats) -> Floats:
+        return np.asarray(self.times(x) + self.constant)
 
     def constant_at(self, rows: slice) -> Any:
         return self.constant[rows] if np.size(self.constant) > 1 else self.constant

@@ -15,8 +15,9 @@ import numpy as np
 from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import Snapshot, number_of
-from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
+from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
+from cvxchoquet._solving.routes.base import Optimum
 
 # In multiples of the loss: from where a penalty is dominant, and the weights tried in its place.
 _DOMINANT = 1e3
@@ -28,9 +29,9 @@ _ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 1e-9, 1e-6
 
 def solve_with_dominant_terms(
     preconditioner: Preconditioner,
-    solve: Callable[[Preconditioner], Preconditioner],
+    solve: Callable[[Preconditioner], Optimum],
     variables: list[cp.Variable],
-) -> Preconditioner:
+) -> Optimum:
     """Call `solve`, again with lighter penalties if need be. Return what the best call gave."""
     nonsmooth = [part for part, _ in preconditioner.split.nonsmooth]
     others = [p for p in preconditioner.split.rest if not any(p is loss for loss in nonsmooth)]
@@ -43,9 +44,9 @@ def solve_with_dominant_terms(
     if not dominant:
         return solve(preconditioner)
     try:
-        full: Preconditioner | Exception = solve(preconditioner)
+        full: Optimum | Exception = solve(preconditioner)
         lowest = [number_of(part.weighted()) for part, _ in dominant]
-    except (InfeasibleError, UnboundedError, SolverFailedError) as error:
+    except SOLVE_ERRORS as error:
         full, lowest = error, [0 if part.weighted().is_nonneg() else np.nan for part, _ in dominant]
     optimum = Snapshot(variables)
     for multiple in _LIGHTER:
@@ -54,7 +55,7 @@ def solve_with_dominant_terms(
         ]
         if all(factor == 1 for _, factor in factors):
             break
-        with suppress(InfeasibleError, UnboundedError, SolverFailedError):
+        with suppress(*SOLVE_ERRORS):
             lighter = solve(replace(preconditioner, split=preconditioner.split.reweighted(factors)))
             pairs = zip(dominant, lowest, strict=True)
             if all(

@@ -1,71 +1,66 @@
-"""The logistic loss by sequential quadratic programming.
+"""Losses with derivatives, by the proximal Newton method.
 
-Each step is a CVXPY problem: the loss's quadratic model with all other terms and constraints.
+Each step is a CVXPY problem: the losses' quadratic model with all other terms and constraints.
+It is damped by a multiple of the surrogates' Hessian (Levenberg-Marquardt), because a loss such
+as Huber's may have no curvature at the current point, and shortened by a line search.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
+from cvxchoquet._cvxpy.summands import is_bounded_below
 from cvxchoquet._cvxpy.trees import total_of, variables_of
-from cvxchoquet._cvxpy.values import Snapshot, number_of, value_of
-from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError, warn
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of, value_of
+from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
-from cvxchoquet._solving.prepare.objective import Expansion
+from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
 
-_MAX_STEPS = 200
+_MAX_STEPS, _MAX_HALVINGS = 200, 40
+# A step that promises less than this share of the objective is the last: it squares the error.
 _TOLERANCE = 1e-8
-_ROUGH_TOLERANCE = 2e-3  # the step that follows squares it
-_ARMIJO = 1e-4
-# Steps that gain next to nothing, yet keep moving a logit this far, head for infinity.
-_RUNAWAY_LOGIT = 0.1
-_RUNAWAY_STEPS = 3
+# The same for a fit that is only to be scored.
+_ROUGH_TOLERANCE = 2e-3
+# An objective near 0 counts as this share of its scale, or no step would be small enough.
+_SMALLEST_OBJECTIVE = 1e-2
+# The model may miss the gradient after the last step by this many times its rounding.
+_GRADIENT_TOLERANCE = 100.0
+# A step must deliver this share of what its slope promises, less the objective's rounding.
+_ARMIJO, _ROUNDING = 1e-4, 1e-14
+# The damping falls by this factor after a full step, and is dropped below the least.
+_DAMPING_FACTOR, _LEAST_DAMPING = 10.0, 1e-6
+# So many steps that gain next to nothing, yet each move a prediction by this share of the
+# spread, head for infinity.
+_DIVERGING_STEPS, _DIVERGING_SHARE = 3, 0.05
+# How far the surrogates' responses go from a constant, in the attempts at a first point.
+_START_SHARES = (1.0, 0.25, 0.0)
 
 
-def descend(
-    program: Program,
-    preconditioner: Preconditioner,
-    feasible_set: FeasibleSet,
-    solver: Solver,
-    start: Floats,
-) -> bool:
-    """Go to the optimum from a point that need not be feasible. Tell whether it is finite."""
-    descent = _Descent(program, preconditioner, feasible_set, solver)
-    # The first step only has to reach the feasible set; later ones stay inside it.
-    # On many rows, a few steps on a sample come close to the optimum at little cost.
-    split = preconditioner.split
-    for _ in range(1 if split.stride == 1 else 3):
-        descent.solve_model(start, preconditioner.expand(start, split.losses, stride=split.stride))
-        start = split.layout.read()
-    return descent.run()
+class NewtonRoute(Route):
+    def accepts(self, objective: SplitObjective) -> bool:
+        # A line search between integer points would leave them.
+        return not objective.is_quadratic and not any(map(is_discrete, self.program.variables()))
+
+    def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
+        descent = Descent(self.program, preconditioner, self.feasible_set, self.solver)
+        descent.reach_feasible_point(start)
+        optimum = descent.run()
+        for loss in preconditioner.split.losses:
+            loss.check_derivatives(preconditioner.split.layout.read())
+        return optimum
 
 
-def check_separation(
-    program: Program, preconditioner: Preconditioner, feasible_set: FeasibleSet, solver: Solver
-) -> None:
-    """Warn if an optimum that was found in one solve is only on the way to infinity."""
-    optimum = Snapshot(program.variables())
-    with suppress(InfeasibleError, UnboundedError, SolverFailedError):
-        if not _Descent(program, preconditioner, feasible_set, solver.auxiliary()).run():
-            warn_of_separation()
-    optimum.restore()
+class Descent:
+    """Newton steps in the coordinates and units of one preconditioner."""
 
-
-def warn_of_separation() -> None:
-    warn(
-        "The classes are separable, wholly or in part, so the likelihood has no maximum: "
-        "separation makes the precision and the probabilities arbitrarily extreme. "
-        "Add a ridge (alpha > 0), or raise it."
-    )
-
-
-class _Descent:
     def __init__(
         self,
         program: Program,
@@ -73,47 +68,85 @@ class _Descent:
         feasible_set: FeasibleSet,
         solver: Solver,
     ) -> None:
-        self._program, self._preconditioner, self._feasible_set, self._solver = (
-            program,
-            preconditioner,
-            feasible_set,
-            solver,
-        )
-        self._split, self._layout = preconditioner.split, preconditioner.split.layout
-        self._rest = total_of(part.weighted() for part in self._split.rest) / preconditioner.scale
+        self._program, self._preconditioner = program, preconditioner
+        self._feasible_set, self._solver = feasible_set, solver
+        self._split = split = preconditioner.split
+        self._layout = split.layout
+        self._rest = total_of(part.weighted() for part in split.rest) / preconditioner.scale
         self._variables = variables_of(
             [*self._layout.variables, self._rest, *feasible_set.constraints]
         )
+        profiles = [loss.profile for loss in split.losses]
+        self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
+        self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
 
-    def run(self) -> bool:
-        """Descend from the current, feasible values. Tell whether the optimum is finite."""
-        model, runaway = self._expand(self._layout.read()), 0
+    def reach_feasible_point(self, start: Floats | None) -> None:
+        """Meet the constraints, at a finite loss. Later steps stay in the feasible set."""
+        preconditioner, split = self._preconditioner, self._split
+        if self._self_concordant:
+            # On many rows, a few steps on a sample come close to the optimum at little cost.
+            x = preconditioner.start if start is None else start
+            for _ in range(1 if split.stride == 1 else 3):
+                self._solve_model(x, preconditioner.expand(x, split.losses, stride=split.stride))
+                x = self._layout.read()
+            return
+        constant = sum(loss.value_at_center() for loss in split.losses) / preconditioner.scale
+        best, lowest = None, np.inf
+        for x, model in self._first_models(start):
+            self._solve_model(x, model)
+            value = self._expand(self._layout.read(), curvature=False).value
+            if value < lowest:
+                best, lowest = Snapshot(self._variables), value
+            if value <= constant:
+                break
+        if best is None:
+            raise self._failure("found no point in the loss's domain")
+        best.restore()
+
+    def run(self) -> Optimum:
+        """Descend from the current, feasible values."""
+        model, diverging = self._expand(self._layout.read()), 0
         for number in range(1, _MAX_STEPS):
-            x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
+            x, here, rest = self._layout.read(), Snapshot(self._variables), number_of(self._rest)
             objective = model.value + rest
+            if not np.isfinite(model.value):
+                raise self._failure("left the loss's domain")
             self._solver.progress.say(
                 f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
-            u = self.solve_model(x, model)
-            slope = float(model.gradient @ u) + self._rest_value() - rest
-            gain = -slope - u @ model.hessian @ u / 2
-            share = gain / max(model.value + abs(rest), 1e-2)
-            if self._program.rough and share < _ROUGH_TOLERANCE:
-                return True
-            if share > _TOLERANCE:
-                model = self._search(here, objective, slope)
+            damped, u = self._solve_damped(x, model)
+            slope = float(model.gradient @ u) + number_of(self._rest) - rest
+            decrement = -slope - u @ damped.hessian @ u / 2
+            if self._self_concordant:  # other losses may hold any constant
+                decrement /= max(model.value + abs(rest), _SMALLEST_OBJECTIVE)
+                if self._program.rough and decrement < _ROUGH_TOLERANCE:
+                    return Optimum(self._preconditioner)
+            if decrement > _TOLERANCE:
+                model = self._line_search(here, objective, slope)
                 continue
-            if self._split.largest_logit_change(self._layout.read() - x) < _RUNAWAY_LOGIT:
-                return True
-            runaway += 1
-            model = self._search(here, objective, 0.0, must_improve=False)
-            if runaway == _RUNAWAY_STEPS:
-                return False
+            moves_far = self._moves_far(self._layout.read() - x)
+            if not moves_far and (self._self_concordant or self._model_holds(x, damped, u)):
+                return Optimum(self._preconditioner)
+            diverging += moves_far
+            model = self._line_search(here, objective, 0.0)
+            if diverging == _DIVERGING_STEPS:
+                return Optimum(self._preconditioner, diverges=True)
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
-    def solve_model(self, x: Floats, model: Expansion) -> Floats:
+    def _first_models(self, start: Floats | None) -> Iterator[tuple[Floats, Expansion]]:
+        """Points with quadratic models whose minima may serve as a first point, best first."""
+        if start is not None and np.isfinite((model := self._expand(start)).value):
+            yield start, self._damped(model)
+        x = self._preconditioner.start
+        for share in _START_SHARES:
+            surrogates = [loss.surrogate(share) for loss in self._split.losses]
+            yield x, self._preconditioner.expand(x, surrogates, stride=self._split.stride)
+
+    def _solve_model(self, x: Floats, model: Expansion) -> Floats:
+        """Set the variables to the minimum of the model at x, and return the step."""
         change = ChangeOfVariables.within(self._preconditioner, x)
-        proximal = PROXIMAL_WEIGHT * np.diagonal(model.hessian).max() * self._split.is_bounded
+        largest = np.diagonal(model.hessian).max()
+        proximal = PROXIMAL_WEIGHT * largest * is_bounded_below(self._split.rest)
         objective = change.quadratic(model.hessian, model.gradient, proximal)
         if self._split.rest:
             objective = objective + change.rewrite(self._rest)
@@ -122,31 +155,69 @@ class _Descent:
             remove_rounding(self._program)
         return value_of(change.u)
 
-    def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
-        return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
+    def _solve_damped(self, x: Floats, model: Expansion) -> tuple[Expansion, Floats]:
+        """The damped model and its step. With too little curvature, a model has no minimum."""
+        if self._damping < 1 and not self._self_concordant:
+            with suppress(*SOLVE_ERRORS):
+                damped = self._damped(model)
+                return damped, self._solve_model(x, damped)
+            self._damping = 1.0
+        damped = self._damped(model)
+        return damped, self._solve_model(x, damped)
 
-    def _search(
-        self, here: Snapshot, objective: float, slope: float, must_improve: bool = True
-    ) -> Expansion:
+    def _damped(self, model: Expansion) -> Expansion:
+        if not self._damping:
+            return model
+        return model._replace(hessian=model.hessian + self._damping * self._preconditioner.hessian)
+
+    def _line_search(self, here: Snapshot, objective: float, slope: float) -> Expansion:
         """Move from `here` towards the current values as far as pays, and expand there."""
         there = Snapshot(self._variables)
-        for halvings in range(40):
+        for halvings in range(_MAX_HALVINGS):
             share = 0.5**halvings
             here.blend(there, share)
             model = self._expand(self._layout.read(), curvature=halvings == 0)
-            if model.value + self._rest_value() <= objective + _ARMIJO * share * slope:
+            promised = objective + _ARMIJO * share * slope + _ROUNDING * abs(objective)
+            if model.value + number_of(self._rest) <= promised:
+                self._adapt_damping(halvings)
                 return self._expand(self._layout.read()) if halvings else model
-        if must_improve:
+        if slope < 0 and (self._self_concordant or self._damping >= 1):
             raise self._failure("found no step that lowers the objective")
+        self._adapt_damping(_MAX_HALVINGS)
         here.restore()
         return self._expand(self._layout.read())
 
-    def _rest_value(self) -> float:
-        return number_of(self._rest)
+    def _adapt_damping(self, halvings: int) -> None:
+        if self._self_concordant:
+            return
+        if halvings:
+            self._damping = min(max(self._damping, _LEAST_DAMPING) * 2**halvings, 1.0)
+        else:
+            self._damping *= (self._damping > _LEAST_DAMPING) / _DAMPING_FACTOR
 
-    def _failure(self, what: str) -> SolverFailedError:
-        return SolverFailedError(
-            f"The sequence of {self._solver.name} problems for the logistic loss {what}. "
-            "Try a ridge (alpha > 0), scaled features, or shortcuts=False with 'CLARABEL'.",
+    def _model_holds(self, x: Floats, model: Expansion, u: Floats) -> bool:
+        """Whether the gradient after the step is the model's, which makes that point optimal.
+
+        A small decrement alone proves nothing where the curvature can drop at once.
+        """
+        after = self._expand(x + self._preconditioner.move(u), curvature=False)
+        missed = np.abs(after.gradient - model.gradient - model.hessian @ u).max()
+        rounding = max(loss.resolution for loss in self._split.losses)
+        return bool(np.isfinite(after.value) and missed <= _GRADIENT_TOLERANCE * rounding)
+
+    def _moves_far(self, step: Floats) -> bool:
+        return any(
+            np.abs(loss.rows.times(step)).max() >= _DIVERGING_SHARE * loss.profile.spread
+            for loss in self._split.losses
+            if loss.profile.divergence
+        )
+
+    def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
+        return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
+
+    def _failure(self, what: str) -> NotConvergedError:
+        return NotConvergedError(
+            f"Newton's method, with {self._solver.name} for its steps, {what}. "
+            "Try a ridge (alpha > 0), scaled features, or solver='CLARABEL'.",
             "not converged",
         )

@@ -1,121 +1,105 @@
-"""The ways to an optimum: the problem as declared, one QP, or a sequence of QPs."""
+"""Choosing a route, and taking it again if the answer shows that it was badly scaled."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, store
-from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
+from cvxchoquet._cvxpy.values import Snapshot, store
+from cvxchoquet._errors import SOLVE_ERRORS, TooLargeError, UnsuitableSolverError, warn
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
 from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
+from cvxchoquet._solving.routes.direct import DirectRoute
 from cvxchoquet._solving.routes.dominant_terms import solve_with_dominant_terms
-from cvxchoquet._solving.routes.newton import check_separation, descend, warn_of_separation
+from cvxchoquet._solving.routes.newton import NewtonRoute
+from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
+
+# The fastest first. The last accepts everything.
+ROUTES: tuple[type[Route], ...] = (QuadraticRoute, NewtonRoute, DirectRoute)
 
 # A preconditioner is chosen anew if the answer's size is off the expected one by this factor.
 _MAX_SIZE_MISMATCH = 300.0
+# An answer that is smaller than this share of the expected size is rounding, and tells no size.
+_SMALLEST_RATIO = 1e-9
+_MAX_RESCALINGS = 3
 
 
 def find_optimum(
     program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm_start: bool
-) -> Preconditioner:
-    """Set the variables to an optimum, and return the coordinates in which it was found."""
+) -> Optimum:
+    """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective(), solver.progress)
-    layout = split.layout
+    layout, variables = split.layout, program.variables()
+    routes = [
+        kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
+    ]
+    routes = [route for route in routes if route.accepts(split)]
     unconstrained = not (
         feasible_set.constraints or split.rest or any(v.domain for v in layout.variables)
     )
-    variables = program.variables()
-    discrete = any(map(is_discrete, variables))
-    summarize = shortcuts and bool(split.losses) and (split.is_quadratic or not discrete)
     known = all(variable.value is not None for variable in layout.variables)
     start = layout.read() if warm_start and known and not split.is_quadratic else None
 
-    def solve_in(preconditioner: Preconditioner, origin: Floats) -> bool:
-        """Tell whether the optimum is finite."""
-        if summarize and not split.is_quadratic:
-            return descend(program, preconditioner, feasible_set, solver, origin)
-        _solve_once(preconditioner, feasible_set, solver, origin, summarize)
-        return True
-
-    def solve(preconditioner: Preconditioner) -> Preconditioner:
-        if not solve_in(preconditioner, preconditioner.start if start is None else start):
-            warn_of_separation()
-        elif not (summarize or split.is_quadratic):
-            check_separation(program, preconditioner, feasible_set, solver)
-        elif not unconstrained:
-            return _resolve_if_misscaled(preconditioner, solve_in, variables)
-        return preconditioner
+    def solve(preconditioner: Preconditioner) -> Optimum:
+        route, optimum = _first_that_converges(routes, preconditioner, start)
+        if optimum.diverges or unconstrained or not (route.is_shortcut or split.is_quadratic):
+            return optimum
+        return _resolve_if_misscaled(route, optimum, variables)
 
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
             store(variable, variable.project(np.zeros(variable.shape)))
-    return solve_with_dominant_terms(precondition(split, unconstrained), solve, variables)
+    optimum = solve_with_dominant_terms(precondition(split, unconstrained), solve, variables)
+    if optimum.diverges:
+        cause = next(filter(None, (loss.profile.divergence for loss in split.losses)))
+        warn(f"{cause} Add a ridge (alpha > 0), or raise it.")
+    return optimum
 
 
-def _resolve_if_misscaled(
-    preconditioner: Preconditioner,
-    solve_in: Callable[[Preconditioner, Floats], bool],
-    variables: list[cp.Variable],
-) -> Preconditioner:
+def _first_that_converges(
+    routes: list[Route], preconditioner: Preconditioner, start: Floats | None
+) -> tuple[Route, Optimum]:
+    route, *others = routes
+    try:
+        return route, route.solve(preconditioner, start)
+    except NotConvergedError:
+        route.solver.progress.say("no convergence: taking the next route")
+        with suppress(UnsuitableSolverError, TooLargeError):
+            return _first_that_converges(others, preconditioner, None)
+        raise
+
+
+def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
     """Solve again if the answer's size shows that the preconditioner resolved it poorly."""
-    split = preconditioner.split
-    for _ in range(3):
-        ratio = _size_ratio(preconditioner)
+    split = optimum.preconditioner.split
+    for _ in range(_MAX_RESCALINGS):
+        ratio, typical = _size_ratio(optimum.preconditioner), optimum.preconditioner.typical
         if ratio == 0 or 1 / _MAX_SIZE_MISMATCH < ratio < _MAX_SIZE_MISMATCH:
             break
-        sizes = {key: size * max(ratio, 1e-9) for key, size in preconditioner.typical.items()}
+        sizes = {key: size * max(ratio, _SMALLEST_RATIO) for key, size in typical.items()}
         closer = precondition(split, False, sizes)
         if ratio > 1:
-            solve_in(closer, split.layout.read())
-            preconditioner = closer
+            optimum = route.solve(closer, split.layout.read())
             continue
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
         first = Snapshot(variables)
-        with suppress(InfeasibleError, UnboundedError, SolverFailedError):
-            solve_in(closer, split.layout.read())
-            return closer if _size_ratio(closer) > 1 / _MAX_SIZE_MISMATCH else preconditioner
+        with suppress(*SOLVE_ERRORS):
+            second = route.solve(closer, split.layout.read())
+            return second if _size_ratio(closer) > 1 / _MAX_SIZE_MISMATCH else optimum
         first.restore()
         break
-    return preconditioner
+    return optimum
 
 
 def _size_ratio(preconditioner: Preconditioner) -> float:
-    layout = preconditioner.split.layout
+    """The answer's size over the expected one."""
+    layout, typical = preconditioner.split.layout, preconditioner.typical
     found = np.abs(layout.read())
-    ratios = [
-        found[layout.places[key]].max() / size for key, size in preconditioner.typical.items()
-    ]
-    return float(max(ratios, default=1))
-
-
-def _solve_once(
-    preconditioner: Preconditioner,
-    feasible_set: FeasibleSet,
-    solver: Solver,
-    origin: Floats,
-    summarize: bool,
-) -> None:
-    split, change = preconditioner.split, ChangeOfVariables.within(preconditioner, origin)
-    # A proximal term would hide an objective that falls for ever, and LP solvers cannot take it.
-    proximal = PROXIMAL_WEIGHT * (split.is_bounded and (summarize or solver.name == "CLARABEL"))
-    terms = [
-        change.rewrite(p.weighted()) / preconditioner.scale
-        for p in (split.rest if summarize else split.parts)
-    ]
-    if summarize:
-        model = preconditioner.expand(origin, split.losses, curvature=bool(split.nonsmooth))
-        hessian = model.hessian if split.nonsmooth else preconditioner.hessian
-        terms.append(change.quadratic(hessian, model.gradient, proximal))
-    elif proximal and split.layout.size:
-        terms.append(proximal * cp.sum_squares(change.u))
-    objective = total_of(terms)
-    solver.progress.say(f"solving with {solver.name}")
-    feasible_set.minimize(objective, solver, change)
+    return float(
+        max((found[layout.places[key]].max() / typical[key] for key in typical), default=1)
+    )

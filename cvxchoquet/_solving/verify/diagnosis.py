@@ -11,6 +11,7 @@ from cvxchoquet._cvxpy.summands import summands
 from cvxchoquet._cvxpy.trees import hint_of, total_of
 from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._errors import (
+    SOLVE_ERRORS,
     InfeasibleError,
     NotConvexError,
     SolverFailedError,
@@ -18,7 +19,7 @@ from cvxchoquet._errors import (
     UnsuitableSolverError,
 )
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._modeling.hints import RowLoss
+from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
@@ -56,7 +57,7 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
         yield
     except UnsuitableSolverError as error:
         raise _unsuitable(program, solver, shortcuts) from error
-    except (InfeasibleError, UnboundedError, SolverFailedError) as error:
+    except SOLVE_ERRORS as error:
         # Solvers confuse these three, so feasibility is judged again, on its own.
         conflict = _conflict(program, solver)
         if conflict:
@@ -129,12 +130,12 @@ def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> Unsuitable
 
 
 def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
-    """With shortcuts, the solver sees a quadratic in place of the logistic loss."""
+    """With shortcuts, the solver sees a quadratic in place of a loss with derivatives."""
 
     def seen(expression: cp.Expression) -> cp.Expression:
         hint = hint_of(expression)
-        logistic = isinstance(hint, RowLoss) and hint.kind == "logistic"
-        return cp.square(cp.Variable()) if shortcuts and logistic else expression
+        smooth = isinstance(hint, RowLoss) and hint.loss.is_smooth
+        return cp.square(cp.Variable()) if shortcuts and smooth else expression
 
     return total_of(weight * seen(expression) for weight, expression in summands(term))
 

@@ -1,0 +1,186 @@
+"""The interface of a loss, and how it becomes a term."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._cvxpy.values import evaluate_entries
+from cvxchoquet._errors import NotConvexError
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
+from cvxchoquet._modeling.losses.checked import CheckedLoss, RowLoss
+from cvxchoquet._modeling.losses.profile import Profile, residual_profile
+from cvxchoquet._modeling.losses.validation import check_shape
+from cvxchoquet._modeling.variable import CapacityVariable
+
+
+class Loss(ABC):
+    """What one row costs, as a convex function of its prediction. Subclass it to add a loss.
+
+    Only `expression` is needed. `derivatives` lets a fit take Newton steps, in which the solver
+    never sees the rows. An instance is the `loss` of a regressor, or, called, a term.
+
+    Methods get y as a NumPy vector, and may get any selection of the rows: a row's loss must
+    depend on its own prediction and y alone. Sample weights are applied for you.
+
+    Examples
+    --------
+    >>> class Cubic(Loss):
+    ...     def expression(self, prediction, y):
+    ...         return cp.abs(y - prediction) ** 3
+    >>> Cubic().value(np.array([1.0, 4.0]), np.array([2.0, 2.0]))
+    array([1., 8.])
+    """
+
+    @abstractmethod
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        """The loss of each row.
+
+        Parameters
+        ----------
+        prediction : cvxpy.Expression of shape (n,)
+            Affine. With a link, it is on the link's scale.
+        y : ndarray of shape (n,)
+
+        Returns
+        -------
+        cvxpy.Expression of shape (n,)
+            Convex by CVXPY's rules.
+        """
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Optional: each row's derivatives in its prediction. They are checked numerically.
+
+        The first must be continuous; the second may jump.
+
+        Parameters
+        ----------
+        prediction, y : ndarray of shape (n,)
+
+        Returns
+        -------
+        first, second : ndarray of shape (n,)
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no derivatives.")
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        """The loss of each row, in numbers. By default CVXPY evaluates `expression`.
+
+        Parameters
+        ----------
+        prediction, y : ndarray of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        y = np.asarray(y, dtype=np.float64)
+        return evaluate_entries(lambda variable: self.expression(variable, y), prediction)
+
+    def inverse_link(self, prediction: Floats) -> Floats:
+        """What an estimator's `predict` makes of the prediction. By default it is left as it is.
+
+        Parameters
+        ----------
+        prediction : ndarray of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return prediction
+
+    def start(self, y: Floats) -> Floats | float | None:
+        """Optional: rough predictions to start from. By default they are found numerically.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n,)
+
+        Returns
+        -------
+        float, ndarray of shape (n,) or None
+            On the link's scale, and inside the loss's domain.
+        """
+        return None
+
+    def __call__(
+        self,
+        mu: CapacityVariable,
+        X: Table,
+        y: Table,
+        *,
+        offset: Any = 0,
+        sample_weight: Table = None,
+    ) -> cp.Expression:
+        """The term ``sum_i w_i loss(p_i, y_i)``, with ``p = mu.integral(X) + offset``.
+
+        Parameters
+        ----------
+        mu, X, y, offset, sample_weight
+            As in `squared_error`.
+
+        Returns
+        -------
+        cvxpy.Expression
+        """
+        return loss_term(self, *read_arguments(mu, X, y, offset, sample_weight))
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v!r}" for k, v in vars(self).items() if not k.startswith("_"))
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class StandardLoss(Loss):
+    """A loss whose profile is known in closed form, and whose least value is 0."""
+
+    @abstractmethod
+    def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
+        """`offset` is the predictions' constant part; `input_spread` is the inputs' least."""
+
+    def total(self, prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
+        return weighted_sum(self.expression(prediction, y), weights)
+
+
+def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
+    """The loss on these targets, or an error that says what is wrong with it."""
+    is_smooth = overrides(loss, "derivatives")
+    if isinstance(loss, StandardLoss):
+        return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile)
+    name, free = type(loss).__name__, cp.Variable(y.size)
+    general = loss.expression(free, y)
+    check_shape(general, y.size, f"{name}.expression")
+    if not general.is_convex():
+        raise NotConvexError(
+            f"{name}.expression is not convex in the prediction by CVXPY's rules (DCP): its "
+            f"curvature is {general.curvature.lower()}."
+        )
+    if any(variable is not free for variable in general.variables()):
+        # Each of its values takes a solve, so it is neither measured nor differentiated.
+        return CheckedLoss(
+            loss, y, weights, False, known_profile=partial(residual_profile, degree=1)
+        )
+    is_ours = type(loss).__module__.startswith("cvxchoquet.")
+    needs_checking = not is_ours and (is_smooth or overrides(loss, "value"))
+    result = CheckedLoss(loss, y, weights, is_smooth, bool(general.domain), needs_checking)
+    result.check_at_random()
+    return result
+
+
+def loss_term(
+    loss: Loss, prediction: cp.Expression, y: Floats, weights: Floats | None
+) -> cp.Expression:
+    """The loss summed over the rows, with the hint by which solving knows it."""
+    hint = RowLoss(prediction, checked(loss, y, weights))
+    if isinstance(loss, StandardLoss):
+        return hinted(loss.total(prediction, y, weights), hint)
+    return hinted(weighted_sum(loss.expression(prediction, y), weights), hint)
+
+
+def overrides(loss: Loss, method: str) -> bool:
+    own = getattr(loss, method)
+    return own is not None and getattr(own, "__func__", own) is not getattr(Loss, method)

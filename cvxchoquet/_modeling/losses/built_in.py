@@ -1,0 +1,127 @@
+"""The public losses. Each frozen dataclass in this file is saved with its fields, and tested."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._input.arguments import check_between, listing
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.base import Loss
+from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
+
+
+@dataclass(frozen=True)
+class HuberLoss(Loss):
+    """Squared near 0 and linear beyond, so that outliers count for less.
+
+    With r = y - prediction, a row costs ``r^2`` if ``|r| <= delta``, and otherwise
+    ``2 delta |r| - delta^2``. That is ``cvxpy.huber(r, delta)``.
+
+    Parameters
+    ----------
+    delta : float, default=1.0
+        Positive, and in the units of y.
+    """
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_between(self.delta, "delta", 0, np.inf)
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        return cast(cp.Expression, cp.huber(y - prediction, self.delta))
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        distance = np.abs(prediction - y)
+        inner = np.minimum(distance, self.delta)
+        return np.asarray(inner * (2 * distance - inner))
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        excess = prediction - y
+        inside = np.abs(excess) <= self.delta
+        return 2 * np.clip(excess, -self.delta, self.delta), np.where(inside, 2.0, 0.0)
+
+
+@dataclass(frozen=True)
+class QuantileLoss(Loss):
+    """The pinball loss, whose fit is a quantile of y.
+
+    With r = y - prediction, a row costs ``quantile * max(r, 0) + (1 - quantile) * max(-r, 0)``.
+
+    Parameters
+    ----------
+    quantile : float, default=0.5
+        Strictly between 0 and 1.
+    """
+
+    quantile: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_between(self.quantile, "quantile", 0, 1)
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        over, under = cp.pos(prediction - y), cp.pos(y - prediction)
+        return cast(cp.Expression, self.quantile * under + (1 - self.quantile) * over)
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        return np.maximum(self.quantile * (y - prediction), (1 - self.quantile) * (prediction - y))
+
+
+@dataclass(frozen=True)
+class PoissonLoss(Loss):
+    """The negative log-likelihood of counts, up to a constant, with a log link.
+
+    A row costs ``exp(prediction) - y * prediction``, and an estimator's `predict` gives the
+    mean ``exp(prediction)``. y must not be negative, but need not be whole: for rates, pass the
+    exposures as sample weights.
+    """
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        if (y < 0).any():
+            raise ValueError(
+                f"The Poisson loss needs non-negative counts, but y holds the negative {y.min():g}."
+            )
+        # Relative to the mean count, the exponential cones are well scaled in any units.
+        mean = float(np.mean(y)) or 1.0
+        return cast(
+            cp.Expression, mean * cp.exp(prediction - np.log(mean)) - cp.multiply(y, prediction)
+        )
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        return np.asarray(np.exp(prediction) - y * prediction)
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(prediction)
+        return mean - y, mean
+
+    def inverse_link(self, prediction: Floats) -> Floats:
+        return np.asarray(np.exp(prediction))
+
+
+BUILT_IN: dict[str, type[Loss]] = {
+    loss.__name__: loss for loss in Loss.__subclasses__() if loss.__module__ == __name__
+}
+_BY_NAME = {"squared": SquaredLoss(), "absolute": ResidualLoss(cp.abs), "poisson": PoissonLoss()}
+
+LossLike: TypeAlias = str | Loss | Callable[[cp.Expression], cp.Expression]
+
+
+def as_loss(loss: Any) -> Loss:
+    """What an estimator's `loss` parameter stands for."""
+    if isinstance(loss, type) and issubclass(loss, Loss):
+        raise TypeError(
+            f"loss is the class {loss.__name__}. Pass an instance: {loss.__name__}(...)."
+        )
+    if isinstance(loss, Loss):
+        return loss
+    if callable(loss):
+        return ResidualLoss(loss)
+    if not isinstance(loss, str) or loss not in _BY_NAME:
+        raise ValueError(
+            f"loss must be {listing(_BY_NAME)}, a Loss or a function of the residuals; "
+            f"got {loss!r}."
+        )
+    return _BY_NAME[loss]

@@ -1,0 +1,127 @@
+"""A loss as the rest of the package calls it: on given targets, and with its results checked."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.trees import Hint
+from cvxchoquet._cvxpy.values import evaluate_entries
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.profile import Profile, measure_profile
+from cvxchoquet._modeling.losses.validation import Comparison, as_row_numbers
+
+# Before a solve, a user's methods are compared with the expression at this many points.
+_CHECKED_POINTS = 400
+
+
+class LossMethods(Protocol):
+    """What is used here of `Loss`."""
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression: ...
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]: ...
+    def value(self, prediction: Floats, y: Floats) -> Floats: ...
+    def start(self, y: Floats) -> Floats | float | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedLoss:
+    """A loss with the targets and weights of its rows.
+
+    Attributes
+    ----------
+    is_smooth
+        Whether it has derivatives.
+    has_domain
+        Whether its expression is defined for some predictions only.
+    needs_checking
+        Whether a user wrote NumPy methods that must agree with the expression.
+    known_profile
+        Gives the profile in closed form. Without it, the profile is measured.
+    """
+
+    methods: LossMethods
+    y: Floats
+    weights: Floats | None
+    is_smooth: bool
+    has_domain: bool = False
+    needs_checking: bool = False
+    known_profile: Callable[[Floats, Any, float], Profile] | None = None
+
+    def values(self, prediction: Floats, y: Floats) -> Floats:
+        """Infinite outside the domain, of which only the expression is sure to know."""
+        return (self._exact_values if self.has_domain else self._own_values)(prediction, y)
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """The second may be one number for all rows."""
+        with _evaluating():
+            pair = self.methods.derivatives(prediction, y)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"{self._name}.derivatives must return a pair: (first, second).")
+        first, second = (
+            as_row_numbers(d, y.size, f"Each of {self._name}.derivatives") for d in pair
+        )
+        return np.broadcast_to(first, y.shape), second
+
+    def profile(self, offset: Any = 0.0, input_spread: float = np.inf) -> Profile:
+        if self.known_profile:
+            return self.known_profile(self.y, offset, input_spread)
+        start = self.methods.start(self.y)
+        if start is not None:
+            start = as_row_numbers(start, self.y.size, f"{self._name}.start") + np.zeros(
+                self.y.size
+            )
+            if not (np.isfinite(start).all() and np.isfinite(self.values(start, self.y)).all()):
+                raise ValueError(f"{self._name}.start must be finite, and in the loss's domain.")
+        return measure_profile(self.values, self.y, self.weights, start)
+
+    def check_at_random(self) -> None:
+        if self.needs_checking:
+            profile, rng = self.profile(), np.random.default_rng(0)
+            y = rng.choice(self.y, _CHECKED_POINTS)
+            self.check_at(profile.center + profile.spread * rng.uniform(-2, 2, y.size), y, profile)
+
+    def check_at(self, prediction: Floats, y: Floats, profile: Profile) -> None:
+        comparison = Comparison(self._name, self._exact_values, profile, prediction, y)
+        with np.errstate(all="ignore"):
+            comparison.check_value(self._own_values)
+            if self.is_smooth:
+                comparison.check_derivatives(self.derivatives)
+
+    @property
+    def _name(self) -> str:
+        return type(self.methods).__name__
+
+    def _exact_values(self, prediction: Floats, y: Floats) -> Floats:
+        with _evaluating():
+            return evaluate_entries(lambda free: self.methods.expression(free, y), prediction)
+
+    def _own_values(self, prediction: Floats, y: Floats) -> Floats:
+        with _evaluating():
+            found = self.methods.value(prediction, y)
+        found = np.broadcast_to(as_row_numbers(found, y.size, f"{self._name}.value"), y.shape)
+        return np.where(np.isnan(found), np.inf, found)
+
+
+@dataclass(frozen=True, eq=False)
+class RowLoss(Hint):
+    """A weighted sum over rows of a loss of the prediction `argument`."""
+
+    loss: CheckedLoss
+
+
+@contextmanager
+def _evaluating() -> Iterator[None]:
+    """Around a loss's methods, which are also tried at extreme predictions."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Exception as error:
+        error.add_note(
+            "A loss is evaluated on selections of the rows and at trial predictions, so it must "
+            "depend on each row's own prediction and y alone."
+        )
+        raise

@@ -1,0 +1,163 @@
+"""The scales of a loss on given targets, which tell the solver its units and where to start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._input.types import Floats, Matrix
+
+# The loss of each row, from its prediction and its target. It is infinite outside the domain.
+RowValues: TypeAlias = Callable[[Floats, Floats], Floats]
+
+_SAMPLE_ROWS = 2_000
+# The targets are represented by this many quantiles.
+_QUANTILES = 48
+# The lengths at which a loss is tried: every unit that a table is likely to be in.
+_LENGTHS = np.logspace(-15, 15, 91)
+# Differences below this share of a value are rounding.
+_ROUNDING = 1e-13
+_DIVERGENCE = (
+    "The loss has no minimum: it keeps falling as some predictions go to infinity, as when all "
+    "counts in a part of the table are 0. Those predictions are arbitrarily extreme."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A loss resembles its quadratic surrogate ``curvature / 2 * (prediction - response)^2``.
+
+    Attributes
+    ----------
+    center
+        A good constant prediction.
+    response
+        The working response: for each row, roughly the prediction that it asks for.
+    spread
+        How far predictions are expected to vary.
+    curvature, size
+        A typical second derivative, and the part of a row's loss that a fit can remove.
+    divergence
+        What to tell the user if predictions run off to infinity; None if they cannot.
+    is_quadratic
+        Whether the surrogate is the loss itself.
+    is_self_concordant
+        Whether the curvature is known to change so slowly that Newton's method needs no damping,
+        and that a small Newton decrement proves convergence.
+    """
+
+    center: float
+    response: Floats
+    spread: float
+    curvature: float
+    size: float
+    divergence: str | None = None
+    is_quadratic: bool = False
+    is_self_concordant: bool = False
+
+
+def residual_profile(y: Floats, offset: Any, input_spread: float, degree: int) -> Profile:
+    """The profile of ``|y - prediction| ** degree``."""
+    spread = spread_of(y - offset, input_spread)
+    curvature, size = 2 * spread ** (degree - 2), spread**degree
+    return Profile(float(y.mean()), y, spread, curvature, size, is_quadratic=degree == 2)
+
+
+def measure_profile(
+    values: RowValues, y: Floats, weights: Floats | None, start: Floats | None
+) -> Profile:
+    """The profile of any loss, from its values alone."""
+    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    sample = np.quantile(y, shares, method="inverted_cdf", weights=weights)
+    if np.ptp(sample) == 0:  # the rows that differ are rare, but all that there is to fit
+        sample[[0, -1]] = y.min(), y.max()
+
+    def table(predictions: Any, targets: Floats = sample) -> Floats:
+        """The loss of each prediction (rows) against each target (columns)."""
+        pairs = np.broadcast_arrays(np.reshape(predictions, (-1, 1)), targets)
+        return values(pairs[0].ravel(), pairs[1].ravel()).reshape(-1, targets.size)
+
+    with np.errstate(all="ignore"):
+        guess = 0.0 if start is None else float(np.average(start, weights=weights))
+        center = _best_constant(lambda points: table(points).mean(axis=1), sample, guess)
+        spread = _distance_to_minima(table, center)
+        step, curvature = _secant_curvature(table, center, spread)
+        if start is None:
+            above, below = (values(np.full(y.size, center + s), y) for s in (step, -step))
+            slopes = np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0)
+            start = center - (slopes - np.average(slopes, weights=weights)) / curvature
+        far = table(center + _LENGTHS[-1] * np.array([0, -1, 1]), np.array([y.min(), y.max()]))
+    divergence = _DIVERGENCE if (far[1:] < far[0]).any() else None
+    return Profile(center, start, spread, curvature, curvature * spread**2 / 2, divergence)
+
+
+def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
+    """The least loss that any prediction gives each row, by compass search."""
+    targets, places = np.unique(y, return_inverse=True)
+    best = np.full(targets.size, profile.center)
+    lowest = values(best, targets)
+    for length in profile.spread * 2.0 ** np.arange(30, -20, -1):
+        for trial in (best - length, best + length):
+            found = values(trial, targets)
+            best, lowest = np.where(found < lowest, trial, best), np.minimum(found, lowest)
+    return lowest[places]
+
+
+def spread_of(series: Matrix, most_if_constant: float = np.inf) -> float:
+    """The median standard deviation of the series that vary; failing that, their size."""
+    series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
+    series = series.toarray() if sp.issparse(series) else series
+    deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
+    varying = np.sort(deviations[deviations > 1e-13 * sizes])
+    if varying.size:
+        return float(varying[varying.size // 2])
+    size = min(sizes.max() or np.inf, most_if_constant)
+    return float(size) if size < np.inf else 1.0
+
+
+def _best_constant(mean_loss: Callable[[Floats], Floats], sample: Floats, guess: float) -> float:
+    """The minimum of a convex function, by ever finer grids; the guess if it has none."""
+    grid = np.unique([*-_LENGTHS, 0, *_LENGTHS, *sample, guess])
+    losses = mean_loss(grid)
+    if not np.isfinite(losses).any():
+        raise ValueError(
+            "The loss is infinite or undefined at every constant prediction that was tried. "
+            "Check that y lies in its domain, and give the loss a start method."
+        )
+    if losses.min() in (losses[0], losses[-1]):
+        usable = grid[np.isfinite(losses)]
+        return guess if guess in usable else float(usable[np.abs(np.abs(usable) - 1).argmin()])
+    for _ in range(4):
+        best = int(losses.argmin())
+        around = grid[[max(best - 1, 0), min(best + 1, grid.size - 1)]]
+        grid = np.unique([*np.linspace(around[0], around[1], 24), grid[best]])
+        losses = mean_loss(grid)
+    return float(grid[losses.argmin()])
+
+
+def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> float:
+    """How far from the center the rows' own minima lie: for a squared loss, about a deviation."""
+    here = table(center)
+    nearby = np.minimum(table(center - _LENGTHS), table(center + _LENGTHS))
+    gains = np.maximum.accumulate(np.maximum(here - nearby, 0))
+    # A row counts if it has something to gain, and not without limit.
+    counted = (gains[-1] > _ROUNDING * np.abs(here[0])) & (gains[-1] < 1.5 * gains[-3])
+    if not counted.any():
+        return min(abs(center), 1.0) or 1.0
+    gain = gains[:, counted].sum(axis=1)
+    # Half the gain, as a minimum may lie at infinity.
+    return float(2 * _LENGTHS[np.argmax(gain >= gain[-1] / 2)])
+
+
+def _secant_curvature(
+    table: Callable[[Any], Floats], center: float, spread: float
+) -> tuple[float, float]:
+    """The longest step up to `spread` that stays in the domain, and the curvature over it."""
+    steps = spread * 0.25 ** np.arange(12)
+    rises = (table(center - steps) + table(center + steps) - 2 * table(center)).mean(axis=1)
+    for step, rise in zip(steps, rises, strict=True):
+        if 0 < rise < np.inf:
+            return float(step), float(rise / step**2)
+    return spread, 2 / spread

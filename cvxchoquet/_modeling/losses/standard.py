@@ -1,0 +1,83 @@
+"""The losses of the papers' models, and losses that are given as a function of the residuals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.base import StandardLoss
+from cvxchoquet._modeling.losses.profile import Profile, residual_profile
+from cvxchoquet._modeling.losses.validation import check_shape
+
+_SEPARATION = (
+    "The classes are separable, wholly or in part, so the likelihood has no maximum: "
+    "separation makes the precision and the probabilities arbitrarily extreme."
+)
+
+
+@dataclass(frozen=True)
+class SquaredLoss(StandardLoss):
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        return cp.square(prediction - y)
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        return (prediction - y) ** 2
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Any]:
+        return 2 * (prediction - y), 2.0
+
+    def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
+        return residual_profile(y, offset, input_spread, degree=2)
+
+    def total(self, prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
+        """One sum of squares: where a solver needs cones, it takes one and not one a row."""
+        residuals = prediction - y
+        return cp.sum_squares(
+            residuals if weights is None else cp.multiply(np.sqrt(weights), residuals)
+        )
+
+
+@dataclass(frozen=True)
+class LogisticLoss(StandardLoss):
+    """y holds signs."""
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        return cp.logistic(cp.multiply(-y, prediction))
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        margins = y * prediction
+        return np.asarray(np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0))
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        wrong = 1 / (1 + np.exp(y * prediction))
+        return -y * wrong, wrong * (1 - wrong)
+
+    def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
+        """The surrogate is the expansion at 0, and logits vary by a few units."""
+        return Profile(
+            center=0.0,
+            response=2 * y,
+            spread=2.0,
+            curvature=0.25,
+            size=1.0,
+            divergence=_SEPARATION,
+            is_self_concordant=True,
+        )
+
+
+@dataclass(frozen=True)
+class ResidualLoss(StandardLoss):
+    """A function of y less the prediction. It is taken to grow about like their distance."""
+
+    function: Callable[[cp.Expression], cp.Expression]
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        losses = self.function(cp.Constant(y) - prediction)
+        check_shape(losses, y.size, "loss")
+        return losses
+
+    def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
+        return residual_profile(y, offset, input_spread, degree=1)

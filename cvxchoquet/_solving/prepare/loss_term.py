@@ -1,0 +1,102 @@
+"""One loss of the objective, as a function of the stacked variables."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._input.types import Bools, Floats
+from cvxchoquet._modeling.losses.base import checked
+from cvxchoquet._modeling.losses.checked import RowLoss
+from cvxchoquet._modeling.losses.profile import spread_of
+from cvxchoquet._modeling.losses.standard import SquaredLoss
+from cvxchoquet._solving.prepare.rows import AffineRows
+
+# Predictions are taken to keep 12 digits, and a sum over rows 9.
+_PREDICTION_ROUNDING, _SUM_ROUNDING = 1e-12, 1e-9
+# A row within this share of the spread of a straight piece of its loss may lie on it.
+_NEAR = 1e-6
+
+
+class LossTerm:
+    """A hinted loss times a weight.
+
+    Attributes
+    ----------
+    input_spreads
+        For each variable whose effect varies over the rows: its id, and its inputs' spread.
+    scale
+        The part of the term that a fit can remove, roughly.
+    resolution
+        A change of this share of `scale` is rounding.
+    """
+
+    def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
+        self.weight, self.loss = weight, hint.loss
+        self.rows = AffineRows(hint.argument, layout)
+        self.input_spreads = [
+            (key, spread_of(linear.columns if isinstance(linear, Integrals) else linear))
+            for key, _, linear in self.rows.maps
+            if isinstance(linear, Integrals) or linear.shape[1] > 1
+        ]
+        least = min((spread for _, spread in self.input_spreads), default=np.inf)
+        self.profile = profile = self.loss.profile(self.rows.constant, least)
+        mass = self.rows.size if self.loss.weights is None else float(self.loss.weights.sum())
+        self.scale = weight * mass * profile.size
+        largest = float(np.abs(profile.response).max())
+        self.resolution = max(_SUM_ROUNDING, _PREDICTION_ROUNDING * largest / profile.spread)
+
+    def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
+        """The summed loss of these rows, and each one's first and second derivative.
+
+        The sum is infinite where the loss or its derivatives are not finite.
+        """
+        weights: Any = self.weight * (rows.step or 1)
+        if self.loss.weights is not None:
+            weights = weights * self.loss.weights[rows]
+        y = self.loss.y[rows]
+        first, second = self.loss.derivatives(predictions, y)
+        with np.errstate(all="ignore"):
+            value = float(np.sum(weights * self.loss.values(predictions, y)))
+            if not np.isfinite(value + first.sum() + second.sum()):
+                return np.inf, np.zeros(y.size), 0.0
+        return value, weights * first, weights * np.maximum(second, 0)
+
+    def value_at_center(self) -> float:
+        """The term's value if every row were given the best constant."""
+        return self.at(np.full(self.rows.size, self.profile.center), slice(None))[0]
+
+    def surrogate(self, share: float = 1.0, counted: Bools | None = None) -> "LossTerm":
+        """The squared loss of the profile, on the `counted` rows.
+
+        Its response goes only a `share` of the way from the center.
+        """
+        profile, weights = self.profile, self.loss.weights
+        if profile.is_quadratic:
+            return self
+        response = profile.response
+        if share < 1:
+            response = profile.center + share * (response - profile.center)
+        if counted is not None:
+            weights = np.where(counted, 1.0 if weights is None else weights, 0.0)
+        other = copy.copy(self)
+        other.weight = self.weight * profile.curvature / 2
+        other.loss = checked(SquaredLoss(), response, weights)
+        return other
+
+    def curved_rows(self, x: Floats) -> Bools:
+        """The rows whose loss is strictly convex around their prediction."""
+        if self.profile.is_quadratic or self.profile.is_self_concordant:
+            return np.ones(self.rows.size, dtype=bool)
+        predictions, near = self.rows.at(x), _NEAR * self.profile.spread
+        below, above = (
+            self.loss.derivatives(predictions + s, self.loss.y)[1] for s in (-near, near)
+        )
+        return np.broadcast_to(np.minimum(below, above) > 0, predictions.shape)
+
+    def check_derivatives(self, x: Floats) -> None:
+        """A user's derivatives may be wrong only where the rows of the answer lie."""
+        if self.loss.needs_checking:
+            self.loss.check_at(self.rows.at(x), self.loss.y, self.profile)

@@ -1,0 +1,53 @@
+"""What a route is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cvxchoquet._errors import SolverFailedError
+from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
+from cvxchoquet._solving.prepare.objective import SplitObjective
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.solvers import Solver
+
+
+class NotConvergedError(SolverFailedError):
+    """A route gave up, and the next one that accepts the problem may try."""
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """What a route knows of the point at which it left the variables.
+
+    Attributes
+    ----------
+    preconditioner
+        The coordinates in which it was found.
+    diverges
+        Whether it is only on the way to an infimum at infinity.
+    """
+
+    preconditioner: Preconditioner
+    diverges: bool = False
+
+
+@dataclass(frozen=True)
+class Route(ABC):
+    """A way to the optimum of one program. Each of its solves carries all the constraints."""
+
+    program: Program
+    feasible_set: FeasibleSet
+    solver: Solver
+
+    # Whether the route is off under ``shortcuts=False``.
+    is_shortcut: ClassVar[bool] = True
+
+    @abstractmethod
+    def accepts(self, objective: SplitObjective) -> bool:
+        """Whether this route can minimize the objective."""
+
+    @abstractmethod
+    def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
+        """Set the variables to an optimum. `start` is a guess that need not be feasible."""
