@@ -14,10 +14,10 @@ from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import Instance, ModelProblem
+from cvxchoquet._estimators.rewrites.homogenization import homogenize
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._modeling.homogenize import homogenize
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable

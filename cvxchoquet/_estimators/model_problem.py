@@ -12,7 +12,7 @@ from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._cvxpy.atoms import Derived, LazyProduct, is_integral_of_variable
 from cvxchoquet._cvxpy.trees import substitute, total_of, variables_of
-from cvxchoquet._estimators.bias import bias_design, bias_size
+from cvxchoquet._estimators.blocks.bias import bias_design, bias_size
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats, Table

@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
-from cvxchoquet._estimators.bias import bias_design, bias_size
+from cvxchoquet._estimators.blocks.bias import bias_design, bias_size
 from cvxchoquet._estimators.composition import Penalty, Statements, add_constraints, add_penalties
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.serialization import read_capacity, write_capacity
 from cvxchoquet._estimators.base import ChoquetModel
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classification
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
-from cvxchoquet._files.capacities import read_capacity, write_capacity
 from cvxchoquet._files.parameters import read_parameter, write_parameter
 from cvxchoquet._files.scalers import read_scaler, write_scaler
 from cvxchoquet._input.fields import Fields, plain_name

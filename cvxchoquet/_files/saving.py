@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.serialization import read_capacity, write_capacity
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._files.capacities import read_capacity, write_capacity
 from cvxchoquet._files.models import MODELS, read_model, write_model
 from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.fields import Fields
