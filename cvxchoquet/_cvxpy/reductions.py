@@ -6,7 +6,10 @@ from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedi
 
 
 def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
-    """Constraints with affine arguments that mean the same, with auxiliary variables."""
+    """Constraints with affine arguments that mean the same, with auxiliary variables.
+
+    The last has the dual of the given one.
+    """
     if all(arg.is_affine() for arg in constraint.args):
         return [constraint]
     return list(Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [constraint]))[0].constraints)

@@ -86,3 +86,7 @@ def total_of(terms: Iterable[cp.Expression]) -> cp.Expression:
 
 def variables_of(parts: Iterable[Any]) -> list[cp.Variable]:
     return list({v.id: v for part in parts for v in part.variables()}.values())
+
+
+def mentions(part: cp.Expression | cp.Constraint, variable: cp.Variable) -> bool:
+    return any(other is variable for other in variables_of([part]))

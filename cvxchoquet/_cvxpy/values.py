@@ -1,12 +1,15 @@
 """Reading and setting the values and attributes of variables."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._input.types import Floats
+
+# By a constraint's id: its dual, in one part, or in several for a cone with several arguments.
+Duals: TypeAlias = dict[int, list[Floats]]
 
 _SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
 
@@ -48,6 +51,9 @@ class Snapshot:
 
     def __init__(self, variables: Iterable[cp.Variable]) -> None:
         self.values: list[tuple[cp.Variable, Any]] = [(v, v.value) for v in variables]
+
+    def is_current(self) -> bool:
+        return all(variable.value is value for variable, value in self.values)
 
     def restore(self) -> None:
         for variable, value in self.values:

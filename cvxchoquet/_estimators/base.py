@@ -1,5 +1,6 @@
 """What all estimators share: fitting a declared problem, and reading the result."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -8,15 +9,22 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from cvxchoquet._capacity.attribution import shapley_contributions
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_learned
-from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._estimators.composition import Penalty, Statements
+from cvxchoquet._estimators.blocks.base import FittedBlock
+from cvxchoquet._estimators.blocks.integral import Integral
+from cvxchoquet._estimators.composition import (
+    Penalty,
+    Statement,
+    Statements,
+    add_constraints,
+    add_penalties,
+)
 from cvxchoquet._estimators.coverage import Coverage
 from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.scaling import Scaler, fit_scaler, resolve_directions
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._estimators.unsaved import refuse_unsaved
@@ -24,9 +32,9 @@ from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.frames import is_frame
 from cvxchoquet._input.tables import as_matrix, read_rows
 from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.losses.base import Loss
+from cvxchoquet._solving.problem import Contents
 from cvxchoquet._solving.report import Report
-
-_BLOCK_ROWS = 2**16
 
 
 class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
@@ -45,6 +53,12 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     scaler_: Scaler
     report_: Report
 
+    # A default for the pickles that lack it.
+    _link_: Loss | None = None
+
+    _fitted_blocks: ClassVar[tuple[type[FittedBlock], ...]]
+    _default_direction: ClassVar[int | str] = 1
+
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> Self:
         """Solve the model's problem for these data. After an error the model is unfitted.
 
@@ -61,12 +75,12 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         self
         """
         refuse_unsaved(self.get_params(deep=False))
-        self._forget()
-        try:
-            self._fit(read_training(X, y, sample_weight, is_classifier(self)))
-        except BaseException:
-            self._forget()
-            raise
+        _forget(self)
+        problem = self.problem(
+            X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
+        )
+        self._solve(problem)
+        self.__dict__.update(_fitted_attributes(problem.to_estimator()))
         return self
 
     def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
@@ -80,17 +94,18 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         Returns
         -------
         Problem
-            With `capacity`, `variables` and `prediction`, and the terms ``"loss"``,
-            ``"ridge"`` and, if there is one, ``"penalty"``.
+            With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
+            ``"loss"``, ``"ridge"`` and, if there is one, ``"penalty"``.
         """
         refuse_unsaved(self.get_params(deep=False))
-        return self._declare(read_training(X, y, sample_weight, is_classifier(self)))
+        data = read_training(X, y, sample_weight, is_classifier(self))
+        return self._problem(data, Origin(_forget(copy.copy(self))))
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's prediction.
 
-        A row's contributions add up to its prediction (the logit, for the classifier),
-        less the integral at the baseline, less the row's bias.
+        A row's contributions add up to its prediction before any link (so to the logit, for
+        the classifier), less the integral at the baseline, less the row's bias.
 
         Parameters
         ----------
@@ -104,15 +119,11 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         ndarray of shape (n, d)
             Columns in the order of ``capacity_.criteria``.
         """
-        inputs = self._inputs(X)
+        inputs = inputs_of(self, X)
         origin = np.zeros(inputs.shape[1]) if baseline is None else self.scaler_.transform(baseline)
         if origin.size != inputs.shape[1]:
             raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
-        bands = self._bands()
-        parts = zip(
-            self.level_capacities_, bands.clip(inputs), bands.clip(origin.ravel()), strict=True
-        )
-        return np.asarray(self._gain() * sum(shapley_contributions(*part) for part in parts))
+        return predictor_of(self).contributions(inputs, origin.ravel())
 
     def coverage(self, X: Table) -> Coverage:
         """Which subsets these rows reach. The model keeps no rows: pass the training ones.
@@ -125,67 +136,34 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         Coverage
         """
-        inputs = self._inputs(X)
+        inputs = inputs_of(self, X)
         return Coverage(self.scaler_, inputs)
 
     @abstractmethod
-    def _declare(self, data: TrainingData) -> ModelProblem: ...
+    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem: ...
 
     @abstractmethod
-    def _fit(self, data: TrainingData) -> None: ...
+    def _loss(self) -> Loss: ...
 
-    def _bands(self) -> Bands:
-        count = len(self.level_capacities_)
-        return Bands(self.level_edges_, np.full(count, 1 / count))
+    def _weighted(self, data: TrainingData) -> TrainingData:
+        """The data with the weights that the loss gets."""
+        return data
 
-    def _gain(self) -> float:
-        """The factor from the integral to the output."""
-        return 1.0
+    def _solve(self, problem: ModelProblem) -> None:
+        solve_for(self, problem, verbose=self.verbose)
 
-    def _inputs(self, X: Table) -> Floats:
-        rows = self._rows(X)
-        return self.scaler_.apply(rows)
-
-    def _rows(self, X: Table) -> Floats:
-        check_is_fitted(self)
-        X, (_, d) = as_matrix(X)
-        scaler = self.scaler_
-        if d != self.n_features_in_ and (scaler.criteria.unnamed or not is_frame(X)):
-            raise ValueError(
-                f"X has {d} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return read_rows(X, scaler.criteria.names, categories=scaler.categories)
-
-    def _output(self, X: Table) -> Floats:
-        rows = self._rows(X)
-        blocks = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
-        return np.concatenate([self._scaled_output(self.scaler_.apply(block)) for block in blocks])
-
-    def _scaled_output(self, inputs: Floats) -> Floats:
-        return np.asarray(self._integrals(inputs) + self._bias(inputs))
-
-    def _integrals(self, inputs: Floats) -> Floats:
-        parts = zip(self.level_capacities_, self._bands().clip(inputs), strict=True)
-        integral = sum(coordinates_of(capacity).integral(clipped) for capacity, clipped in parts)
-        return np.asarray(self._gain() * integral)
-
-    def _bias(self, inputs: Floats) -> Any:
-        return getattr(self, "intercept_", 0.0)
-
-    def _fitted_names(self) -> list[str]:
-        return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
-
-    def _forget(self) -> None:
-        for name in self._fitted_names():
-            delattr(self, name)
-
-    def _describe_features(self, scaler: Scaler) -> None:
-        names = scaler.criteria.names
-        self.scaler_, self.directions_ = scaler, scaler.directions.copy()
-        self.n_features_in_ = len(names)
-        if all(isinstance(name, str) for name in names):
-            self.feature_names_in_ = np.array(names, dtype=object)
+    def _common_scale(
+        self, data: TrainingData, k: int | None, scaling: str | None, directions: Any, levels: int
+    ) -> tuple[Scaler, Bands, Floats]:
+        """Learn the common scale, and put the rows on it."""
+        d = len(data.criteria)
+        check_learned(d, resolve_k(k, d), check_count(levels, "levels"))
+        signs = resolve_directions(
+            directions, self._default_direction, data.criteria, data.rows, data.y, data.weights
+        )
+        scaler = fit_scaler(scaling, data.rows, data.weights, signs, data.criteria, data.categories)
+        inputs = scaler.apply(data.rows)
+        return scaler, Bands.fit(levels, inputs, data.weights), inputs
 
 
 class DeclaredModel(ChoquetModel):
@@ -193,36 +171,78 @@ class DeclaredModel(ChoquetModel):
 
     k: int | None
     alpha: float
-    _default_direction: ClassVar[int | str] = 1
 
-    def _fit(self, data: TrainingData) -> None:
-        problem = self._declare(data)
-        self._adopt(problem, self._solve(problem), data)
+    @abstractmethod
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        """The problem for rows of positive weight."""
 
-    def _solve(self, problem: ModelProblem, **more: Any) -> Report:
-        if not isinstance(self.solver_options, Mapping | None):
-            raise ValueError(f"solver_options must be a dict, got {self.solver_options!r}.")
-        return problem.solve(
-            self.solver, **{"verbose": self.verbose, **more, **(self.solver_options or {})}
+    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        data = self._weighted(data).weighty()
+        problem = self._declare(data, origin)
+        origin.contents = Contents.of(problem)
+        return problem
+
+    def _compose(
+        self, problem: ModelProblem, integral: Integral, built_in: Mapping[str, Statement]
+    ) -> ModelProblem:
+        add_constraints(problem, built_in, self.constraints)
+        add_penalties(problem, integral.ridge(), self.alpha, self.penalty, self.penalty_weight)
+        return problem
+
+
+# The ways into an estimator for the package's own code, which keep the public classes small.
+
+
+def problem_of(model: ChoquetModel, data: TrainingData, origin: Origin) -> ModelProblem:
+    return model._problem(data, origin)  # noqa: SLF001
+
+
+def fitted_blocks_of(model: ChoquetModel) -> tuple[type[FittedBlock], ...]:
+    return model._fitted_blocks  # noqa: SLF001
+
+
+def predictor_of(model: ChoquetModel) -> FittedPredictor:
+    """From the fitted attributes alone: the parameters may have been changed since the fit."""
+    check_is_fitted(model)
+    blocks = [kind.from_attributes(model) for kind in fitted_blocks_of(model)]
+    return FittedPredictor(model.scaler_, blocks, model._link_)
+
+
+def rows_of(model: ChoquetModel, X: Table) -> Floats:
+    """Raw rows for a fitted model, checked."""
+    check_is_fitted(model)
+    X, (_, d) = as_matrix(X)
+    scaler = model.scaler_
+    if d != model.n_features_in_ and (scaler.criteria.unnamed or not is_frame(X)):
+        raise ValueError(
+            f"X has {d} features, but {type(model).__name__} is expecting "
+            f"{model.n_features_in_} features as input."
         )
+    return read_rows(X, scaler.criteria.names, categories=scaler.categories)
 
-    def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
-        """Take the fitted attributes from a solved problem."""
-        self._describe_features(problem._scaler)
-        self.capacity_ = coordinates_of(problem.capacity).solved()
-        self.level_capacities_ = [level.solved() for level in problem._levels]
-        self.level_edges_ = problem._bands.edges
-        self.report_ = report
 
-    def _prepare(
-        self, data: TrainingData, scaling: str | None, directions: Any, levels: int
-    ) -> tuple[Scaler, Bands, Floats]:
-        """Learn the common scale, and put the rows on it."""
-        d = len(data.criteria)
-        check_learned(d, resolve_k(self.k, d), check_count(levels, "levels"))
-        signs = resolve_directions(
-            directions, self._default_direction, data.criteria, data.rows, data.y, data.weights
-        )
-        scaler = fit_scaler(scaling, data.rows, data.weights, signs, data.criteria, data.categories)
-        inputs = scaler.apply(data.rows)
-        return scaler, Bands.fit(levels, inputs, data.weights), inputs
+def inputs_of(model: ChoquetModel, X: Table) -> Floats:
+    rows = rows_of(model, X)
+    return model.scaler_.apply(rows)
+
+
+def linear_predictor(model: ChoquetModel, X: Table) -> Floats:
+    return predictor_of(model).of_rows(rows_of(model, X))
+
+
+def solve_for(model: ChoquetModel, problem: ModelProblem, **defaults: Any) -> None:
+    """Solve with the model's solver and options."""
+    if not isinstance(model.solver_options, Mapping | None):
+        raise ValueError(f"solver_options must be a dict, got {model.solver_options!r}.")
+    problem.solve(model.solver, **{**defaults, **(model.solver_options or {})})
+
+
+def _fitted_attributes(model: ChoquetModel) -> dict[str, Any]:
+    named = vars(model).items()
+    return {name: value for name, value in named if name.endswith("_") and not name.endswith("__")}
+
+
+def _forget(model: ChoquetModel) -> ChoquetModel:
+    for name in _fitted_attributes(model):
+        delattr(model, name)
+    return model

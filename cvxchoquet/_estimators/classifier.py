@@ -8,26 +8,24 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
-from cvxchoquet._capacity.capacity import multiple_of
-from cvxchoquet._cvxpy.values import number_of
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
+from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
+from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
 from cvxchoquet._estimators.composition import (
     Penalty,
     Statement,
     Statements,
-    add_constraints,
-    add_penalties,
 )
-from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.base import Loss, loss_term
 from cvxchoquet._modeling.losses.standard import LogisticLoss
-from cvxchoquet._solving.report import Report
 
 
 class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
@@ -36,6 +34,10 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
     classes_: Any
     precision_: float
     intercept_: float
+    class_weight: str | Mapping[Any, float] | None
+
+    _fitted_blocks = (FittedScaledIntegral, FittedIntercept)
+    _default_direction = "auto"
 
     @property
     def threshold_(self) -> float:
@@ -54,7 +56,7 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        return self._output(X)
+        return linear_predictor(self, X)
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class.
@@ -68,7 +70,7 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         ndarray of shape (n, 2)
             Columns in the order of `classes_`.
         """
-        return np.asarray(expit(np.outer(self._output(X), [-1, 1])))
+        return np.asarray(expit(np.outer(linear_predictor(self, X), [-1, 1])))
 
     def predict(self, X: Table) -> Any:
         """The likelier class.
@@ -81,7 +83,7 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        positive = self._output(X) > 0
+        positive = linear_predictor(self, X) > 0
         return self.classes_[positive.astype(int)]
 
     def __sklearn_tags__(self) -> Any:
@@ -89,8 +91,11 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _gain(self) -> float:
-        return self.precision_
+    def _loss(self) -> Loss:
+        return LogisticLoss()
+
+    def _weighted(self, data: TrainingData) -> TrainingData:
+        return _with_class_weights(data, self.class_weight)
 
 
 class ChoquisticClassifier(Classification, DeclaredModel):
@@ -146,8 +151,6 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     report_ : Report
     """
 
-    _default_direction = "auto"
-
     def __init__(
         self,
         *,
@@ -179,37 +182,25 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData) -> ChoquisticProblem:
-        data = with_class_weights(data, self.class_weight).weighty()
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
         check_two_classes(data)
-        scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
-        problem = ChoquisticProblem(scaler, bands, self.k, float(np.ptp(inputs, axis=0).max()))
-        problem.objective["loss"] = loss_term(
-            LogisticLoss(), problem._output(inputs), data.y, data.weights
+        origin.attributes["classes_"] = data.classes
+        scaler, bands, inputs = self._common_scale(
+            data, self.k, self.scaling, self.directions, self.levels
         )
+        integral = ScaledIntegral(data.criteria, self.k, bands, float(np.ptp(inputs, axis=0).max()))
+        predictor = Predictor(scaler, integral, [Intercept()])
+        term = loss_term(self._loss(), predictor.of_inputs(inputs), data.y, data.weights)
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):
             # 0 <= threshold <= 1 says that the logit changes sign between these corners.
-            at_zero = problem._output(np.zeros((1, inputs.shape[1])))
-            at_one = problem._output(np.ones((1, inputs.shape[1])))
+            at_zero = predictor.of_inputs(np.zeros((1, inputs.shape[1])))
+            at_one = predictor.of_inputs(np.ones((1, inputs.shape[1])))
             built_in["threshold"] = lambda _: [at_zero <= 0, at_one >= 0]
-        add_constraints(problem, built_in, self.constraints)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
-        return problem
-
-    def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
-        super()._adopt(problem, report, data)
-        self.classes_ = data.classes
-        self.intercept_ = number_of(problem.variables["intercept"])
-        totals = [capacity.total for capacity in self.level_capacities_]
-        self.precision_ = float(problem._bands.shares @ totals)
-        self.level_capacities_ = [
-            multiple_of(nu, 1 / self.precision_) if self.precision_ else self.capacity_
-            for nu in self.level_capacities_
-        ]
+        return self._compose(ChoquisticProblem(predictor, term, origin), integral, built_in)
 
 
-def with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
+def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     if class_weight is None:
         return data
     weights = np.ones(data.y.size) if data.weights is None else data.weights

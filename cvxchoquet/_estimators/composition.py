@@ -17,9 +17,13 @@ Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | N
 
 
 def add_penalties(
-    problem: ModelProblem, alpha: float, penalty: Penalty | None, penalty_weight: float
+    problem: ModelProblem,
+    ridge: cp.Expression,
+    alpha: float,
+    penalty: Penalty | None,
+    penalty_weight: float,
 ) -> None:
-    problem.tiebreak = problem._ridge()  # which `solve` skips where the optimum is unique
+    problem.tiebreak = ridge  # which `solve` skips where the optimum is unique
     problem.objective["ridge"] = check_non_negative(alpha, "alpha") * problem.tiebreak
     weight = check_non_negative(penalty_weight, "penalty_weight")
     if penalty is None:

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
-from sklearn.utils import _safe_indexing
 
-from cvxchoquet._capacity.capacity import multiple_of
 from cvxchoquet._errors import FitWarning
-from cvxchoquet._estimators.base import DeclaredModel
-from cvxchoquet._estimators.classifier import ChoquisticClassifier, with_class_weights
-from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.base import DeclaredModel, predictor_of, problem_of, solve_for
+from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.scoring import Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._input.types import Ints
 
 
 @dataclass(frozen=True)
@@ -58,55 +57,16 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
 
 
 def score_fold(
-    model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any, neighbour: Any
-) -> tuple[float, DeclaredModel]:
-    """The held-out score and the fitted model. `neighbour` is a similar fit on this fold."""
-    train = data.take(fold.train)
-    problem = model._declare(train)
-    problem._rough = True
-    if isinstance(neighbour, ChoquisticClassifier):  # other losses are solved in one step
-        _start_from(neighbour, problem)
+    model: DeclaredModel,
+    data: TrainingData,
+    fold: Fold,
+    scoring: Scoring,
+    start: FittedPredictor | None,
+) -> tuple[float, FittedPredictor]:
+    """The held-out score and the fit. `start` is a similar fit on this fold."""
+    problem = problem_of(model, data.take(fold.train), Origin(model, start=start, rough=True))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the final fit gives its own
-        model._adopt(problem, model._solve(problem, warm_start=True), train)
-    score = _own_score(model, data, fold) if scorer is None else _score(model, data, fold, scorer)
-    return float(score), model
-
-
-def _start_from(fit: ChoquisticClassifier, problem: ModelProblem) -> None:
-    """Set the variables to a fit with at most the problem's k."""
-    capacities, intercept = fit.level_capacities_, fit.intercept_
-    if len(capacities) != len(problem._levels):
-        capacities = [fit.capacity_] * len(problem._levels)
-        intercept = fit._scaled_output(np.zeros((1, fit.n_features_in_)))[0]
-        # The bands' clipped inputs add up to the input plus the inner edges.
-        intercept -= fit.precision_ * problem._bands.edges[1:-1].sum()
-    for level, capacity in zip(problem._levels, capacities, strict=True):
-        level.assign(multiple_of(capacity, fit.precision_))
-    problem.variables["intercept"].value = intercept
-
-
-def _own_score(model: DeclaredModel, data: TrainingData, fold: Fold) -> Any:
-    """The negated mean of the model's own loss; the absolute one stands in for a custom one."""
-    if isinstance(model, ChoquisticClassifier):
-        data = with_class_weights(data, model.class_weight)
-    test = data.take(fold.test)
-    output: Floats = model._scaled_output(model.scaler_.apply(test.rows))
-    if isinstance(model, ChoquisticClassifier):
-        losses = np.logaddexp(0, -test.y * output)
-    else:
-        losses = np.abs(test.y - output) ** (2 if model.loss == "squared" else 1)
-    return -np.average(losses, weights=test.weights)
-
-
-def _score(model: DeclaredModel, data: TrainingData, fold: Fold, scorer: Any) -> Any:
-    X = _safe_indexing(data.source[0], fold.test)
-    y = data.y[fold.test]
-    y = y if data.classes is None else data.classes[(y > 0).astype(int)]
-    if data.weights is None:
-        return scorer(model, X, y)
-    try:
-        return scorer(model, X, y, sample_weight=data.weights[fold.test])
-    except TypeError as error:
-        error.add_note("With sample weights, scoring must take the keyword sample_weight.")
-        raise
+        solve_for(model, problem, warm_start=True)
+        fitted = problem.to_estimator()
+    return scoring.score(fitted, fold.test), predictor_of(fitted)

@@ -20,7 +20,7 @@ def leave_one_out(
     In coordinates where loss plus ridge has unit curvature and the ridge is diagonal,
     every weighting of the two is diagonal.
     """
-    split = SplitObjective(problem._program().objective(), Progress())
+    split = SplitObjective(problem.to_cvxpy().objective.expr, Progress())
     if not split.losses:
         raise TooLargeError("The model has too many coefficients for leave-one-out. Pass cv=5.")
     preconditioner, [loss] = precondition(split, unconstrained=True), split.losses

@@ -39,5 +39,9 @@ class Bands:
 
     def clip(self, inputs: Floats) -> Iterator[Floats]:
         """The inputs as each band sees them."""
-        for low, high in pairwise(self.edges):
-            yield np.clip(inputs, low, high) if len(self) > 1 else inputs
+        return clip_to_bands(inputs, self.edges)
+
+
+def clip_to_bands(inputs: Floats, edges: Floats) -> Iterator[Floats]:
+    for low, high in pairwise(edges):
+        yield np.clip(inputs, low, high) if edges.size > 2 else inputs

@@ -1,29 +1,39 @@
 """The two regression models."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import RegressorMixin
 
-from cvxchoquet._cvxpy.values import value_of
-from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
-from cvxchoquet._estimators.blocks.bias import bias_design, bias_size
-from cvxchoquet._estimators.composition import Penalty, Statements, add_constraints, add_penalties
-from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
+from cvxchoquet._estimators.blocks.base import FittedBlock
+from cvxchoquet._estimators.blocks.bias import Bias, FittedBias
+from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
+from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
+from cvxchoquet._estimators.composition import Penalty, Statements
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.base import Loss, link_of, loss_term
 from cvxchoquet._modeling.losses.built_in import LossLike, as_loss
-from cvxchoquet._solving.report import Report
+from cvxchoquet._modeling.losses.validation import as_row_numbers
 
 
 class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
     """Prediction for the regressors."""
 
+    loss: LossLike
+
+    _fitted_blocks: ClassVar[tuple[type[FittedBlock], ...]] = (
+        FittedIntegral,
+        FittedIntercept,
+        FittedBias,
+    )
+
     def predict(self, X: Table) -> Floats:
-        """The bias plus the integral of each row.
+        """The bias plus the integral of each row, through the loss's inverse link if it has one.
 
         Parameters
         ----------
@@ -34,15 +44,19 @@ class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        return self._output(X)
+        linear = linear_predictor(self, X)
+        if self._link_ is None:
+            return linear
+        what = f"{type(self._link_).__name__}.inverse_link"
+        return as_row_numbers(self._link_.inverse_link(linear), linear.size, what)
 
-    def _bias(self, inputs: Floats) -> Any:
-        deviations = getattr(self, "bias_", np.zeros(0))
-        if not deviations.size:
-            return super()._bias(inputs)
-        # From the fitted state: the parameter may have been changed since.
-        model = "max" if deviations.size == inputs.shape[1] else "chain"
-        return self.intercept_ + bias_design(model, inputs) @ deviations
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "bias_" in state and "_bias_model_" not in state:  # a pickle of an earlier release
+            state = state | FittedBias.of_size(state["bias_"], state["n_features_in_"]).attributes()
+        super().__setstate__(state)
+
+    def _loss(self) -> Loss:
+        return as_loss(self.loss)
 
 
 class ChoquetRegressor(Regression, DeclaredModel):
@@ -125,23 +139,18 @@ class ChoquetRegressor(Regression, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData) -> ModelProblem:
-        data = data.weighty()
-        bias_size(self.bias, len(data.criteria))
-        scaler, bands, inputs = self._prepare(data, self.scaling, self.directions, self.levels)
-        problem = ModelProblem(scaler, bands, self.k, self.bias)
-        problem.objective["loss"] = loss_term(
-            as_loss(self.loss), problem._output(inputs), data.y, data.weights
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        loss, others = (
+            self._loss(),
+            [Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))],
         )
-        add_constraints(problem, {}, self.constraints)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
-        return problem
-
-    def _adopt(self, problem: ModelProblem, report: Report, data: TrainingData) -> None:
-        super()._adopt(problem, report, data)
-        values = {name: value_of(variable) for name, variable in problem.variables.items()}
-        self.intercept_ = float(values.get("intercept", 0.0))
-        self.bias_ = np.array(values.get("bias", []), dtype=np.float64)
+        scaler, bands, inputs = self._common_scale(
+            data, self.k, self.scaling, self.directions, self.levels
+        )
+        integral = Integral(data.criteria, self.k, bands)
+        predictor = Predictor(scaler, integral, others, link_of(loss))
+        term = loss_term(loss, predictor.of_inputs(inputs), data.y, data.weights)
+        return self._compose(ModelProblem(predictor, term, origin), integral, {})
 
 
 class FuzzyMeasureRegressor(Regression, DeclaredModel):
@@ -176,6 +185,8 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
     report_ : Report
     """
 
+    _fitted_blocks = (FittedIntegral,)
+
     def __init__(
         self,
         *,
@@ -204,14 +215,13 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         tags.regressor_tags.poor_score = True  # it cannot leave the range of its inputs
         return tags
 
-    def _declare(self, data: TrainingData) -> ModelProblem:
-        data = data.weighty()
-        scaler, bands, inputs = self._prepare(data, scaling=None, directions=1, levels=1)
-        problem = ModelProblem(scaler, bands, self.k, bias=None)
-        problem.objective["loss"] = loss_term(
-            as_loss(self.loss), problem._output(inputs), data.y, data.weights
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        loss = self._loss()
+        scaler, bands, inputs = self._common_scale(
+            data, self.k, scaling=None, directions=1, levels=1
         )
+        integral = Integral(data.criteria, self.k, bands)
+        predictor = Predictor(scaler, integral, link=link_of(loss))
+        term = loss_term(loss, predictor.of_inputs(inputs), data.y, data.weights)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
-        add_constraints(problem, built_in, self.constraints)
-        add_penalties(problem, self.alpha, self.penalty, self.penalty_weight)
-        return problem
+        return self._compose(ModelProblem(predictor, term, origin), integral, built_in)

@@ -11,13 +11,16 @@ from tqdm import tqdm
 
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, TooLargeError, warn
-from cvxchoquet._estimators.base import DeclaredModel
+from cvxchoquet._estimators.base import DeclaredModel, problem_of
 from cvxchoquet._estimators.folds import Fold, score_fold
 from cvxchoquet._estimators.leave_one_out import leave_one_out
+from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.scoring import Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats
 
-# A larger model must beat a smaller one by this share of the score.
+# A larger model must beat a smaller one by this share of the score, from its reference.
 _WORTHWHILE = 1e-3
 
 
@@ -40,15 +43,16 @@ class Search:
         data: TrainingData,
         alphas: Floats,
         folds: list[Fold] | None,
-        scorer: Any,
+        scoring: Scoring,
         parallel: Parallel,
         verbose: bool,
     ) -> None:
         self._model, self._data, self._alphas, self._folds = model, data, alphas, folds
-        self._scorer, self._parallel, self._verbose = scorer, parallel, verbose
+        self._scoring, self._parallel, self._verbose = scoring, parallel, verbose
+        self._reference = float(np.mean([scoring.reference(f.test) for f in folds] if folds else 0))
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
-        self._fits: dict[Candidate, list[Any]] = {}
+        self._fits: dict[Candidate, list[FittedPredictor]] = {}
 
     def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
         best = self._first(ks, levels[0])
@@ -99,7 +103,8 @@ class Search:
         return best
 
     def _beats(self, rival: Candidate, best: Candidate, margin: float) -> bool:
-        return self._score(rival) > self._score(best) + margin * abs(self._score(best))
+        score = self._score(best)
+        return self._score(rival) > score + margin * abs(score - self._reference)
 
     def _score(self, candidate: Candidate) -> float:
         if candidate not in self.scores and candidate not in self._failures:
@@ -133,7 +138,9 @@ class Search:
     def _leave_one_out(self, model: DeclaredModel, shape: Shape) -> Candidate:
         """Score every alpha of a shape at once, and return the best."""
         data = self._data.weighty()
-        errors, spreads = leave_one_out(model._declare(data), data, self._alphas / model.alpha)
+        errors, spreads = leave_one_out(
+            problem_of(model, data, Origin(model)), data, self._alphas / model.alpha
+        )
         for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
             self.scores[Candidate(shape, place)] = -float(error), float(spread)
         return Candidate(shape, int(np.argmin(errors)))
@@ -143,7 +150,7 @@ class Search:
     ) -> None:
         starts = self._nearest_fits(candidate) or [None] * len(folds)
         tasks = (
-            delayed(score_fold)(clone(model), self._data, fold, self._scorer, start)
+            delayed(score_fold)(clone(model), self._data, fold, self._scoring, start)
             for fold, start in zip(folds, starts, strict=True)
         )
         scores, fits = [], []

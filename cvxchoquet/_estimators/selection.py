@@ -9,7 +9,7 @@ from joblib import Parallel
 from sklearn.metrics import get_scorer
 
 from cvxchoquet._capacity.basis import resolve_k
-from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, problem_of, solve_for
 from cvxchoquet._estimators.classifier import (
     ChoquisticClassifier,
     Classification,
@@ -17,8 +17,9 @@ from cvxchoquet._estimators.classifier import (
 )
 from cvxchoquet._estimators.composition import Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
-from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
+from cvxchoquet._estimators.scoring import LossScoring, ScorerScoring
 from cvxchoquet._estimators.search import Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
@@ -40,16 +41,14 @@ class Selection(ChoquetModel):
     _model: ClassVar[type[DeclaredModel]]
     _default_folds: ClassVar[int]
 
-    def _declare(self, data: TrainingData) -> ModelProblem:
-        return self._winner(*self._search(data))._declare(data)
-
-    def _fit(self, data: TrainingData) -> None:
+    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
         results, best = self._search(data)
-        winner = self._winner(results, best)
-        winner._fit(data)
-        for name in winner._fitted_names():
-            setattr(self, name, getattr(winner, name))
-        self._describe_search(results, best)
+        origin.attributes |= search_attributes(results, best)
+        chosen = {name: results[name][best].item() for name in ("k", "levels", "alpha")}
+        return problem_of(self._template().set_params(**chosen), data, origin)
+
+    def _solve(self, problem: ModelProblem) -> None:
+        solve_for(self, problem)  # here `verbose` is about the search
 
     def _search(self, data: TrainingData) -> tuple[dict[str, Any], int]:
         if data.classes is not None:
@@ -57,18 +56,21 @@ class Selection(ChoquetModel):
         ks = _grid(self.ks, "ks", lambda k: resolve_k(k, len(data.criteria)))
         levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
         limit = check_count(self.max_coefficients, "max_coefficients")
+        own = LossScoring(self._loss(), self._weighted(data))
         if self.alphas is None:
-            alphas = self._relative_alphas() * self._alpha_unit(data.weighty())
+            alphas = (
+                self._relative_alphas() * self._alpha_unit(data.weighty()) * own.curvature_unit()
+            )
         else:
             alphas = np.array(
                 _grid(self.alphas, "alphas", lambda a: check_non_negative(a, "alphas"))
             )
         closed_form = self._has_closed_form() and alphas[0] > 0
         folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
-        scorer = None if self.scoring is None else get_scorer(self.scoring)
+        scoring = own if self.scoring is None else ScorerScoring(get_scorer(self.scoring), data)
         parallel = Parallel(self.n_jobs, return_as="generator")
         verbose = check_flag(self.verbose, "verbose")
-        search = Search(self._template(), data, alphas, folds, scorer, parallel, verbose)
+        search = Search(self._template(), data, alphas, folds, scoring, parallel, verbose)
         best = search.run(ks, levels, limit)
         tried = list(search.scores)
         results = {
@@ -80,25 +82,13 @@ class Selection(ChoquetModel):
         }
         return results, tried.index(best)
 
-    def _describe_search(self, results: dict[str, Any], best: int) -> None:
-        self.cv_results_, self.best_index_ = results, best
-        self.k_, self.levels_ = int(results["k"][best]), int(results["levels"][best])
-        self.alpha_ = float(results["alpha"][best])
-        self.best_score_ = float(results["mean_test_score"][best])
-
     def _template(self) -> DeclaredModel:
         shared = self._model().get_params().keys() - {"k", "alpha", "levels", "verbose"}
         return self._model(**{name: getattr(self, name) for name in shared})
 
-    def _winner(self, results: dict[str, Any], best: int) -> DeclaredModel:
-        chosen = {name: results[name][best].item() for name in ("k", "levels", "alpha")}
-        winner: DeclaredModel = self._template().set_params(**chosen)
-        return winner
-
     def _alpha_unit(self, data: TrainingData) -> float:
         """The ridge competes with the inputs' spread and the weights, so the alphas follow them."""
-        model = self._template().set_params(k=1)
-        _, _, inputs = model._prepare(data, self.scaling, self.directions, levels=1)
+        _, _, inputs = self._common_scale(data, 1, self.scaling, self.directions, levels=1)
         deviations = inputs - np.average(inputs, axis=0, weights=data.weights)
         variance = float(np.average(deviations**2, axis=0, weights=data.weights).mean()) or 1.0
         # Whole decades only: small counts as weights then give the grid of repeated rows.
@@ -283,6 +273,18 @@ solver, solver_options
         self.constraints = constraints
         self.solver = solver
         self.solver_options = solver_options
+
+
+def search_attributes(results: dict[str, Any], best: int) -> dict[str, Any]:
+    """The fitted attributes that describe a search."""
+    return {
+        "cv_results_": results,
+        "best_index_": best,
+        "k_": int(results["k"][best]),
+        "levels_": int(results["levels"][best]),
+        "alpha_": float(results["alpha"][best]),
+        "best_score_": float(results["mean_test_score"][best]),
+    }
 
 
 def _grid(values: Any, name: str, check: Callable[[Any], Any]) -> list[Any]:

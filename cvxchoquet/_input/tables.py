@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils import _safe_indexing
 
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.frames import (
@@ -20,7 +21,7 @@ from cvxchoquet._input.frames import (
     order_of,
     plain_label,
 )
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
 
 Names: TypeAlias = tuple[Hashable, ...]
 Categories: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
@@ -120,6 +121,11 @@ def read_weights(weights: Table | None, length: int) -> Floats | None:
     if not result.any():
         raise ValueError("sample_weight is zero for all rows: some weight must be positive.")
     return result
+
+
+def take_rows(table: Table, rows: Ints) -> Table:
+    """These rows, in the table's own type."""
+    return _safe_indexing(table, rows)
 
 
 def as_array(data: Table, what: str) -> Any:

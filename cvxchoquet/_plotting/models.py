@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from sklearn.base import clone, is_classifier
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._estimators.base import inputs_of, linear_predictor, predictor_of
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.frames import is_frame, is_indexed_series
 from cvxchoquet._input.types import Floats, Table
@@ -46,7 +47,7 @@ def contributions(
     rows = row if is_frame(row) else np.array(row, dtype=object, ndmin=2)
     if len(rows) != 1:
         raise ValueError(f"row must be one row, got {len(rows)}.")
-    parts, output = model.contributions(rows, baseline)[0], model._output(rows)[0]
+    parts, output = model.contributions(rows, baseline)[0], linear_predictor(model, rows)[0]
     names = labels(model.capacity_.criteria)
     ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
     rest = output - parts.sum()
@@ -72,15 +73,16 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    inputs, edges = model._inputs(X), model.level_edges_[1:-1]
+    inputs, edges = inputs_of(model, X), model.level_edges_[1:-1]
+    integral = predictor_of(model).integral
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
-    mean, names = model._integrals(sample).mean(), labels(model.capacity_.criteria, 40)
+    mean, names = np.mean(integral.predict(sample)), labels(model.capacity_.criteria, 40)
     ax = axes_for(ax, 8.5, max(4.5, 0.3 * len(names)))
     for position, name in enumerate(names):
         low, high = inputs[:, position].min(), inputs[:, position].max()
         grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
         chosen = np.arange(len(names)) == position
-        curve = [model._integrals(np.where(chosen, x, sample)).mean() - mean for x in grid]
+        curve = [np.mean(integral.predict(np.where(chosen, x, sample))) - mean for x in grid]
         flipped = " (reversed)" if model.directions_[position] < 0 else ""
         ax.plot(grid, curve, label=name + flipped, **line_style(position))
     for edge in edges:
@@ -168,4 +170,6 @@ def _quantities(capacity: Capacity, show: str) -> Floats:
 
 
 def _output_name(model: Any) -> str:
-    return "logit" if is_classifier(model) else "prediction"
+    if is_classifier(model):
+        return "logit"
+    return "prediction" if predictor_of(model).link is None else "linear predictor"

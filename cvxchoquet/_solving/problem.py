@@ -1,12 +1,12 @@
 """A convex problem with named terms and constraints."""
 
 from collections.abc import Mapping, MutableMapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.reductions import integer_form
 from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import SolverFailedError
@@ -18,6 +18,7 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
 from cvxchoquet._solving.report import Preferences, Report
+from cvxchoquet._solving.rewrites import FiniteSets, Rewrite
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import (
     check_constraint,
@@ -122,18 +123,21 @@ class Problem:
         progress = Progress(check_flag(verbose, "verbose"))
         try:
             chosen = Solver.checked(solver, options, progress)
-            program = self._program()
+            program = self._rewritten(self._declared())
             check_parameters(program)
             self._optimize(program, chosen, check_flag(shortcuts, "shortcuts"), warm_start)
             terms = _term_values(program)
             worst = violations(program)
         except BaseException:
+            self._note_solve(None)
             for variable in self._variables():
                 store(variable, None)
             raise
         objective = float(sum(terms.values()))
         progress.say(f"optimal: objective {objective:.8g}")
-        return Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds)
+        report = Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds)
+        self._note_solve(report)
+        return report
 
     def to_cvxpy(self) -> cp.Problem:
         """The complete problem, on the same variables, without the tie-break.
@@ -142,7 +146,7 @@ class Problem:
         -------
         cvxpy.Problem
         """
-        program = self._program()
+        program = self._rewritten(self._declared())
         return cp.Problem(cp.Minimize(program.objective()), program.all_constraints())
 
     def bounds(
@@ -208,7 +212,7 @@ class Problem:
         terms, constraints = listing(self.objective), listing(self.constraints)
         return f"Problem(objective=[{terms}], constraints=[{constraints}])"
 
-    def _program(self) -> Program:
+    def _declared(self) -> Program:
         """The current terms and constraints, checked."""
         terms = dict(self.objective)
         for name, term in terms.items():
@@ -218,34 +222,55 @@ class Problem:
             constraints[name] = as_constraints(item, f"The constraint {name!r}")
             for constraint in constraints[name]:
                 check_constraint(constraint, f"The constraint {name!r}")
-            # Bring out its integer variables, which auxiliary solves must hold fixed.
-            constraints[name] = [
-                part
-                for c in constraints[name]
-                for part in (integer_form(c) if isinstance(c, cp.FiniteSet) else [c])
-            ]
         tiebreaks = [] if self.tiebreak is None else [as_term(self.tiebreak, "The tiebreak")]
         for tiebreak in tiebreaks:
             check_term(tiebreak, "The tiebreak")
         return Program(terms, constraints, constraints, tiebreaks=tiebreaks)
 
+    def _rewrites(self) -> list[Rewrite]:
+        return [FiniteSets()]
+
+    def _rewritten(self, program: Program) -> Program:
+        for rewrite in self._rewrites():
+            program = rewrite.apply(program)
+        return program
+
     def _variables(self) -> list[cp.Variable]:
-        groups = [c if isinstance(c, list) else [c] for c in self.constraints.values()]
-        parts = [*self.objective.values(), self.tiebreak, *(c for group in groups for c in group)]
-        return variables_of(part for part in parts if hasattr(part, "variables"))
+        return variables_of(part for part in Contents.of(self).parts if hasattr(part, "variables"))
 
     def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> None:
         optimize(program, solver, shortcuts, warm)
 
+    def _note_solve(self, report: Report | None) -> None:
+        """Called after each solve; with None if it failed."""
+
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
         """The feasible set over which an expression ranges, and the expression in its terms."""
-        return self._program(), expression
+        program = self._declared()
+        for rewrite in self._rewrites():
+            program, expression = rewrite.apply_to_range(program, expression)
+        return program, expression
 
     def _minima(
         self, expression: cp.Expression, weights: Floats, solver: str, options: dict[str, Any]
     ) -> Floats:
         chosen = Solver.checked(solver, options, Progress())
         return minima(*self._over_constraints(expression), weights, chosen)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a problem holds at one moment. Two are equal if they hold the very same objects."""
+
+    identities: list[tuple[str | None, int]]
+    parts: list[Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        named: list[tuple[str | None, Any]] = [*problem.objective.items(), (None, problem.tiebreak)]
+        for name, item in problem.constraints.items():
+            named += [(name, part) for part in (item if isinstance(item, list) else [item])]
+        return cls([(name, id(part)) for name, part in named], [part for _, part in named])
 
 
 def _term_values(program: Program) -> dict[str, float]:

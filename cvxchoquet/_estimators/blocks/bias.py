@@ -1,17 +1,78 @@
 """The ridge paper's bias models: which deviations from the intercept apply to each row."""
 
+from dataclasses import dataclass
+from typing import Any, Self
+
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
+from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import TooLargeError
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.types import Floats, Matrix
 
 _MAX_CHAIN_CRITERIA = 12
 
 
-def bias_size(bias: str | None, d: int) -> int:
+@dataclass(frozen=True, eq=False)
+class FittedBias(FittedBlock):
+    """`model` is "max", "chain", or None if there are no deviations."""
+
+    model: str | None
+    deviations: Floats
+
+    @classmethod
+    def of_size(cls, deviations: Floats, d: int) -> Self:
+        """For files and old pickles, in which the number of deviations names the model."""
+        return cls({0: None, d: "max", 2**d: "chain"}[deviations.size], deviations)
+
+    def predict(self, inputs: Floats) -> Floats | float:
+        return np.asarray(_design(self.model, inputs) @ self.deviations) if self.model else 0.0
+
+    def attributes(self) -> dict[str, Any]:
+        return {"bias_": self.deviations, "_bias_model_": self.model}
+
+    @classmethod
+    def from_attributes(cls, model: Any) -> Self:
+        return cls(model._bias_model_, model.bias_)
+
+    def write(self) -> dict[str, Any]:
+        return {"bias": self.deviations.tolist()}
+
+    @classmethod
+    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+        try:
+            return cls.of_size(fields.numbers("bias"), len(criteria))
+        except KeyError:
+            raise fields.fault("bias", "must have 0, d or 2^d entries") from None
+
+
+class Bias(Block):
+    def __init__(self, bias: str | None, d: int) -> None:
+        size = _size(bias, d)
+        self._model = bias if size else None
+        self.variables = {"bias": cp.Variable(size, name="bias")} if size else {}
+
+    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+        return [cp.Constant(_design(self._model, inputs)) @ v for v in self.unknowns]
+
+    def tiebreaks(self) -> list[cp.Expression]:
+        return [cp.sum_squares(variable) for variable in self.unknowns]
+
+    def fitted(self) -> FittedBias:
+        return FittedBias(self._model, np.concatenate([[], *map(value_of, self.unknowns)]))
+
+    def start_from(self, fitted: FittedBias) -> None:
+        for variable in self.unknowns:
+            store(variable, fitted.deviations)
+
+
+def _size(bias: str | None, d: int) -> int:
     check_choice(bias, "bias", ("single", "max", "chain", None))
     if bias == "chain" and d > _MAX_CHAIN_CRITERIA:
         raise TooLargeError(
@@ -21,7 +82,7 @@ def bias_size(bias: str | None, d: int) -> int:
     return 2**d if bias == "chain" else d if bias == "max" else 0
 
 
-def bias_design(bias: str | None, inputs: Floats) -> Matrix:
+def _design(bias: str | None, inputs: Floats) -> Matrix:
     """Rows by deviations, for "max" or "chain". Ties are treated alike in any column order."""
     rows, d = inputs.shape
     if bias == "max":

@@ -1,17 +1,91 @@
 """Constraints on a normalized capacity, rewritten for a multiple of it."""
 
-from typing import cast
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.reductions import conic_form
-from cvxchoquet._cvxpy.trees import at_zero, hint_of, with_args
+from cvxchoquet._cvxpy.trees import at_zero, hint_of, substitute, variables_of, with_args
 from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._errors import NotConvexError
 from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.rewrites import Rewrite
 
 
-def homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Constraint]:
+class Quotient(NamedTuple):
+    """`variable` stands for ``numerator / denominator``."""
+
+    variable: cp.Variable
+    numerator: cp.Variable
+    denominator: cp.Expression
+
+
+class Homogenization(Rewrite):
+    """Multiplies each constraint on quotients by their denominator, which makes it convex again.
+
+    The quotients in one constraint share a denominator, and `precision` is that of a range.
+    """
+
+    def __init__(
+        self, quotients: Iterable[Quotient], totals: list[cp.Expression], precision: cp.Expression
+    ) -> None:
+        super().__init__()
+        self._quotients = {quotient.variable.id: quotient for quotient in quotients}
+        self._numerators = {key: quotient.numerator for key, quotient in self._quotients.items()}
+        self._totals, self._precision = totals, precision
+
+    def apply(self, program: Program) -> Program:
+        constraints = {
+            name: [part for c in group for part in self._multiplied(c, f"The constraint {name!r}")]
+            for name, group in program.constraints.items()
+        }
+        implied = [*program.implied, *(total >= 0 for total in self._totals)]
+        return replace(program, constraints=constraints, implied=implied)
+
+    def apply_to_range(
+        self, program: Program, expression: cp.Expression
+    ) -> tuple[Program, cp.Expression]:
+        """The Charnes-Cooper transformation, which divides every variable by the precision.
+
+        Constraints on the capacity do not notice, and the others are homogenized in its reciprocal.
+        """
+        program = self.apply(program)
+        if self._denominator(expression, "The expression") is None:
+            return program, expression
+        reciprocal = cp.Variable(nonneg=True)
+        constraints = {
+            name: [part for c in group for part in _homogenize(c, reciprocal)]
+            for name, group in program.constraints.items()
+        }
+        implied = [*program.implied, self._precision == 1]
+        return Program({}, constraints, constraints, implied), substitute(
+            expression, self._numerators
+        )
+
+    def _multiplied(self, constraint: cp.Constraint, what: str) -> list[cp.Constraint]:
+        denominator = self._denominator(constraint, what)
+        if denominator is None:
+            return [constraint]
+        parts = _homogenize(substitute(constraint, self._numerators), denominator)
+        self._record(constraint, parts[-1], denominator)
+        return parts
+
+    def _denominator(self, part: cp.Expression | cp.Constraint, what: str) -> cp.Expression | None:
+        variables = variables_of([part])
+        quotients = [self._quotients[v.id] for v in variables if v.id in self._quotients]
+        if 0 < len(quotients) < len(variables):
+            raise NotConvexError(
+                f"{what} mixes the normalized capacity with other variables, which is not convex "
+                "in this model. Speak of the capacity alone, or of prediction(X) and precision."
+            )
+        return quotients[0].denominator if quotients else None
+
+
+def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Constraint]:
     """Constraints on x that hold when x / gamma meets `constraint`, for gamma > 0.
 
     In conic form every argument is affine, and gamma f(x / gamma) = f(x) + (gamma - 1) f(0).

@@ -1,5 +1,6 @@
 """The interface of a loss, and how it becomes a term."""
 
+import copy
 from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
@@ -184,3 +185,8 @@ def loss_term(
 def overrides(loss: Loss, method: str) -> bool:
     own = getattr(loss, method)
     return own is not None and getattr(own, "__func__", own) is not getattr(Loss, method)
+
+
+def link_of(loss: Loss) -> Loss | None:
+    """A copy of the loss if it has a link, so that later changes to it leave a fit alone."""
+    return copy.deepcopy(loss) if overrides(loss, "inverse_link") else None

@@ -1,0 +1,79 @@
+"""What a block is."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import cvxpy as cp
+
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.rewrites import Rewrite
+
+
+class FittedBlock(ABC):
+    """A summand of a fitted predictor, in numbers.
+
+    An estimator keeps only its `attributes`, from which the block is made again for each use.
+    """
+
+    @abstractmethod
+    def predict(self, inputs: Floats) -> Floats | float:
+        """Its part of the prediction, for rows on the common scale."""
+
+    def contributions(self, inputs: Floats, baseline: Floats) -> Floats | float:
+        """What it credits to each criterion in each row."""
+        return 0.0
+
+    @abstractmethod
+    def attributes(self) -> dict[str, Any]:
+        """The estimator's fitted attributes that hold it."""
+
+    @classmethod
+    @abstractmethod
+    def from_attributes(cls, model: Any) -> Self: ...
+
+    @abstractmethod
+    def write(self) -> dict[str, Any]:
+        """Its fields in a saved file."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, fields: Fields, criteria: Criteria) -> Self: ...
+
+
+class Block(ABC):
+    """A summand of a predictor, in variables.
+
+    Attributes
+    ----------
+    variables
+        What it adds to the problem's `variables`.
+    """
+
+    variables: dict[str, cp.Variable]
+
+    @property
+    def unknowns(self) -> list[cp.Variable]:
+        """The variables that are solved for."""
+        return list(self.variables.values())
+
+    @abstractmethod
+    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+        """Its part of the prediction, for rows on the common scale, as any number of summands."""
+
+    def rewrites(self) -> list[Rewrite]:
+        """What leads from its `variables` to its `unknowns`."""
+        return []
+
+    def tiebreaks(self) -> list[cp.Expression]:
+        """What makes its unknowns unique, after the problem's own tie-break."""
+        return []
+
+    @abstractmethod
+    def fitted(self) -> FittedBlock:
+        """The block at the current values."""
+
+    @abstractmethod
+    def start_from(self, fitted: Any) -> None:
+        """Set the unknowns to the fitted form of the same block in a model that is no larger."""

@@ -1,0 +1,140 @@
+"""The Choquet integral, with a capacity in each band of the common scale."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.attribution import shapley_contributions
+from cvxchoquet._capacity.capacity import Capacity, multiple_of
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.serialization import read_capacity, write_capacity
+from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._cvxpy.atoms import Derived
+from cvxchoquet._cvxpy.trees import total_of
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.levels import Bands, clip_to_bands
+from cvxchoquet._estimators.rewrites.band_copies import BandCopies
+from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.quadratic import ridge_of
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._solving.rewrites import Rewrite
+
+
+@dataclass(frozen=True, eq=False)
+class FittedIntegral(FittedBlock):
+    """`capacity` is the width-weighted average of the `levels`, whose bands have these `edges`."""
+
+    capacity: Capacity
+    levels: list[Capacity]
+    edges: Floats
+
+    @property
+    def factor(self) -> float:
+        """From the integral to the prediction."""
+        return 1.0
+
+    def predict(self, inputs: Floats) -> Floats:
+        parts = zip(self.levels, clip_to_bands(inputs, self.edges), strict=True)
+        return np.asarray(self.factor * sum(coordinates_of(mu).integral(x) for mu, x in parts))
+
+    def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
+        rows, origins = (clip_to_bands(x, self.edges) for x in (inputs, baseline))
+        return np.asarray(self.factor * sum(map(shapley_contributions, self.levels, rows, origins)))
+
+    def attributes(self) -> dict[str, Any]:
+        return {
+            "capacity_": self.capacity,
+            "level_capacities_": self.levels,
+            "level_edges_": self.edges,
+        }
+
+    @classmethod
+    def from_attributes(cls, model: Any) -> Self:
+        return cls(model.capacity_, model.level_capacities_, model.level_edges_)
+
+    def write(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"capacity": write_capacity(self.capacity)}
+        if self.levels != [self.capacity]:
+            fields["level_capacities"] = [write_capacity(level) for level in self.levels]
+            fields["inner_edges"] = self.edges[1:-1].tolist()
+        return fields
+
+    @classmethod
+    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+        return cls(*read_levels(fields))
+
+
+def read_levels(fields: Fields) -> tuple[Capacity, list[Capacity], Floats]:
+    capacity = read_capacity(fields.child("capacity"))
+    levels, inner = [capacity], np.zeros(0)
+    if "level_capacities" in fields or "inner_edges" in fields:
+        levels = list(map(read_capacity, fields.children("level_capacities")))
+        inner = fields.numbers("inner_edges", len(levels) - 1)
+    if len({(mu.criteria, mu.k) for mu in [capacity, *levels]}) > 1:
+        raise fields.fault("level_capacities", "must have the criteria and k of the capacity")
+    if (np.diff(inner) <= 0).any():
+        raise fields.fault("inner_edges", "must ascend")
+    return capacity, levels, np.array([-np.inf, *inner, np.inf])
+
+
+class Integral(Block):
+    """The sum over the bands of the integral of the clipped inputs.
+
+    Attributes
+    ----------
+    levels
+        Each band's capacity.
+    stated
+        The capacity that users speak of: the only level, or else a stand-in for each.
+    """
+
+    def __init__(self, criteria: Criteria, k: int | None, bands: Bands) -> None:
+        self._bands = bands
+        self.levels = [SymbolicCoordinates.unknown(criteria, k) for _ in range(len(bands))]
+        self.stated = self._stated()
+        self.variables = {"capacity": self.stated.coefficients}
+
+    @property
+    def unknowns(self) -> list[cp.Variable]:
+        return [level.coefficients for level in self.levels]
+
+    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+        clipped = self._bands.clip(inputs)
+        return [level.integral(x) for level, x in zip(self.levels, clipped, strict=True)]
+
+    def ridge(self) -> cp.Expression:
+        """The mean of the bands' ridges, plus the ridge of each step between neighbours."""
+        basis, bands = self.stated.basis, self.unknowns
+        if len(bands) == 1:
+            return ridge_of(basis, bands[0])
+        steps = [ridge_of(basis, upper - lower) for lower, upper in pairwise(bands)]
+        return total_of([total_of(ridge_of(basis, band) for band in bands) / len(bands), *steps])
+
+    def rewrites(self) -> list[Rewrite]:
+        bands = self.unknowns
+        return [BandCopies(self.stated, self._bands, bands, bands, bands)] if len(bands) > 1 else []
+
+    def fitted(self) -> FittedIntegral:
+        levels = [level.solved() for level in self.levels]
+        return FittedIntegral(self.stated.solved(), levels, self._bands.edges)
+
+    def start_from(self, fitted: FittedIntegral) -> None:
+        same_bands = len(fitted.levels) == len(self.levels)
+        for band, level in enumerate(self.levels):
+            level.assign(
+                multiple_of(fitted.levels[band] if same_bands else fitted.capacity, fitted.factor)
+            )
+
+    def _stated(self) -> SymbolicCoordinates:
+        first = self.levels[0]
+        if len(self.levels) == 1:
+            return first
+        return replace(first, coefficients=Derived(first.basis.size, self._average))
+
+    def _average(self) -> Floats | None:
+        values = [unknown.value for unknown in self.unknowns]
+        return None if any(v is None for v in values) else self._bands.shares @ np.array(values)

@@ -1,0 +1,52 @@
+"""A constant that is added to every prediction."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._cvxpy.values import number_of, store
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.types import Floats
+
+
+@dataclass(frozen=True)
+class FittedIntercept(FittedBlock):
+    value: float
+
+    def predict(self, inputs: Floats) -> float:
+        return self.value
+
+    def attributes(self) -> dict[str, Any]:
+        return {"intercept_": self.value}
+
+    @classmethod
+    def from_attributes(cls, model: Any) -> Self:
+        return cls(model.intercept_)
+
+    def write(self) -> dict[str, Any]:
+        return {"intercept": self.value}
+
+    @classmethod
+    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+        return cls(fields.number("intercept"))
+
+
+class Intercept(Block):
+    """It is 0 unless it is `free`."""
+
+    def __init__(self, free: bool = True) -> None:
+        self.variables = {"intercept": cp.Variable(name="intercept")} if free else {}
+
+    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+        return [*self.unknowns]
+
+    def fitted(self) -> FittedIntercept:
+        return FittedIntercept(sum(map(number_of, self.unknowns), 0.0))
+
+    def start_from(self, fitted: FittedIntercept) -> None:
+        for variable in self.unknowns:
+            store(variable, np.array(fitted.value))

@@ -1,0 +1,102 @@
+"""Statements about "the capacity" of a model that has one in each band."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._cvxpy.atoms import LazyProduct, is_integral_of_variable
+from cvxchoquet._cvxpy.trees import Node, mentions, substitute, total_of
+from cvxchoquet._estimators.levels import Bands
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.rewrites import Rewrite
+
+
+class BandCopies(Rewrite):
+    """A constraint on the stand-in holds in every band, and a term is averaged over the bands.
+
+    A constraint that integrates rows also holds for the whole model.
+
+    Parameters
+    ----------
+    unknowns
+        Each band's coefficients, on which the terms act.
+    separate, joint
+        What stands for a band in a constraint on it alone, and in one on the whole model.
+    """
+
+    def __init__(
+        self,
+        stand_in: SymbolicCoordinates,
+        bands: Bands,
+        unknowns: Sequence[cp.Variable],
+        separate: Sequence[cp.Variable],
+        joint: Sequence[cp.Variable],
+    ) -> None:
+        super().__init__()
+        self._stand_in, self._basis, self._bands = stand_in.coefficients, stand_in.basis, bands
+        self._unknowns, self._separate, self._joint = unknowns, separate, joint
+
+    def apply(self, program: Program) -> Program:
+        constraints = {
+            name: [copy for constraint in group for copy in self._copies_of(constraint)]
+            for name, group in program.constraints.items()
+        }
+        return replace(
+            program,
+            terms={name: self._averaged(term) for name, term in program.terms.items()},
+            constraints=constraints,
+            stated=constraints,
+            tiebreaks=[self._averaged(term) for term in program.tiebreaks],
+        )
+
+    def apply_to_range(
+        self, program: Program, expression: cp.Expression
+    ) -> tuple[Program, cp.Expression]:
+        return self.apply(program), self._for_whole(expression)
+
+    def _copies_of(self, constraint: cp.Constraint) -> list[cp.Constraint]:
+        if not mentions(constraint, self._stand_in):
+            return [constraint]
+        copies = [substitute(constraint, {self._stand_in.id: band}) for band in self._separate]
+        if len(self._bands) > 1 and self._integrates_rows(constraint):
+            copies.append(self._for_whole(constraint))
+        for copy in copies:
+            self._record(constraint, copy)
+        return copies
+
+    def _averaged(self, term: cp.Expression) -> cp.Expression:
+        if not mentions(term, self._stand_in):
+            return term
+        copies = [substitute(term, {self._stand_in.id: band}) for band in self._unknowns]
+        return cast(
+            cp.Expression, copies[0] if len(copies) == 1 else total_of(copies) / len(copies)
+        )
+
+    def _integrates_rows(self, part: Any) -> bool:
+        return self._is_own_integral(part) or any(
+            map(self._integrates_rows, getattr(part, "args", []))
+        )
+
+    def _is_own_integral(self, part: Any) -> bool:
+        return is_integral_of_variable(part) and part.args[0] is self._stand_in
+
+    def _for_whole(self, part: Node) -> Node:
+        """Integrals become those of the model, counted from 0, and the rest that of the average."""
+
+        def summed(node: Any) -> cp.Expression | None:
+            if not self._is_own_integral(node):
+                return None
+            rows, origins = self._bands.clip(node.operator.columns.T), self._bands.clip(np.zeros(1))
+            operators = [
+                Integrals(self._basis, x - x0) for x, x0 in zip(rows, origins, strict=True)
+            ]
+            return total_of(map(LazyProduct, self._joint, operators))
+
+        shares = zip(self._bands.shares, self._joint, strict=True)
+        average = total_of(share * band for share, band in shares)
+        return substitute(part, {self._stand_in.id: average}, summed)
