@@ -24,6 +24,8 @@ from cvxchoquet._modeling.constraints import (
     supermodular,
     symmetric,
 )
+from cvxchoquet._modeling.losses.base import Loss
+from cvxchoquet._modeling.losses.built_in import HuberLoss, PoissonLoss, QuantileLoss
 from cvxchoquet._modeling.losses.terms import (
     absolute_error,
     logistic_loss,
@@ -46,9 +48,13 @@ __all__ = [
     "ChoquisticClassifierCV",
     "FitWarning",
     "FuzzyMeasureRegressor",
+    "HuberLoss",
     "InfeasibleError",
+    "Loss",
     "NotConvexError",
+    "PoissonLoss",
     "Problem",
+    "QuantileLoss",
     "Report",
     "SolverFailedError",
     "TooLargeError",

@@ -66,7 +66,7 @@ SOLVE_ERRORS = (InfeasibleError, UnboundedError, SolverFailedError)
 
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's code, not at the package's."""
-    level, frame = 1, sys._getframe()
+    level, frame = 1, sys._getframe()  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("cvxchoquet"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, FitWarning, stacklevel=level)

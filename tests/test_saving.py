@@ -151,7 +151,7 @@ def test_damage_anywhere_is_an_error_or_harmless(saved, path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda c: c.update(format_version=2), "version 2.*newer"),
+        (lambda c: c.update(format_version=3), "version 3.*newer"),
         (lambda c: c.update(kind="os.system"), "kind is unknown"),
         (lambda c: c.pop("format"), "not a cvxchoquet file"),
         (

@@ -338,7 +338,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
 
 def capacity_from(criteria: Criteria, basis: Basis, coefficients: Floats) -> Capacity:
-    return Capacity._of(criteria, basis, coefficients)
+    return Capacity._of(criteria, basis, coefficients)  # noqa: SLF001
 
 
 def multiple_of(capacity: Capacity, factor: float) -> Capacity:

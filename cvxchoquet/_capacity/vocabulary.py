@@ -286,7 +286,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
 def coordinates_of(capacity: SetFunction[Any, Any, Stored]) -> Stored:
     """The way in for the package's own code, which keeps the public classes small."""
-    return capacity._coordinates
+    return capacity._coordinates  # noqa: SLF001
 
 
 def _row(weights: Floats | Bools) -> Matrix:

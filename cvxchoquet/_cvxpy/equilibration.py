@@ -5,7 +5,7 @@ Their own scaling stops at a factor of 10^4, and their tolerances refer to the u
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -42,8 +42,16 @@ class Units:
     may_shrink: bool = False
 
 
-def equilibrate(data: dict[str, Any], units: Units) -> Floats:
-    """Rescale `data`, and return the factors that turn its solution into the original's."""
+class Factors(NamedTuple):
+    """What turns the solution of rescaled data into the original's; and the linear inequalities."""
+
+    primal: Floats
+    dual: Floats
+    inequalities: slice
+
+
+def equilibrate(data: dict[str, Any], units: Units) -> Factors:
+    """Rescale `data` in place."""
     blocks = [("A", "b"), ("F", "G")] if "F" in data else [("A", "b")]
     cost = "q" if "F" in data else "c"
     matrix = sp.vstack([data[name] for name, _ in blocks], "coo")
@@ -77,7 +85,8 @@ def equilibrate(data: dict[str, Any], units: Units) -> Floats:
     data[cost] = data[cost] * columns / size
     if "P" in data:
         data["P"] = _scaled(data["P"], columns / size, columns)
-    return columns
+    dims = data["dims"]
+    return Factors(columns, rows * size, slice(dims.zero, dims.zero + dims.nonneg))
 
 
 def _sizes(

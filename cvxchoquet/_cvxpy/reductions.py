@@ -21,9 +21,10 @@ def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
 
 
 def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constraint]) -> bool:
+    """Asks for the solving chain alone, which compiles nothing."""
     problem = cp.Problem(cp.Minimize(objective), constraints)
     try:
-        problem._construct_chain(solver=solver, ignore_dpp=True)  # compiles nothing
+        problem._construct_chain(solver=solver, ignore_dpp=True)  # noqa: SLF001
     except cp.SolverError:
         return False
     return True

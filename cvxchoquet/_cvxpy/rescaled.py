@@ -8,9 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.clarabel_driver import ClarabelDriver
-from cvxchoquet._cvxpy.equilibration import Units, equilibrate
-from cvxchoquet._cvxpy.values import store
-from cvxchoquet._input.types import Floats
+from cvxchoquet._cvxpy.equilibration import Factors, Units, equilibrate
+from cvxchoquet._cvxpy.values import Duals, store
 
 
 class RescaledProblem(cp.Problem):
@@ -29,7 +28,8 @@ class RescaledProblem(cp.Problem):
         super().__init__(cp.Minimize(objective), constraints)
         self._units, self._tick = units, tick
         self._limits: Mapping[str, Any] = {}
-        self._columns: Floats | None = None
+        self._factors: Factors | None = None
+        self._raw_duals: Mapping[int, Any] = {}
         self.compiled, self.outcome, self.own_status = False, "", ""
 
     def attempt(self, solver: str, settings: Mapping[str, Any], limits: Mapping[str, Any]) -> None:
@@ -43,7 +43,7 @@ class RescaledProblem(cp.Problem):
         data, chain, inverse = super().get_problem_data(*args, **kwargs)
         name = chain.solver.name()
         if name in ("CLARABEL", "OSQP"):
-            self._columns = equilibrate(data, self._units)
+            self._factors = equilibrate(data, self._units)
         if name == "CLARABEL":
             chain = copy.copy(chain)
             chain.solver = ClarabelDriver(self._tick)
@@ -51,8 +51,8 @@ class RescaledProblem(cp.Problem):
         return data, chain, inverse
 
     def unpack_results(self, solution: Any, chain: Any, inverse_data: Any) -> None:
-        tuned = self._columns is not None
-        raw = _Unscaled(solution, self._columns) if tuned else solution
+        tuned = self._factors is not None
+        raw = solution if self._factors is None else _Unscaled(solution, self._factors)
         result = chain.invert(raw, inverse_data)
         self.outcome, self.own_status = result.status, _own_status(solution) or result.status
         if result.status == cp.OPTIMAL_INACCURATE and tuned and not self._at_limit(result):
@@ -60,6 +60,19 @@ class RescaledProblem(cp.Problem):
         if self.outcome == cp.OPTIMAL:
             for variable in self.variables():
                 store(variable, result.primal_vars[variable.id])
+            self._raw_duals = {} if self.is_mixed_integer() else result.dual_vars or {}
+
+    def duals(self, constraints: Mapping[int, cp.Constraint]) -> Duals:
+        """The real duals of these constraints of the problem, each under its key."""
+        found = {}
+        for key, constraint in constraints.items():
+            raw = self._raw_duals.get(constraint.id)
+            if raw is not None and np.isrealobj(raw):
+                constraint.save_dual_value(raw)  # which gives it the shapes of the arguments
+                parts = [variable.value for variable in constraint.dual_variables]
+                if all(part is not None and np.isfinite(part).all() for part in parts):
+                    found[key] = [np.asarray(part, dtype=np.float64) for part in parts]
+        return found
 
     def _at_limit(self, result: Any) -> bool:
         return bool(
@@ -69,11 +82,18 @@ class RescaledProblem(cp.Problem):
 
 
 class _Unscaled:
-    """A solver's result with the primal values back in CVXPY's units."""
+    """A solver's result back in CVXPY's units. Clarabel's duals are `z`, and OSQP's are `y`."""
 
-    def __init__(self, result: Any, columns: Any) -> None:
+    def __init__(self, result: Any, factors: Factors) -> None:
         self._result = result
-        self.x = columns * np.asarray(result.x, dtype=np.float64)
+        self.x = factors.primal * np.asarray(result.x, dtype=np.float64)
+        if hasattr(result, "z"):
+            duals, linear = np.array(result.z), factors.inequalities
+            # An interior-point method leaves a trace on slack rows, whose duals are exactly 0.
+            duals[linear] *= duals[linear] > np.array(result.s)[linear]
+            self.z = factors.dual * duals
+        else:
+            self.y = factors.dual * np.asarray(result.y, dtype=np.float64)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._result, name)

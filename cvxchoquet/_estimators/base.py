@@ -15,11 +15,13 @@ from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._estimators.blocks.base import FittedBlock
 from cvxchoquet._estimators.blocks.integral import Integral
 from cvxchoquet._estimators.composition import (
+    Edit,
     Penalty,
     Statement,
     Statements,
     add_constraints,
     add_penalties,
+    apply_edit,
 )
 from cvxchoquet._estimators.coverage import Coverage
 from cvxchoquet._estimators.levels import Bands
@@ -53,7 +55,8 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     scaler_: Scaler
     report_: Report
 
-    # A default for the pickles that lack it.
+    # Defaults for the pickles that lack them.
+    edit: Edit | None = None
     _link_: Loss | None = None
 
     _fitted_blocks: ClassVar[tuple[type[FittedBlock], ...]]
@@ -74,7 +77,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         self
         """
-        refuse_unsaved(self.get_params(deep=False))
+        self._refuse_unsaved()
         _forget(self)
         problem = self.problem(
             X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
@@ -85,6 +88,8 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
         """The problem that `fit` would solve, open for editing. The estimator is not changed.
+
+        `edit` has been applied to it. `fit` calls this method, so an override of it counts.
 
         Parameters
         ----------
@@ -97,7 +102,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
             ``"loss"``, ``"ridge"`` and, if there is one, ``"penalty"``.
         """
-        refuse_unsaved(self.get_params(deep=False))
+        self._refuse_unsaved()
         data = read_training(X, y, sample_weight, is_classifier(self))
         return self._problem(data, Origin(_forget(copy.copy(self))))
 
@@ -145,6 +150,10 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _loss(self) -> Loss: ...
 
+    def _refuse_unsaved(self) -> None:
+        # A subclass's constructor need not name `edit`.
+        refuse_unsaved(self.get_params(deep=False) | {"edit": self.edit})
+
     def _weighted(self, data: TrainingData) -> TrainingData:
         """The data with the weights that the loss gets."""
         return data
@@ -179,6 +188,8 @@ class DeclaredModel(ChoquetModel):
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
         data = self._weighted(data).weighty()
         problem = self._declare(data, origin)
+        if self.edit is not None:
+            apply_edit(problem, self.edit, *data.as_given())
         origin.contents = Contents.of(problem)
         return problem
 

@@ -14,6 +14,7 @@ from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
 from cvxchoquet._estimators.composition import (
+    Edit,
     Penalty,
     Statement,
     Statements,
@@ -126,6 +127,9 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     constraints : list of callables, or mapping from names to them, optional
         Each maps the normalized `mu` to one or several constraints. They are merged over the
         built-in ``"monotone"``: that name swaps, or with None drops.
+    edit : callable, optional
+        A function ``(problem, X, y)`` that changes the declared problem in place before each
+        solve. X and y are that fit's rows of positive weight, in the types that were given.
     solver : str, default="CLARABEL"
     solver_options : dict, optional
         Keyword arguments of `Problem.solve`.
@@ -164,6 +168,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
+        edit: Edit | None = None,
         solver: str = "CLARABEL",
         solver_options: Mapping[str, Any] | None = None,
         verbose: bool = False,
@@ -178,6 +183,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         self.penalty = penalty
         self.penalty_weight = penalty_weight
         self.constraints = constraints
+        self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
         self.verbose = verbose

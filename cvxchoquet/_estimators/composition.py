@@ -1,4 +1,4 @@
-"""Adding an estimator's ridge, penalty and constraints to its problem."""
+"""Adding an estimator's ridge, penalty, constraints and edit to its problem."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -8,12 +8,15 @@ import cvxpy as cp
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._input.arguments import check_non_negative, listing
+from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.named import NotAConstraintError, as_term
+from cvxchoquet._solving.problem import Contents
 
 Penalty: TypeAlias = Callable[[CapacityVariable], cp.Expression]
 Statement: TypeAlias = Callable[[CapacityVariable], Any]
 Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | None
+Edit: TypeAlias = Callable[[ModelProblem, Table, Table], object]
 
 
 def add_penalties(
@@ -59,6 +62,22 @@ def add_constraints(
         except Exception as error:
             error.add_note(f"This happened in the constraint {name!r}.")
             raise
+
+
+def apply_edit(problem: ModelProblem, edit: Edit, X: Table, y: Table) -> None:
+    if not callable(edit):
+        raise NotAConstraintError(f"edit must be a function of (problem, X, y), got {edit!r}.")
+    before = Contents.of(problem)
+    try:
+        returned = edit(problem, X, y)
+    except Exception as error:
+        error.add_note("This happened in edit(problem, X, y).")
+        raise
+    if returned is not None and returned is not problem and Contents.of(problem) == before:
+        raise NotAConstraintError(
+            f"edit returned a {type(returned).__name__}, and left the problem as it was. It must "
+            "change the problem in place, as in problem.constraints['floor'] = ..."
+        )
 
 
 def named_statements(statements: Statements) -> dict[str, Statement | None]:

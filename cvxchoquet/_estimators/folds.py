@@ -15,6 +15,7 @@ from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.scoring import Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Ints
 
 
@@ -37,9 +38,9 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
             raise ValueError("Cross-validation needs more than 1 sample of each class.")
         splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
         return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
-    everything = np.arange(data.y.size)
+    everything, (X, y) = np.arange(data.y.size), data.source
     try:
-        splits = list(check_cv(cv, classifier=classify).split(*data.source))
+        splits = list(check_cv(cv, classifier=classify).split(as_matrix(X)[0], y))
     except ValueError as error:
         raise ValueError(
             f"cv cannot split the data: {error} For groups, pass list(cv.split(X, y, groups))."

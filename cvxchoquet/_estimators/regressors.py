@@ -10,7 +10,7 @@ from cvxchoquet._estimators.blocks.base import FittedBlock
 from cvxchoquet._estimators.blocks.bias import Bias, FittedBias
 from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
-from cvxchoquet._estimators.composition import Penalty, Statements
+from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
@@ -78,13 +78,17 @@ class ChoquetRegressor(Regression, DeclaredModel):
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default=1
         -1 flips a feature. ``"auto"`` is the sign of its rank correlation with y.
-    loss : {"squared", "absolute"} or callable, default="squared"
-        A callable maps the residuals, y less the prediction, to one loss a row.
+    loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
+        A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
+        residuals, y less the prediction, to one loss a row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.
     penalty_weight : float, default=1.0
     constraints : list of callables, or mapping from names to them, optional
         Each maps `mu` to one or several constraints.
+    edit : callable, optional
+        A function ``(problem, X, y)`` that changes the declared problem in place before each
+        solve. X and y are that fit's rows of positive weight, in the types that were given.
     solver : str, default="CLARABEL"
     solver_options : dict, optional
         Keyword arguments of `Problem.solve`.
@@ -121,6 +125,7 @@ class ChoquetRegressor(Regression, DeclaredModel):
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
+        edit: Edit | None = None,
         solver: str = "CLARABEL",
         solver_options: Mapping[str, Any] | None = None,
         verbose: bool = False,
@@ -135,15 +140,14 @@ class ChoquetRegressor(Regression, DeclaredModel):
         self.penalty = penalty
         self.penalty_weight = penalty_weight
         self.constraints = constraints
+        self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
         self.verbose = verbose
 
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        loss, others = (
-            self._loss(),
-            [Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))],
-        )
+        loss = self._loss()
+        others = [Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))]
         scaler, bands, inputs = self._common_scale(
             data, self.k, self.scaling, self.directions, self.levels
         )
@@ -165,14 +169,18 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         The size of the largest interactions. None is the full model.
     alpha : float, default=0.0
         The weight of `ridge`, which pulls towards the plain mean.
-    loss : {"squared", "absolute"} or callable, default="squared"
-        A callable maps the residuals, y less the prediction, to one loss a row.
+    loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
+        A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
+        residuals, y less the prediction, to one loss a row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.
     penalty_weight : float, default=1.0
     constraints : list of callables, or mapping from names to them, optional
         Each maps `mu` to one or several constraints. They are merged over the built-in
         ``"monotone"`` and ``"normalized"``: those names swap, or with None drop.
+    edit : callable, optional
+        A function ``(problem, X, y)`` that changes the declared problem in place before each
+        solve. X and y are that fit's rows of positive weight, in the types that were given.
     solver : str, default="CLARABEL"
     solver_options : dict, optional
         Keyword arguments of `Problem.solve`.
@@ -196,6 +204,7 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
+        edit: Edit | None = None,
         solver: str = "CLARABEL",
         solver_options: Mapping[str, Any] | None = None,
         verbose: bool = False,
@@ -206,6 +215,7 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         self.penalty = penalty
         self.penalty_weight = penalty_weight
         self.constraints = constraints
+        self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
         self.verbose = verbose

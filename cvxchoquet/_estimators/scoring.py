@@ -8,10 +8,14 @@ import numpy as np
 
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._input.tables import take_rows
+from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Ints
 from cvxchoquet._modeling.losses.base import Loss, checked
 from cvxchoquet._modeling.losses.profile import row_minima
+
+
+class InfiniteLossError(ValueError):
+    """A fit has no finite score. A stronger ridge may give it one."""
 
 
 class Scoring(ABC):
@@ -33,8 +37,15 @@ class LossScoring(Scoring):
         self._profile = None if self._loss.known_profile else self._loss.profile()
 
     def score(self, model: ChoquetModel, rows: Ints) -> float:
-        test = self._data.take(rows).weighty()
+        rows = rows if self._data.weights is None else rows[self._data.weights[rows] > 0]
+        test = self._data.take(rows)
         losses = self._loss.values(predictor_of(model).of_rows(test.rows), test.y)
+        if not np.isfinite(losses).all():
+            raise InfiniteLossError(
+                f"The prediction for the held-out row {rows[np.argmax(losses)]} lies outside "
+                "the loss's domain, or overflows it. Use a loss with a link, larger alphas, "
+                "scaling='quantile' or another scoring."
+            )
         return -float(np.average(losses, weights=test.weights))
 
     def reference(self, rows: Ints) -> float:
@@ -61,7 +72,7 @@ class ScorerScoring(Scoring):
 
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         data = self._data
-        X, y = take_rows(data.source[0], rows), data.y[rows]
+        X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
         y = y if data.classes is None else data.classes[(y > 0).astype(int)]
         if data.weights is None:
             return float(self._scorer(model, X, y))

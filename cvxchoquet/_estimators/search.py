@@ -16,7 +16,7 @@ from cvxchoquet._estimators.folds import Fold, score_fold
 from cvxchoquet._estimators.leave_one_out import leave_one_out
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._estimators.scoring import Scoring
+from cvxchoquet._estimators.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats
 
@@ -75,6 +75,10 @@ class Search:
         """The smallest model that can be fitted: constraints on interactions rule out k=1."""
         for k in ks:
             first = self._entry(Shape(k, levels), self._alphas.size // 2)
+            while isinstance(self._failures.get(first), InfiniteLossError):
+                if first.alpha + 1 == self._alphas.size:
+                    break
+                first = self._entry(first.shape, first.alpha + 1)
             if first in self.scores:
                 return self._tuned(first)
             if not isinstance(self._failures[first], InfeasibleError):
@@ -110,9 +114,9 @@ class Search:
         if candidate not in self.scores and candidate not in self._failures:
             try:
                 self._evaluate(candidate)
-            except (InfeasibleError, TooLargeError, SolverFailedError) as error:
+            except (InfeasibleError, TooLargeError, SolverFailedError, InfiniteLossError) as error:
                 self._failures[candidate] = error
-                if isinstance(error, SolverFailedError) and self.scores:
+                if isinstance(error, SolverFailedError | InfiniteLossError) and self.scores:
                     warn(f"The search skipped {self._label(candidate)}: {error}")
         return self.scores.get(candidate, (-np.inf, 0))[0]
 

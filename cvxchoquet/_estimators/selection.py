@@ -15,7 +15,7 @@ from cvxchoquet._estimators.classifier import (
     Classification,
     check_two_classes,
 )
-from cvxchoquet._estimators.composition import Penalty, Statements
+from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
@@ -107,7 +107,7 @@ class ChoquetRegressorCV(Regression, Selection):
 
     The search starts from the smallest model and raises k or the levels, whichever helps
     more, while the score improves. With the squared loss, and without constraints, a penalty,
-    `cv` or `scoring`, it scores by closed-form leave-one-out.
+    `edit`, `cv` or `scoring`, it scores by closed-form leave-one-out.
 
     Parameters
     ----------
@@ -121,14 +121,14 @@ class ChoquetRegressorCV(Regression, Selection):
         By default leave-one-out where it has a closed form, and otherwise 5 folds.
         A count of folds is shuffled with a fixed seed.
     scoring : str or callable, optional
-        A scikit-learn scorer. By default the negated mean squared error, or the absolute
-        one if `loss` is not squared.
+        A scikit-learn scorer. By default the negated mean of `loss` over the held-out rows.
     n_jobs : int, optional
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    bias, scaling, directions, loss, penalty, penalty_weight, constraints, solver, solver_options
-        As in `ChoquetRegressor`.
+    bias, scaling, directions, loss, penalty, penalty_weight, constraints, edit, solver, \
+solver_options
+        As in `ChoquetRegressor`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
     ----------
@@ -164,6 +164,7 @@ class ChoquetRegressorCV(Regression, Selection):
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
+        edit: Edit | None = None,
         solver: str = "CLARABEL",
         solver_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -182,6 +183,7 @@ class ChoquetRegressorCV(Regression, Selection):
         self.penalty = penalty
         self.penalty_weight = penalty_weight
         self.constraints = constraints
+        self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
 
@@ -190,7 +192,7 @@ class ChoquetRegressorCV(Regression, Selection):
 
     def _has_closed_form(self) -> bool:
         plain = self.cv is None and self.scoring is None and self.penalty is None
-        return plain and self.loss == "squared" and not self.constraints
+        return plain and self.loss == "squared" and not self.constraints and self.edit is None
 
 
 class ChoquisticClassifierCV(Classification, Selection):
@@ -216,8 +218,8 @@ class ChoquisticClassifierCV(Classification, Selection):
     verbose : bool, default=False
         Show a progress bar for each candidate.
     scaling, directions, class_weight, bounded_threshold, penalty, penalty_weight, constraints, \
-solver, solver_options
-        As in `ChoquisticClassifier`.
+edit, solver, solver_options
+        As in `ChoquisticClassifier`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
     ----------
@@ -253,6 +255,7 @@ solver, solver_options
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
         constraints: Statements = None,
+        edit: Edit | None = None,
         solver: str = "CLARABEL",
         solver_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -271,6 +274,7 @@ solver, solver_options
         self.penalty = penalty
         self.penalty_weight = penalty_weight
         self.constraints = constraints
+        self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
 

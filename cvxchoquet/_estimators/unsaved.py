@@ -1,4 +1,4 @@
-"""What stands in a loaded model for a function or object that a file cannot hold."""
+"""What stands in a model for a function, object or edit that it could not keep."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,8 +20,9 @@ def refuse_unsaved(parameters: Mapping[str, Any]) -> None:
     if lost:
         shown = ", ".join(f"{name}={value!r}" for name, value in lost.items())
         raise ValueError(
-            f"This model was loaded from a file, and functions (callables) are not saved: {shown}. "
-            "It can predict, but to refit it, supply them again with set_params."
+            "Functions (callables) are not saved in files, and edits made by hand stay with their "
+            f"problem, so this model lacks {shown}. It can predict, but a refit would drop them. "
+            "Supply them again with set_params."
         )
 
 

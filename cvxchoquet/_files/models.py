@@ -1,6 +1,5 @@
 """A fitted estimator as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,12 @@ from cvxchoquet._estimators.selection import (
     Selection,
     search_attributes,
 )
+from cvxchoquet._files.losses import read_link, write_link
 from cvxchoquet._files.parameters import read_parameter, write_parameter
+from cvxchoquet._files.reports import read_report, write_report
 from cvxchoquet._files.scalers import read_scaler, write_scaler
 from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._solving.report import Report
+from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 MODELS: dict[str, Any] = {
     model.__name__: model
@@ -35,12 +36,13 @@ _RESULT_COUNTS = ("k", "levels")
 _RESULT_NUMBERS = ("alpha", "mean_test_score", "std_test_score")
 
 
-def write_model(model: ChoquetModel) -> dict[str, Any]:
+def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
+    """The oldest format that holds the model, and the content."""
     predictor = predictor_of(model)
     fitted: dict[str, Any] = {}
     for block in predictor.blocks:
         fitted |= block.write()
-    fitted |= {"features": write_scaler(predictor.scaler), "report": asdict(model.report_)}
+    fitted |= {"features": write_scaler(predictor.scaler), "report": write_report(model.report_)}
     if isinstance(model, Classification):
         fitted["classes"] = [plain_name(label) for label in model.classes_]
         fitted["classes_dtype"] = (
@@ -50,10 +52,18 @@ def write_model(model: ChoquetModel) -> dict[str, Any]:
         results = {key: model.cv_results_[key].tolist() for key in _RESULT_COUNTS + _RESULT_NUMBERS}
         fitted["selection"] = {"best_index": model.best_index_, **results}
     parameters = {name: write_parameter(v) for name, v in model.get_params(deep=False).items()}
-    return {"parameters": parameters, "fitted": fitted}
+    if model.edit is None:
+        del parameters["edit"]
+    content = {"parameters": parameters, "fitted": fitted}
+    has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
+    has_link = predictor.link is not None
+    if not (has_link or has_loss_object or model.report_.duals or "edit" in parameters):
+        return 1, content
+    fitted["link"] = write_link(predictor.link)
+    return 2, content
 
 
-def read_model(kind: str, fields: Fields) -> ChoquetModel:
+def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
     model: ChoquetModel = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
     for name in parameters:
@@ -62,8 +72,9 @@ def read_model(kind: str, fields: Fields) -> ChoquetModel:
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
     criteria = Criteria(fitted.child("capacity").names("criteria"))
     blocks = [block.read(fitted, criteria) for block in fitted_blocks_of(model)]
-    attributes = FittedPredictor(read_scaler(fitted, criteria), blocks, None).attributes()
-    attributes["report_"] = _read_report(fitted.child("report"))
+    link = read_link(fitted) if version > 1 or "link" in fitted else None
+    attributes = FittedPredictor(read_scaler(fitted, criteria), blocks, link).attributes()
+    attributes["report_"] = read_report(fitted.child("report"))
     if isinstance(model, Classification):
         attributes["classes_"] = _read_classes(fitted)
     if isinstance(model, Selection):
@@ -90,19 +101,4 @@ def _read_selection(selection: Fields) -> dict[str, Any]:
     results = {key: selection.numbers(key, count) for key in _RESULT_COUNTS + _RESULT_NUMBERS}
     return search_attributes(
         results | {key: results[key].astype(int) for key in _RESULT_COUNTS}, best
-    )
-
-
-def _read_report(report: Fields) -> Report:
-    def by_name(key: str) -> dict[str, float]:
-        entries = report.child(key)
-        return {name: entries.number(name) for name in entries}
-
-    return Report(
-        report.get("solver", str),
-        report.get("status", str),
-        report.number("objective"),
-        by_name("terms"),
-        by_name("violations"),
-        report.number("seconds"),
     )

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._estimators.unsaved import Unsaved
+from cvxchoquet._files.losses import read_loss, write_loss
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.frames import is_indexed_series
+from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 
 def write_parameter(value: Any) -> Any:
@@ -23,6 +25,8 @@ def write_parameter(value: Any) -> Any:
     if isinstance(value, Mapping) or is_indexed_series(value):
         # Pairs, because keys need not be text, and their order must survive an editor.
         return {"mapping": [write_parameter([key, item]) for key, item in value.items()]}
+    if type(value) in BUILT_IN.values():
+        return write_loss(value, type(value))
     name = value.name if isinstance(value, Unsaved) else getattr(value, "__name__", None)
     return {"not_saved": name or type(value).__name__}
 
@@ -42,4 +46,6 @@ def read_parameter(value: Any, path: str) -> Any:
             return dict(read_parameter(fields.get("mapping", list), path))
         except TypeError as error:
             raise fields.fault("mapping", "must hold pairs of key and value") from error
+    if "loss" in fields:
+        return read_loss(fields)
     return Unsaved(fields.get("not_saved", str))

@@ -14,7 +14,8 @@ from cvxchoquet._files.models import MODELS, read_model, write_model
 from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.fields import Fields
 
-FORMAT_VERSION = 1
+# The newest. A file is written in the oldest format that holds it, so that more releases open it.
+FORMAT_VERSION = 2
 _MAX_BYTES = 256 * 2**20
 
 
@@ -28,12 +29,17 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     ----------
     obj : Capacity or fitted estimator of this package
     path : path-like
+
+    Raises
+    ------
+    ValueError
+        If the model needs the `inverse_link` of a loss of your own to predict.
     """
     kind = type(obj).__name__
     if type(obj) is not Capacity and MODELS.get(kind) is not type(obj):
         raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *MODELS])}.")
-    content = write_capacity(obj) if isinstance(obj, Capacity) else write_model(obj)
-    header = {"format": "cvxchoquet", "format_version": FORMAT_VERSION, "kind": kind}
+    version, content = (1, write_capacity(obj)) if isinstance(obj, Capacity) else write_model(obj)
+    header = {"format": "cvxchoquet", "format_version": version, "kind": kind}
     data = (_layout(header | content) + "\n").encode()
     if len(data) > _MAX_BYTES:
         raise TooLargeError(
@@ -99,7 +105,7 @@ def _read(fields: Fields) -> Any:
     kind = fields.get("kind", str)
     if kind != "Capacity" and kind not in MODELS:
         raise fields.fault("kind", f"is unknown: {kind!r}")
-    return read_capacity(fields) if kind == "Capacity" else read_model(kind, fields)
+    return read_capacity(fields) if kind == "Capacity" else read_model(kind, fields, version)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

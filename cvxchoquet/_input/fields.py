@@ -41,6 +41,12 @@ class Fields:
             Fields(item, f"{self._where(key)}[{i}]") for i, item in enumerate(self.get(key, list))
         ]
 
+    def items(self, key: str) -> "Fields":
+        """A list's items, as fields that are named by their places."""
+        return Fields(
+            {str(i): item for i, item in enumerate(self.get(key, list))}, self._where(key)
+        )
+
     def number(self, key: str) -> float:
         return float(self._finite(key, [self.get(key)])[0])
 

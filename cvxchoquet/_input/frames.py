@@ -12,7 +12,7 @@ from cvxchoquet._input.types import Table
 
 
 def is_frame(table: Table) -> bool:
-    return bool(nw.dependencies.is_into_dataframe(_whole(table)))
+    return bool(nw.dependencies.is_into_dataframe(whole_table(table)))
 
 
 def is_indexed_series(item: object) -> bool:
@@ -25,7 +25,7 @@ def columns_of(table: Table) -> dict[Hashable, Any] | None:
     if not is_frame(table):
         return None
     try:
-        frame = nw.from_native(_whole(table), eager_only=True)
+        frame = nw.from_native(whole_table(table), eager_only=True)
     except DuplicateError:
         refuse_duplicates(getattr(table, "column_names", table.columns), "column names")
         raise
@@ -74,7 +74,7 @@ def plain_label(label: Hashable) -> Hashable:
     return label if isinstance(label, str | int | float | np.number) else str(label)
 
 
-def _whole(table: Table) -> Table:
+def whole_table(table: Table) -> Table:
     """An Arrow batch as a table, which is what narwhals takes."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table

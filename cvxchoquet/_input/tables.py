@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import _safe_indexing
 
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.frames import (
@@ -20,6 +19,7 @@ from cvxchoquet._input.frames import (
     is_missing,
     order_of,
     plain_label,
+    whole_table,
 )
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -124,8 +124,15 @@ def read_weights(weights: Table | None, length: int) -> Floats | None:
 
 
 def take_rows(table: Table, rows: Ints) -> Table:
-    """These rows, in the table's own type."""
-    return _safe_indexing(table, rows)
+    """These rows of a table or a column, in its own type. Other array-likes become arrays."""
+    frame = nw.from_native(
+        whole_table(table), eager_only=True, allow_series=True, pass_through=True
+    )
+    if isinstance(frame, nw.DataFrame | nw.Series):
+        return frame[rows].to_native()
+    if isinstance(table, list | tuple):
+        return [table[row] for row in rows]
+    return (table if is_categorical(as_column(table)) else np.asarray(table))[rows]
 
 
 def as_array(data: Table, what: str) -> Any:

@@ -18,8 +18,8 @@ from cvxchoquet._solving.solvers import Solver
 
 def minimize(
     objective: cp.Expression, constraints: list[cp.Constraint], solver: Solver, units: Units
-) -> None:
-    """Set the variables to an optimum, or raise."""
+) -> RescaledProblem:
+    """Set the variables to an optimum and return the solved problem, or raise."""
     if solver.name == "OSQP" or not (constraints or solver.name == "CLARABEL"):
         # With no active constraint OSQP prints "Polishing not needed", even when it is quiet,
         # and with none at all SCS refuses to start.
@@ -28,7 +28,7 @@ def minimize(
     for settings in solver.attempts():
         _attempt(problem, solver, settings)
         if problem.outcome == cp.OPTIMAL:
-            return
+            return problem
         if problem.outcome == cp.INFEASIBLE:
             raise InfeasibleError(problem.own_status)
         if problem.outcome == cp.UNBOUNDED:

@@ -1,14 +1,14 @@
 """A convex problem with named terms and constraints."""
 
 from collections.abc import Mapping, MutableMapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import variables_of
-from cvxchoquet._cvxpy.values import store
+from cvxchoquet._cvxpy.values import Duals, store
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats
@@ -17,7 +17,7 @@ from cvxchoquet._solving.optimize import optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
-from cvxchoquet._solving.report import Preferences, Report
+from cvxchoquet._solving.report import Preferences, Report, duals_by_name
 from cvxchoquet._solving.rewrites import FiniteSets, Rewrite
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import (
@@ -125,7 +125,7 @@ class Problem:
             chosen = Solver.checked(solver, options, progress)
             program = self._rewritten(self._declared())
             check_parameters(program)
-            self._optimize(program, chosen, check_flag(shortcuts, "shortcuts"), warm_start)
+            duals = self._optimize(program, chosen, check_flag(shortcuts, "shortcuts"), warm_start)
             terms = _term_values(program)
             worst = violations(program)
         except BaseException:
@@ -135,7 +135,8 @@ class Problem:
             raise
         objective = float(sum(terms.values()))
         progress.say(f"optimal: objective {objective:.8g}")
-        report = Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds)
+        named = duals_by_name(self.constraints, duals)
+        report = Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds, named)
         self._note_solve(report)
         return report
 
@@ -232,14 +233,15 @@ class Problem:
 
     def _rewritten(self, program: Program) -> Program:
         for rewrite in self._rewrites():
-            program = rewrite.apply(program)
+            inversions = [rewrite.invert, *program.inversions]
+            program = replace(rewrite.apply(program), inversions=inversions)
         return program
 
     def _variables(self) -> list[cp.Variable]:
         return variables_of(part for part in Contents.of(self).parts if hasattr(part, "variables"))
 
-    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> None:
-        optimize(program, solver, shortcuts, warm)
+    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Duals:
+        return optimize(program, solver, shortcuts, warm)
 
     def _note_solve(self, report: Report | None) -> None:
         """Called after each solve; with None if it failed."""

@@ -1,12 +1,13 @@
 """What one solve works on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
 import cvxpy as cp
 
 from cvxchoquet._cvxpy.trees import total_of, variables_of
+from cvxchoquet._cvxpy.values import Duals
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Program:
         Constraints that belong to the model itself, and so are never blamed for a conflict.
     tiebreaks
         Minimized one after the other among the optima.
+    inversions
+        Applied in turn, they carry duals back to the constraints as they were declared.
     rough
         Whether Newton's method may stop some digits early, as when it is only to be scored.
     """
@@ -32,6 +35,7 @@ class Program:
     stated: Mapping[str, list[cp.Constraint]]
     implied: list[cp.Constraint] = field(default_factory=list)
     tiebreaks: list[cp.Expression] = field(default_factory=list)
+    inversions: list[Callable[[Duals], Duals]] = field(default_factory=list)
     rough: bool = False
 
     def all_constraints(self, names: Iterable[str] | None = None) -> list[cp.Constraint]:

@@ -1,9 +1,15 @@
 """Results, as plain data."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._input.types import Bools
+from cvxchoquet._solving.named import as_constraints
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,11 @@ class Report:
     violations : dict of str to float
         The worst violation of each constraint.
     seconds : float
+    duals : dict of str to float, ndarray or list
+        Each constraint's shadow price, in its own shape, and as a list for a list. It is the
+        slope of `objective` in t for ``expr >= t``, and minus that slope for ``expr <= t`` and
+        ``expr == t``. Monotonicity is left out, and is None in a list with other constraints.
+        Problems with integer variables have none.
     """
 
     solver: str
@@ -29,6 +40,13 @@ class Report:
     terms: dict[str, float]
     violations: dict[str, float]
     seconds: float
+    duals: dict[str, Any] = field(default_factory=dict)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and _same(vars(self), vars(other))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"duals": {}} | state)  # older pickles have none
 
 
 class Preferences(NamedTuple):
@@ -44,3 +62,27 @@ class Preferences(NamedTuple):
 
     necessary: Bools
     possible: Bools
+
+
+def duals_by_name(constraints: Mapping[str, Any], duals: Duals) -> dict[str, Any]:
+    """The duals, laid out as the constraints were written."""
+
+    def of(constraint: cp.Constraint) -> Any:
+        # Adding 0.0 turns -0.0 into 0.0.
+        parts = [p + 0.0 if p.ndim else float(p) + 0.0 for p in duals.get(constraint.id, [])]
+        return parts[0] if len(parts) == 1 else parts or None
+
+    named = {}
+    for name, item in constraints.items():
+        found = [of(constraint) for constraint in as_constraints(item, name)]
+        if any(dual is not None for dual in found):
+            named[name] = found if isinstance(item, list) else found[0]
+    return named
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return np.array_equal(first, second)

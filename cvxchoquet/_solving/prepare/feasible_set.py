@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._cvxpy.trees import hint_of
-from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._cvxpy.values import Duals, value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity
@@ -34,7 +34,7 @@ class FeasibleSet:
     """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
 
     def __init__(self, constraints: Iterable[cp.Constraint], shortcuts: bool) -> None:
-        self.constraints = list(constraints)
+        self.constraints = list({c.id: c for c in constraints}.values())
         self._whole: list[cp.Constraint] = []
         self._working_sets: list[_WorkingSet] = []
         for constraint in self.constraints:
@@ -52,13 +52,18 @@ class FeasibleSet:
         *,
         extra: Iterable[cp.Constraint] = (),
         objective_is_scaled: bool = False,
-    ) -> None:
-        """Set the variables to an optimum. `objective` is already in the terms of `change`."""
+    ) -> Duals:
+        """Set the variables to an optimum. `objective` is already in the terms of `change`.
+
+        Monotonicity gets no duals: which of its rows the solver sees is up to the route.
+        """
         change = change or ChangeOfVariables.none()
         if self._working_sets and change.visit_origin():
             for rows in self._working_sets:
                 rows.add_violated()
-        whole = [*map(change.rewrite, [*self._whole, *extra]), *change.domains()]
+        copies = {constraint.id: change.rewrite(constraint) for constraint in self._whole}
+        priced = {key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)}
+        whole = [*copies.values(), *map(change.rewrite, extra), *change.domains()]
         while True:
             partial = [
                 change.rewrite(part) for rows in self._working_sets for part in rows.constraints()
@@ -66,7 +71,7 @@ class FeasibleSet:
             constraints = whole + partial
             units = change.units([objective, *constraints], objective_is_scaled)
             try:
-                backend.minimize(objective, constraints, solver, units)
+                solved = backend.minimize(objective, constraints, solver, units)
             except UnboundedError:
                 if not sum(rows.bound_masses() for rows in self._working_sets):
                     raise
@@ -74,7 +79,7 @@ class FeasibleSet:
             change.commit()
             added = sum(rows.add_violated() for rows in self._working_sets)
             if not added:
-                return
+                return solved.duals(priced)
             solver.progress.say(f"adding {added:,} violated monotonicity rows")
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
@@ -25,12 +26,20 @@ class Optimum:
     ----------
     preconditioner
         The coordinates in which it was found.
+    scaled_duals
+        Those of the objective in units of the preconditioner's `scale`.
     diverges
         Whether it is only on the way to an infimum at infinity.
     """
 
     preconditioner: Preconditioner
+    scaled_duals: Duals
     diverges: bool = False
+
+    @property
+    def duals(self) -> Duals:
+        scale = self.preconditioner.scale
+        return {key: [scale * part for part in parts] for key, parts in self.scaled_duals.items()}
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ class DirectRoute(Route):
         if split.layout.size and self.solver.name == "CLARABEL" and is_bounded_below(split.parts):
             terms.append(PROXIMAL_WEIGHT * cp.sum_squares(change.u))
         self.solver.progress.say(f"solving with {self.solver.name}")
-        self.feasible_set.minimize(total_of(terms), self.solver, change)
-        return Optimum(preconditioner, self._diverges(preconditioner))
+        duals = self.feasible_set.minimize(total_of(terms), self.solver, change)
+        return Optimum(preconditioner, duals, self._diverges(preconditioner))
 
     def _diverges(self, preconditioner: Preconditioner) -> bool:
         """A solver stops anywhere on the way to infinity. Newton steps from there go on."""

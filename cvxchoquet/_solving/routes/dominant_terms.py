@@ -16,6 +16,7 @@ from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import Snapshot, number_of
 from cvxchoquet._errors import SOLVE_ERRORS
+from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.routes.base import Optimum
 
@@ -25,6 +26,8 @@ _LIGHTER = (1e1, 1e3, 1e5, 1e7)
 # A penalty is as low as before within the solvers' accuracy: these shares of its typical
 # value and of its lowest.
 _ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 1e-9, 1e-6
+# The full solve resolves a dual to this share of one that grows with the dominant weight.
+_DUAL_TOLERANCE = 1e-6
 
 
 def solve_with_dominant_terms(
@@ -63,11 +66,29 @@ def solve_with_dominant_terms(
                 <= low + _ABSOLUTE_TOLERANCE * size + _RELATIVE_TOLERANCE * abs(low)
                 for (p, size), low in pairs
             ):
-                return lighter
+                least = min(factor for _, factor in factors)
+                return lighter if isinstance(full, Exception) else _with_duals(lighter, full, least)
     optimum.restore()
     if isinstance(full, Exception):
         raise full
     return full
+
+
+def _with_duals(lighter: Optimum, full: Optimum, factor: float) -> Optimum:
+    """The lighter optimum, with the full solve's duals where they differ by more than its error.
+
+    Those are of constraints that work against a dominant term, and so grow with its weight.
+    """
+
+    def merged(light: Floats, heavy: Floats) -> Floats:
+        error = _DUAL_TOLERANCE * np.abs(light) / factor
+        return np.where((light != 0) & (np.abs(heavy - light) > error), heavy, light)
+
+    duals = {
+        key: list(map(merged, lighter.scaled_duals[key], full.scaled_duals[key]))
+        for key in lighter.scaled_duals.keys() & full.scaled_duals.keys()
+    }
+    return replace(lighter, scaled_duals=duals)
 
 
 def _typical_value(part: Summand, preconditioner: Preconditioner) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxchoquet._cvxpy.summands import is_bounded_below
 from cvxchoquet._cvxpy.trees import total_of, variables_of
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of, value_of
+from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, number_of, value_of
 from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
@@ -52,10 +52,18 @@ class NewtonRoute(Route):
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         descent = Descent(self.program, preconditioner, self.feasible_set, self.solver)
         descent.reach_feasible_point(start)
-        optimum = descent.run()
-        for loss in preconditioner.split.losses:
-            loss.check_derivatives(preconditioner.split.layout.read())
+        try:
+            optimum = descent.run()
+        except NotConvergedError:
+            _check_derivatives(preconditioner.split)  # wrong ones are the likeliest cause
+            raise
+        _check_derivatives(preconditioner.split)
         return optimum
+
+
+def _check_derivatives(split: SplitObjective) -> None:
+    for loss in split.losses:
+        loss.check_derivatives(split.layout.read())
 
 
 class Descent:
@@ -79,6 +87,7 @@ class Descent:
         profiles = [loss.profile for loss in split.losses]
         self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
+        self._duals: Duals = {}  # the last step's, whose model has the gradient of the optimum
 
     def reach_feasible_point(self, start: Floats | None) -> None:
         """Meet the constraints, at a finite loss. Later steps stay in the feasible set."""
@@ -120,17 +129,17 @@ class Descent:
             if self._self_concordant:  # other losses may hold any constant
                 decrement /= max(model.value + abs(rest), _SMALLEST_OBJECTIVE)
                 if self._program.rough and decrement < _ROUGH_TOLERANCE:
-                    return Optimum(self._preconditioner)
+                    return Optimum(self._preconditioner, self._duals)
             if decrement > _TOLERANCE:
                 model = self._line_search(here, objective, slope)
                 continue
             moves_far = self._moves_far(self._layout.read() - x)
             if not moves_far and (self._self_concordant or self._model_holds(x, damped, u)):
-                return Optimum(self._preconditioner)
+                return Optimum(self._preconditioner, self._duals)
             diverging += moves_far
             model = self._line_search(here, objective, 0.0)
             if diverging == _DIVERGING_STEPS:
-                return Optimum(self._preconditioner, diverges=True)
+                return Optimum(self._preconditioner, self._duals, diverges=True)
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
     def _first_models(self, start: Floats | None) -> Iterator[tuple[Floats, Expansion]]:
@@ -150,7 +159,7 @@ class Descent:
         objective = change.quadratic(model.hessian, model.gradient, proximal)
         if self._split.rest:
             objective = objective + change.rewrite(self._rest)
-        self._feasible_set.minimize(objective, self._solver, change)
+        self._duals = self._feasible_set.minimize(objective, self._solver, change)
         if self._split.rest:  # a penalty may be undefined just outside the feasible set
             remove_rounding(self._program)
         return value_of(change.u)

@@ -24,5 +24,5 @@ class QuadraticRoute(Route):
         proximal = PROXIMAL_WEIGHT * is_bounded_below(split.rest)
         terms.append(change.quadratic(hessian, model.gradient, proximal))
         self.solver.progress.say(f"solving with {self.solver.name}")
-        self.feasible_set.minimize(total_of(terms), self.solver, change)
-        return Optimum(preconditioner)
+        duals = self.feasible_set.minimize(total_of(terms), self.solver, change)
+        return Optimum(preconditioner, duals)
