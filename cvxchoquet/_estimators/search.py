@@ -61,8 +61,12 @@ class Search:
             larger = [Shape(_after(ks, k), count), Shape(k, _after(levels, count))]
             rival = self._best_of(larger, best, max_coefficients)
             if not self._beats(rival, best, _WORTHWHILE):
-                return best
+                break
             best = rival
+        for candidate, error in self._failures.items():
+            if isinstance(error, SolverFailedError | InfiniteLossError):
+                warn(f"The search skipped {self._label(candidate)}: {error}")
+        return best
 
     def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
         d = len(self._data.criteria)
@@ -116,8 +120,6 @@ class Search:
                 self._evaluate(candidate)
             except (InfeasibleError, TooLargeError, SolverFailedError, InfiniteLossError) as error:
                 self._failures[candidate] = error
-                if isinstance(error, SolverFailedError | InfiniteLossError) and self.scores:
-                    warn(f"The search skipped {self._label(candidate)}: {error}")
         return self.scores.get(candidate, (-np.inf, 0))[0]
 
     def _evaluate(self, candidate: Candidate) -> None:

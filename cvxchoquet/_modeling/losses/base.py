@@ -8,8 +8,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.balancing import balanced
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import evaluate_entries
+from cvxchoquet._cvxpy.values import evaluate_entries, store
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
@@ -179,7 +180,10 @@ def loss_term(
     hint = RowLoss(prediction, checked(loss, y, weights))
     if isinstance(loss, StandardLoss):
         return hinted(loss.total(prediction, y, weights), hint)
-    return hinted(weighted_sum(loss.expression(prediction, y), weights), hint)
+    typical = cp.Variable(y.size)
+    store(typical, np.full(y.size, hint.loss.profile().center))
+    losses = balanced(loss.expression(typical, y), typical, prediction)
+    return hinted(weighted_sum(losses, weights), hint)
 
 
 def overrides(loss: Loss, method: str) -> bool:

@@ -84,11 +84,7 @@ class PoissonLoss(Loss):
             raise ValueError(
                 f"The Poisson loss needs non-negative counts, but y holds the negative {y.min():g}."
             )
-        # Relative to the mean count, the exponential cones are well scaled in any units.
-        mean = float(np.mean(y)) or 1.0
-        return cast(
-            cp.Expression, mean * cp.exp(prediction - np.log(mean)) - cp.multiply(y, prediction)
-        )
+        return cast(cp.Expression, cp.exp(prediction) - cp.multiply(y, prediction))
 
     def value(self, prediction: Floats, y: Floats) -> Floats:
         return np.asarray(np.exp(prediction) - y * prediction)

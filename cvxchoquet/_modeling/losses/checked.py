@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import cvxpy as cp
@@ -70,14 +71,7 @@ class CheckedLoss:
     def profile(self, offset: Any = 0.0, input_spread: float = np.inf) -> Profile:
         if self.known_profile:
             return self.known_profile(self.y, offset, input_spread)
-        start = self.methods.start(self.y)
-        if start is not None:
-            start = as_row_numbers(start, self.y.size, f"{self._name}.start") + np.zeros(
-                self.y.size
-            )
-            if not (np.isfinite(start).all() and np.isfinite(self.values(start, self.y)).all()):
-                raise ValueError(f"{self._name}.start must be finite, and in the loss's domain.")
-        return measure_profile(self.values, self.y, self.weights, start)
+        return self._measured_profile
 
     def check_at_random(self) -> None:
         if self.needs_checking:
@@ -91,6 +85,15 @@ class CheckedLoss:
             comparison.check_value(self._own_values)
             if self.is_smooth:
                 comparison.check_derivatives(self.derivatives)
+
+    @cached_property
+    def _measured_profile(self) -> Profile:
+        start, what = self.methods.start(self.y), f"{self._name}.start"
+        if start is not None:
+            start = np.full(self.y.size, as_row_numbers(start, self.y.size, what))
+            if not (np.isfinite(start).all() and np.isfinite(self.values(start, self.y)).all()):
+                raise ValueError(f"{what} must be finite, and in the loss's domain.")
+        return measure_profile(self.values, self.y, self.weights, start)
 
     @property
     def _name(self) -> str:
