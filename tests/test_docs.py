@@ -64,6 +64,7 @@ def test_ci_runs_the_readmes_test_command():
         ("constrained_fit", r"share of bmi 0\.400"),
         ("compare_solvers", r"OSQP +objective"),
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
+        ("poisson_rule", r"with the rule +1\.100(.|\n)*costs \d"),
         ("elicitation", r"'price is nearly everything' cannot all hold"),
         ("fusion", r"Choquet +0\.97"),
     ],

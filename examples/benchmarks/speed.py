@@ -1,6 +1,6 @@
 """Time whole fits, verification included.
 
-python examples/benchmarks/speed.py [baseline] [million] [sizes] [peer]
+python examples/benchmarks/speed.py [baseline] [losses] [million] [sizes] [peer]
 """
 
 import argparse
@@ -12,7 +12,13 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
-from workloads import make_data, textbook_choquistic, textbook_fuzzy_measure
+from workloads import (
+    Expectile,
+    ExpressionOnly,
+    make_data,
+    textbook_choquistic,
+    textbook_fuzzy_measure,
+)
 
 import cvxchoquet as cc
 
@@ -53,6 +59,20 @@ def baseline(_):
         (fast, loss), (slow, reference) = race(ours, theirs, budget=15 if n > 500 else 3)
         title, gap = f"{name}, k={k}, d={d}, n={n:,}", abs(loss / reference - 1)
         print(f"{title:<44}{fast:>9.3f}s{slow:>10.3f}s{slow / fast:>7.1f}x  {gap:.0e}")
+
+
+def losses(_):
+    print(f"{'k=2, d=6, n=5,000':<28}{'derivatives':>12}{'without':>10}{'ratio':>8}  loss gap")
+    X, y, _ = make_data(5_000, 6)
+    counts = np.random.default_rng(0).poisson(np.exp(3 * y))
+    for loss, target in [(Expectile(), y), (cc.HuberLoss(0.05), y), (cc.PoissonLoss(), counts)]:
+        fits = [
+            fitting(cc.ChoquetRegressor(loss=form, constraints=[cc.monotone]), X, target)
+            for form in (loss, ExpressionOnly(loss))
+        ]
+        (fast, found), (slow, reference) = race(*fits, budget=8)
+        gap = abs(found / reference - 1)
+        print(f"{loss!r:<28}{fast:>11.3f}s{slow:>9.3f}s{slow / fast:>7.1f}x  {gap:.0e}")
 
 
 def million(_):
@@ -104,7 +124,7 @@ def peer(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (baseline, million, sizes, peer)}
+    parts = {part.__name__: part for part in (baseline, losses, million, sizes, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
