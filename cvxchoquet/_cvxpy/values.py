@@ -1,7 +1,7 @@
 """Reading and setting the values and attributes of variables."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -65,21 +65,26 @@ class Snapshot:
             variable.save_value(here + share * (there - here))
 
 
-def evaluate_entries(function: Callable[[cp.Variable], cp.Expression], point: Floats) -> Floats:
-    """An entrywise convex function at a point, and infinity for the entries outside its domain.
+def entrywise(
+    function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...]
+) -> Callable[[Floats], Floats]:
+    """An entrywise convex function in numbers, which is infinite outside its domain.
 
     Any variables of its own are minimized over.
     """
-    variable = cp.Variable(np.shape(point))
-    store(variable, np.asarray(point, dtype=np.float64))
-    expression = function(variable)
-    if any(other is not variable for other in expression.variables()):
-        expression = function(cast(cp.Variable, cp.Constant(point)))
-        cp.Problem.solve(cp.Problem(cp.Minimize(cp.sum(expression))), solver=cp.CLARABEL)
-    with np.errstate(all="ignore"):
-        values = value_of(expression)
-        outside = np.isnan(values)
-        for constraint in expression.domain:
-            if np.shape(constraint.residual) == values.shape:
-                outside = outside | ~(constraint.residual <= 0)
-    return np.where(outside, np.inf, values)
+    variable = cp.Variable(shape)
+    general = function(variable)
+    has_own = any(other is not variable for other in general.variables())
+    domain = [part for part in general.domain if part.shape == shape and not has_own]
+
+    def evaluate(point: Floats) -> Floats:
+        store(variable, np.asarray(point, dtype=np.float64))
+        expression = function(cp.Constant(point)) if has_own else general
+        if has_own:
+            cp.Problem.solve(cp.Problem(cp.Minimize(cp.sum(expression))), solver=cp.CLARABEL)
+        with np.errstate(all="ignore"):
+            values = value_of(expression)
+            inside = np.all([~np.isnan(values), *(part.residual <= 0 for part in domain)], axis=0)
+        return np.where(inside, values, np.inf)
+
+    return evaluate

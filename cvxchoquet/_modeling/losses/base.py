@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxchoquet._cvxpy.balancing import balanced
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import evaluate_entries, store
+from cvxchoquet._cvxpy.values import entrywise, store
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
@@ -81,7 +81,7 @@ class Loss(ABC):
         ndarray of shape (n,)
         """
         y = np.asarray(y, dtype=np.float64)
-        return evaluate_entries(lambda variable: self.expression(variable, y), prediction)
+        return entrywise(lambda free: self.expression(free, y), np.shape(prediction))(prediction)
 
     def inverse_link(self, prediction: Floats) -> Floats:
         """What an estimator's `predict` makes of the prediction. By default it is left as it is.

@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import Hint
-from cvxchoquet._cvxpy.values import evaluate_entries
+from cvxchoquet._cvxpy.values import entrywise
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.profile import Profile, measure_profile
 from cvxchoquet._modeling.losses.validation import Comparison, as_row_numbers
@@ -55,7 +55,10 @@ class CheckedLoss:
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
         """Infinite outside the domain, of which only the expression is sure to know."""
-        return (self._exact_values if self.has_domain else self._own_values)(prediction, y)
+        if not self.has_domain:
+            return self._own_values(prediction, y)
+        with _evaluating():
+            return self._exact(y)(prediction)
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The second may be one number for all rows."""
@@ -80,7 +83,8 @@ class CheckedLoss:
             self.check_at(profile.center + profile.spread * rng.uniform(-2, 2, y.size), y, profile)
 
     def check_at(self, prediction: Floats, y: Floats, profile: Profile) -> None:
-        comparison = Comparison(self._name, self._exact_values, profile, prediction, y)
+        with _evaluating():
+            comparison = Comparison(self._name, self._exact(y), profile, prediction, y)
         with np.errstate(all="ignore"):
             comparison.check_value(self._own_values)
             if self.is_smooth:
@@ -99,9 +103,8 @@ class CheckedLoss:
     def _name(self) -> str:
         return type(self.methods).__name__
 
-    def _exact_values(self, prediction: Floats, y: Floats) -> Floats:
-        with _evaluating():
-            return evaluate_entries(lambda free: self.methods.expression(free, y), prediction)
+    def _exact(self, y: Floats) -> Callable[[Floats], Floats]:
+        return entrywise(lambda free: self.methods.expression(free, y), y.shape)
 
     def _own_values(self, prediction: Floats, y: Floats) -> Floats:
         with _evaluating():

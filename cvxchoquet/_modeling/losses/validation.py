@@ -49,13 +49,13 @@ class Comparison:
     """Compares a loss's NumPy methods with `exact`, the values of its expression, at some rows."""
 
     name: str
-    exact: RowValues
+    exact: Callable[[Floats], Floats]
     profile: Profile
     prediction: Floats
     y: Floats
 
     def check_value(self, value: RowValues) -> None:
-        expected, found = self.exact(self.prediction, self.y), value(self.prediction, self.y)
+        expected, found = self.exact(self.prediction), value(self.prediction, self.y)
         allowed = _VALUE_TOLERANCE * (np.abs(expected) + self.profile.size)
         wrong = np.isfinite(expected) & ~(np.abs(found - expected) <= allowed)
         self._refuse(wrong, f"{self.name}.value", found, expected)
@@ -66,8 +66,9 @@ class Comparison:
         allowed = _FIRST_TOLERANCE * (np.abs(first) + curvature * self.profile.spread)
         self._check_slope(self.exact, first, allowed, "first")
         allowed = _SECOND_TOLERANCE * (np.abs(second) + curvature)
+        # The product is NaN outside the domain, where the derivatives may be anything.
         self._check_slope(
-            lambda p, y: derivatives(p, y)[0] + 0 * self.exact(p, y), second, allowed, "second"
+            lambda p: derivatives(p, self.y)[0] + 0 * self.exact(p), second, allowed, "second"
         )
         # Solving takes the rows in blocks.
         half = self.y <= np.median(self.y)
@@ -79,12 +80,14 @@ class Comparison:
                 "constructor."
             )
 
-    def _check_slope(self, function: RowValues, slope: Floats, allowed: Floats, order: str) -> None:
+    def _check_slope(
+        self, function: Callable[[Floats], Floats], slope: Floats, allowed: Floats, order: str
+    ) -> None:
         point, estimates = self.prediction, []
-        here, wrong = function(point, self.y), np.ones(point.size, dtype=bool)
+        here, wrong = function(point), np.ones(point.size, dtype=bool)
         for share in _STEPS:
             step = share * self.profile.spread
-            below, above = function(point - step, self.y), function(point + step, self.y)
+            below, above = function(point - step), function(point + step)
             slack = allowed + _ROUNDING * (np.abs(here) + np.abs(slope * point)) / step
             if share == _STEPS[-1]:  # at a kink, any slope between the two sides' is right
                 slack += np.abs(above + below - 2 * here) / (2 * step)
