@@ -28,10 +28,12 @@ FITS = [
     ),
     (cc.ChoquisticClassifier(levels=2, class_weight={"yes": 2}), FRAME, WORDS),
     (cc.ChoquisticClassifier(class_weight={True: 2}), X, LABELS > 0),
+    (cc.ChoquetRegressor(loss=cc.PoissonLoss()), FRAME, Y),
+    (cc.FuzzyMeasureRegressor(loss=cc.QuantileLoss(np.float32(0.25))), X, Y),
     (cc.ChoquetRegressorCV(), FRAME.assign(b=pd.cut(FRAME["b"], 3)), Y),
     (cc.ChoquisticClassifierCV(ks=[1], cv=2, alphas=[0.1]), X, LABELS),
 ]
-FORMAT_1 = Path(__file__).parent / "saved" / "format_1"
+SAVED = Path(__file__).parent / "saved"
 
 
 def output(model, rows):
@@ -65,26 +67,56 @@ def test_capacities_come_back_equal(criteria, k, path):
 
 
 @pytest.mark.parametrize(
-    "kind",
-    [
-        "Capacity",
-        "ChoquetRegressor",
-        "FuzzyMeasureRegressor",
-        "ChoquisticClassifier",
-        "ChoquetRegressorCV",
-        "ChoquisticClassifierCV",
-    ],
+    "file",
+    [file for file in sorted(SAVED.glob("*/*.json")) if file.stem != "expected"],
+    ids=lambda file: f"{file.parent.name}/{file.stem}",
 )
-def test_files_of_format_1_keep_opening(kind):
+def test_files_of_every_format_keep_opening_whole(file, path):
     """These files are never rewritten."""
-    expected = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
-    loaded, rows = cc.load(FORMAT_1 / f"{kind}.json"), expected["rows"]
-    assert type(loaded).__name__ == kind
+    expected = json.loads((file.parent / "expected.json").read_text(encoding="utf-8"))
+    loaded, rows = cc.load(file), expected["rows"]
     assert_allclose(
-        loaded.integral(rows) if kind == "Capacity" else output(loaded, rows),
-        expected[kind],
+        loaded.integral(rows) if isinstance(loaded, cc.Capacity) else output(loaded, rows),
+        expected[file.stem],
         rtol=1e-12,
     )
+    cc.save(loaded, path)
+    assert json.loads(path.read_bytes()) == json.loads(file.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "version"),
+    [
+        ({}, 1),
+        ({"loss": "absolute", "constraints": [cc.monotone]}, 1),
+        ({"constraints": [lambda mu: mu.total <= 1]}, 2),
+        ({"edit": lambda problem, X, y: None}, 2),
+        ({"loss": "poisson"}, 2),
+        ({"loss": cc.HuberLoss()}, 2),
+    ],
+)
+def test_a_file_has_the_oldest_format_that_holds_it(parameters, version, path):
+    cc.save(cc.ChoquetRegressor(**parameters).fit(X, Y), path)
+    assert json.loads(path.read_bytes())["format_version"] == version
+
+
+class Mine(cc.PoissonLoss):
+    pass
+
+
+class MyLink(cc.HuberLoss):
+    def inverse_link(self, prediction):
+        return prediction**2
+
+
+def test_a_users_loss_is_left_out_unless_predictions_need_it(path):
+    model = cc.ChoquetRegressor(loss=Mine()).fit(X, Y)
+    cc.save(model, path)
+    assert (cc.load(path).predict(X) == model.predict(X)).all()
+    with pytest.raises(ValueError, match="not saved: Mine"):
+        cc.load(path).fit(X, Y)
+    with pytest.raises(ValueError, match=r"MyLink\.inverse_link"):
+        cc.save(cc.ChoquetRegressor(loss=MyLink()).fit(X, Y), path)
 
 
 def test_functions_are_not_dropped_silently(path):
@@ -132,8 +164,17 @@ def places(node):
         yield from places(node[key])
 
 
-def test_damage_anywhere_is_an_error_or_harmless(saved, path):
-    model, content = saved
+@pytest.mark.parametrize(
+    "model",
+    [
+        cc.ChoquisticClassifier(levels=2),
+        cc.ChoquetRegressor(loss=cc.PoissonLoss(), constraints=[lambda mu: [mu.shapley() >= 0]]),
+    ],
+)
+def test_damage_anywhere_is_an_error_or_harmless(model, path):
+    model = clone(model).fit(FRAME, WORDS if is_classifier(model) else Y)
+    cc.save(model, path)
+    content = json.loads(path.read_bytes())
     for node, key in places(content):
         original = node[key]
         for junk in (None, [], {}, float("nan")):

@@ -23,6 +23,7 @@ from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symb
 def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
     """Adding a criterion never lowers a subset's value, so the integral rises with each input.
 
+    The formula is ``mu(S + i) >= mu(S)``, for every criterion i and subset S.
     For k <= 2 this takes d conditions, and otherwise one for each edge of the lattice.
 
     Parameters
@@ -45,6 +46,8 @@ def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
 def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
     """A subset's value depends on its size alone: the integral is an ordered weighted average.
 
+    The formula is ``mu(S) == mu(T)`` whenever ``|S| == |T|``.
+
     Parameters
     ----------
     mu : CapacityVariable
@@ -63,6 +66,8 @@ def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
 def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
     """A criterion adds less to a larger subset: criteria are substitutes, the integral convex.
 
+    The formula is ``mu(S + i + j) - mu(S + j) <= mu(S + i) - mu(S)``, for i, j outside S.
+
     Parameters
     ----------
     mu : CapacityVariable
@@ -77,6 +82,8 @@ def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
 def supermodular(mu: CapacityVariable) -> list[cp.Constraint]:
     """A criterion adds more to a larger subset: criteria are complements, the integral concave.
 
+    The formula is ``mu(S + i + j) - mu(S + j) >= mu(S + i) - mu(S)``, for i, j outside S.
+
     Parameters
     ----------
     mu : CapacityVariable
@@ -90,6 +97,8 @@ def supermodular(mu: CapacityVariable) -> list[cp.Constraint]:
 
 def belief(mu: CapacityVariable) -> list[cp.Constraint]:
     """No Möbius mass is negative. This implies `monotone` and `supermodular`.
+
+    The formula is ``m(S) >= 0``, for every subset S.
 
     Parameters
     ----------
@@ -106,6 +115,7 @@ def belief(mu: CapacityVariable) -> list[cp.Constraint]:
 def k_tolerant(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
     """Every subset of k or more criteria has the value `total`.
 
+    The formula is ``mu(S) == mu(N)`` whenever ``|S| >= k``, where N holds all criteria.
     With `monotone` and total 1, the integral is then at least the k-th largest input.
 
     Parameters
@@ -126,7 +136,8 @@ def k_tolerant(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
 def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[cp.Constraint]:
     """Subsets of more than k criteria have values that depend, linearly, on their size alone.
 
-    They run from ``K * total`` at size k + 1 to `total` at size d.
+    They run from ``K * total`` at size k + 1 to `total` at size d: the formula is
+    ``mu(S) == total * (K + (1 - K) * (|S| - k - 1) / (d - k - 1))`` whenever ``|S| > k``.
 
     Parameters
     ----------
@@ -157,6 +168,7 @@ def no_interaction(
 ) -> list[cp.Constraint]:
     """No subset that reaches into two of the groups has Möbius mass.
 
+    The formula is ``m(S) == 0`` whenever S has members of two groups.
     If the groups cover all criteria, the integral is a sum of one integral for each group.
 
     Parameters

@@ -16,6 +16,7 @@ from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symb
 def ridge(mu: CapacityVariable) -> cp.Expression:
     """The squared weight vector of the integral, averaged over the d! sort orders.
 
+    The formula is ``sum_S sum_T m(S) m(T) size(S & T) / size(S | T)``, over the Möbius masses m.
     For k=1 it is the ordinary ridge. On a normalized capacity it is least at the plain mean.
 
     Parameters
@@ -32,6 +33,8 @@ def ridge(mu: CapacityVariable) -> cp.Expression:
 
 def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     """The `ridge` of the difference between mu and a reference: a squared distance.
+
+    The formula is ``ridge(mu - reference)``.
 
     Parameters
     ----------
@@ -61,6 +64,8 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
 def lasso(mu: CapacityVariable) -> cp.Expression:
     """The l1 norm of the Möbius masses of two or more criteria: it removes interactions.
 
+    The formula is ``sum_S |m(S)|``, over the subsets S with ``|S| >= 2``.
+
     Parameters
     ----------
     mu : CapacityVariable
@@ -75,6 +80,8 @@ def lasso(mu: CapacityVariable) -> cp.Expression:
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
     """The sum over criteria of the norm of the masses that involve it: it removes criteria.
+
+    The formula is ``sum_i norm([m(S) for S containing i])``, over the Möbius masses m.
 
     Parameters
     ----------
@@ -98,7 +105,8 @@ def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
 def gain_lasso(mu: CapacityVariable) -> cp.Expression:
     """The l1 norm of the integral's weight vector, averaged over the d! sort orders.
 
-    These weights are the gains along the lattice's edges. On a monotone capacity
+    The formula is ``sum_i sum_S |S|! (d - |S| - 1)! / d! * |mu(S + i) - mu(S)|``, over the
+    subsets S without i: the gains along the lattice's edges. On a monotone capacity
     the penalty equals ``mu.total``, so it is of use only on others.
 
     Parameters
