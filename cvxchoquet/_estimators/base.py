@@ -77,7 +77,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         self
         """
-        self._refuse_unsaved()
+        refuse_unsaved(vars(self))
         _forget(self)
         problem = self.problem(
             X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
@@ -102,7 +102,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
             ``"loss"``, ``"ridge"`` and, if there is one, ``"penalty"``.
         """
-        self._refuse_unsaved()
+        refuse_unsaved(vars(self))
         data = read_training(X, y, sample_weight, is_classifier(self))
         return self._problem(data, Origin(_forget(copy.copy(self))))
 
@@ -149,10 +149,6 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def _loss(self) -> Loss: ...
-
-    def _refuse_unsaved(self) -> None:
-        # A subclass's constructor need not name `edit`.
-        refuse_unsaved(self.get_params(deep=False) | {"edit": self.edit})
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         """The data with the weights that the loss gets."""

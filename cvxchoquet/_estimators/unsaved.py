@@ -16,7 +16,7 @@ class Unsaved:
 
 
 def refuse_unsaved(parameters: Mapping[str, Any]) -> None:
-    lost = {name: value for name, value in parameters.items() if _holds_unsaved(value)}
+    lost = {name: value for name, value in sorted(parameters.items()) if _holds_unsaved(value)}
     if lost:
         shown = ", ".join(f"{name}={value!r}" for name, value in lost.items())
         raise ValueError(

@@ -12,7 +12,13 @@ from cvxchoquet._input.types import Table
 
 
 def is_frame(table: Table) -> bool:
-    return bool(nw.dependencies.is_into_dataframe(whole_table(table)))
+    return not _is_array(table) and bool(nw.dependencies.is_into_dataframe(whole_table(table)))
+
+
+def is_lazy(table: Table) -> bool:
+    return not _is_array(table) and isinstance(
+        nw.from_native(table, pass_through=True), nw.LazyFrame
+    )
 
 
 def is_indexed_series(item: object) -> bool:
@@ -34,6 +40,8 @@ def columns_of(table: Table) -> dict[Hashable, Any] | None:
 
 def as_column(vector: Table) -> Any:
     """A narwhals Series for any library's column. Anything else is left as it is."""
+    if _is_array(vector):
+        return vector
     pandas = nw.dependencies.get_pandas()
     if pandas and isinstance(vector, pandas.Categorical | pandas.CategoricalIndex):
         vector = pandas.Series(vector)
@@ -78,3 +86,8 @@ def whole_table(table: Table) -> Table:
     """An Arrow batch as a table, which is what narwhals takes."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
+
+
+def _is_array(table: Table) -> bool:
+    """Asked first, as narwhals takes a noticeable share of a small fit to rule out all frames."""
+    return isinstance(table, np.ndarray)

@@ -16,6 +16,7 @@ from cvxchoquet._input.frames import (
     is_categorical,
     is_frame,
     is_indexed_series,
+    is_lazy,
     is_missing,
     order_of,
     plain_label,
@@ -136,7 +137,7 @@ def take_rows(table: Table, rows: Ints) -> Table:
 
 
 def as_array(data: Table, what: str) -> Any:
-    if isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame):
+    if is_lazy(data):
         raise TypeError(f"{what} is a lazy frame. Collect it into a data frame first.")
     if sp.issparse(data):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
