@@ -50,10 +50,14 @@ class Factors(NamedTuple):
     inequalities: slice
 
 
+def data_keys(data: dict[str, Any]) -> tuple[list[tuple[str, str]], str]:
+    """The keys of each constraint matrix with its bounds, and of the linear cost."""
+    return ([("A", "b"), ("F", "G")], "q") if "F" in data else ([("A", "b")], "c")
+
+
 def equilibrate(data: dict[str, Any], units: Units) -> Factors:
     """Rescale `data` in place."""
-    blocks = [("A", "b"), ("F", "G")] if "F" in data else [("A", "b")]
-    cost = "q" if "F" in data else "c"
+    blocks, cost = data_keys(data)
     matrix = sp.vstack([data[name] for name, _ in blocks], "coo")
     bounds = np.concatenate([data[name] for _, name in blocks])
     anchored = np.zeros(data[cost].size, dtype=bool)

@@ -9,13 +9,18 @@ import numpy as np
 
 from cvxchoquet._cvxpy.clarabel_driver import ClarabelDriver
 from cvxchoquet._cvxpy.equilibration import Factors, Units, equilibrate
+from cvxchoquet._cvxpy.quadratic_step import QuadraticStep
 from cvxchoquet._cvxpy.values import Duals, store
+
+# The solvers whose data are read and rewritten here.
+RESCALED_SOLVERS = ("CLARABEL", "OSQP")
 
 
 class RescaledProblem(cp.Problem):
     """Hands the solver equilibrated data, and takes values from an optimum alone.
 
-    CVXPY itself keeps values from a solver that hit a limit, and only warns.
+    CVXPY itself keeps values from a solver that hit a limit, and only warns. It compiles a
+    problem once, so to solve this one again with another `step` costs little.
     """
 
     def __init__(
@@ -27,6 +32,7 @@ class RescaledProblem(cp.Problem):
     ) -> None:
         super().__init__(cp.Minimize(objective), constraints)
         self._units, self._tick = units, tick
+        self.step: QuadraticStep | None = None
         self._limits: Mapping[str, Any] = {}
         self._factors: Factors | None = None
         self._raw_duals: Mapping[int, Any] = {}
@@ -42,7 +48,9 @@ class RescaledProblem(cp.Problem):
     def get_problem_data(self, *args: Any, **kwargs: Any) -> Any:
         data, chain, inverse = super().get_problem_data(*args, **kwargs)
         name = chain.solver.name()
-        if name in ("CLARABEL", "OSQP"):
+        if name in RESCALED_SOLVERS:
+            if self.step:
+                self.step.apply(data)
             self._factors = equilibrate(data, self._units)
         if name == "CLARABEL":
             chain = copy.copy(chain)

@@ -16,19 +16,22 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._solving.solvers import Solver
 
 
-def minimize(
+def declare(
     objective: cp.Expression, constraints: list[cp.Constraint], solver: Solver, units: Units
 ) -> RescaledProblem:
-    """Set the variables to an optimum and return the solved problem, or raise."""
     if solver.name == "OSQP" or not (constraints or solver.name == "CLARABEL"):
         # With no active constraint OSQP prints "Polishing not needed", even when it is quiet,
         # and with none at all SCS refuses to start.
         constraints = [*constraints, cp.Variable() == 0]
-    problem = RescaledProblem(objective, constraints, units, solver.progress.tick)
+    return RescaledProblem(objective, constraints, units, solver.progress.tick)
+
+
+def solve(problem: RescaledProblem, solver: Solver) -> None:
+    """Set the variables to an optimum, or raise."""
     for settings in solver.attempts():
         _attempt(problem, solver, settings)
         if problem.outcome == cp.OPTIMAL:
-            return problem
+            return
         if problem.outcome == cp.INFEASIBLE:
             raise InfeasibleError(problem.own_status)
         if problem.outcome == cp.UNBOUNDED:

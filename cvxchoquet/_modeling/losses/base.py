@@ -167,8 +167,9 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
             loss, y, weights, False, known_profile=partial(residual_profile, degree=1)
         )
     is_ours = type(loss).__module__.startswith("cvxchoquet.")
-    needs_checking = not is_ours and (is_smooth or overrides(loss, "value"))
-    result = CheckedLoss(loss, y, weights, is_smooth, bool(general.domain), needs_checking)
+    has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
+    needs_checking = not is_ours and (is_smooth or has_own_value)
+    result = CheckedLoss(loss, y, weights, is_smooth, has_domain, has_own_value, needs_checking)
     result.check_at_random()
     return result
 

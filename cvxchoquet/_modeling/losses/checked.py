@@ -39,6 +39,8 @@ class CheckedLoss:
         Whether it has derivatives.
     has_domain
         Whether its expression is defined for some predictions only.
+    has_own_value
+        Whether it has a `value` method in NumPy.
     needs_checking
         Whether a user wrote NumPy methods that must agree with the expression.
     known_profile
@@ -50,15 +52,20 @@ class CheckedLoss:
     weights: Floats | None
     is_smooth: bool
     has_domain: bool = False
+    has_own_value: bool = True
     needs_checking: bool = False
     known_profile: Callable[[Floats, Any, float], Profile] | None = None
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
         """Infinite outside the domain, of which only the expression is sure to know."""
-        if not self.has_domain:
-            return self._own_values(prediction, y)
+        return self.values_on(y)(prediction)
+
+    def values_on(self, y: Floats) -> Callable[[Floats], Floats]:
+        """`values` for many predictions of the same rows, with the expression built only once."""
+        if self.has_own_value and not self.has_domain:
+            return lambda prediction: self._own_values(prediction, y)
         with _evaluating():
-            return self._exact(y)(prediction)
+            return self._exact(y)
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The second may be one number for all rows."""
@@ -86,7 +93,8 @@ class CheckedLoss:
         with _evaluating():
             comparison = Comparison(self._name, self._exact(y), profile, prediction, y)
         with np.errstate(all="ignore"):
-            comparison.check_value(self._own_values)
+            if self.has_own_value:
+                comparison.check_value(self._own_values)
             if self.is_smooth:
                 comparison.check_derivatives(self.derivatives)
 

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._cvxpy.equilibration import Units
 from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.quadratic_step import QuadraticStep
 from cvxchoquet._cvxpy.trees import Node, substitute, variables_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
@@ -21,6 +22,9 @@ PROXIMAL_WEIGHT = 1e-10
 
 class ChangeOfVariables:
     """Writes the variables of `layout` as ``origin + transform @ u``, and holds `fixed` ones."""
+
+    # What is left to be written into the compiled data.
+    step: QuadraticStep | None = None
 
     def __init__(
         self,
@@ -62,9 +66,8 @@ class ChangeOfVariables:
     ) -> cp.Expression:
         if not self._layout.size:
             return cp.Constant(0.0)
-        matrix = (hessian + hessian.T) / 4
-        matrix.flat[:: len(matrix) + 1] += proximal
-        form = cp.quad_form(self.u, sp.csc_array(matrix), assume_PSD=True)
+        matrix = sp.csc_array(_with_proximal_term(hessian, proximal) / 2)
+        form = cp.quad_form(self.u, matrix, assume_PSD=True)
         return cast(cp.Expression, form if gradient is None else form + gradient @ self.u)
 
     def units(self, parts: Iterable[Any], objective_is_scaled: bool) -> Units:
@@ -84,6 +87,29 @@ class ChangeOfVariables:
             u = np.zeros(self.u.size) if self.u.value is None else value_of(self.u)
             step = self._transform * u if self._transform.ndim == 1 else self._transform @ u
             self._layout.write(self._origin + step)
+
+
+class MovableChange(ChangeOfVariables):
+    """One whose origin can move without a new compilation, for the `RESCALED_SOLVERS`.
+
+    `rewrite` merely stacks the variables in u. The rest is done to the compiled data.
+    """
+
+    def __init__(self, preconditioner: Preconditioner) -> None:
+        layout = preconditioner.split.layout
+        super().__init__(layout, np.zeros(layout.size), np.ones(layout.size))
+        self._transform = preconditioner.transform
+
+    def move(self, origin: Floats, hessian: Floats, gradient: Floats, proximal: float) -> None:
+        """Count steps from here, and add this `quadratic` to the objective."""
+        self._origin, hessian = origin, _with_proximal_term(hessian, proximal)
+        self.step = QuadraticStep(self.u, origin, self._transform, hessian, gradient)
+
+
+def _with_proximal_term(hessian: Floats, proximal: float) -> Floats:
+    symmetric = (hessian + hessian.T) / 2
+    symmetric.flat[:: len(symmetric) + 1] += 2 * proximal
+    return symmetric
 
 
 def _diagonal_rows(diagonal: Floats, place: slice) -> Any:

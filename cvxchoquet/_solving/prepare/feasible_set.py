@@ -1,6 +1,7 @@
 """The feasible set, with constraint generation for large sets of monotonicity rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
+from cvxchoquet._cvxpy.rescaled import RescaledProblem
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import Duals, value_of
 from cvxchoquet._errors import UnboundedError
@@ -30,6 +32,14 @@ _NEARLY_TIGHT, _SLACK = 0.05, 0.01
 _VIOLATED = 1e-10
 
 
+class _Declared(NamedTuple):
+    """`priced` has the problem's copy of each constraint that gets a dual, by the original's id."""
+
+    objective: cp.Expression
+    problem: RescaledProblem
+    priced: dict[int, cp.Constraint]
+
+
 class FeasibleSet:
     """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
 
@@ -37,6 +47,7 @@ class FeasibleSet:
         self.constraints = list({c.id: c for c in constraints}.values())
         self._whole: list[cp.Constraint] = []
         self._working_sets: list[_WorkingSet] = []
+        self._last: _Declared | None = None
         for constraint in self.constraints:
             hint = hint_of(constraint)
             if shortcuts and isinstance(hint, Monotonicity) and _generation_pays(hint):
@@ -50,37 +61,62 @@ class FeasibleSet:
         solver: Solver,
         change: ChangeOfVariables | None = None,
         *,
-        extra: Iterable[cp.Constraint] = (),
+        extra: Sequence[cp.Constraint] = (),
         objective_is_scaled: bool = False,
     ) -> Duals:
         """Set the variables to an optimum. `objective` is already in the terms of `change`.
 
+        With a `MovableChange`, the same objective as last time is not compiled again.
         Monotonicity gets no duals: which of its rows the solver sees is up to the route.
         """
         change = change or ChangeOfVariables.none()
         if self._working_sets and change.visit_origin():
-            for rows in self._working_sets:
-                rows.add_violated()
-        copies = {constraint.id: change.rewrite(constraint) for constraint in self._whole}
-        priced = {key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)}
-        whole = [*copies.values(), *map(change.rewrite, extra), *change.domains()]
+            self._add_violated()
         while True:
-            partial = [
-                change.rewrite(part) for rows in self._working_sets for part in rows.constraints()
-            ]
-            constraints = whole + partial
-            units = change.units([objective, *constraints], objective_is_scaled)
+            if self._last is None or self._last.objective is not objective:
+                self._last = self._declare(objective, solver, change, extra, objective_is_scaled)
+            _, problem, priced = self._last
+            problem.step = change.step
             try:
-                solved = backend.minimize(objective, constraints, solver, units)
+                backend.solve(problem, solver)
             except UnboundedError:
+                self._last = None
                 if not sum(rows.bound_masses() for rows in self._working_sets):
                     raise
                 continue
             change.commit()
-            added = sum(rows.add_violated() for rows in self._working_sets)
+            if change.step is None:  # it will not be solved again, and may be large
+                self._last = None
+            added = self._add_violated()
             if not added:
-                return solved.duals(priced)
+                return problem.duals(priced)
             solver.progress.say(f"adding {added:,} violated monotonicity rows")
+
+    def _add_violated(self) -> int:
+        added = sum(rows.add_violated() for rows in self._working_sets)
+        if added:
+            self._last = None
+        return added
+
+    def _declare(
+        self,
+        objective: cp.Expression,
+        solver: Solver,
+        change: ChangeOfVariables,
+        extra: Sequence[cp.Constraint],
+        objective_is_scaled: bool,
+    ) -> _Declared:
+        copies = {constraint.id: change.rewrite(constraint) for constraint in self._whole}
+        partial = [part for rows in self._working_sets for part in rows.constraints()]
+        constraints = [
+            *copies.values(),
+            *map(change.rewrite, extra),
+            *change.domains(),
+            *map(change.rewrite, partial),
+        ]
+        units = change.units([objective, *constraints], objective_is_scaled)
+        priced = {key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)}
+        return _Declared(objective, backend.declare(objective, constraints, solver, units), priced)
 
 
 class _WorkingSet:

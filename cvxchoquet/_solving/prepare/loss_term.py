@@ -1,6 +1,7 @@
 """One loss of the objective, as a function of the stacked variables."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class LossTerm:
 
     def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
         self.weight, self.loss = weight, hint.loss
+        self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
         self.input_spreads = [
             (key, spread_of(linear.columns if isinstance(linear, Integrals) else linear))
@@ -59,7 +61,7 @@ class LossTerm:
         y = self.loss.y[rows]
         first, second = self.loss.derivatives(predictions, y)
         with np.errstate(all="ignore"):
-            value = float(np.sum(weights * self.loss.values(predictions, y)))
+            value = float(np.sum(weights * self._values(rows)(predictions)))
             if not np.isfinite(value + first.sum() + second.sum()):
                 return np.inf, np.zeros(y.size), 0.0
         return value, weights * first, weights * np.maximum(second, 0)
@@ -100,3 +102,10 @@ class LossTerm:
         """A user's derivatives may be wrong only where the rows of the answer lie."""
         if self.loss.needs_checking:
             self.loss.check_at(self.rows.at(x), self.loss.y, self.profile)
+
+    def _values(self, rows: slice) -> Callable[[Floats], Floats]:
+        """Kept for the next call, which on a table of one block asks for the same rows."""
+        key = self.loss, rows.indices(self.rows.size)
+        if self._last_values is None or self._last_values[0] != key:
+            self._last_values = key, self.loss.values_on(self.loss.y[rows])
+        return self._last_values[1]

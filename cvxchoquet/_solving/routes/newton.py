@@ -10,12 +10,17 @@ from contextlib import suppress
 
 import numpy as np
 
+from cvxchoquet._cvxpy.rescaled import RESCALED_SOLVERS
 from cvxchoquet._cvxpy.summands import is_bounded_below
 from cvxchoquet._cvxpy.trees import total_of, variables_of
 from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, number_of, value_of
 from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
+from cvxchoquet._solving.prepare.change_of_variables import (
+    PROXIMAL_WEIGHT,
+    ChangeOfVariables,
+    MovableChange,
+)
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
@@ -84,6 +89,9 @@ class Descent:
         self._variables = variables_of(
             [*self._layout.variables, self._rest, *feasible_set.constraints]
         )
+        self._movable = movable = MovableChange(preconditioner)
+        # The term of weight 0 gives u its columns in the data, whatever else is there.
+        self._movable_objective = movable.rewrite(self._rest) + np.zeros(movable.u.size) @ movable.u
         profiles = [loss.profile for loss in split.losses]
         self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
@@ -153,12 +161,16 @@ class Descent:
 
     def _solve_model(self, x: Floats, model: Expansion) -> Floats:
         """Set the variables to the minimum of the model at x, and return the step."""
-        change = ChangeOfVariables.within(self._preconditioner, x)
         largest = np.diagonal(model.hessian).max()
         proximal = PROXIMAL_WEIGHT * largest * is_bounded_below(self._split.rest)
-        objective = change.quadratic(model.hessian, model.gradient, proximal)
-        if self._split.rest:
-            objective = objective + change.rewrite(self._rest)
+        if self._solver.name in RESCALED_SOLVERS:
+            self._movable.move(x, model.hessian, model.gradient, proximal)
+            change: ChangeOfVariables = self._movable
+            objective = self._movable_objective
+        else:
+            change = ChangeOfVariables.within(self._preconditioner, x)
+            quadratic = change.quadratic(model.hessian, model.gradient, proximal)
+            objective = quadratic + change.rewrite(self._rest)
         self._duals = self._feasible_set.minimize(objective, self._solver, change)
         if self._split.rest:  # a penalty may be undefined just outside the feasible set
             remove_rounding(self._program)
