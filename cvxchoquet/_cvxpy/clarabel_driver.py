@@ -10,6 +10,7 @@ import clarabel
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
+# Up to these a solve is too short to need a callback, and the simplest factorization is fastest.
 _SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
 
 

@@ -96,7 +96,12 @@ def equilibrate(data: dict[str, Any], units: Units) -> Factors:
 def _sizes(
     matrix: Matrix, bounds: Floats, dims: Any, cone: Ints, anchored: Bools, units: Units
 ) -> tuple[Floats, Floats]:
-    """The sizes of the cones and columns, spreading outwards from the anchors; 0 if unknown."""
+    """The sizes of the cones and columns, spreading outwards from the anchors; 0 if unknown.
+
+    A cone is `closed` if it holds anchors alone. The anchors' size, `stretch`, is how far the
+    closed linear rows push them from 0. In each round, the cones `reached` by a column of known
+    size take theirs from it, and pass it on to their other columns.
+    """
     nonzero = matrix.data != 0
     group, column, entry = cone[matrix.row[nonzero]], matrix.col[nonzero], matrix.data[nonzero]
     entry = np.abs(entry)

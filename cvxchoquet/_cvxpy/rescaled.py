@@ -59,12 +59,12 @@ class RescaledProblem(cp.Problem):
         return data, chain, inverse
 
     def unpack_results(self, solution: Any, chain: Any, inverse_data: Any) -> None:
-        tuned = self._factors is not None
+        equilibrated = self._factors is not None
         raw = solution if self._factors is None else _Unscaled(solution, self._factors)
         result = chain.invert(raw, inverse_data)
         self.outcome, self.own_status = result.status, _own_status(solution) or result.status
-        if result.status == cp.OPTIMAL_INACCURATE and tuned and not self._at_limit(result):
-            self.outcome = cp.OPTIMAL  # within the reduced tolerances, which are set tightly
+        if result.status == cp.OPTIMAL_INACCURATE and equilibrated and not self._at_limit(result):
+            self.outcome = cp.OPTIMAL  # the settings of both make that accurate enough
         if self.outcome == cp.OPTIMAL:
             for variable in self.variables():
                 store(variable, result.primal_vars[variable.id])

@@ -1,6 +1,6 @@
 """Reading and setting the values and attributes of variables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -34,7 +34,7 @@ def is_plain(variable: cp.Variable) -> bool:
     return not any(variable.attributes.values())
 
 
-def has_bounds_at_most(variable: cp.Variable) -> bool:
+def has_only_bounds(variable: cp.Variable) -> bool:
     """Whether its attributes say no more than the inequalities of its `domain`."""
     return all(
         name in _SIMPLE_ATTRIBUTES or value is None or value is False
@@ -63,28 +63,3 @@ class Snapshot:
         """Set the variables that share of the way from here to `other`."""
         for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
             variable.save_value(here + share * (there - here))
-
-
-def entrywise(
-    function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...]
-) -> Callable[[Floats], Floats]:
-    """An entrywise convex function in numbers, which is infinite outside its domain.
-
-    Any variables of its own are minimized over.
-    """
-    variable = cp.Variable(shape)
-    general = function(variable)
-    has_own = any(other is not variable for other in general.variables())
-    domain = [part for part in general.domain if part.shape == shape and not has_own]
-
-    def evaluate(point: Floats) -> Floats:
-        store(variable, np.asarray(point, dtype=np.float64))
-        expression = function(cp.Constant(point)) if has_own else general
-        if has_own:
-            cp.Problem.solve(cp.Problem(cp.Minimize(cp.sum(expression))), solver=cp.CLARABEL)
-        with np.errstate(all="ignore"):
-            values = value_of(expression)
-            inside = np.all([~np.isnan(values), *(part.residual <= 0 for part in domain)], axis=0)
-        return np.where(inside, values, np.inf)
-
-    return evaluate

@@ -3,10 +3,10 @@
 from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.routes.optimum import find_optimum
+from cvxchoquet._solving.routes.dispatch import find_optimum
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import explained
-from cvxchoquet._solving.verify.feasibility import certify
+from cvxchoquet._solving.verify.feasibility import ensure_feasible
 from cvxchoquet._solving.verify.tiebreak import break_ties
 
 
@@ -19,9 +19,9 @@ def optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool
     with explained(program, solver, shortcuts):
         optimum = find_optimum(program, feasible_set, solver, shortcuts, warm_start)
         preconditioner, duals = optimum.preconditioner, optimum.duals
-        certify(program, feasible_set, solver, preconditioner.typical)
+        ensure_feasible(program, feasible_set, solver, preconditioner.typical)
         for invert in program.inversions:
             duals = invert(duals)
         if break_ties(program, preconditioner, feasible_set, solver):
-            certify(program, feasible_set, solver, preconditioner.typical)
+            ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     return duals

@@ -11,7 +11,7 @@ from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
-from cvxchoquet._solving.verify.feasibility import certify
+from cvxchoquet._solving.verify.feasibility import ensure_feasible
 
 
 def check_affine(expression: object, what: str) -> None:
@@ -38,7 +38,7 @@ def minima(program: Program, expression: cp.Expression, weights: Floats, solver:
                     feasible_set.minimize(row @ vector, solver)
                 except UnboundedError:
                     continue
-                certify(program, feasible_set, solver, {})
+                ensure_feasible(program, feasible_set, solver, {})
                 found[index] = row @ vector.value
     finally:
         before.restore()

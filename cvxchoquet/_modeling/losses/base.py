@@ -9,8 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.balancing import balanced
+from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import entrywise, store
+from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import Hint
-from cvxchoquet._cvxpy.values import entrywise
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.profile import Profile, measure_profile
 from cvxchoquet._modeling.losses.validation import Comparison, as_row_numbers

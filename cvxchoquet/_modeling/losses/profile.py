@@ -44,8 +44,8 @@ class Profile:
     is_quadratic
         Whether the surrogate is the loss itself.
     is_self_concordant
-        Whether the curvature is known to change so slowly that Newton's method needs no damping,
-        and that a small Newton decrement proves convergence.
+        In the generalized sense, as the logistic loss is: the curvature changes so slowly that
+        Newton's method needs no damping, and that a small Newton decrement proves convergence.
     """
 
     center: float

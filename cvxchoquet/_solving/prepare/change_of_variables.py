@@ -92,7 +92,8 @@ class ChangeOfVariables:
 class MovableChange(ChangeOfVariables):
     """One whose origin can move without a new compilation, for the `RESCALED_SOLVERS`.
 
-    `rewrite` merely stacks the variables in u. The rest is done to the compiled data.
+    What CVXPY compiles has u stand for the stacked variables themselves. `step` then substitutes
+    ``origin + transform @ u`` in the compiled data, so that the solver's u is the step.
     """
 
     def __init__(self, preconditioner: Preconditioner) -> None:

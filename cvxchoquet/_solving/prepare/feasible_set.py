@@ -1,5 +1,6 @@
 """The feasible set, with constraint generation for large sets of monotonicity rows."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from cvxchoquet._solving.solvers import Solver
 _EDGES_PER_COEFFICIENT = 10
 # Only so many of a criterion's tightest edges are ranked, which bounds the cost of a round.
 _CANDIDATES = 4_096
+# A round adds at most this many edges a coefficient: a vertex needs one, but not all are right.
+_ADDED_PER_COEFFICIENT = 3
 # Slack rows are dropped in the early rounds only, so that the rounds cannot cycle.
 _PRUNING_ROUNDS = 8
 # As shares of an average gain: an edge joins the working set below the first, since it would
@@ -33,11 +36,11 @@ _VIOLATED = 1e-10
 
 
 class _Declared(NamedTuple):
-    """`priced` has the problem's copy of each constraint that gets a dual, by the original's id."""
+    """`with_duals` has the copy of each constraint that gets a dual, by the original's id."""
 
-    objective: cp.Expression
+    arguments: tuple[object, ...]
     problem: RescaledProblem
-    priced: dict[int, cp.Constraint]
+    with_duals: dict[int, cp.Constraint]
 
 
 class FeasibleSet:
@@ -66,16 +69,17 @@ class FeasibleSet:
     ) -> Duals:
         """Set the variables to an optimum. `objective` is already in the terms of `change`.
 
-        With a `MovableChange`, the same objective as last time is not compiled again.
+        With a `MovableChange`, the same arguments as last time are not compiled again.
         Monotonicity gets no duals: which of its rows the solver sees is up to the route.
         """
         change = change or ChangeOfVariables.none()
         if self._working_sets and change.visit_origin():
             self._add_violated()
+        arguments = objective, solver, change, extra, objective_is_scaled
         while True:
-            if self._last is None or self._last.objective is not objective:
-                self._last = self._declare(objective, solver, change, extra, objective_is_scaled)
-            _, problem, priced = self._last
+            if self._last is None or not all(map(operator.is_, self._last.arguments, arguments)):
+                self._last = self._declare(*arguments)
+            _, problem, with_duals = self._last
             problem.step = change.step
             try:
                 backend.solve(problem, solver)
@@ -89,7 +93,7 @@ class FeasibleSet:
                 self._last = None
             added = self._add_violated()
             if not added:
-                return problem.duals(priced)
+                return problem.duals(with_duals)
             solver.progress.say(f"adding {added:,} violated monotonicity rows")
 
     def _add_violated(self) -> int:
@@ -115,8 +119,13 @@ class FeasibleSet:
             *map(change.rewrite, partial),
         ]
         units = change.units([objective, *constraints], objective_is_scaled)
-        priced = {key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)}
-        return _Declared(objective, backend.declare(objective, constraints, solver, units), priced)
+        with_duals = {
+            key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)
+        }
+        problem = backend.declare(objective, constraints, solver, units)
+        return _Declared(
+            (objective, solver, change, extra, objective_is_scaled), problem, with_duals
+        )
 
 
 class _WorkingSet:
@@ -163,7 +172,8 @@ class _WorkingSet:
             kept.append(known[gains[known] < _SLACK * size / d])
             gains[known] = np.inf
             lowest = min(lowest, gains.min())
-            tight.append(_tightest(gains, 3 * self._basis.size // d, _NEARLY_TIGHT * size / d))
+            most = _ADDED_PER_COEFFICIENT * self._basis.size // d
+            tight.append(_tightest(gains, most, _NEARLY_TIGHT * size / d))
         if lowest >= -_VIOLATED * size:
             return 0
         self._rounds += 1

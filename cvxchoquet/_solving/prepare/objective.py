@@ -12,7 +12,7 @@ from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.summands import Summand, summands
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import has_bounds_at_most
+from cvxchoquet._cvxpy.values import has_only_bounds
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._modeling.losses.checked import RowLoss
@@ -154,7 +154,7 @@ def _is_understood(part: Summand) -> bool:
         isinstance(hint, RowLoss | Ridge)
         and part.weight > 0
         and hint.argument.is_affine()
-        and all(map(has_bounds_at_most, part.expression.variables()))
+        and all(map(has_only_bounds, part.expression.variables()))
     )
 
 

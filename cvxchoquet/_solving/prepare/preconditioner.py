@@ -12,7 +12,7 @@ from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.
-_TRUST_RADIUS = 5.0
+_MAX_COLUMN_SCALE = 5.0
 # With a smaller Cholesky pivot, scaling the columns leaves too few of the solvers' digits.
 _SMALLEST_PIVOT = 1e-6
 # A sample of rows stands for all only if its pivots are well clear of that.
@@ -78,7 +78,7 @@ def precondition(
     typical = split.typical_sizes() if typical is None else typical
     radii = np.full(layout.size, np.inf)
     for key, size in typical.items():
-        radii[layout.places[key]] = _TRUST_RADIUS * size
+        radii[layout.places[key]] = _MAX_COLUMN_SCALE * size
     zero = np.zeros(layout.size)
     _, gradient, hessian = split.expand(zero, losses, stride=split.stride)
     if split.stride > 1 and not _has_full_rank(hessian):  # the other rows may add to the rank

@@ -195,10 +195,10 @@ class Descent:
         """Move from `here` towards the current values as far as pays, and expand there."""
         there = Snapshot(self._variables)
         for halvings in range(_MAX_HALVINGS):
-            share = 0.5**halvings
-            here.blend(there, share)
+            step_length = 0.5**halvings
+            here.blend(there, step_length)
             model = self._expand(self._layout.read(), curvature=halvings == 0)
-            promised = objective + _ARMIJO * share * slope + _ROUNDING * abs(objective)
+            promised = objective + _ARMIJO * step_length * slope + _ROUNDING * abs(objective)
             if model.value + number_of(self._rest) <= promised:
                 self._adapt_damping(halvings)
                 return self._expand(self._layout.read()) if halvings else model

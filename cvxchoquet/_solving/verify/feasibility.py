@@ -28,7 +28,7 @@ _LARGEST_REPAIR = 1e-4
 _REPAIR_UNIT = 1e-3
 
 
-def certify(
+def ensure_feasible(
     program: Program, feasible_set: FeasibleSet, solver: Solver, typical: Mapping[int, float]
 ) -> None:
     """Leave the variables at a point that meets every constraint, or raise."""

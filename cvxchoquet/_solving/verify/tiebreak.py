@@ -32,8 +32,10 @@ from cvxchoquet._solving.solvers import Solver
 # Curvature below this, in a preconditioner's units, does not fix a direction to solver precision.
 _FLAT = 1e-7
 # Each attempt: the weight that holds the fitted values, and the slack of the other terms.
-# An infinite weight means equalities, which are surer but slow for many coefficients.
+# An infinite weight means equalities, which are surer but slow for many coefficients. A finite
+# one can be too heavy for the solver or too light to hold, so both are tried as the slack grows.
 _ATTEMPTS = [(np.inf, 1e-10), (1e8, 1e-9), (1e6, 1e-8), (1e10, 1e-7), (1e8, 1e-6)]
+# Just above the full model on 10 criteria, past which the dense equalities dominate the fit.
 _MOST_FOR_EQUALITIES = 1_100
 # A tie-break may raise the objective by this share: the accuracy of the solve before it.
 _OBJECTIVE_TOLERANCE = 1e-7

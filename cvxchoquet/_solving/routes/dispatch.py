@@ -87,6 +87,7 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
             optimum = route.solve(closer, split.layout.read())
             continue
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
+        # The second solve's values are then closer to it, but only the first's scale is of use.
         first = Snapshot(variables)
         with suppress(*SOLVE_ERRORS):
             second = route.solve(closer, split.layout.read())
