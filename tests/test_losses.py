@@ -153,6 +153,65 @@ def test_units_do_not_matter_to_losses_that_need_cones(loss, unit):
     assert_allclose(model.fit(X, unit * AMOUNTS).predict(X) / unit, expected, rtol=1e-4)
 
 
+class PlainLinex(cc.Loss):
+    def __init__(self, steepness):
+        self.steepness = steepness
+
+    def expression(self, prediction, y):
+        error = self.steepness * (y - prediction)
+        return cp.exp(error) - error
+
+
+class Linex(PlainLinex):
+    def derivatives(self, prediction, y):
+        growth = np.exp(self.steepness * (y - prediction))
+        return self.steepness * (1 - growth), self.steepness**2 * growth
+
+
+@pytest.mark.parametrize("kind", [PlainLinex, Linex])
+@pytest.mark.parametrize("steepness", [1, 30, 300, 3000])
+def test_steep_losses_in_large_units(kind, steepness):
+    book, b = reference.Textbook(4, 2), cp.Variable()
+    expected = reference.minimum(cp.sum(kind(1).expression(book.integral(X) + b, steepness * Y)))
+    model = cc.ChoquetRegressor(loss=kind(steepness / 1e5), alpha=0, scaling=None)
+    assert model.fit(X, 1e5 * Y).report_.objective == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_power_of_predictions_that_are_centred_on_zero():
+    class Shrunk(cc.Loss):
+        def expression(self, prediction, y):
+            return cp.abs(y - prediction) + 0.1 * cp.abs(prediction) ** 3
+
+    book, y = reference.Textbook(4, 2), Y - np.median(Y)
+    expected = reference.minimum(cp.sum(Shrunk().expression(book.integral(X) + cp.Variable(), y)))
+    model = cc.ChoquetRegressor(loss=Shrunk(), alpha=0, scaling=None)
+    assert model.fit(X, y).report_.objective == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_step_out_of_a_penaltys_domain_is_no_optimum(seed):
+    covariates = np.random.default_rng(seed).normal(size=(Y.size, 3))
+    mu, b, slopes = cc.CapacityVariable(4, k=2), cp.Variable(), cp.Variable(3)
+    loss = cc.PoissonLoss()(mu, X, COUNTS, offset=b + covariates @ slopes)
+    problem = cc.Problem({"loss": loss, "penalty": cp.sum(slopes**1.5)})
+    plain = problem.to_cvxpy()
+    with np.errstate(invalid="ignore"):  # plain CVXPY, too, ends a rounding error outside
+        plain.solve("CLARABEL")
+    expected = plain.solution.opt_val
+    try:
+        found = problem.solve().objective
+    except cc.SolverFailedError as error:
+        found = str(error)
+    assert "inside the term's domain" in str(found) or found == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("other", ["SCS", "HIGHS"])
+def test_newtons_steps_on_other_solvers(other):
+    model = cc.ChoquetRegressor(loss="poisson", constraints=[cc.monotone], penalty=cc.lasso)
+    expected = model.fit(X, COUNTS).predict(X)
+    assert_allclose(model.set_params(solver=other).fit(X, COUNTS).predict(X), expected, rtol=1e-4)
+
+
 def test_derivatives_keep_the_rows_from_the_solver(capsys):
     cc.ChoquetRegressor(loss=Expectile(), verbose=True).fit(X, Y)
     assert "step 2" in capsys.readouterr().out
@@ -230,6 +289,9 @@ RIGHT = Expectile().derivatives
         (variant(derivatives=lambda p, y: (p * np.nan, p)), ValueError, "disagrees"),
         (variant(value=lambda p, y: (p - y) ** 2), ValueError, "value disagrees"),
         (variant(start=lambda y: np.nan), ValueError, "start must be finite"),
+        (variant(expression=lambda p, y: cp.exp(p) - y @ p), ValueError, "inner product"),
+        (variant(expression=lambda p, y: p + np.log(y)), ValueError, "undefined for y=-"),
+        (lambda p, y: p - y, TypeError, "residuals alone"),
         (Expectile, TypeError, "Pass an instance"),
         ("hubre", ValueError, "'poisson'"),
         ("poisson", ValueError, "negative"),

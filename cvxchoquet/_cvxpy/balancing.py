@@ -9,15 +9,25 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.elementwise.power import Power
+from scipy.special import logsumexp
 
 from cvxchoquet._cvxpy.trees import substitute, with_args
-from cvxchoquet._cvxpy.values import number_of, value_of
+from cvxchoquet._cvxpy.values import number_of, store, value_of
+from cvxchoquet._input.types import Floats
 
 
 def balanced(
-    expression: cp.Expression, variable: cp.Variable, argument: cp.Expression
+    expression: cp.Expression,
+    variable: cp.Variable,
+    argument: cp.Expression,
+    center: float,
+    spread: float,
 ) -> cp.Expression:
-    """The same function of `argument` as of `variable`, whose value must be a typical one."""
+    """The same function of `argument` as of `variable`, whose entries lie about the center."""
+
+    def at(inner: cp.Expression, point: float) -> Floats:
+        store(variable, np.full(variable.shape, point))
+        return value_of(inner)
 
     def rewrite(node: Any) -> Any:
         return substitute(node, {variable.id: argument}, balance)
@@ -26,14 +36,14 @@ def balanced(
         if not (type(node) in (cp.exp, cp.log) or isinstance(node, Power)):
             return None
         [inner] = node.args
-        if node.is_constant() or node.value is None:
+        if node.parameters() or [v.id for v in node.variables()] != [variable.id]:
             return None
-        typical = value_of(inner)
         if isinstance(node, cp.exp):
-            shift = float(typical.mean())
-            factor = np.exp(shift)
+            shift = float(logsumexp(at(inner, center)) - np.log(inner.size))
+            factor = np.exp(shift)  # the mean entry
             return factor * cp.exp(rewrite(inner) - shift) if 0 < factor < np.inf else None
-        size = float(np.abs(typical).mean())
+        sizes = np.abs([at(inner, center + offset) for offset in (-spread, 0, spread)])
+        size = float(np.nan_to_num(sizes, posinf=0).mean())
         factor = size ** np.float64(number_of(node.p) if isinstance(node, Power) else 1)
         if not 0 < factor < np.inf:
             return None

@@ -11,7 +11,6 @@ import numpy as np
 from cvxchoquet._cvxpy.balancing import balanced
 from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
@@ -155,12 +154,13 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
     if isinstance(loss, StandardLoss):
         return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile)
     name, free = type(loss).__name__, cp.Variable(y.size)
-    general = loss.expression(free, y)
+    with np.errstate(all="ignore"):  # a y outside the domain is named below
+        general = loss.expression(free, y)
     check_shape(general, y.size, f"{name}.expression")
     if not general.is_convex():
         raise NotConvexError(
             f"{name}.expression is not convex in the prediction by CVXPY's rules (DCP): its "
-            f"curvature is {general.curvature.lower()}."
+            f"curvature is {general.curvature.lower()}, for y from {y.min():g} to {y.max():g}."
         )
     if any(variable is not free for variable in general.variables()):
         # Each of its values takes a solve, so it is neither measured nor differentiated.
@@ -169,8 +169,7 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
         )
     is_ours = type(loss).__module__.startswith("cvxchoquet.")
     has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
-    needs_checking = not is_ours and (is_smooth or has_own_value)
-    result = CheckedLoss(loss, y, weights, is_smooth, has_domain, has_own_value, needs_checking)
+    result = CheckedLoss(loss, y, weights, is_smooth, has_domain, has_own_value, not is_ours)
     result.check_at_random()
     return result
 
@@ -182,9 +181,8 @@ def loss_term(
     hint = RowLoss(prediction, checked(loss, y, weights))
     if isinstance(loss, StandardLoss):
         return hinted(loss.total(prediction, y, weights), hint)
-    typical = cp.Variable(y.size)
-    store(typical, np.full(y.size, hint.loss.profile().center))
-    losses = balanced(loss.expression(typical, y), typical, prediction)
+    free, profile = cp.Variable(y.size), hint.loss.profile()
+    losses = balanced(loss.expression(free, y), free, prediction, profile.center, profile.spread)
     return hinted(weighted_sum(losses, weights), hint)
 
 

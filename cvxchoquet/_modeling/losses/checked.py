@@ -13,7 +13,11 @@ from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import Hint
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.profile import Profile, measure_profile
-from cvxchoquet._modeling.losses.validation import Comparison, as_row_numbers
+from cvxchoquet._modeling.losses.validation import (
+    Comparison,
+    as_row_numbers,
+    check_rows_are_separate,
+)
 
 # Before a solve, a user's methods are compared with the expression at this many points.
 _CHECKED_POINTS = 400
@@ -42,7 +46,7 @@ class CheckedLoss:
     has_own_value
         Whether it has a `value` method in NumPy.
     needs_checking
-        Whether a user wrote NumPy methods that must agree with the expression.
+        Whether a user wrote it.
     known_profile
         Gives the profile in closed form. Without it, the profile is measured.
     """
@@ -85,6 +89,9 @@ class CheckedLoss:
 
     def check_at_random(self) -> None:
         if self.needs_checking:
+            extremes = np.array([self.y.max(), self.y.min()])
+            with _evaluating():
+                check_rows_are_separate(self._name, self._exact(extremes), extremes.size)
             profile, rng = self.profile(), np.random.default_rng(0)
             y = rng.choice(self.y, _CHECKED_POINTS)
             self.check_at(profile.center + profile.spread * rng.uniform(-2, 2, y.size), y, profile)

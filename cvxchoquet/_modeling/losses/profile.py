@@ -19,6 +19,13 @@ _QUANTILES = 48
 _LENGTHS = np.logspace(-15, 15, 91)
 # Differences below this share of a value are rounding.
 _ROUNDING = 1e-13
+# A steep loss rises far more over a step than a fit could gain. Its size is held to this many
+# times that gain, or all progress would lie within the solvers' tolerances.
+_LARGEST_SIZE = 10.0
+# Slopes are taken over this share of the step over which the curvature is.
+_SLOPE_STEP = 1e-3
+# In spreads. Under a steep loss, a slope far overstates the way to a row's minimum.
+_LONGEST_MOVE = 1e3
 _DIVERGENCE = (
     "The loss has no minimum: it keeps falling as some predictions go to infinity, as when all "
     "counts in a part of the table are 0. Those predictions are arbitrarily extreme."
@@ -81,13 +88,19 @@ def measure_profile(
 
     with np.errstate(all="ignore"):
         guess = 0.0 if start is None else float(np.average(start, weights=weights))
-        center = _best_constant(lambda points: table(points).mean(axis=1), sample, guess)
-        spread = _distance_to_minima(table, center)
+        # The extreme rows count too, as the one row each is: under a steep loss they decide.
+        targets = np.array([*sample, y.min(), y.max()])
+        counts = np.array([*np.full(_QUANTILES, y.size / _QUANTILES), 1, 1])
+        center = _best_constant(lambda points: table(points, targets), targets, counts, guess)
+        spread, gain = _distance_to_minima(table, center)
         step, curvature = _secant_curvature(table, center, spread)
+        curvature = min(curvature, 2 * _LARGEST_SIZE * gain / spread**2)
         if start is None:
+            step *= _SLOPE_STEP
             above, below = (values(np.full(y.size, center + s), y) for s in (step, -step))
             slopes = np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0)
-            start = center - (slopes - np.average(slopes, weights=weights)) / curvature
+            moves = (np.average(slopes, weights=weights) - slopes) / curvature
+            start = center + np.clip(moves, -_LONGEST_MOVE * spread, _LONGEST_MOVE * spread)
         far = table(center + _LENGTHS[-1] * np.array([0, -1, 1]), np.array([y.min(), y.max()]))
     divergence = _DIVERGENCE if (far[1:] < far[0]).any() else None
     return Profile(center, start, spread, curvature, curvature * spread**2 / 2, divergence)
@@ -117,38 +130,46 @@ def spread_of(series: Matrix, most_if_constant: float = np.inf) -> float:
     return float(size) if size < np.inf else 1.0
 
 
-def _best_constant(mean_loss: Callable[[Floats], Floats], sample: Floats, guess: float) -> float:
-    """The minimum of a convex function, by ever finer grids; the guess if it has none."""
+def _best_constant(
+    table: Callable[[Any], Floats], sample: Floats, counts: Floats, guess: float
+) -> float:
+    """The minimum of the mean loss, by ever finer grids; the guess if it has none."""
     grid = np.unique([*-_LENGTHS, 0, *_LENGTHS, *sample, guess])
-    losses = mean_loss(grid)
+    by_row = table(grid)
+    losses, impossible = by_row @ counts, sample[~np.isfinite(by_row).any(axis=0)]
+    if impossible.size:
+        raise ValueError(f"The loss is infinite or undefined for y={impossible[0]:g}.")
     if not np.isfinite(losses).any():
         raise ValueError(
             "The loss is infinite or undefined at every constant prediction that was tried. "
-            "Check that y lies in its domain, and give the loss a start method."
+            "Give the loss a start method."
         )
     if losses.min() in (losses[0], losses[-1]):
         usable = grid[np.isfinite(losses)]
         return guess if guess in usable else float(usable[np.abs(np.abs(usable) - 1).argmin()])
-    for _ in range(4):
+    for _ in range(6):
         best = int(losses.argmin())
         around = grid[[max(best - 1, 0), min(best + 1, grid.size - 1)]]
         grid = np.unique([*np.linspace(around[0], around[1], 24), grid[best]])
-        losses = mean_loss(grid)
+        losses = table(grid) @ counts
     return float(grid[losses.argmin()])
 
 
-def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> float:
-    """How far from the center the rows' own minima lie: for a squared loss, about a deviation."""
+def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> tuple[float, float]:
+    """How far from the center the rows' own minima lie, and a row's mean gain there, if known.
+
+    For a squared loss these are about a standard deviation and the variance.
+    """
     here = table(center)
     nearby = np.minimum(table(center - _LENGTHS), table(center + _LENGTHS))
     gains = np.maximum.accumulate(np.maximum(here - nearby, 0))
     # A row counts if it has something to gain, and not without limit.
     counted = (gains[-1] > _ROUNDING * np.abs(here[0])) & (gains[-1] < 1.5 * gains[-3])
     if not counted.any():
-        return min(abs(center), 1.0) or 1.0
-    gain = gains[:, counted].sum(axis=1)
+        return min(abs(center), 1.0) or 1.0, np.inf
+    gain = gains[:, counted].mean(axis=1)
     # Half the gain, as a minimum may lie at infinity.
-    return float(2 * _LENGTHS[np.argmax(gain >= gain[-1] / 2)])
+    return float(2 * _LENGTHS[np.argmax(gain >= gain[-1] / 2)]), float(gain[-1])
 
 
 def _secant_curvature(

@@ -75,7 +75,11 @@ class ResidualLoss(StandardLoss):
     function: Callable[[cp.Expression], cp.Expression]
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        losses = self.function(cp.Constant(y) - prediction)
+        try:
+            losses = self.function(cp.Constant(y) - prediction)
+        except TypeError as error:
+            error.add_note("A function as loss gets the residuals alone. To see y, subclass Loss.")
+            raise
         check_shape(losses, y.size, "loss")
         return losses
 

@@ -33,6 +33,16 @@ def check_shape(losses: object, rows: int, demand: str) -> None:
         )
 
 
+def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: int) -> None:
+    """Changes the first row's prediction, at a point that is in most losses' domain."""
+    before, after = (exact(np.array([first, *np.ones(rows - 1)]))[1:] for first in (1.0, 0.5))
+    if not np.allclose(before, after, rtol=_VALUE_TOLERANCE, atol=0):
+        raise ValueError(
+            f"In {name}.expression, a row's loss depends on other rows' predictions. In CVXPY, "
+            "y * prediction is an inner product: write cp.multiply(y, prediction)."
+        )
+
+
 def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
     """What a method returned as floats: one for each row, or one for all."""
     numbers = np.asarray(found)

@@ -59,11 +59,12 @@ class Preconditioner:
         value, gradient, hessian = self.split.expand(
             x, losses, directions=self.directions, curvature=curvature, stride=stride
         )
-        if self.directions is None:
-            gradient = _chain_rule(gradient, self.transform)
-            hessian = _chain_rule(hessian, self.transform) if curvature else hessian
-        hessian /= self.scale
-        return Expansion(value / self.scale, gradient / self.scale, hessian)
+        with np.errstate(all="ignore"):  # a steep loss overflows at trial points, which then lose
+            if self.directions is None:
+                gradient = _chain_rule(gradient, self.transform)
+                hessian = _chain_rule(hessian, self.transform) if curvature else hessian
+            hessian /= self.scale
+            return Expansion(value / self.scale, gradient / self.scale, hessian)
 
 
 def precondition(

@@ -15,7 +15,7 @@ from cvxchoquet._solving.solvers import Solver
 
 
 class NotConvergedError(SolverFailedError):
-    """A route gave up, and the next one that accepts the problem may try."""
+    """A route gave up at a feasible point, and the next one that accepts the problem may try."""
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,10 @@ class Route(ABC):
 
     @abstractmethod
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
-        """Set the variables to an optimum. `start` is a guess that need not be feasible."""
+        """Set the variables to an optimum, or raise `NotConvergedError` to pass the problem on.
+
+        It may be called again with other weights or sizes, so take the objective from
+        ``preconditioner.split`` and not from the program. Divide it by the preconditioner's
+        `scale`, rewrite it by a `ChangeOfVariables`, and hand it to `feasible_set.minimize`,
+        which gives the `scaled_duals`. `start` is a guess that need not be feasible.
+        """

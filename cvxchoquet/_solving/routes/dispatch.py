@@ -5,7 +5,7 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.values import Snapshot, store
+from cvxchoquet._cvxpy.values import Snapshot, number_of, store
 from cvxchoquet._errors import SOLVE_ERRORS, TooLargeError, UnsuitableSolverError, warn
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
@@ -27,6 +27,8 @@ _MAX_SIZE_MISMATCH = 300.0
 # An answer that is smaller than this share of the expected size is rounding, and tells no size.
 _SMALLEST_RATIO = 1e-9
 _MAX_RESCALINGS = 3
+# An objective that is higher by this share is so by more than the solvers' accuracy.
+_WORSE = 1e-6
 
 
 def find_optimum(
@@ -69,9 +71,18 @@ def _first_that_converges(
         return route, route.solve(preconditioner, start)
     except NotConvergedError:
         route.solver.progress.say("no convergence: taking the next route")
+        reached = _objective(preconditioner)
         with suppress(UnsuitableSolverError, TooLargeError):
-            return _first_that_converges(others, preconditioner, None)
+            found = _first_that_converges(others, preconditioner, None)
+            # The point at which a route gives up is feasible, so no optimum is worse.
+            if not _objective(preconditioner) > reached + _WORSE * max(abs(reached), 1):
+                return found
         raise
+
+
+def _objective(preconditioner: Preconditioner) -> float:
+    with np.errstate(all="ignore"):
+        return number_of(preconditioner.split.objective()) / preconditioner.scale
 
 
 def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:

@@ -124,7 +124,7 @@ class Descent:
         """Descend from the current, feasible values."""
         model, diverging = self._expand(self._layout.read()), 0
         for number in range(1, _MAX_STEPS):
-            x, here, rest = self._layout.read(), Snapshot(self._variables), number_of(self._rest)
+            x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
             objective = model.value + rest
             if not np.isfinite(model.value):
                 raise self._failure("left the loss's domain")
@@ -132,7 +132,9 @@ class Descent:
                 f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
             damped, u = self._solve_damped(x, model)
-            slope = float(model.gradient @ u) + number_of(self._rest) - rest
+            slope = float(model.gradient @ u) + self._rest_value() - rest
+            if not np.isfinite(slope):  # rounding, at the edge of a term's domain
+                raise self._failure("left a term's domain")
             decrement = -slope - u @ damped.hessian @ u / 2
             if self._self_concordant:  # other losses may hold any constant
                 decrement /= max(model.value + abs(rest), _SMALLEST_OBJECTIVE)
@@ -199,7 +201,7 @@ class Descent:
             here.blend(there, step_length)
             model = self._expand(self._layout.read(), curvature=halvings == 0)
             promised = objective + _ARMIJO * step_length * slope + _ROUNDING * abs(objective)
-            if model.value + number_of(self._rest) <= promised:
+            if model.value + self._rest_value() <= promised:
                 self._adapt_damping(halvings)
                 return self._expand(self._layout.read()) if halvings else model
         if slope < 0 and (self._self_concordant or self._damping >= 1):
@@ -232,6 +234,11 @@ class Descent:
             for loss in self._split.losses
             if loss.profile.divergence
         )
+
+    def _rest_value(self) -> float:
+        with np.errstate(all="ignore"):
+            value = number_of(self._rest)
+        return value if np.isfinite(value) else np.inf
 
     def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
         return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
