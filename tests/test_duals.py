@@ -118,6 +118,18 @@ def test_beside_a_dominant_penalty(weight):
     assert dual == pytest.approx(slope, rel=1e-4)
 
 
+@pytest.mark.parametrize("weight", [1e9, 1e12])
+def test_beside_a_dominant_square(weight):
+    problem = cc.ChoquetRegressor(constraints={"rule": lambda mu: mu.shapley(3) >= 0.2}).problem(
+        X, Y
+    )
+    problem.objective["square"] = weight * cp.square(problem.capacity.interaction(1, 2))
+    soft = problem.solve().duals["rule"]
+    del problem.objective["square"]
+    problem.constraints["hard"] = problem.capacity.interaction(1, 2) == 0
+    assert soft == pytest.approx(problem.solve().duals["rule"], rel=1e-4)
+
+
 def test_shapes_and_signs_are_cvxpys(solver):
     mu, extra = cc.CapacityVariable(4, k=2), cp.Variable((2, 3))
     twice = mu[3] <= 0.05

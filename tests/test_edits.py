@@ -165,13 +165,56 @@ def test_only_a_solved_problem_becomes_a_model():
         problem.to_estimator()
 
 
-def test_a_swapped_loss_that_the_model_cannot_follow_is_reported():
-    def swap(problem, X, y):
-        rows, offset = problem.capacity.scale(X), problem.variables["intercept"]
-        problem.objective["loss"] = cc.PoissonLoss()(problem.capacity, rows, y, offset=offset)
+def swap(term):
+    def edit(problem, X, y):
+        problem.objective["loss"] = term(problem, X, y)
 
-    with pytest.warns(cc.FitWarning, match="another link"):
-        cc.ChoquetRegressor(edit=swap).fit(X, np.abs(Y))
+    return edit
+
+
+def on_capacity(loss, scale=True):
+    def term(problem, X, y):
+        mu = problem.capacity
+        return loss(mu, mu.scale(X) if scale else X, y, offset=problem.variables["intercept"])
+
+    return swap(term)
+
+
+BY_HAND = swap(lambda problem, X, y: cp.sum_squares(problem.prediction(X) - y))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"edit": on_capacity(cc.PoissonLoss())}, "another link"),
+        ({"edit": BY_HAND, "loss": "poisson"}, "another link"),
+        ({"edit": on_capacity(cc.squared_error), "levels": 2}, "other predictions"),
+        ({"edit": on_capacity(cc.squared_error, scale=False)}, "other predictions"),
+    ],
+)
+def test_a_swapped_loss_that_the_model_cannot_follow_is_reported(parameters, message):
+    with pytest.warns(cc.FitWarning, match=message):
+        cc.ChoquetRegressor(**parameters).fit(X, np.abs(Y))
+
+
+@pytest.mark.parametrize(("edit", "levels"), [(on_capacity(cc.squared_error), 1), (BY_HAND, 2)])
+def test_a_swapped_loss_that_it_can_follow(edit, levels):
+    swapped = cc.ChoquetRegressor(loss="absolute", levels=levels, edit=edit).fit(X, Y)
+    assert_allclose(swapped.predict(X), cc.ChoquetRegressor(levels=levels).fit(X, Y).predict(X))
+
+
+def test_a_series_on_the_left_of_a_rule_is_refused():
+    def edit(problem, X, y):
+        problem.constraints["floor"] = 0.5 * y <= problem.prediction(X)
+
+    with pytest.raises(TypeError, match="pandas Series on its left"):
+        cc.ChoquetRegressor(edit=edit).fit(X, pd.Series(Y))
+
+
+def test_a_group_that_is_empty_in_a_fold_is_named():
+    fold = [(np.flatnonzero(X["a"] == 0), np.flatnonzero(X["a"] == 1))]
+    with pytest.raises(ValueError, match=r"(?s)no rows.*in edit.*at a fold"):
+        cc.ChoquetRegressorCV(edit=equal_means, cv=fold).fit(X, Y)
 
 
 def test_fit_goes_through_an_overridden_problem():

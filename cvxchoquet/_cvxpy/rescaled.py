@@ -14,6 +14,8 @@ from cvxchoquet._cvxpy.values import Duals, store
 
 # The solvers whose data are read and rewritten here.
 RESCALED_SOLVERS = ("CLARABEL", "OSQP")
+# A row is surely slack if its dual is below this share of its slack.
+_SLACK = 1e-4
 
 
 class RescaledProblem(cp.Problem):
@@ -98,7 +100,7 @@ class _Unscaled:
         if hasattr(result, "z"):
             duals, linear = np.array(result.z), factors.inequalities
             # An interior-point method leaves a trace on slack rows, whose duals are exactly 0.
-            duals[linear] *= duals[linear] > np.array(result.s)[linear]
+            duals[linear] *= duals[linear] > _SLACK * np.array(result.s)[linear]
             self.z = factors.dual * duals
         else:
             self.y = factors.dual * np.asarray(result.y, dtype=np.float64)

@@ -65,7 +65,11 @@ def score_fold(
     start: FittedPredictor | None,
 ) -> tuple[float, FittedPredictor]:
     """The held-out score and the fit. `start` is a similar fit on this fold."""
-    problem = problem_of(model, data.take(fold.train), Origin(model, start=start, rough=True))
+    try:
+        problem = problem_of(model, data.take(fold.train), Origin(model, start=start, rough=True))
+    except Exception as error:
+        error.add_note(f"The search was at a fold with {fold.train.size:,} training rows.")
+        raise
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the final fit gives its own
         solve_for(model, problem, warm_start=True)

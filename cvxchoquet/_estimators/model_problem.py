@@ -6,16 +6,13 @@ from typing import Any
 
 import cvxpy as cp
 
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import Snapshot
-from cvxchoquet._errors import warn
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
 from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Contents, Problem
@@ -94,6 +91,8 @@ class ModelProblem(Problem):
             Affine, of shape (n,), or a scalar for one row.
         """
         inputs = self._predictor.scaler.transform(X)
+        if not inputs.size:
+            raise ValueError("prediction got no rows. Is a group of rows empty in this fit?")
         rows = self._predictor.of_inputs(inputs.reshape(-1, inputs.shape[-1]))
         return rows if inputs.ndim == 2 else cp.reshape(rows, inputs.shape[:-1], order="C")
 
@@ -114,7 +113,7 @@ class ModelProblem(Problem):
             If the problem has not been solved as it now stands.
         """
         report = self._current_report()
-        self._warn_of_swapped_loss()
+        warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
         model = copy.copy(self._origin.estimator)
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
@@ -138,24 +137,6 @@ class ModelProblem(Problem):
             )
         return report
 
-    def _warn_of_swapped_loss(self) -> None:
-        """The model knows its own blocks and link, whatever the loss was fitted to."""
-        term = self.objective.get("loss", self._loss)
-        if term is self._loss:
-            return
-        own = {v.id for v in [*self._loss.variables(), *self._predictor.variables.values()]}
-        foreign = [v.name() for v in term.variables() if v.id not in own]
-        if foreign:
-            warn(
-                f"The term 'loss' has the variables {listing(foreign)}, which are no part of the "
-                "model. Its predictions leave them out."
-            )
-        if _links(term) - _links(self._loss):
-            warn(
-                "The term 'loss' has another link than the estimator's own loss, so predict will "
-                "be on the wrong scale. Pass that loss to the estimator instead."
-            )
-
     def _declared(self) -> Program:
         program, blocks = super()._declared(), self._predictor.blocks
         tiebreaks = [*program.tiebreaks, *(term for block in blocks for term in block.tiebreaks())]
@@ -171,9 +152,3 @@ class ModelProblem(Problem):
     def _note_solve(self, report: Report | None) -> None:
         values = Snapshot(self._predictor.unknowns)
         self._last_solve = None if report is None else (report, Contents.of(self), values)
-
-
-def _links(term: cp.Expression) -> set[Any]:
-    """The inverse links of the losses in a term."""
-    hints = (hint_of(part.expression) for part in summands(term))
-    return {type(h.loss.methods).inverse_link for h in hints if isinstance(h, RowLoss)}

@@ -20,9 +20,9 @@ def refuse_unsaved(parameters: Mapping[str, Any]) -> None:
     if lost:
         shown = ", ".join(f"{name}={value!r}" for name, value in lost.items())
         raise ValueError(
-            "Functions (callables) are not saved in files, and edits made by hand stay with their "
-            f"problem, so this model lacks {shown}. It can predict, but a refit would drop them. "
-            "Supply them again with set_params."
+            "Functions (callables) are not saved in a file, and to_estimator() keeps no edits that "
+            f"were made by hand, so this model lacks {shown}. It can predict, but a refit would "
+            "drop that: supply it with set_params first."
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.frames import is_indexed_series
 
 Item = TypeVar("Item")
 
@@ -89,7 +90,13 @@ def as_constraints(item: Any, what: str) -> list[cp.Constraint]:
         raise NotAConstraintError(
             f"{what} must be a CVXPY constraint or several, got {type(item).__name__}."
         )
-    return [constraint for part in item for constraint in as_constraints(part, what)]
+    parts = [constraint for part in item for constraint in as_constraints(part, what)]
+    if is_indexed_series(item) and len(parts) > 1 and {c.shape for c in parts} == {(len(parts),)}:
+        raise NotAConstraintError(
+            f"{what} has a pandas Series on its left, so pandas compared each of its entries with "
+            "the whole expression. Write np.asarray(series), or put the expression on the left."
+        )
+    return parts
 
 
 class NotAConstraintError(TypeError, ValueError):

@@ -75,14 +75,14 @@ def solve_with_dominant_terms(
 
 
 def _with_duals(lighter: Optimum, full: Optimum, factor: float) -> Optimum:
-    """The lighter optimum, with the full solve's duals where they differ by more than its error.
+    """The lighter optimum, with the full solve's duals where they have grown with the weight.
 
-    Those are of constraints that work against a dominant term, and so grow with its weight.
+    Those are of constraints that work against a dominant term. It resolves the others poorly.
     """
+    growth = max(min(2, factor**-0.5), _DUAL_TOLERANCE / factor)
 
     def merged(light: Floats, heavy: Floats) -> Floats:
-        error = _DUAL_TOLERANCE * np.abs(light) / factor
-        return np.where((light != 0) & (np.abs(heavy - light) > error), heavy, light)
+        return np.where((light != 0) & (np.abs(heavy) > growth * np.abs(light)), heavy, light)
 
     duals = {
         key: list(map(merged, lighter.scaled_duals[key], full.scaled_duals[key]))
