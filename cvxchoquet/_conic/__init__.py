@@ -1,0 +1,1 @@
+"""Conic programs as plain numbers: scaling them, and measuring how good an answer is."""

@@ -1,0 +1,86 @@
+"""How far a point of a scaled program is from the optimum, and what to compare that with."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._conic.sizes import by_variable
+from cvxchoquet._input.types import Floats
+
+# The share of a term's entries that may be too light to be resolved.
+_LIGHT_ENTRIES = 0.1
+# Beside the largest term, one below this share is lost in the rounding of doubles.
+_DOUBLE_ROUNDING = 1e-16
+# The objective's value may be 0, so it counts as at least this share of what can be changed.
+_LEAST_VALUE = 1e-2
+
+
+class Errors(NamedTuple):
+    """`gap` is in the objective's units, and `violation` in those of the rows."""
+
+    gap: float
+    violation: float
+
+
+class Parts(NamedTuple):
+    """How much of the objective the variables can change.
+
+    Attributes
+    ----------
+    required
+        What a gap is relative to. It is not swayed by a few outliers or heavy rows.
+    value
+        The objective's own size, if that is smaller than what can be changed.
+    finest
+        The same for the smallest term, which may be all that settles some variables.
+    """
+
+    required: float
+    value: float
+    finest: float
+
+
+def measure(program: ConicProgram, point: Point, radii: Floats) -> Errors:
+    """By weak duality, no point within the `radii` of x is better by more than the gap.
+
+    The gap also counts what the violations may have gained.
+    """
+    cones, z = program.cones, point.z
+    slack = program.slack(point.x)
+    inside = cones.nearby_point(slack)
+    violations = np.abs(inside - slack)
+    residual = np.abs(program.gradient(point.x) + program.A.T @ z)
+    gap = abs(z @ inside) + np.abs(z) @ violations + residual @ radii
+    if not np.isfinite(gap):
+        return Errors(np.inf, np.inf)
+    return Errors(float(gap), float(violations.max(initial=0) / radii.max()))
+
+
+def changeable_parts(
+    program: ConicProgram, x: Floats, values: Floats, known: float | None
+) -> Parts:
+    """Each variable of the objective stands for a term, and each of its entries for a row.
+
+    `values` are the columns' shares of the objective. A part that is `known` is that of the
+    losses, whose rows a `Step` may have summed.
+    """
+    columns = program.columns
+    changes = np.abs(program.gradient(x)) + program.P.diagonal() / 2
+    typical, light = [], []
+    for entries in by_variable(changes, columns.variable):
+        if entries.any():
+            ordered = np.sort(entries[entries > 0])
+            typical.append(ordered.size * ordered[ordered.size // 2])
+            light.append(ordered.size * ordered[int(ordered.size * _LIGHT_ENTRIES)])
+    if not typical:
+        return Parts(np.inf, np.inf, np.inf)
+    largest = float(max(typical))
+    if known is not None:
+        value = known + values[~columns.anchored].sum()
+    else:  # the value of a function of the variables themselves holds an arbitrary constant
+        value = values.sum() if changes[~columns.declared].any() else np.inf
+    value = min(value, largest)
+    required = min(max(value, _LEAST_VALUE * largest), known or np.inf)
+    finest = min(max(min(*light, value), _DOUBLE_ROUNDING * largest), required)
+    return Parts(float(required), float(value), float(finest))

@@ -1,0 +1,102 @@
+"""The standard form that every solve is compiled to."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._conic.cones import Cones
+from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+
+
+class Point(NamedTuple):
+    """Values of the columns, and duals of the rows."""
+
+    x: Floats
+    z: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """What is known about a program's columns.
+
+    Attributes
+    ----------
+    variable
+        The number of the CVXPY variable that each belongs to. The numbers rise.
+    declared
+        Those of the problem's own variables. The others are CVXPY's auxiliary ones.
+    anchored
+        Those of a `Step`, which are about 1 in size.
+    integer, boolean
+        Booleans count among the integers too.
+    """
+
+    variable: Ints
+    declared: Bools
+    anchored: Bools
+    integer: Bools
+    boolean: Bools
+
+    def relaxed(self) -> "Columns":
+        return replace(self, integer=self.integer & False, boolean=self.boolean & False)
+
+
+@dataclass(frozen=True, eq=False)
+class ConicProgram:
+    """Minimize ``x @ P @ x / 2 + c @ x`` such that ``b - A @ x`` lies in the cones."""
+
+    P: Matrix
+    c: Floats
+    A: Matrix
+    b: Floats
+    cones: Cones
+    columns: Columns
+
+    def slack(self, x: Floats) -> Floats:
+        return np.asarray(self.b - self.A @ x)
+
+    def gradient(self, x: Floats) -> Floats:
+        return np.asarray(self.P @ x + self.c)
+
+    def centered(self, x: Floats) -> "ConicProgram":
+        """The same program in the step from x."""
+        return replace(self, c=self.gradient(x), b=self.slack(x))
+
+    def with_equalities(self, rows: Bools) -> tuple["ConicProgram", Ints]:
+        """These rows, which include all equalities, have no slack. Also the rows' new order."""
+        order = np.argsort(~rows, kind="stable")
+        A, cones = sp.csc_array(self.A[order]), self.cones.with_equalities(rows)
+        return replace(self, A=A, b=self.b[order], cones=cones), order
+
+    def where(self, matrix: Matrix, values: Floats) -> "ConicProgram":
+        """With the further equalities ``matrix @ x == values``, which come first."""
+        cones = replace(self.cones, zero=self.cones.zero + values.size)
+        A, b = sp.vstack([matrix, self.A], "csc"), np.concatenate([values, self.b])
+        return replace(self, A=A, b=b, cones=cones)
+
+
+def column_of_each_entry(matrix: Matrix) -> Ints:
+    return np.repeat(np.arange(matrix.shape[1]), np.diff(matrix.indptr))
+
+
+def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
+    entries = matrix.data * rows[matrix.indices] * np.repeat(columns, np.diff(matrix.indptr))
+    return sp.csc_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
+    """Each row's largest entry, with the columns multiplied by these factors."""
+    largest = np.zeros(matrix.shape[0])
+    entries = np.abs(matrix.data) * np.repeat(columns, np.diff(matrix.indptr))
+    np.maximum.at(largest, matrix.indices, entries)
+    return largest
+
+
+def upper_triangle(matrix: Matrix) -> Matrix:
+    keep = matrix.indices <= column_of_each_entry(matrix)
+    starts = np.concatenate([[0], np.cumsum(keep)])[matrix.indptr]
+    triangle = sp.csc_array((matrix.data[keep], matrix.indices[keep], starts), shape=matrix.shape)
+    triangle.sort_indices()
+    return triangle

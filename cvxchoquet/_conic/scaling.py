@@ -1,0 +1,83 @@
+"""A program in units in which its columns and rows are about 1.
+
+The solvers' own scaling stops at a factor of 10^4, keeps one factor for all rows of a cone, and
+leaves their tolerances in the original units.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._conic.program import ConicProgram, Point, largest_in_rows, scaled
+from cvxchoquet._input.types import Floats, Matrix
+
+# A linear term sets the objective's unit only by this share of its size. In full, a large
+# penalty would push the curvature below the solvers' tolerances.
+_SLOPE_SHARE = 1e-3
+
+
+class Scaling:
+    """Counts each column in its size, but for integers, and each row in its largest entry.
+
+    Parameters
+    ----------
+    center
+        Steps are counted from there.
+    least
+        The rows count as at least so large.
+    """
+
+    def __init__(
+        self,
+        program: ConicProgram,
+        sizes: Floats,
+        center: Floats | None = None,
+        least: Floats | float = 0.0,
+    ) -> None:
+        cones, integer = program.cones, program.columns.integer
+        self._columns = np.where(integer, 1.0, sizes)
+        self._center = np.zeros(sizes.size) if center is None else np.where(integer, 0, center)
+        moved = program if center is None else program.centered(self._center)
+        entries = np.maximum(largest_in_rows(program.A, sizes), least)
+        # A row that cannot bind is counted in its slack.
+        rows = np.maximum(entries, moved.b)
+        self._shift: Matrix | None = None
+        if not cones.is_polyhedral:
+            curved = slice(cones.linear, None)
+            constants = np.abs(program.b[curved])
+            rows[curved] = np.maximum(entries[curved], constants)
+        rows[: cones.zero] = entries[: cones.zero]
+        rows = np.where(rows > 0, rows, np.abs(moved.b))
+        if not cones.is_polyhedral:
+            rows = self._keep_cones(program, rows)
+        self._rows = 1 / np.where(rows > 0, rows, 1)
+        A, b = scaled(moved.A, self._rows, self._columns), self._rows * moved.b
+        if self._shift is not None:
+            A, b = sp.csc_array(self._shift @ A), self._shift @ b
+        P, c = self.objective_of(moved)
+        self.program = replace(moved, P=P, c=c, A=A, b=b)
+
+    def objective_of(self, program: ConicProgram) -> tuple[Matrix, Floats]:
+        return scaled(program.P, self._columns, self._columns), self._columns * program.c
+
+    def original(self, point: Point) -> Point:
+        z = point.z if self._shift is None else self._shift.T @ point.z
+        return Point(self._center + self._columns * point.x, self._rows * z)
+
+    def _keep_cones(self, program: ConicProgram, rows: Floats) -> Floats:
+        """Row sizes near these that map each cone to itself."""
+        cones = program.cones
+        rows = np.where(rows > 0, rows, cones.sum(rows))
+        logs = cones.automorphisms() @ np.log(np.where(rows > 0, rows, 1))
+        if cones.exponential:  # y exp(x / y) <= z keeps its form when x is shifted and z scaled
+            first = cones.curved_starts[2]
+            shifts = logs[first + 1] - logs[first + 2], (first, first + 1)
+            self._shift = sp.eye_array(rows.size) + sp.csr_array(shifts, shape=(rows.size,) * 2)
+        return np.asarray(np.exp(logs))
+
+
+def objective_unit(program: ConicProgram) -> float:
+    """For a scaled program."""
+    curvature, slope = program.P.diagonal().max(), np.abs(program.c).max()
+    return float(max(curvature, _SLOPE_SHARE * slope) if curvature else slope) or 1.0

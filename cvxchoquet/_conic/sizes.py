@@ -1,0 +1,135 @@
+"""How far each column of a program can be expected to move."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, cg
+
+from cvxchoquet._conic.program import ConicProgram, column_of_each_entry, largest_in_rows
+from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+
+# A row whose numbers are all below this is rounding noise.
+_NOISE = 1e-13
+# A length that takes a column out of a comparison.
+_BEYOND = 1e100
+# Beside the constraints, the objective counts so little that it only settles what they leave
+# open. Between the two comes the guess that an exponential is about 1.
+_OBJECTIVE_WEIGHT, _EXPONENTIAL_WEIGHT = 1e-3, 3e-2
+# An entry that is off the others by more than this logarithm is noise or an outlier.
+_OUTLYING, _OUTLYING_WEIGHT, _REWEIGHTINGS = 7.0, 1e-4, 3
+# Sizes within a tenth will do.
+_LOG_TOLERANCE, _MAX_ITERATIONS = 0.1, 300
+# An answer shrinks a size by this much at most. Below that, the solver has not resolved it.
+_SMALLEST_RATIO = 1e-6
+
+
+def least_rows(program: ConicProgram, own: Bools, lengths: Floats) -> Floats:
+    """Sizes that keep rounding noise from being scaled up, for the linear rows on `own` columns.
+
+    Entries cancel as a row is formed, as from two equal alternatives, or in a change of
+    variables, under which the columns move by these lengths.
+    """
+    entries = largest_in_rows(program.A, np.where(own, 1.0, _BEYOND))
+    is_noise = (entries < _NOISE) & (np.abs(program.b) < _NOISE)
+    is_noise[program.cones.linear :] = False
+    return np.where(is_noise, lengths[own].max(), 0)
+
+
+def distance_to_constraints(program: ConicProgram, least: Floats) -> float:
+    """How long a step must be to meet each linear row that has no other columns; at least 1."""
+    cones = program.cones
+    norms = largest_in_rows(program.A, np.where(program.columns.anchored, 1.0, _BEYOND))
+    norms, violations = np.maximum(norms, least)[: cones.linear], -program.b[: cones.linear]
+    violations[: cones.zero] = np.abs(violations[: cones.zero])
+    return float(np.max(violations[norms > 0] / norms[norms > 0], initial=1))
+
+
+def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
+    """The sizes that an answer shows, where these were expected."""
+    columns, ratios = program.columns, np.abs(x) / sizes
+    factors = np.maximum(largest_by_variable(ratios, columns.variable), _SMALLEST_RATIO)
+    if columns.anchored.any():  # a step can be short, and the variables large
+        factors[columns.anchored] = max(ratios[columns.anchored].max(), 1)
+    found = fitted_sizes(program, np.where(columns.declared, factors * sizes, 0))
+    curved = np.zeros(sizes.size, dtype=bool)
+    curved[column_of_each_entry(program.A)[program.A.indices >= program.cones.linear]] = True
+    medians = np.array([np.median(part) for part in by_variable(ratios, columns.variable)])
+    seen = sizes * np.maximum(np.maximum(ratios, medians[columns.variable]), _SMALLEST_RATIO**2)
+    return np.where(curved & ~columns.declared, seen, found)
+
+
+def by_variable(values: Floats, variable: Ints) -> list[Floats]:
+    return np.split(values, np.flatnonzero(np.diff(variable)) + 1)
+
+
+def largest_by_variable(values: Floats, variable: Ints) -> Floats:
+    """For each column, the largest value of its variable."""
+    largest = np.zeros(variable[-1] + 1)
+    np.maximum.at(largest, variable, values)
+    return largest[variable]
+
+
+def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
+    """The sizes that are not `known`, by geometric scaling (Curtis and Reid, 1972).
+
+    The logarithm of each entry is fitted as that of its row's size less that of its column's.
+    So a change of units changes the sizes, and leaves the scaled program as it was.
+    """
+    unknown, A = known == 0, program.A
+    if not unknown.any():
+        return known
+    columns, count = column_of_each_entry(A), A.shape[0]
+    free = unknown[columns] & (A.data != 0)
+    # A row's constant says how far it must move, unless a column of known size does.
+    reach = largest_in_rows(A, known)
+    constants = np.where(reach > 0, reach, np.abs(program.b))
+    fixed = np.flatnonzero(constants)
+    # The objective is one more row. Constants stand in one more column, of size 1.
+    curvatures, slopes = program.P.diagonal(), np.abs(program.c)
+    costly = np.flatnonzero(curvatures + slopes > 0)
+    degrees = np.where(curvatures[costly] > 0, 2.0, 1.0)
+    costs = np.where(degrees == 2, curvatures[costly], slopes[costly])
+    costs = costs * np.where(unknown, 1, known)[costly] ** degrees
+    exponential = program.cones.curved_starts[2]
+    rows = np.concatenate([A.indices[free], fixed, np.full(costly.size, count)])
+    weights = np.where(rows == count, _OBJECTIVE_WEIGHT, 1.0)
+    logs = np.log(np.concatenate([np.abs(A.data[free]), constants[fixed], costs]))
+    places = np.concatenate([columns[free], np.zeros(fixed.size, int), costly])
+    powers = np.concatenate([np.ones(free.sum()), np.zeros(fixed.size), degrees * unknown[costly]])
+
+    size = known.size + count + 1
+    pairs = (
+        np.column_stack([places, known.size + rows]),
+        np.column_stack([powers, -np.ones(rows.size)]),
+    )
+    ties = known.size + exponential[:, None] + [1, 2], np.tile([1.0, -1.0], (exponential.size, 1))
+    indices, entries = (np.concatenate(both).ravel() for both in zip(pairs, ties, strict=True))
+    starts = np.arange(0, indices.size + 1, 2)
+    design = sp.csr_array((entries, indices, starts), shape=(starts.size - 1, size))
+    if not program.cones.is_polyhedral:
+        blocks = [sp.eye_array(known.size), program.cones.automorphisms(), sp.eye_array(1)]
+        design = design @ sp.block_diag(blocks, "csr")
+    weights = np.concatenate([weights, np.full(exponential.size, _EXPONENTIAL_WEIGHT)])
+    found = _robust_fit(design, -np.concatenate([logs, np.zeros(exponential.size)]), weights)
+    return np.where(unknown, np.exp(found[: known.size]), known)
+
+
+def _robust_fit(design: Matrix, targets: Floats, weights: Floats) -> Floats:
+    """Weighted least squares, again without the entries that are far off."""
+    found, ordinary, transposed = np.zeros(design.shape[1]), np.ones(targets.size, bool), design.T
+    squares = transposed.power(2)
+    for _ in range(_REWEIGHTINGS):
+        own = np.where(ordinary, weights, _OUTLYING_WEIGHT * weights)
+        diagonal = squares @ own
+        root = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+
+        def normal(v: Floats, own: Floats = own, root: Floats = root) -> Floats:
+            return np.asarray(root * (transposed @ (own * (design @ (root * v)))))
+
+        operator = LinearOperator((root.size, root.size), normal, dtype=np.float64)
+        gradient = root * (transposed @ (own * (targets - design @ found)))
+        tolerance = _LOG_TOLERANCE * _OBJECTIVE_WEIGHT
+        found = found + root * cg(operator, gradient, atol=tolerance, maxiter=_MAX_ITERATIONS)[0]
+        before, ordinary = ordinary, np.abs(targets - design @ found) < _OUTLYING
+        if (before == ordinary).all():
+            break
+    return found
