@@ -53,6 +53,10 @@ class UnsuitableSolverError(SolverFailedError, ValueError):
     """The chosen solver cannot take this kind of problem."""
 
 
+class RefusedOptionsError(ValueError):
+    """A solver does not know a setting, or takes no such value."""
+
+
 class UnknownNameError(KeyError, ValueError):
     """A name that is not among the valid ones."""
 

@@ -10,8 +10,8 @@ from cvxchoquet._input.types import Floats
 
 # The share of a term's entries that may be too light to be resolved.
 _LIGHT_ENTRIES = 0.1
-# Beside the largest term, one below this share is lost in the rounding of doubles.
-_DOUBLE_ROUNDING = 1e-16
+# A light term must be resolved to this many times the tolerance.
+_LIGHT_TERMS = 1e3
 # The objective's value may be 0, so it counts as at least this share of what can be changed.
 _LEAST_VALUE = 1e-2
 
@@ -58,7 +58,7 @@ def measure(program: ConicProgram, point: Point, radii: Floats) -> Errors:
 
 
 def changeable_parts(
-    program: ConicProgram, x: Floats, values: Floats, known: float | None
+    program: ConicProgram, x: Floats, values: Floats | None, known: float | None
 ) -> Parts:
     """Each variable of the objective stands for a term, and each of its entries for a row.
 
@@ -67,20 +67,20 @@ def changeable_parts(
     """
     columns = program.columns
     changes = np.abs(program.gradient(x)) + program.P.diagonal() / 2
+    summed = columns.anchored & (known is not None)
     typical, light = [], []
-    for entries in by_variable(changes, columns.variable):
+    for entries in by_variable(np.where(summed, 0, changes), columns.variable):
         if entries.any():
             ordered = np.sort(entries[entries > 0])
             typical.append(ordered.size * ordered[ordered.size // 2])
             light.append(ordered.size * ordered[int(ordered.size * _LIGHT_ENTRIES)])
-    if not typical:
-        return Parts(np.inf, np.inf, np.inf)
-    largest = float(max(typical))
-    if known is not None:
-        value = known + values[~columns.anchored].sum()
-    else:  # the value of a function of the variables themselves holds an arbitrary constant
-        value = values.sum() if changes[~columns.declared].any() else np.inf
-    value = min(value, largest)
-    required = min(max(value, _LEAST_VALUE * largest), known or np.inf)
-    finest = min(max(min(*light, value), _DOUBLE_ROUNDING * largest), required)
-    return Parts(float(required), float(value), float(finest))
+    largest = max([*typical, changes[summed].sum()]) or np.inf
+    # The value of a function of the variables themselves holds an arbitrary constant.
+    value = largest
+    if values is not None and changes[~columns.declared].any():
+        hidden = max(known or 0, program.P.diagonal()[summed].max(initial=0))
+        value = min(value, values[~summed].sum() + hidden * changes[summed].any())
+    smallest = _LIGHT_TERMS * min(typical, default=np.inf)
+    required = min(max(value, _LEAST_VALUE * largest), smallest, known or np.inf)
+    value = max(value, np.finfo(float).eps ** 2 * required)
+    return Parts(float(required), float(value), float(min([*light, value, required])))

@@ -83,7 +83,8 @@ def column_of_each_entry(matrix: Matrix) -> Ints:
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
     entries = matrix.data * rows[matrix.indices] * np.repeat(columns, np.diff(matrix.indptr))
-    return sp.csc_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+    # SciPy sorts indices in place, so they cannot be shared.
+    return sp.csc_array((entries, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
 
 
 def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:

@@ -36,6 +36,7 @@ class Scaling:
         least: Floats | float = 0.0,
     ) -> None:
         cones, integer = program.cones, program.columns.integer
+        self.sizes = sizes
         self._columns = np.where(integer, 1.0, sizes)
         self._center = np.zeros(sizes.size) if center is None else np.where(integer, 0, center)
         moved = program if center is None else program.centered(self._center)

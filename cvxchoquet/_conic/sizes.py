@@ -18,6 +18,8 @@ _OBJECTIVE_WEIGHT, _EXPONENTIAL_WEIGHT = 1e-3, 3e-2
 _OUTLYING, _OUTLYING_WEIGHT, _REWEIGHTINGS = 7.0, 1e-4, 3
 # Sizes within a tenth will do.
 _LOG_TOLERANCE, _MAX_ITERATIONS = 0.1, 300
+# Sizes are misjudged if they are off by this factor.
+MISMATCH = 1e3
 # An answer shrinks a size by this much at most. Below that, the solver has not resolved it.
 _SMALLEST_RATIO = 1e-6
 
@@ -43,18 +45,44 @@ def distance_to_constraints(program: ConicProgram, least: Floats) -> float:
     return float(np.max(violations[norms > 0] / norms[norms > 0], initial=1))
 
 
+def reaching_sizes(
+    program: ConicProgram, sizes: Floats, center: Floats | None, least: Floats | float
+) -> Floats:
+    """Sizes at which each linear row can be met from the center; the same array if these do.
+
+    An outlier's row is far off, even where the optimum does not follow it.
+    """
+    cones, norms = program.cones, np.maximum(largest_in_rows(program.A, sizes), least)
+    violations = -program.b if center is None else -program.slack(center)
+    violations[: cones.zero], violations[cones.linear :] = np.abs(violations[: cones.zero]), 0
+    far = (violations > MISMATCH * norms) & (norms > 0)
+    if not far.any():
+        return sizes
+    factor = (violations[far] / norms[far]).max()
+    return fitted_sizes(program, np.where(program.columns.declared, factor * sizes, 0))
+
+
+def is_misjudged(program: ConicProgram, sizes: Floats, x: Floats) -> bool:
+    """Whether an optimum is far off the sizes. A scalar or a step may be near 0 by chance."""
+    columns = program.columns
+    largest = largest_by_variable(np.abs(x) / sizes, columns.variable)
+    is_vector = np.bincount(columns.variable)[columns.variable] > 1
+    too_small = (largest < 1 / MISMATCH) & is_vector & ~columns.anchored
+    has_objective = program.c.any() or program.P.nnz
+    return bool(has_objective and (columns.declared & (too_small | (largest > MISMATCH))).any())
+
+
 def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
     """The sizes that an answer shows, where these were expected."""
     columns, ratios = program.columns, np.abs(x) / sizes
     factors = np.maximum(largest_by_variable(ratios, columns.variable), _SMALLEST_RATIO)
     if columns.anchored.any():  # a step can be short, and the variables large
         factors[columns.anchored] = max(ratios[columns.anchored].max(), 1)
-    found = fitted_sizes(program, np.where(columns.declared, factors * sizes, 0))
     curved = np.zeros(sizes.size, dtype=bool)
     curved[column_of_each_entry(program.A)[program.A.indices >= program.cones.linear]] = True
     medians = np.array([np.median(part) for part in by_variable(ratios, columns.variable)])
     seen = sizes * np.maximum(np.maximum(ratios, medians[columns.variable]), _SMALLEST_RATIO**2)
-    return np.where(curved & ~columns.declared, seen, found)
+    return fitted_sizes(program, np.select([columns.declared, curved], [factors * sizes, seen]))
 
 
 def by_variable(values: Floats, variable: Ints) -> list[Floats]:
@@ -82,6 +110,9 @@ def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
     # A row's constant says how far it must move, unless a column of known size does.
     reach = largest_in_rows(A, known)
     constants = np.where(reach > 0, reach, np.abs(program.b))
+    # A curved cone is balanced by where it is, and not by how far it moves.
+    curved = slice(program.cones.linear, None)
+    constants[curved] = np.maximum(reach, np.abs(program.b))[curved]
     fixed = np.flatnonzero(constants)
     # The objective is one more row. Constants stand in one more column, of size 1.
     curvatures, slopes = program.P.diagonal(), np.abs(program.c)

@@ -1,8 +1,15 @@
 """Single steps of CVXPY's compilation."""
 
+import copy
+from collections.abc import Mapping
+from typing import Any
+
 import cvxpy as cp
+import numpy as np
 from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
+
+from cvxchoquet._errors import RefusedOptionsError, UnsuitableSolverError
 
 
 def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
@@ -28,3 +35,24 @@ def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constra
     except cp.SolverError:
         return False
     return True
+
+
+def solve_quietly(
+    problem: cp.Problem, solver: str, verbose: bool, settings: Mapping[str, Any]
+) -> tuple[str, str]:
+    """CVXPY's status and the solver's own, without the warnings and errors that `solve` adds."""
+    settings = copy.deepcopy(dict(settings))  # some interfaces change them
+    try:
+        data, chain, inverse = problem.get_problem_data(solver, solver_opts=settings)
+    except cp.SolverError as error:
+        raise UnsuitableSolverError(str(error), "unsupported") from error
+    try:
+        raw = chain.solve_via_data(problem, data, False, verbose, settings)
+    except (cp.SolverError, ValueError, TypeError) as error:
+        raise RefusedOptionsError(str(error)) from error
+    solution = chain.invert(raw, inverse)
+    if solution.status in cp.settings.SOLUTION_PRESENT and solution.primal_vars:
+        with np.errstate(all="ignore"):  # it evaluates the objective, at whatever point
+            problem.unpack(solution)
+    info = raw.get("info") if isinstance(raw, dict) else None
+    return solution.status, str(info.get("status") if isinstance(info, dict) else solution.status)

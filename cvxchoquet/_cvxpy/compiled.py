@@ -1,0 +1,111 @@
+"""A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
+
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
+
+from cvxchoquet._conic.cones import Cones
+from cvxchoquet._conic.program import Columns, ConicProgram, Point, scaled
+from cvxchoquet._cvxpy.trees import with_args
+from cvxchoquet._cvxpy.values import Duals, store
+from cvxchoquet._input.types import Ints
+
+# The options of `cvxpy.Problem.solve` that are meant for the compiler.
+COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+
+
+class _StandardForm(CLARABEL):
+    """Clarabel's layout of the data, for every solver."""
+
+    MIP_CAPABLE = True
+    SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c.__name__ != "PowConeND"]  # noqa: RUF012
+    MI_SUPPORTED_CONSTRAINTS = SUPPORTED_CONSTRAINTS
+
+    def name(self) -> str:
+        return "STANDARD_FORM"
+
+
+class Compiled:
+    """`program` is the problem in standard form, less the objective's `constant`.
+
+    Parameters are taken at their current values.
+    """
+
+    def __init__(
+        self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
+    ) -> None:
+        problem = cp.Problem(cp.Minimize(objective), constraints)
+        if not problem.variables():  # CVXPY would not compile it
+            problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])
+        self.variables, self._is_discrete = problem.variables(), problem.is_mixed_integer()
+        # A perspective compiles its function on its own, for a solver that it looks up by name.
+        solver = cp.CLARABEL if cp.perspective in problem.atoms() else _StandardForm()
+        data, self._chain, self._inverse = problem.get_problem_data(
+            solver,
+            ignore_dpp=bool(problem.parameters()),
+            canon_backend=options.get("canon_backend"),
+            solver_opts={"use_quad_obj": options.get("use_quad_obj", True)},
+        )
+        self._starts: dict[int, int] = data["param_prob"].var_id_to_col
+        self._renamed: dict[int, list[int]] = getattr(self._chain, "compose_var_id_map", dict)()
+        self.program, self.constant = self._read(data), float(self._inverse[-1]["offset"])
+
+    def places(self, variables: Iterable[cp.Variable]) -> Ints:
+        """The columns of variables that have no attributes but bounds."""
+        ranges = [self._starts[self._ids(v)[0]] + np.arange(v.size) for v in variables]
+        return np.concatenate([np.zeros(0, dtype=np.int64), *ranges])
+
+    def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
+        """Set the variables, and return the real duals of these constraints."""
+        cones = self.program.cones
+        z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
+        raw = SimpleNamespace(
+            status="Solved", x=point.x, z=z, obj_val=0.0, solve_time=0.0, iterations=0
+        )
+        result = self._chain.invert(raw, self._inverse)
+        for variable in self.variables:
+            store(variable, result.primal_vars[variable.id])
+        found = {}
+        for constraint in () if self._is_discrete else constraints:
+            dual = result.dual_vars.get(constraint.id)
+            if dual is not None and np.isrealobj(dual):
+                copy = with_args(constraint, constraint.args)
+                copy.save_dual_value(dual)  # which gives it the shapes of the arguments
+                parts = [variable.value for variable in copy.dual_variables]
+                if all(part is not None and np.isfinite(part).all() for part in parts):
+                    found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
+        return found
+
+    def _ids(self, variable: cp.Variable) -> list[int]:
+        return self._renamed.get(variable.id, [variable.id])
+
+    def _read(self, data: dict[str, Any]) -> ConicProgram:
+        dims, c, b = data["dims"], data["c"], data["b"]
+        soc, psd = np.array(dims.soc, dtype=np.int64), np.array(dims.psd, dtype=np.int64)
+        cones = Cones(dims.zero, dims.nonneg, soc, psd, dims.exp, np.array(dims.p3d, dtype=float))
+        P, A = sp.csc_array(data.get("P", (c.size, c.size))), sp.csc_array(data["A"])
+        if any(not np.isfinite(part).all() for part in (P.data, c, A.data)) or np.isnan(b).any():
+            raise ValueError("A term or constraint holds NaN or an infinite factor.")
+        if np.isinf(b).any():  # such a row holds always or never
+            A, b = (
+                scaled(A, 1.0 * np.isfinite(b), np.ones(c.size)),
+                np.where(np.isinf(b), np.sign(b), b),
+            )
+        if soc.size:
+            A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
+
+        starts = np.array(sorted(set(self._starts.values())))
+        variable = np.searchsorted(starts, np.arange(c.size), side="right") - 1
+        own = [self._starts[i] for v in self.variables for i in self._ids(v) if i in self._starts]
+        declared = np.isin(starts, own)[variable] if own else np.ones(c.size, dtype=bool)
+        stacked = data["param_prob"].x
+        none, integer, boolean = np.zeros((3, c.size), dtype=bool)
+        integer[np.ravel(stacked.integer_idx).astype(int)] = True
+        boolean[np.ravel(stacked.boolean_idx).astype(int)] = True
+        columns = Columns(variable, declared, none, integer | boolean, boolean)
+        return ConicProgram(P, c, A, b, cones, columns)

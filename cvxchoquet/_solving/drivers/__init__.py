@@ -1,0 +1,1 @@
+"""Handing one `ConicProgram` to one solver."""

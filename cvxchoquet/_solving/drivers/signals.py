@@ -1,0 +1,34 @@
+"""Exceptions from signal handlers, such as Ctrl-C's or a timeout's."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[BaseException]]:
+    """Handlers run as usual, but what they raise is collected, and raised on leaving."""
+    raised: list[BaseException] = []
+    numbers = (
+        signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
+    )
+    handlers: dict[int, Any] = {n: h for n in numbers if callable(h := signal.getsignal(n))}
+
+    def catching(number: int, frame: Any) -> None:
+        try:
+            handlers[number](number, frame)
+        except BaseException as error:
+            raised.append(error)
+
+    try:
+        for number in handlers:
+            signal.signal(number, catching)
+        yield raised
+    finally:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) is catching:
+                signal.signal(number, handler)
+        if raised:
+            raise raised[0]
