@@ -99,10 +99,10 @@ def test_a_limit_is_a_failure_that_leaves_no_values(solver, limit):
     assert problem.solve(solver).status == "optimal"  # options do not linger
 
 
-def test_a_sloppy_optimum_is_refused_not_repaired():
+def test_a_sloppy_optimum_is_refined():
     problem = cc.FuzzyMeasureRegressor(k=None).problem(X[:30], Y[:30] + 1)
-    with pytest.raises(cc.SolverFailedError, match="more than rounding"):
-        problem.solve("OSQP", eps_abs=1, eps_rel=1, polishing=False, check_termination=1)
+    report = problem.solve("OSQP", eps_abs=1, eps_rel=1, polishing=False, check_termination=1)
+    assert report.objective == pytest.approx(problem.to_cvxpy().solve("CLARABEL"), rel=1e-7)
 
 
 def test_rounding_is_repaired():

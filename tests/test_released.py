@@ -22,7 +22,9 @@ def assert_as_released(found, name, tolerance):
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_programs_give_the_released_results(name):
-    assert_as_released(programs.PROGRAMS[name](), name, 1e-6)
+    # That result was itself 1e-5 off: test_certificates.py has the right one.
+    tolerance = 2e-5 if name == "fuzzy heavy" else 1e-6
+    assert_as_released(programs.PROGRAMS[name](), name, tolerance)
 
 
 def test_released_calls_stay_valid():

@@ -1,10 +1,7 @@
 """Recognizing kinds of expression and constraint."""
 
-from typing import cast
-
 import cvxpy as cp
-from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.constraints import Equality
+from cvxpy.constraints import Equality, Inequality
 
 
 def equated_sides(constraint: cp.Constraint) -> list[list[cp.Expression]]:
@@ -12,10 +9,6 @@ def equated_sides(constraint: cp.Constraint) -> list[list[cp.Expression]]:
     return [constraint.args, constraint.args[::-1]] if isinstance(constraint, Equality) else []
 
 
-def argument_of_quadratic(term: cp.Expression) -> cp.Expression | None:
-    """For a quadratic form or a sum of squares, what it is strictly convex in."""
-    if isinstance(term, QuadForm):
-        return cast(cp.Expression, term.args[1] @ term.args[0])
-    if isinstance(term, cp.quad_over_lin) and term.args[0].is_affine():
-        return term.args[0] if term.args[1].is_constant() else None
-    return None
+def is_polyhedral(constraint: cp.Constraint) -> bool:
+    is_entrywise = isinstance(constraint, Equality | Inequality | cp.Zero | cp.NonNeg | cp.NonPos)
+    return is_entrywise and all(arg.is_pwl() for arg in constraint.args)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import at_zero, hint_of, mentions, substitute
-from cvxchoquet._cvxpy.values import Duals, number_of, store, value_of
+from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
@@ -16,7 +16,7 @@ from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.variable import CapacityVariable
-from cvxchoquet._solving.optimize import optimize
+from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
@@ -50,11 +50,13 @@ class ChoquisticProblem(ModelProblem):
             self._find_neutral(Solver())
         return found
 
-    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Duals:
+    def _optimize(
+        self, program: Program, solver: Solver, shortcuts: bool, warm: bool
+    ) -> Certificate:
         integral = self._integral
         self._warn_of_fixed_targets()
         self._find_neutral(solver)
-        duals = optimize(program, solver, shortcuts, warm)
+        certificate = optimize(program, solver, shortcuts, warm)
         if not integral.has_signal():
             warn(
                 "There is no monotone signal: the best precision is 0, so the model predicts a "
@@ -62,10 +64,10 @@ class ChoquisticProblem(ModelProblem):
             )
             if len(integral.bands_of_rounding()) < len(integral.levels):  # it is not monotone
                 zeros = [nu == 0 for nu in integral.unknowns]
-                duals = optimize(replace(program, implied=zeros), solver, shortcuts)
+                certificate = optimize(replace(program, implied=zeros), solver, shortcuts)
         for nu in integral.bands_of_rounding():
             store(nu, np.zeros(nu.size))
-        return duals
+        return certificate
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.

@@ -13,7 +13,8 @@ from cvxchoquet._solving.report import Report
 def write_report(report: Report) -> dict[str, Any]:
     fields = asdict(report)
     duals = {name: _write_dual(dual) for name, dual in fields.pop("duals").items()}
-    return fields | ({"duals": duals} if duals else {})
+    known = {name: value for name, value in fields.items() if value is not None}
+    return known | ({"duals": duals} if duals else {})
 
 
 def read_report(report: Fields) -> Report:
@@ -30,6 +31,7 @@ def read_report(report: Fields) -> Report:
         by_name("violations"),
         report.number("seconds"),
         {name: _read_dual(duals, name) for name in duals},
+        report.number("gap") if "gap" in report else None,
     )
 
 

@@ -1,66 +1,71 @@
-"""One call to a solver through CVXPY, with every outcome but an optimum turned into an error."""
+"""One well-scaled program on one solver, with each of its settings in turn until one succeeds."""
 
-from typing import Any
+from dataclasses import replace
 
 import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
 
-from cvxchoquet._cvxpy.equilibration import Units
-from cvxchoquet._cvxpy.rescaled import RescaledProblem
-from cvxchoquet._errors import (
-    InfeasibleError,
-    SolverFailedError,
-    UnboundedError,
-    UnsuitableSolverError,
-)
+from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._errors import RefusedOptionsError, SolverFailedError, UnsuitableSolverError
 from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.drivers import clarabel, osqp, other
+from cvxchoquet._solving.drivers.base import Call, Result
 from cvxchoquet._solving.solvers import Solver
 
 
-def declare(
-    objective: cp.Expression, constraints: list[cp.Constraint], solver: Solver, units: Units
-) -> RescaledProblem:
-    if solver.name == "OSQP" or not (constraints or solver.name == "CLARABEL"):
-        # With no active constraint OSQP prints "Polishing not needed", even when it is quiet,
-        # and with none at all SCS refuses to start.
-        constraints = [*constraints, cp.Variable() == 0]
-    return RescaledProblem(objective, constraints, units, solver.progress.tick)
+def run(
+    program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
+) -> Result:
+    """Solve with the objective counted in this unit. Only the user's own limit raises.
 
-
-def solve(problem: RescaledProblem, solver: Solver) -> None:
-    """Set the variables to an optimum, or raise."""
+    `proximal` has the weights of the columns' squares in a further term, which no gap counts.
+    """
+    cones, P = program.cones, program.P / unit
+    if proximal is not None and proximal.any() and (P.nnz or solver.name == "CLARABEL"):
+        P = P + sp.diags_array(2 * proximal, format="csc")
+    program = replace(program, P=P, c=program.c / unit)
+    if cones.second_order.size:
+        unrotate = cones.rotation(0.5)
+        program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)
     for settings in solver.attempts():
-        _attempt(problem, solver, settings)
-        if problem.outcome == cp.OPTIMAL:
-            return
-        if problem.outcome == cp.INFEASIBLE:
-            raise InfeasibleError(problem.own_status)
-        if problem.outcome == cp.UNBOUNDED:
-            raise UnboundedError(problem.own_status)
-        if problem.own_status == "interrupted":  # OSQP catches Ctrl-C itself
-            raise KeyboardInterrupt
-        if "time" in problem.own_status.lower():
+        call = Call(solver.name, settings, solver.logs, solver.progress.tick)
+        result = _drive(program, call, solver)
+        if result.outcome == cp.USER_LIMIT and solver.limited:
+            raise failure(solver, result.status)
+        if result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR):
             break
-    other = "OSQP" if solver.name == "CLARABEL" else "CLARABEL"
-    advice = "Raise the limit that you set, or try" if solver.limited else "Try"
-    raise SolverFailedError(
-        f"{solver.name} stopped with the status {problem.own_status!r}, short of an optimum. "
-        f"{advice} solver={other!r}, a ridge (alpha > 0), scaled features or a smaller k.",
-        problem.own_status,
+    if result.point is None or not all(np.isfinite(part).all() for part in result.point):
+        return result._replace(point=None)
+    z = unit * result.point.z
+    z[cones.inequalities] = np.maximum(z[cones.inequalities], 0)
+    return result._replace(
+        point=Point(result.point.x, unrotate @ z if cones.second_order.size else z)
     )
 
 
-def _attempt(problem: RescaledProblem, solver: Solver, settings: dict[str, Any]) -> None:
+def failure(solver: Solver, status: str) -> SolverFailedError:
+    advice = "Raise the limit that you set, or try" if solver.limited else "Try"
+    return SolverFailedError(
+        f"{solver.name} stopped with the status {status!r}, short of an optimum. "
+        f"{advice} a ridge (alpha > 0), scaled features or a smaller k.",
+        status,
+    )
+
+
+def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
     try:
-        problem.attempt(solver.name, settings, solver.options)
-    except Exception as error:
-        if not problem.compiled and isinstance(error, cp.SolverError):
-            raise UnsuitableSolverError(str(error), "unsupported") from error
-        if not problem.compiled:
-            raise
-        if solver.options:
-            raise ValueError(
-                f"{solver.name} refused the options {listing(solver.options)}: {error}"
-            ) from error
-        raise SolverFailedError(
-            f"{solver.name} failed: {error}. Try another solver.", cp.SOLVER_ERROR
+        if solver.name not in ("CLARABEL", "OSQP"):
+            return other.solve(program, call)
+        if program.columns.integer.any() or not (
+            solver.name == "CLARABEL" or program.cones.is_polyhedral
+        ):
+            raise UnsuitableSolverError(f"{solver.name} cannot take the problem.", "unsupported")
+        return (clarabel.solve if solver.name == "CLARABEL" else osqp.solve)(program, call)
+    except RefusedOptionsError as error:
+        if not solver.options:
+            return Result(cp.SOLVER_ERROR, cp.SOLVER_ERROR)
+        raise ValueError(
+            f"{solver.name} refused the options {listing(solver.options)}: {error}"
         ) from error

@@ -8,12 +8,12 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import variables_of
-from cvxchoquet._cvxpy.values import Duals, store
+from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
-from cvxchoquet._solving.optimize import optimize
+from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
@@ -125,7 +125,9 @@ class Problem:
             chosen = Solver.checked(solver, options, progress)
             program = self._rewritten(self._declared())
             check_parameters(program)
-            duals = self._optimize(program, chosen, check_flag(shortcuts, "shortcuts"), warm_start)
+            gap, duals = self._optimize(
+                program, chosen, check_flag(shortcuts, "shortcuts"), warm_start
+            )
             terms = _term_values(program)
             worst = violations(program)
         except BaseException:
@@ -134,9 +136,11 @@ class Problem:
                 store(variable, None)
             raise
         objective = float(sum(terms.values()))
-        progress.say(f"optimal: objective {objective:.8g}")
+        progress.say(f"optimal: objective {objective:.8g}, gap {gap:.0e}")
         named = duals_by_name(self.constraints, duals)
-        report = Report(chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds, named)
+        report = Report(
+            chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds, named, gap
+        )
         self._note_solve(report)
         return report
 
@@ -240,7 +244,9 @@ class Problem:
     def _variables(self) -> list[cp.Variable]:
         return variables_of(part for part in Contents.of(self).parts if hasattr(part, "variables"))
 
-    def _optimize(self, program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Duals:
+    def _optimize(
+        self, program: Program, solver: Solver, shortcuts: bool, warm: bool
+    ) -> Certificate:
         return optimize(program, solver, shortcuts, warm)
 
     def _note_solve(self, report: Report | None) -> None:

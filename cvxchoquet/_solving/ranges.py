@@ -10,6 +10,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Goal, ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 
@@ -32,10 +33,10 @@ def minima(program: Program, expression: cp.Expression, weights: Floats, solver:
     try:
         with explained(program, solver, shortcuts=True):
             # First, because a solver may call an infeasible problem unbounded.
-            feasible_set.minimize(cp.Constant(0.0), solver)
+            feasible_set.minimize(Goal(cp.Constant(0.0)), solver)
             for index, row in enumerate(weights):
                 try:
-                    feasible_set.minimize(row @ vector, solver)
+                    ensure_optimal(feasible_set.minimize(Goal(row @ vector), solver).gap, solver)
                 except UnboundedError:
                     continue
                 ensure_feasible(program, feasible_set, solver, {})

@@ -32,6 +32,9 @@ class Report:
         slope of `objective` in t for ``expr >= t``, and minus that slope for ``expr <= t`` and
         ``expr == t``. Monotonicity is left out, and is None in a list with other constraints.
         Problems with integer variables have none.
+    gap : float or None
+        How far `objective` may be above the optimum, as a share of what the variables can change
+        of it. It is measured from the duals, and is at most 1e-6. It is None if a file lacked it.
     """
 
     solver: str
@@ -41,12 +44,13 @@ class Report:
     violations: dict[str, float]
     seconds: float
     duals: dict[str, Any] = field(default_factory=dict)
+    gap: float | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and _same(vars(self), vars(other))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"duals": {}} | state)  # older pickles have none
+        self.__dict__.update({"duals": {}, "gap": None} | state)  # older pickles lack them
 
 
 class Preferences(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 
+from cvxchoquet._cvxpy.compiled import COMPILER_OPTIONS
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._solving.progress import Progress
 
@@ -15,19 +16,6 @@ def _clarabel(aim: float, accept: float, **more: Any) -> dict[str, Any]:
     tolerances = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
     reduced = [f"reduced_{name}" for name in tolerances]
     return dict.fromkeys(tolerances, aim) | dict.fromkeys(reduced, accept) | more
-
-
-def _osqp(tolerance: float, max_iter: int, **more: Any) -> dict[str, Any]:
-    return {
-        "eps_abs": tolerance,
-        "eps_rel": tolerance,
-        "max_iter": max_iter,
-        "polishing": True,
-        "scaling": 0,  # the data arrive scaled, and OSQP's own scaling stalls it near an optimum
-        # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
-        "eps_dual_inf": 1e-14,
-        "eps_prim_inf": 1e-7,
-    } | more
 
 
 _REFINED = {"iterative_refinement_enable": True}
@@ -43,13 +31,28 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
         ),
     ],
     "OSQP": [
-        _osqp(1e-9, 10_000),
-        _osqp(1e-7, 50_000, adaptive_rho_interval=1_000, adaptive_rho_tolerance=2),
-        _osqp(1e-5, 400_000, adaptive_rho_interval=300, alpha=1.0),
+        {
+            "eps_abs": 1e-9,
+            "eps_rel": 1e-9,
+            "max_iter": 10_000,
+            "polishing": True,
+            "scaling": 0,  # the data arrive scaled, and its own scaling stalls it near an optimum
+            # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
+            "eps_dual_inf": 1e-14,
+            "eps_prim_inf": 1e-7,
+        }
     ],
-    "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9}, {"eps_abs": 1e-6, "eps_rel": 1e-6}],
+    "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 10_000}],
+    # A relative gap would be relative to the objective's constant too. Its QP solver can cycle.
+    "HIGHS": [
+        {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "qp_iteration_limit": 20_000}
+    ],
+    "SCIPY": [{"scipy_options": {"method": "highs", "mip_rel_gap": 0.0}}],
 }
-_LIMITS = ("max_iter", "max_iters", "time_limit", "time_limit_secs")
+# Solvers name their limits differently, but all with one of these.
+_LIMITS = ("max_iter", "maxiter", "limit", "max_time", "max_nodes")
+# Options of `cvxpy.Problem.solve` that are not the solver's.
+_OWN_OPTIONS = ("solver_verbose", "warm_start", *COMPILER_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,22 @@ class Solver:
     @property
     def limited(self) -> bool:
         """Whether the user set an iteration or time limit."""
-        return any(limit in self.options for limit in _LIMITS)
+        nested = (name for v in self.options.values() if isinstance(v, Mapping) for name in v)
+        return any(
+            word in str(name).lower() for name in (*self.options, *nested) for word in _LIMITS
+        )
+
+    @property
+    def logs(self) -> bool:
+        """Whether the user asked for the solver's own log."""
+        return bool(self.options.get("solver_verbose"))
 
     def attempts(self) -> list[dict[str, Any]]:
-        return [{**settings, **self.options} for settings in _ATTEMPTS.get(self.name, [{}])]
+        options = {name: v for name, v in self.options.items() if name not in _OWN_OPTIONS}
+        return [{**settings, **options} for settings in _ATTEMPTS.get(self.name, [{}])]
 
     def auxiliary(self) -> "Solver":
-        """The solver for tie-breaks, repairs and conflicts."""
+        """The solver for refinement, tie-breaks, repairs and conflicts."""
         return Solver(progress=self.progress)
 
 

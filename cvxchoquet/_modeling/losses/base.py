@@ -165,7 +165,7 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
     if any(variable is not free for variable in general.variables()):
         # Each of its values takes a solve, so it is neither measured nor differentiated.
         return CheckedLoss(
-            loss, y, weights, False, known_profile=partial(residual_profile, degree=1)
+            loss, y, weights, False, known_profile=partial(residual_profile, rise=abs)
         )
     is_ours = type(loss).__module__.startswith("cvxchoquet.")
     has_domain, has_own_value = bool(general.domain), overrides(loss, "value")

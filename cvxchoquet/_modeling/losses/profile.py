@@ -1,7 +1,7 @@
 """The scales of a loss on given targets, which tell the solver its units and where to start."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +26,12 @@ _LARGEST_SIZE = 10.0
 _SLOPE_STEP = 1e-3
 # In spreads. Under a steep loss, a slope far overstates the way to a row's minimum.
 _LONGEST_MOVE = 1e3
+# An outlier is so many median deviations from the median.
+_OUTLYING = 100.0
+# A loss grows linearly if it grows by less than this many times as much as the residual.
+_LINEAR = 1.5
+# Rows are heavy if their weights are this many times the next, and they are a minority.
+_HEAVY = 1e3
 _DIVERGENCE = (
     "The loss has no minimum: it keeps falling as some predictions go to infinity, as when all "
     "counts in a part of the table are 0. Those predictions are arbitrarily extreme."
@@ -53,6 +59,8 @@ class Profile:
     is_self_concordant
         In the generalized sense, as the logistic loss is: the curvature changes so slowly that
         Newton's method needs no damping, and that a small Newton decrement proves convergence.
+    ordinary_share
+        The share of `size` that is left without outliers.
     """
 
     center: float
@@ -63,19 +71,51 @@ class Profile:
     divergence: str | None = None
     is_quadratic: bool = False
     is_self_concordant: bool = False
+    ordinary_share: float = 1.0
 
 
-def residual_profile(y: Floats, offset: Any, input_spread: float, degree: int) -> Profile:
-    """The profile of ``|y - prediction| ** degree``."""
-    spread = spread_of(y - offset, input_spread)
-    curvature, size = 2 * spread ** (degree - 2), spread**degree
-    return Profile(float(y.mean()), y, spread, curvature, size, is_quadratic=degree == 2)
+def residual_profile(
+    y: Floats, offset: Any, input_spread: float, rise: Callable[[float], float]
+) -> Profile:
+    """The profile of a loss of the residuals, which rises so much at a residual of that size."""
+    residuals = y - offset
+    inliers = _without_outliers(residuals)
+    spread = ordinary = spread_of(inliers, input_spread)
+    if inliers is not residuals:
+        spread = spread_of(residuals, input_spread)
+        if rise(10 * spread) < _LINEAR * 10 * rise(spread):  # outliers do not sway such a fit
+            y, spread = inliers + offset, ordinary
+    size = rise(spread)
+    share = min(rise(ordinary) / size, 1) if spread > ordinary else 1
+    return Profile(float(y.mean()), y, spread, 2 * size / spread**2, size, ordinary_share=share)
+
+
+def _without_outliers(values: Floats) -> Floats:
+    """With the median in their place; the same array if there are none."""
+    sample = values[:: 1 + values.size // _SAMPLE_ROWS]
+    median = np.sort(sample)[sample.size // 2]
+    deviations = np.sort(np.abs(sample - median))
+    deviations = deviations[deviations > _ROUNDING * abs(median)]
+    reach = _OUTLYING * deviations[(deviations.size - 1) // 2] if deviations.size else np.inf
+    inside = median - reach <= values.min() and values.max() <= median + reach
+    return values if inside else np.where(np.abs(values - median) <= reach, values, median)
 
 
 def measure_profile(
     values: RowValues, y: Floats, weights: Floats | None, start: Floats | None
 ) -> Profile:
     """The profile of any loss, from its values alone."""
+    weights = without_heavy_rows(weights)
+    whole, inliers = _measure(values, y, weights, start), _without_outliers(y)
+    if inliers is y:
+        return whole
+    ordinary = _measure(values, inliers, weights, start)
+    if abs(whole.center - ordinary.center) < _OUTLYING * ordinary.spread and start is None:
+        return ordinary  # outliers do not sway this fit
+    return replace(whole, ordinary_share=min(ordinary.size / whole.size, 1))
+
+
+def _measure(values: RowValues, y: Floats, weights: Floats | None, start: Floats | None) -> Profile:
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     sample = np.quantile(y, shares, method="inverted_cdf", weights=weights)
     if np.ptp(sample) == 0:  # the rows that differ are rare, but all that there is to fit
@@ -182,3 +222,12 @@ def _secant_curvature(
         if 0 < rise < np.inf:
             return float(step), float(rise / step**2)
     return spread, 2 / spread
+
+
+def without_heavy_rows(weights: Floats | None) -> Floats | None:
+    if weights is None or weights.max() <= _HEAVY * weights.min():
+        return weights
+    ordered = np.sort(weights[weights > 0])
+    upper = ordered[(ordered.size - 1) // 2 :]
+    jumps = np.flatnonzero(upper[1:] > _HEAVY * upper[:-1])
+    return np.minimum(weights, upper[jumps[0]]) if jumps.size else weights

@@ -1,12 +1,13 @@
 """The losses of the papers' models, and losses that are given as a function of the residuals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import StandardLoss
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
@@ -30,7 +31,7 @@ class SquaredLoss(StandardLoss):
         return 2 * (prediction - y), 2.0
 
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
-        return residual_profile(y, offset, input_spread, degree=2)
+        return replace(residual_profile(y, offset, input_spread, np.square), is_quadratic=True)
 
     def total(self, prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
         """One sum of squares: where a solver needs cones, it takes one and not one a row."""
@@ -70,7 +71,7 @@ class LogisticLoss(StandardLoss):
 
 @dataclass(frozen=True)
 class ResidualLoss(StandardLoss):
-    """A function of y less the prediction. It is taken to grow about like their distance."""
+    """A function of y less the prediction."""
 
     function: Callable[[cp.Expression], cp.Expression]
 
@@ -84,4 +85,14 @@ class ResidualLoss(StandardLoss):
         return losses
 
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
-        return residual_profile(y, offset, input_spread, degree=1)
+        def rise(size: float) -> float:
+            """Where it cannot be measured, the loss is taken to grow like the residual."""
+            losses = [self.function(cp.Constant(np.full(y.size, r))) for r in (-size, 0.0, size)]
+            if any(part.variables() or part.value is None for part in losses):
+                return size
+            below, middle, above = (float(value_of(part).mean()) for part in losses)
+            found = (below + above) / 2 - middle
+            return found if 0 < found < np.inf else size
+
+        with np.errstate(all="ignore"):
+            return residual_profile(y, offset, input_spread, rise)

@@ -1,8 +1,6 @@
 """The feasible set, with constraint generation for large sets of monotonicity rows."""
 
-import operator
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import cvxpy as cp
 import numpy as np
@@ -10,15 +8,14 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
-from cvxchoquet._cvxpy.rescaled import RescaledProblem
+from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.trees import hint_of
-from cvxchoquet._cvxpy.values import Duals, value_of
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._solving import backend
-from cvxchoquet._solving.prepare.change_of_variables import ChangeOfVariables
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
 
 # Constraint generation pays when the lattice has this many edges for each coefficient.
 _EDGES_PER_COEFFICIENT = 10
@@ -35,14 +32,6 @@ _NEARLY_TIGHT, _SLACK = 0.05, 0.01
 _VIOLATED = 1e-10
 
 
-class _Declared(NamedTuple):
-    """`with_duals` has the copy of each constraint that gets a dual, by the original's id."""
-
-    arguments: tuple[object, ...]
-    problem: RescaledProblem
-    with_duals: dict[int, cp.Constraint]
-
-
 class FeasibleSet:
     """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
 
@@ -50,7 +39,7 @@ class FeasibleSet:
         self.constraints = list({c.id: c for c in constraints}.values())
         self._whole: list[cp.Constraint] = []
         self._working_sets: list[_WorkingSet] = []
-        self._last: _Declared | None = None
+        self._last: Subproblem | None = None
         for constraint in self.constraints:
             hint = hint_of(constraint)
             if shortcuts and isinstance(hint, Monotonicity) and _generation_pays(hint):
@@ -58,42 +47,30 @@ class FeasibleSet:
             else:
                 self._whole.append(constraint)
 
-    def minimize(
-        self,
-        objective: cp.Expression,
-        solver: Solver,
-        change: ChangeOfVariables | None = None,
-        *,
-        extra: Sequence[cp.Constraint] = (),
-        objective_is_scaled: bool = False,
-    ) -> Duals:
-        """Set the variables to an optimum. `objective` is already in the terms of `change`.
+    def minimize(self, goal: Goal, solver: Solver, step: Step | None = None) -> Solution:
+        """Set the variables to the best answer that can be had. The caller judges its gap.
 
-        With a `MovableChange`, the same arguments as last time are not compiled again.
         Monotonicity gets no duals: which of its rows the solver sees is up to the route.
         """
-        change = change or ChangeOfVariables.none()
-        if self._working_sets and change.visit_origin():
+        if self._working_sets and step and goal.layout.size:
+            goal.layout.write(step.origin)
             self._add_violated()
-        arguments = objective, solver, change, extra, objective_is_scaled
+        priced = [c for c in self._whole if not isinstance(hint_of(c), Monotonicity)]
         while True:
-            if self._last is None or not all(map(operator.is_, self._last.arguments, arguments)):
-                self._last = self._declare(*arguments)
-            _, problem, with_duals = self._last
-            problem.step = change.step
+            if self._last is None or self._last.goal is not goal:
+                self._last = None  # it may be large
+                partial = [part for rows in self._working_sets for part in rows.constraints()]
+                self._last = Subproblem(goal, [*self._whole, *partial], solver)
             try:
-                backend.solve(problem, solver)
+                solution = self._last.solve(step, solver, priced)
             except UnboundedError:
                 self._last = None
                 if not sum(rows.bound_masses() for rows in self._working_sets):
                     raise
                 continue
-            change.commit()
-            if change.step is None:  # it will not be solved again, and may be large
-                self._last = None
             added = self._add_violated()
             if not added:
-                return problem.duals(with_duals)
+                return solution
             solver.progress.say(f"adding {added:,} violated monotonicity rows")
 
     def _add_violated(self) -> int:
@@ -101,31 +78,6 @@ class FeasibleSet:
         if added:
             self._last = None
         return added
-
-    def _declare(
-        self,
-        objective: cp.Expression,
-        solver: Solver,
-        change: ChangeOfVariables,
-        extra: Sequence[cp.Constraint],
-        objective_is_scaled: bool,
-    ) -> _Declared:
-        copies = {constraint.id: change.rewrite(constraint) for constraint in self._whole}
-        partial = [part for rows in self._working_sets for part in rows.constraints()]
-        constraints = [
-            *copies.values(),
-            *map(change.rewrite, extra),
-            *change.domains(),
-            *map(change.rewrite, partial),
-        ]
-        units = change.units([objective, *constraints], objective_is_scaled)
-        with_duals = {
-            key: c for key, c in copies.items() if not isinstance(hint_of(c), Monotonicity)
-        }
-        problem = backend.declare(objective, constraints, solver, units)
-        return _Declared(
-            (objective, solver, change, extra, objective_is_scaled), problem, with_duals
-        )
 
 
 class _WorkingSet:

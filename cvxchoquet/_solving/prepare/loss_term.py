@@ -1,7 +1,7 @@
 """One loss of the objective, as a function of the stacked variables."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.base import checked
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._modeling.losses.profile import spread_of
+from cvxchoquet._modeling.losses.profile import spread_of, without_heavy_rows
 from cvxchoquet._modeling.losses.standard import SquaredLoss
 from cvxchoquet._solving.prepare.rows import AffineRows
 
@@ -29,9 +29,13 @@ class LossTerm:
     input_spreads
         For each variable whose effect varies over the rows: its id, and its inputs' spread.
     scale
-        The part of the term that a fit can remove, roughly.
+        The part of the term that a fit can remove, roughly, if no row is far heavier than most.
+    ordinary_spread
+        How far the predictions vary if they do not follow outliers.
     resolution
         A change of this share of `scale` is rounding.
+    rounding
+        That of the term's value.
     """
 
     def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
@@ -45,10 +49,14 @@ class LossTerm:
         ]
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)
-        mass = self.rows.size if self.loss.weights is None else float(self.loss.weights.sum())
+        self._ordinary_weights = weights = without_heavy_rows(self.loss.weights)
+        mass = self.rows.size if weights is None else float(weights.sum())
         self.scale = weight * mass * profile.size
+        self.ordinary_spread = profile.spread * profile.ordinary_share**0.5
         largest = float(np.abs(profile.response).max())
         self.resolution = max(_SUM_ROUNDING, _PREDICTION_ROUNDING * largest / profile.spread)
+        heaviness = 1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
+        self.rounding = self.resolution * self.scale * heaviness
 
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
         """The summed loss of these rows, and each one's first and second derivative.
@@ -66,6 +74,11 @@ class LossTerm:
                 return np.inf, np.zeros(y.size), 0.0
         return value, weights * first, weights * np.maximum(second, 0)
 
+    def part(self, sizes: Mapping[int, float], growth: float) -> float:
+        """The share of `scale` that is at stake for variables of `growth` times these sizes."""
+        reach = max((growth * sizes[key] * spread for key, spread in self.input_spreads), default=0)
+        return self.scale * min(max(reach, self.ordinary_spread) / self.profile.spread, 1) ** 2
+
     def value_at_center(self) -> float:
         """The term's value if every row were given the best constant."""
         return self.at(np.full(self.rows.size, self.profile.center), slice(None))[0]
@@ -76,6 +89,8 @@ class LossTerm:
         Its response goes only a `share` of the way from the center.
         """
         profile, weights = self.profile, self.loss.weights
+        if profile.is_self_concordant or not self.loss.is_smooth:
+            weights = self._ordinary_weights  # a heavy row gives these no more curvature
         if profile.is_quadratic:
             return self
         response = profile.response
@@ -86,6 +101,11 @@ class LossTerm:
         other = copy.copy(self)
         other.weight = self.weight * profile.curvature / 2
         other.loss = checked(SquaredLoss(), response, weights)
+        return other
+
+    def times(self, factor: float) -> "LossTerm":
+        other = copy.copy(self)
+        other.weight = factor * self.weight
         return other
 
     def curved_rows(self, x: Floats) -> Bools:

@@ -1,6 +1,5 @@
 """The package's losses and ridges as values, gradients and Hessians, summed in blocks of rows."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -89,14 +88,6 @@ class SplitObjective:
         least = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
         return 1 if self.is_quadratic else max(1, rows // least)
 
-    def reweighted(self, factors: list[tuple[Summand, float]]) -> "SplitObjective":
-        """A copy in which these parts of the rest are multiplied by their factors."""
-        scaled = {id(part): part._replace(weight=part.weight * factor) for part, factor in factors}
-        other = copy.copy(self)
-        other.parts = [scaled.get(id(part), part) for part in self.parts]
-        other.rest = [scaled.get(id(part), part) for part in self.rest]
-        return other
-
     def objective(self) -> cp.Expression:
         """The terms that vary."""
         return total_of(part.weighted() for part in self.parts)
@@ -139,12 +130,13 @@ class SplitObjective:
                 _add_to(hessian, linear @ (form @ linear.T))
         return Expansion(value, gradient, hessian)
 
-    def typical_sizes(self) -> dict[int, float]:
+    def typical_sizes(self, with_outliers: bool) -> dict[int, float]:
         """For each variable whose effect varies over rows, a size at which it explains y."""
         sizes: dict[int, float] = {}
         for loss in self.all_losses:
+            reach = loss.profile.spread if with_outliers else loss.ordinary_spread
             for key, spread in loss.input_spreads:
-                sizes[key] = max(loss.profile.spread / spread, sizes.get(key, 0))
+                sizes[key] = max(reach / spread, sizes.get(key, 0))
         return sizes
 
 

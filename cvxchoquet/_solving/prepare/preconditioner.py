@@ -1,18 +1,24 @@
 """Coordinates in which the objective is well scaled, whatever the units of the data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 
+from cvxchoquet._conic.step import Step
+from cvxchoquet._cvxpy.summands import Summand, is_bounded_below
+from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
+from cvxchoquet._solving.subproblem import Goal
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
 # a coefficient that the data barely touch would meet its constraints only very roughly.
 _MAX_COLUMN_SCALE = 5.0
+# Losses within this factor of each other share their coordinates as they are.
+_COMPARABLE = 1e3
 # With a smaller Cholesky pivot, scaling the columns leaves too few of the solvers' digits.
 _SMALLEST_PIVOT = 1e-6
 # A sample of rows stands for all only if its pivots are well clear of that.
@@ -52,6 +58,30 @@ class Preconditioner:
     def move(self, u: Floats) -> Floats:
         return self.transform * u if self.transform.ndim == 1 else self.transform @ u
 
+    def goal(self, parts: list[Summand]) -> Goal:
+        """To minimize these terms, with whatever quadratic a `step` adds."""
+        objective = total_of(part.weighted() for part in parts) / self.scale
+        return Goal(objective, self.split.layout, self.part(), is_bounded_below(parts))
+
+    def step(self, origin: Floats, model: Expansion | None = None) -> Step:
+        quadratic = (model.hessian, model.gradient) if model else ()
+        return Step(origin, self.transform, *quadratic)
+
+    def part(self, growth: float = 1.0) -> float | None:
+        """What a fit can remove of the smallest loss, in units of `scale`.
+
+        Outliers count as far as variables of `growth` times the typical size follow them.
+        """
+        parts = [loss.part(self.typical, growth) / self.scale for loss in self.split.all_losses]
+        return min(parts, default=None)
+
+    def size_ratio(self) -> float:
+        """The variables' size over the expected one."""
+        layout = self.split.layout
+        found = np.abs(layout.read())
+        ratios = (found[layout.places[key]].max() / size for key, size in self.typical.items())
+        return float(max(ratios, default=1))
+
     def expand(
         self, x: Floats, losses: Iterable[LossTerm], *, curvature: bool = True, stride: int = 1
     ) -> Expansion:
@@ -74,9 +104,28 @@ def precondition(
 
     Whitening is the better preconditioner, but makes the constraints dense.
     """
-    layout, losses = split.layout, split.surrogates
+    losses = split.surrogates
+    scales = [loss.scale for loss in losses]
+    if max(scales, default=0) <= _COMPARABLE * min(scales, default=0):
+        return _precondition(split, losses, unconstrained, typical)
+    # A small loss may be all that there is to give its variables their coordinates.
+    equal = [loss.times(max(scales) / loss.scale) for loss in losses]
+    found = _precondition(split, equal, False, typical)
+    return replace(found, hessian=found.expand(found.start, losses).hessian)
+
+
+def _precondition(
+    split: SplitObjective,
+    losses: list[LossTerm],
+    unconstrained: bool,
+    typical: dict[int, float] | None,
+) -> Preconditioner:
+    layout = split.layout
     scale = sum(loss.scale for loss in losses) or 1.0
-    typical = split.typical_sizes() if typical is None else typical
+    expected = split.typical_sizes(True)
+    typical = split.typical_sizes(unconstrained) if typical is None else typical
+    # Variables that are larger than y calls for make the losses larger too.
+    scale *= max([1, *(typical[key] / expected[key] for key in expected)]) ** 2
     radii = np.full(layout.size, np.inf)
     for key, size in typical.items():
         radii[layout.places[key]] = _MAX_COLUMN_SCALE * size
@@ -100,7 +149,7 @@ def precondition(
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
         return Preconditioner(split, scale, transform, None, typical, np.eye(layout.size), start)
 
-    transform, directions = _whiten(split, scale, damped, columns, damping, radii)
+    transform, directions = _whiten(split, losses, scale, damped, columns, damping, radii)
     _, gradient, hessian = split.expand(zero, losses, directions=directions)
     start = -directions @ gradient / scale
     return Preconditioner(split, scale, transform, directions, typical, hessian / scale, start)
@@ -108,6 +157,7 @@ def precondition(
 
 def _whiten(
     split: SplitObjective,
+    losses: list[LossTerm],
     scale: float,
     first: Floats,
     columns: Floats,
@@ -122,7 +172,7 @@ def _whiten(
 
     def hessian_along(directions: Floats) -> Floats:
         zero = np.zeros(len(directions))
-        return split.expand(zero, split.surrogates, directions=directions).hessian / scale
+        return split.expand(zero, losses, directions=directions).hessian / scale
 
     eigenvalues, eigenvectors = scipy.linalg.eigh(first, driver="evd")
     approximate = (

@@ -12,6 +12,7 @@ from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Solution
 
 
 class NotConvergedError(SolverFailedError):
@@ -26,20 +27,20 @@ class Optimum:
     ----------
     preconditioner
         The coordinates in which it was found.
-    scaled_duals
-        Those of the objective in units of the preconditioner's `scale`.
+    solution
+        Of the last solve, whose objective was in units of the preconditioner's `scale`.
     diverges
         Whether it is only on the way to an infimum at infinity.
     """
 
     preconditioner: Preconditioner
-    scaled_duals: Duals
+    solution: Solution
     diverges: bool = False
 
     @property
     def duals(self) -> Duals:
         scale = self.preconditioner.scale
-        return {key: [scale * part for part in parts] for key, parts in self.scaled_duals.items()}
+        return {key: [scale * part for part in parts] for key, parts in self.solution.duals.items()}
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,6 @@ class Route(ABC):
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         """Set the variables to an optimum, or raise `NotConvergedError` to pass the problem on.
 
-        It may be called again with other weights or sizes, so take the objective from
-        ``preconditioner.split`` and not from the program. Divide it by the preconditioner's
-        `scale`, rewrite it by a `ChangeOfVariables`, and hand it to `feasible_set.minimize`,
-        which gives the `scaled_duals`. `start` is a guess that need not be feasible.
+        Hand the preconditioner's `goal` and `step` to `feasible_set.minimize`. `start` is a guess
+        that need not be feasible. A route that solves approximations adds their error to the gap.
         """

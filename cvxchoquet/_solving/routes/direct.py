@@ -1,13 +1,8 @@
 """The problem as it was declared, with every row, in preconditioned coordinates."""
 
-import cvxpy as cp
-
-from cvxchoquet._cvxpy.summands import is_bounded_below
-from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.change_of_variables import PROXIMAL_WEIGHT, ChangeOfVariables
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.routes.base import Optimum, Route
@@ -22,14 +17,10 @@ class DirectRoute(Route):
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         split, origin = preconditioner.split, preconditioner.start if start is None else start
-        change = ChangeOfVariables.within(preconditioner, origin)
-        terms = [change.rewrite(part.weighted()) / preconditioner.scale for part in split.parts]
-        # A proximal term would hide an unbounded objective, and LP solvers cannot take it.
-        if split.layout.size and self.solver.name == "CLARABEL" and is_bounded_below(split.parts):
-            terms.append(PROXIMAL_WEIGHT * cp.sum_squares(change.u))
         self.solver.progress.say(f"solving with {self.solver.name}")
-        duals = self.feasible_set.minimize(total_of(terms), self.solver, change)
-        return Optimum(preconditioner, duals, self._diverges(preconditioner))
+        goal, step = preconditioner.goal(split.parts), preconditioner.step(origin)
+        solution = self.feasible_set.minimize(goal, self.solver, step)
+        return Optimum(preconditioner, solution, self._diverges(preconditioner))
 
     def _diverges(self, preconditioner: Preconditioner) -> bool:
         """A solver stops anywhere on the way to infinity. Newton steps from there go on."""

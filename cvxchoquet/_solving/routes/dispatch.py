@@ -8,13 +8,13 @@ import numpy as np
 from cvxchoquet._cvxpy.values import Snapshot, number_of, store
 from cvxchoquet._errors import SOLVE_ERRORS, TooLargeError, UnsuitableSolverError, warn
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.certify.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.routes.direct import DirectRoute
-from cvxchoquet._solving.routes.dominant_terms import solve_with_dominant_terms
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
@@ -47,16 +47,12 @@ def find_optimum(
     known = all(variable.value is not None for variable in layout.variables)
     start = layout.read() if warm_start and known and not split.is_quadratic else None
 
-    def solve(preconditioner: Preconditioner) -> Optimum:
-        route, optimum = _first_that_converges(routes, preconditioner, start)
-        if optimum.diverges or unconstrained or not (route.is_shortcut or split.is_quadratic):
-            return optimum
-        return _resolve_if_misscaled(route, optimum, variables)
-
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
             store(variable, variable.project(np.zeros(variable.shape)))
-    optimum = solve_with_dominant_terms(precondition(split, unconstrained), solve, variables)
+    route, optimum = _first_that_converges(routes, precondition(split, unconstrained), start)
+    if not (optimum.diverges or unconstrained):
+        optimum = _resolve_if_misscaled(route, optimum, variables)
     if optimum.diverges:
         cause = next(filter(None, (loss.profile.divergence for loss in split.losses)))
         warn(f"{cause} Add a ridge (alpha > 0), or raise it.")
@@ -89,29 +85,21 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
     """Solve again if the answer's size shows that the preconditioner resolved it poorly."""
     split = optimum.preconditioner.split
     for _ in range(_MAX_RESCALINGS):
-        ratio, typical = _size_ratio(optimum.preconditioner), optimum.preconditioner.typical
+        ratio, typical = optimum.preconditioner.size_ratio(), optimum.preconditioner.typical
         if ratio == 0 or 1 / _MAX_SIZE_MISMATCH < ratio < _MAX_SIZE_MISMATCH:
             break
         sizes = {key: size * max(ratio, _SMALLEST_RATIO) for key, size in typical.items()}
         closer = precondition(split, False, sizes)
-        if ratio > 1:
-            optimum = route.solve(closer, split.layout.read())
-            continue
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
-        # The second solve's values are then closer to it, but only the first's scale is of use.
-        first = Snapshot(variables)
-        with suppress(*SOLVE_ERRORS):
+        first, is_certified = Snapshot(variables), optimum.solution.gap <= TOLERANCE
+        try:
             second = route.solve(closer, split.layout.read())
-            return second if _size_ratio(closer) > 1 / _MAX_SIZE_MISMATCH else optimum
-        first.restore()
-        break
+        except SOLVE_ERRORS:
+            second = None
+        if second is None or second.solution.gap > max(optimum.solution.gap, TOLERANCE):
+            first.restore()
+            break
+        if ratio < 1 and closer.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
+            break  # the values are closer to that zero, but only the first's scale is of use
+        optimum = second
     return optimum
-
-
-def _size_ratio(preconditioner: Preconditioner) -> float:
-    """The answer's size over the expected one."""
-    layout, typical = preconditioner.split.layout, preconditioner.typical
-    found = np.abs(layout.read())
-    return float(
-        max((found[layout.places[key]].max() / typical[key] for key in typical), default=1)
-    )

@@ -7,20 +7,14 @@ as Huber's may have no curvature at the current point, and shortened by a line s
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from cvxchoquet._cvxpy.rescaled import RESCALED_SOLVERS
-from cvxchoquet._cvxpy.summands import is_bounded_below
-from cvxchoquet._cvxpy.trees import total_of, variables_of
-from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, number_of, value_of
+from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
 from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.prepare.change_of_variables import (
-    PROXIMAL_WEIGHT,
-    ChangeOfVariables,
-    MovableChange,
-)
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
@@ -28,6 +22,7 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Solution
 
 _MAX_STEPS, _MAX_HALVINGS = 200, 40
 # A step that promises less than this share of the objective is the last: it squares the error.
@@ -85,17 +80,16 @@ class Descent:
         self._feasible_set, self._solver = feasible_set, solver
         self._split = split = preconditioner.split
         self._layout = split.layout
-        self._rest = total_of(part.weighted() for part in split.rest) / preconditioner.scale
+        self._goal = preconditioner.goal(split.rest)
+        self._rest = self._goal.objective
         self._variables = variables_of(
             [*self._layout.variables, self._rest, *feasible_set.constraints]
         )
-        self._movable = movable = MovableChange(preconditioner)
-        # The term of weight 0 gives u its columns in the data, whatever else is there.
-        self._movable_objective = movable.rewrite(self._rest) + np.zeros(movable.u.size) @ movable.u
         profiles = [loss.profile for loss in split.losses]
         self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
-        self._duals: Duals = {}  # the last step's, whose model has the gradient of the optimum
+        # The last step's, whose model has the gradient of the optimum.
+        self._solution = Solution(np.inf, {}, np.zeros(0))
 
     def reach_feasible_point(self, start: Floats | None) -> None:
         """Meet the constraints, at a finite loss. Later steps stay in the feasible set."""
@@ -135,22 +129,33 @@ class Descent:
             slope = float(model.gradient @ u) + self._rest_value() - rest
             if not np.isfinite(slope):  # rounding, at the edge of a term's domain
                 raise self._failure("left a term's domain")
-            decrement = -slope - u @ damped.hessian @ u / 2
-            if self._self_concordant:  # other losses may hold any constant
-                decrement /= max(model.value + abs(rest), _SMALLEST_OBJECTIVE)
-                if self._program.rough and decrement < _ROUGH_TOLERANCE:
-                    return Optimum(self._preconditioner, self._duals)
+            # Unlike the decrease that a step promises, this is not drowned by heavy terms.
+            length = float(u @ damped.hessian @ u) / 2
+            decrement = length / self._part(model.value + abs(rest))
+            if self._program.rough and self._self_concordant and decrement < _ROUGH_TOLERANCE:
+                return self._optimum(0.0)
             if decrement > _TOLERANCE:
-                model = self._line_search(here, objective, slope)
+                model = self._line_search(here, model, rest, slope, length)
                 continue
             moves_far = self._moves_far(self._layout.read() - x)
             if not moves_far and (self._self_concordant or self._model_holds(x, damped, u)):
-                return Optimum(self._preconditioner, self._duals)
+                return self._optimum(decrement)
             diverging += moves_far
-            model = self._line_search(here, objective, 0.0)
+            model = self._line_search(here, model, rest, 0.0, length)
             if diverging == _DIVERGING_STEPS:
-                return Optimum(self._preconditioner, self._duals, diverges=True)
+                return replace(self._optimum(decrement), diverges=True)
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
+
+    def _part(self, objective: float) -> float:
+        """What is left to gain at most. Only a self-concordant loss is known to be positive."""
+        part = self._preconditioner.part(self._preconditioner.size_ratio()) or 1.0
+        return (
+            min(part, max(objective, _SMALLEST_OBJECTIVE * part)) if self._self_concordant else part
+        )
+
+    def _optimum(self, decrement: float) -> Optimum:
+        solution = self._solution._replace(gap=self._solution.gap + decrement)
+        return Optimum(self._preconditioner, solution)
 
     def _first_models(self, start: Floats | None) -> Iterator[tuple[Floats, Expansion]]:
         """Points with quadratic models whose minima may serve as a first point, best first."""
@@ -163,20 +168,11 @@ class Descent:
 
     def _solve_model(self, x: Floats, model: Expansion) -> Floats:
         """Set the variables to the minimum of the model at x, and return the step."""
-        largest = np.diagonal(model.hessian).max()
-        proximal = PROXIMAL_WEIGHT * largest * is_bounded_below(self._split.rest)
-        if self._solver.name in RESCALED_SOLVERS:
-            self._movable.move(x, model.hessian, model.gradient, proximal)
-            change: ChangeOfVariables = self._movable
-            objective = self._movable_objective
-        else:
-            change = ChangeOfVariables.within(self._preconditioner, x)
-            quadratic = change.quadratic(model.hessian, model.gradient, proximal)
-            objective = quadratic + change.rewrite(self._rest)
-        self._duals = self._feasible_set.minimize(objective, self._solver, change)
+        step = self._preconditioner.step(x, model)
+        self._solution = self._feasible_set.minimize(self._goal, self._solver, step)
         if self._split.rest:  # a penalty may be undefined just outside the feasible set
             remove_rounding(self._program)
-        return value_of(change.u)
+        return self._solution.u
 
     def _solve_damped(self, x: Floats, model: Expansion) -> tuple[Expansion, Floats]:
         """The damped model and its step. With too little curvature, a model has no minimum."""
@@ -193,15 +189,25 @@ class Descent:
             return model
         return model._replace(hessian=model.hessian + self._damping * self._preconditioner.hessian)
 
-    def _line_search(self, here: Snapshot, objective: float, slope: float) -> Expansion:
-        """Move from `here` towards the current values as far as pays, and expand there."""
-        there = Snapshot(self._variables)
+    def _line_search(
+        self, here: Snapshot, start: Expansion, rest: float, slope: float, length: float
+    ) -> Expansion:
+        """Move from `here` towards the current values as far as pays, and expand there.
+
+        The slope is at most ``-2 * length``. So a step also pays if the losses rise by less than
+        that above their tangent, which can be told even where the rest's rounding hides it.
+        """
+        there, objective = Snapshot(self._variables), start.value + rest
+        tangent = float(start.gradient @ self._solution.u)
         for halvings in range(_MAX_HALVINGS):
-            step_length = 0.5**halvings
-            here.blend(there, step_length)
-            model = self._expand(self._layout.read(), curvature=halvings == 0)
-            promised = objective + _ARMIJO * step_length * slope + _ROUNDING * abs(objective)
-            if model.value + self._rest_value() <= promised:
+            share = 0.5**halvings
+            here.blend(there, share)
+            model, rest = self._expand(self._layout.read(), halvings == 0), self._rest_value()
+            promised = objective + _ARMIJO * share * slope + _ROUNDING * abs(objective)
+            above_tangent = model.value - start.value - share * tangent
+            if model.value + rest <= promised or (
+                above_tangent < 1.5 * share * length and rest < np.inf
+            ):
                 self._adapt_damping(halvings)
                 return self._expand(self._layout.read()) if halvings else model
         if slope < 0 and (self._self_concordant or self._damping >= 1):
@@ -226,6 +232,7 @@ class Descent:
         after = self._expand(x + self._preconditioner.move(u), curvature=False)
         missed = np.abs(after.gradient - model.gradient - model.hessian @ u).max()
         rounding = max(loss.resolution for loss in self._split.losses)
+        rounding *= self._part(np.inf)
         return bool(np.isfinite(after.value) and missed <= _GRADIENT_TOLERANCE * rounding)
 
     def _moves_far(self, step: Floats) -> bool:

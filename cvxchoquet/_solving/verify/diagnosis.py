@@ -23,6 +23,7 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
+from cvxchoquet._solving.subproblem import Goal
 
 
 def check_term(term: cp.Expression, what: str) -> None:
@@ -83,7 +84,9 @@ def _conflict(program: Program, solver: Solver) -> list[str]:
 
     def clash(names: list[str]) -> bool:
         try:
-            FeasibleSet(program.all_constraints(names), True).minimize(cp.Constant(0.0), judge)
+            FeasibleSet(program.all_constraints(names), True).minimize(
+                Goal(cp.Constant(0.0)), judge
+            )
         except InfeasibleError:
             return True
         except SolverFailedError:

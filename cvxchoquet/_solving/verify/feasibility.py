@@ -6,22 +6,27 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.trees import hint_of, variables_of
+from cvxchoquet._cvxpy.patterns import is_polyhedral
+from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, value_of
+from cvxchoquet._cvxpy.violations import violation_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._solving.prepare.change_of_variables import ChangeOfVariables
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Goal
 
 # The promised accuracy of every constraint. Repair starts at a tenth of it, to leave a margin.
 _TOLERANCE = 1e-6
 # A violation below this share of a constraint's largest number is the rounding of doubles.
 _DOUBLE_ROUNDING = 1e-14
+# No solver meets a curved constraint to more digits than these.
+_CURVED_ROUNDING = 1e-8
 # A repair may move a variable by this share of its size. More than that is not rounding.
 _LARGEST_REPAIR = 1e-4
 # The projection counts moves in this share of a variable's size, so that they are not tiny.
@@ -68,13 +73,12 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
     lengths = np.concatenate(
         [[], *(np.full(v.size, _REPAIR_UNIT * sizes[v.id]) for v in layout.variables)]
     )
-    change = ChangeOfVariables(layout, layout.read(), lengths, filter(is_discrete, variables))
-    objective = cp.sum_squares(change.u)
-    for variable in variables:
-        if variable.id not in layout.places:
-            objective += cp.sum_squares(change.rewrite(variable) - variable.value) / _REPAIR_UNIT**2
+    others = [v for v in variables if v.id not in layout.places]
+    objective = total_of(cp.sum_squares(v - v.value) / _REPAIR_UNIT**2 for v in others)
+    goal = Goal(objective, layout, fixed=list(filter(is_discrete, variables)))
     try:
-        feasible_set.minimize(objective, solver.auxiliary(), change)
+        step = Step(layout.read(), lengths, 2 * np.eye(layout.size))
+        feasible_set.minimize(goal, solver.auxiliary(), step)
     except (InfeasibleError, SolverFailedError):
         return  # the violation stays, and is reported
 
@@ -82,7 +86,8 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
 def _broken(program: Program, tolerance: float) -> list[str]:
     def is_broken(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
-        return excess > 0 and excess > _DOUBLE_ROUNDING * _magnitude(constraint)
+        share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
+        return excess > 0 and excess > share * _magnitude(constraint)
 
     return [name for name, group in program.stated.items() if any(map(is_broken, group))]
 
@@ -92,7 +97,7 @@ def _violation(constraint: cp.Constraint) -> float:
     if isinstance(hint, Monotonicity):
         return max(0.0, -float(hint.basis.lowest_gains(value_of(hint.argument)).min()))
     with np.errstate(all="ignore"):
-        worst = float(np.max(constraint.violation()))
+        worst = float(np.max(violation_of(constraint)))
     return np.inf if np.isnan(worst) else worst
 
 

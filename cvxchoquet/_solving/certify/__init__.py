@@ -1,0 +1,1 @@
+"""Solving a `ConicProgram` to a measured gap."""

@@ -1,0 +1,85 @@
+"""Integer programs: the solver chooses the integers, and Clarabel checks the rest."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._conic.gap import changeable_parts
+from cvxchoquet._conic.program import ConicProgram, scaled
+from cvxchoquet._conic.scaling import Scaling
+from cvxchoquet._conic.sizes import MISMATCH, observed_sizes
+from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
+from cvxchoquet._input.types import Bools, Floats
+from cvxchoquet._solving import backend
+from cvxchoquet._solving.certify.answer import TOLERANCE, Answer, Expectations
+from cvxchoquet._solving.certify.refinement import solve_refined
+from cvxchoquet._solving.solvers import Solver
+
+# The objective's unit as a share of its finest part: the solvers' gaps are absolute, and 1e-6.
+_UNIT_SHARE = 1e-3
+# Costs above this strain the solvers' arithmetic, so the answer is checked in a larger unit.
+_LARGEST_SAFE_COST = 1e7
+
+
+def solve_with_integers(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
+    """The gap counts how far the solver's objective is from the true one for its integers."""
+    sizes, center = expected.sizes, None
+    with suppress(UnboundedError, SolverFailedError):  # the relaxation shows where to center
+        relaxed = replace(program, columns=program.columns.relaxed())
+        answer = solve_refined(relaxed, expected, solver.auxiliary())
+        center = answer.original().x
+        if (np.abs(center) > MISMATCH * sizes)[program.columns.declared].any():
+            sizes = observed_sizes(program, sizes, center)
+    expected = replace(expected, sizes=sizes)
+    scaling = Scaling(program, sizes, center, expected.least_rows)
+    finest = changeable_parts(scaling.program, np.zeros(sizes.size), None, expected.part).finest
+    unit = _UNIT_SHARE * finest if finest < np.inf else 1.0
+    answer = _checked(program, expected, scaling, unit, solver)
+    if answer.gap > TOLERANCE:
+        scaling = Scaling(program, answer.scaling.sizes, answer.original().x, expected.least_rows)
+        unit = min(unit, _UNIT_SHARE * answer.parts.required)
+        answer = _checked(program, expected, scaling, unit, solver)
+    largest = np.abs(scaling.program.c).max()
+    if largest > _LARGEST_SAFE_COST * unit:
+        other = _checked(program, expected, scaling, largest * _UNIT_SHARE, solver)
+        x, rival = answer.original().x, other.original().x
+        if (np.round(x) != np.round(rival))[program.columns.integer].any():
+            excess = _rise(program, rival, x) / answer.parts.required
+            answer = replace(answer, settled=max(answer.settled, excess))
+    return answer
+
+
+def _checked(
+    program: ConicProgram, expected: Expectations, scaling: Scaling, unit: float, solver: Solver
+) -> Answer:
+    result = backend.run(scaling.program, unit, solver)
+    if result.outcome == cp.settings.INFEASIBLE_OR_UNBOUNDED:
+        constraints = replace(scaling.program, c=np.zeros(program.c.size))
+        feasible = backend.run(constraints, 1.0, solver).outcome == cp.OPTIMAL
+        result = result._replace(outcome=cp.UNBOUNDED if feasible else cp.INFEASIBLE)
+    if result.outcome == cp.INFEASIBLE:
+        raise InfeasibleError(result.status)
+    if result.outcome == cp.UNBOUNDED and not expected.is_bounded:
+        raise UnboundedError(result.status)
+    if result.outcome != cp.OPTIMAL or result.point is None:
+        raise backend.failure(solver, result.status)
+    claimed = scaling.original(result.point).x
+    rest = fixed(program, program.columns.integer, np.round(claimed))
+    answer = solve_refined(rest, replace(expected, least_rows=0.0), solver.auxiliary())
+    missed = abs(_rise(program, answer.original().x, claimed)) + TOLERANCE * unit
+    return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
+
+
+def _rise(program: ConicProgram, start: Floats, end: Floats) -> float:
+    return float((end - start) @ program.gradient((start + end) / 2))
+
+
+def fixed(program: ConicProgram, chosen: Bools, x: Floats) -> ConicProgram:
+    """With these columns at their values in x, as continuous ones that no other row depends on."""
+    values = np.where(chosen, x, 0)
+    A = scaled(program.A, np.ones(program.b.size), np.where(chosen, 0.0, 1.0))
+    rest = replace(program, A=A, b=program.slack(values), columns=program.columns.relaxed())
+    return rest.where(sp.eye_array(x.size, format="csr")[np.flatnonzero(chosen)], x[chosen])
