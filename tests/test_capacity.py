@@ -33,8 +33,8 @@ def test_every_way_in_gives_the_same_capacity(mu):
         cc.Capacity.from_values(BINARY[1:], order="binary", criteria=names),
         cc.Capacity.from_values(mu.to_dict()),
         cc.Capacity.from_values(BINARY, order="binary").renamed(names),
-        cc.Capacity.from_moebius(mu.moebius(), names),
-        cc.Capacity.from_moebius([0, *mu.moebius()], names),
+        cc.Capacity.from_moebius(mu.moebius(), names, order="cardinality"),
+        cc.Capacity.from_moebius([0, *mu.moebius()], names, order="cardinality"),
         cc.Capacity.from_moebius([0, 0.1, 0.2, 0.2, 0.4, 0.1, 0.1, -0.1], names, order="binary"),
         cc.Capacity.from_moebius(dict(zip(mu.subsets, mu.moebius(), strict=True))),
     ]:

@@ -16,7 +16,9 @@ def games(draw):
     d = draw(st.integers(1, 5))
     k = draw(st.integers(1, d))
     masses = draw(arrays(float, len(reference.subsets(d, k)), elements=NUMBERS))
-    return cc.Capacity.from_moebius(masses, d, k), draw(arrays(float, d, elements=NUMBERS))
+    return cc.Capacity.from_moebius(masses, d, k, order="cardinality"), draw(
+        arrays(float, d, elements=NUMBERS)
+    )
 
 
 @given(games(), st.sampled_from(["binary", "cardinality"]))

@@ -19,7 +19,7 @@ def holding(capacity):
 
 def game(d, k, seed=0):
     masses = np.random.default_rng(seed).normal(size=len(reference.subsets(d, k)))
-    return cc.Capacity.from_moebius(masses, d, k)
+    return cc.Capacity.from_moebius(masses, d, k, order="cardinality")
 
 
 def compiled(expression, mu):
@@ -188,7 +188,7 @@ def test_families_are_exactly_their_definitions(name, k):
     ours = reference.minimum(cp.sum_squares(mu.moebius() - target.moebius()), family(mu))
     theirs = reference.minimum(cp.sum_squares(masses - target.moebius()), [matrix @ masses >= 0])
     assert ours == pytest.approx(theirs, rel=1e-6, abs=1e-7)
-    mu.value = cc.Capacity.from_moebius(masses.value, 5, k)
+    mu.value = cc.Capacity.from_moebius(masses.value, 5, k, order="cardinality")
     assert all(c.value(1e-6) for c in family(mu))
 
 

@@ -13,6 +13,7 @@ from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.reading import (
+    ASSUMED_ORDER,
     Names,
     read_masses,
     read_per_criterion,
@@ -22,6 +23,7 @@ from cvxchoquet._capacity.reading import (
 from cvxchoquet._capacity.summary import summarize
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.arguments import check_non_negative, listing
+from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Order, Table
 
@@ -77,7 +79,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         criteria: Names = None,
         k: int | None = None,
         *,
-        order: Order = "cardinality",
+        order: Order = ASSUMED_ORDER,
     ) -> Self:
         """A capacity from its Möbius masses.
 
@@ -92,7 +94,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
             By default the vector's length or the mapping's largest subset decides.
             A vector with neither `criteria` nor `k` covers all subsets.
         order : {"cardinality", "binary"}, default="cardinality"
-            A vector in binary order covers all subsets.
+            A vector in binary order covers all subsets. One that covers them all warns
+            if the order is left out, since it could be in either.
 
         Returns
         -------
@@ -211,14 +214,16 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
         Parameters
         ----------
-        criteria : list of names
-            One for each criterion, in order.
+        criteria : list of names, or mapping
+            One for each criterion, in order; or the new names by the old ones.
 
         Returns
         -------
         Capacity
         """
-        names = Criteria(criteria)
+        new = by_name(criteria) or {}
+        by_old_name = new and new.keys() <= set(self.criteria)
+        names = Criteria([new.get(old, old) for old in self.criteria] if by_old_name else criteria)
         if len(names) != self._basis.d:
             raise ValueError(f"criteria has {len(names)} names for {self._basis.d} criteria.")
         return self._of(names, self._basis, self._coefficients)

@@ -1,8 +1,8 @@
 """From users' vectors and mappings to checked coefficients."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -10,12 +10,28 @@ from cvxchoquet._capacity.basis import Basis, basis_for, resolve_k
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_stored, count_subsets
-from cvxchoquet._input.arguments import check_choice, check_count, is_collection, refuse_duplicates
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import (
+    check_choice,
+    check_count,
+    is_collection,
+    listing,
+    refuse_duplicates,
+)
+from cvxchoquet._input.frames import index_of, is_frame, is_missing
+from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows, read_vector
 from cvxchoquet._input.types import Floats, Order, Table
 
 Names: TypeAlias = int | Iterable[Hashable] | None
 Parts: TypeAlias = tuple[Criteria, Basis, Floats]
+
+
+class _Default(str):
+    """Equal to the text, but told apart from it where a caller passes that."""
+
+
+ASSUMED_ORDER = cast(Order, _Default("cardinality"))
 
 
 def stored_basis(d: int, k: int | None) -> Basis:
@@ -25,8 +41,9 @@ def stored_basis(d: int, k: int | None) -> Basis:
 
 
 def read_values(values: Table, order: Order | None, names: Names) -> Parts:
-    if isinstance(values, Mapping):
-        criteria, entries = _read_mapping(values, names, "values")
+    mapping = _by_subset(values, names, "values")
+    if mapping is not None:
+        criteria, entries = _read_mapping(mapping, names, "values")
         basis = stored_basis(len(criteria), None)
         binary = np.full(basis.size + 1, np.nan)
         for subset, value in entries.items():
@@ -44,8 +61,9 @@ def read_values(values: Table, order: Order | None, names: Names) -> Parts:
 
 def read_masses(masses: Table, names: Names, k: int | None, order: Order) -> Parts:
     check_choice(order, "order", ("binary", "cardinality"))
-    if isinstance(masses, Mapping):
-        criteria, entries = _read_mapping(masses, names, "masses")
+    mapping = _by_subset(masses, names, "masses")
+    if mapping is not None:
+        criteria, entries = _read_mapping(mapping, names, "masses")
         largest = max(map(len, entries), default=1)
         basis = stored_basis(len(criteria), largest if k is None else k)
         if largest > basis.k:
@@ -61,23 +79,54 @@ def read_masses(masses: Table, names: Names, k: int | None, order: Order) -> Par
         kept = binary[basis.subsets.masks]
         if np.count_nonzero(kept) != np.count_nonzero(binary):
             raise ValueError(f"masses is not zero on the subsets of more than k={k} criteria.")
-        return criteria, basis, basis.from_masses(kept)
-    criteria, basis = _match_length(vector.size, names, k)
-    return criteria, basis, basis.from_masses(_without_empty_set(vector, basis.size, "masses"))
+    else:
+        criteria, basis = _match_length(vector.size, names, k)
+        kept = _without_empty_set(vector, basis.size, "masses")
+    if order is ASSUMED_ORDER and basis.k == basis.d > 2:  # up to two criteria, the orders agree
+        warn(
+            "masses covers all subsets, so it could be in either order, and cardinality order "
+            'was assumed. Pass order="cardinality" or order="binary".'
+        )
+    return criteria, basis, basis.from_masses(kept)
 
 
 def read_per_criterion(numbers: Table, names: Names, what: str) -> tuple[Criteria, Floats]:
     """One number a criterion, from a vector or by name."""
-    if hasattr(numbers, "keys"):
-        criteria = Criteria(list(numbers.keys()) if names is None else names)
-        if len(numbers) == len(criteria):
-            return criteria, read_rows(numbers, criteria.names, what).copy()
+    named = by_name(numbers)
+    if named is not None and is_frame(numbers) and len(numbers) != 1:
+        raise ValueError(f"{what} must be one row or a Series, got a frame of {len(numbers)} rows.")
+    entries = read_vector(numbers, what) if named is None else named
+    criteria = Criteria((list(named or ()) or len(entries)) if names is None else names)
+    if len(entries) != len(criteria):
+        raise ValueError(f"{what} has {len(entries)} entries for {len(criteria)} criteria.")
+    vector = read_rows(entries if named is None else numbers, criteria.names, what).flatten()
+    return criteria, read_vector(vector, what, len(criteria))
+
+
+def _by_subset(numbers: Table, names: Names, what: str) -> Mapping[Any, Any] | None:
+    """The numbers by subset; None if they carry no labels, or a mere count of their places."""
+    if isinstance(numbers, Mapping):
+        return numbers
+    index = index_of(numbers)
+    if index is None:
+        named = None if is_frame(numbers) else by_name(numbers)
     else:
-        numbers = read_vector(numbers, what)
-        criteria = Criteria(len(numbers) if names is None else names)
-        if len(numbers) == len(criteria):
-            return criteria, numbers
-    raise ValueError(f"{what} has {len(numbers)} entries for {len(criteria)} criteria.")
+        named = dict(zip(index, read_vector(numbers, what), strict=True))
+        refuse_duplicates(index, "subsets")
+    keys: list[Any] = list(named or ())
+    if named is None or (all(isinstance(key, Integral) for key in keys) and keys == sorted(keys)):
+        return None
+    are_criteria = isinstance(names, Collection) and set(keys) <= set(names)
+    if not (are_criteria or any(map(is_collection, keys))):
+        raise ValueError(
+            f"{what} has the labels {listing(keys, 5)}, which are not tuples of criteria. "
+            "Pass a dict to match them by name, or an array to go by position."
+        )
+    # A MultiIndex pads the shorter subsets with NaN.
+    return {
+        tuple(name for name in key if not is_missing(name)) if isinstance(key, tuple) else key: x
+        for key, x in named.items()
+    }
 
 
 def _read_lattice(vector: Floats, order: Order, names: Names, what: str) -> tuple[Criteria, Floats]:

@@ -31,7 +31,7 @@ from cvxchoquet._estimators.scaling import Scaler, fit_scaler, resolve_direction
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.frames import is_frame
+from cvxchoquet._input.names import column_names
 from cvxchoquet._input.tables import as_matrix, read_rows
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.base import Loss
@@ -125,10 +125,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             Columns in the order of ``capacity_.criteria``.
         """
         inputs = inputs_of(self, X)
-        origin = np.zeros(inputs.shape[1]) if baseline is None else self.scaler_.transform(baseline)
-        if origin.size != inputs.shape[1]:
-            raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
-        return predictor_of(self).contributions(inputs, origin.ravel())
+        return predictor_of(self).contributions(inputs, baseline_of(self, baseline))
 
     def coverage(self, X: Table) -> Coverage:
         """Which subsets these rows reach. The model keeps no rows: pass the training ones.
@@ -220,7 +217,7 @@ def rows_of(model: ChoquetModel, X: Table) -> Floats:
     check_is_fitted(model)
     X, (_, d) = as_matrix(X)
     scaler = model.scaler_
-    if d != model.n_features_in_ and (scaler.criteria.unnamed or not is_frame(X)):
+    if d != model.n_features_in_ and (scaler.criteria.unnamed or column_names(X) is None):
         raise ValueError(
             f"X has {d} features, but {type(model).__name__} is expecting "
             f"{model.n_features_in_} features as input."
@@ -231,6 +228,15 @@ def rows_of(model: ChoquetModel, X: Table) -> Floats:
 def inputs_of(model: ChoquetModel, X: Table) -> Floats:
     rows = rows_of(model, X)
     return model.scaler_.apply(rows)
+
+
+def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
+    """One raw row on the common scale; by default zeros."""
+    d = model.n_features_in_
+    origin = np.zeros(d) if baseline is None else model.scaler_.transform(baseline)
+    if origin.size != d:
+        raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
+    return origin.ravel()
 
 
 def linear_predictor(model: ChoquetModel, X: Table) -> Floats:

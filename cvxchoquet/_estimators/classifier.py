@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
@@ -23,6 +24,9 @@ from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
+from cvxchoquet._input.labels import label_array, readable_classes
+from cvxchoquet._input.names import by_name, check_same_rows
+from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses.base import Loss, loss_term
@@ -86,6 +90,30 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         """
         positive = linear_predictor(self, X) > 0
         return self.classes_[positive.astype(int)]
+
+    def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
+        """The share of the rows whose class is predicted.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        labels, weights = (
+            label_array(y, predicted.size),
+            read_weights(sample_weight, predicted.size),
+        )
+        check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
+        if readable_classes(self.classes_) is self.classes_:
+            return float(accuracy_score(labels, predicted, sample_weight=weights))
+        if not np.isin(labels, self.classes_).any():
+            raise ValueError(f"y holds none of the classes {listing(self.classes_)}.")
+        return float(np.average(labels == predicted, weights=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -211,13 +239,14 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
         return data
     weights = np.ones(data.y.size) if data.weights is None else data.weights
     positive, classes = (data.y > 0).astype(int), data.classes.tolist()
-    if isinstance(class_weight, Mapping):
-        unknown = [label for label in class_weight if label not in classes]
+    by_class = by_name(class_weight)
+    if by_class is not None:
+        unknown = [label for label in by_class if label not in classes]
         if unknown:
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
             )
-        given = [class_weight.get(label, 1.0) for label in (classes[0], classes[-1])]
+        given = [by_class.get(label, 1.0) for label in (classes[0], classes[-1])]
         factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
     elif class_weight == "balanced":
         check_two_classes(data.weighty())

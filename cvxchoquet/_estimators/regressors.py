@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
 from cvxchoquet._estimators.blocks.base import FittedBlock
@@ -14,6 +15,8 @@ from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.names import check_same_rows
+from cvxchoquet._input.tables import read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses.base import Loss, link_of, loss_term
@@ -49,6 +52,24 @@ class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
             return linear
         what = f"{type(self._link_).__name__}.inverse_link"
         return as_row_numbers(self._link_.inverse_link(linear), linear.size, what)
+
+    def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
+        """The coefficient of determination, R².
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        targets = read_vector(y, "y", predicted.size, grades=True)
+        weights = read_weights(sample_weight, predicted.size)
+        check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
+        return float(r2_score(targets, predicted, sample_weight=weights))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "bias_" in state and "_bias_model_" not in state:  # a pickle of an earlier release

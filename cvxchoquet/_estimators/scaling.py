@@ -1,6 +1,6 @@
 """Directions and scaling: from raw features to inputs that can be compared with each other."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._input.arguments import check_choice, is_collection
-from cvxchoquet._input.frames import is_indexed_series
+from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -86,9 +86,10 @@ def resolve_directions(
     weights: Floats | None,
 ) -> Ints:
     """+1 or -1 for each feature."""
-    if isinstance(directions, Mapping) or is_indexed_series(directions):
+    named = by_name(directions)
+    if named is not None:
         wanted = [default] * len(criteria)
-        for name, direction in directions.items():
+        for name, direction in named.items():
             wanted[criteria.position(name)] = direction
     elif is_collection(directions):
         wanted = list(directions)

@@ -1,5 +1,6 @@
 """How a search scores a fit on held-out rows."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._input.labels import readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Ints
 from cvxchoquet._modeling.losses.base import Loss, checked
@@ -73,7 +75,10 @@ class ScorerScoring(Scoring):
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         data = self._data
         X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
-        y = y if data.classes is None else data.classes[(y > 0).astype(int)]
+        if data.classes is not None:
+            model = copy.copy(model)
+            model.classes_ = readable_classes(data.classes)
+            y = model.classes_[(y > 0).astype(int)]
         if data.weights is None:
             return float(self._scorer(model, X, y))
         try:

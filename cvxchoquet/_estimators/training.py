@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._input.frames import columns_of
-from cvxchoquet._input.labels import read_labels
+from cvxchoquet._input.frames import as_column, is_indexed_series
+from cvxchoquet._input.labels import read_labels, readable_classes
+from cvxchoquet._input.names import check_same_rows, column_names
 from cvxchoquet._input.tables import (
     as_array,
     as_matrix,
@@ -29,7 +30,9 @@ class TrainingData:
     Attributes
     ----------
     source
-        All of X and y, as the user gave them.
+        All of X as the user gave it, and all of y as a splitter can read it.
+    given_y
+        All of y as the user gave it.
     kept
         Which of the source's rows these are; None for all.
     """
@@ -41,6 +44,7 @@ class TrainingData:
     weights: Floats | None
     classes: Any
     source: tuple[Table, Table]
+    given_y: Table
     kept: Ints | None = None
 
     def take(self, keep: Ints) -> "TrainingData":
@@ -50,7 +54,7 @@ class TrainingData:
 
     def as_given(self) -> tuple[Table, Table]:
         """These rows of X and y, in the user's types."""
-        X, y = self.source
+        X, y = self.source[0], self.given_y
         return (X, y) if self.kept is None else (take_rows(X, self.kept), take_rows(y, self.kept))
 
     def weighty(self) -> "TrainingData":
@@ -62,15 +66,26 @@ class TrainingData:
 
 def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> TrainingData:
     """Rows of weight zero are still there: see `TrainingData.weighty`."""
-    names, source = columns_of(X), (X, y)
-    X, (count, d) = as_matrix(X)
-    criteria, categories = Criteria(d if names is None else names), ordered_categories(X)
-    rows = read_rows(X, criteria.names, categories=categories)
+    table, (count, d) = as_matrix(X)
+    criteria, categories = Criteria(column_names(table) or d), ordered_categories(table)
+    rows = read_rows(table, criteria.names, categories=categories)
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    shape = np.shape(y) if hasattr(y, "shape") else as_array(y, "y").shape
-    if len(shape) == 2 and shape[1] == 1:
-        column_or_1d(np.zeros(shape), warn=True)  # scikit-learn's warning about column vectors
     weights = read_weights(sample_weight, count)
-    classes, targets = read_labels(y, count) if classify else (None, read_vector(y, "y", count))
-    return TrainingData(criteria, categories, rows, targets, weights, classes, source)
+    if classify:
+        classes, targets = read_labels(y, count)
+    else:
+        classes, targets = None, read_vector(y, "y", count, grades=True)
+    column = as_column(y)
+    if len((column if hasattr(column, "shape") else as_array(y, "y")).shape) == 2:
+        column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about column vectors
+    check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
+    source = (X, _for_splitters(y, targets, classes))
+    return TrainingData(criteria, categories, rows, targets, weights, classes, source, y)
+
+
+def _for_splitters(y: Table, targets: Floats, classes: Any) -> Table:
+    """The target in a type that scikit-learn reads, with its index if it can keep that."""
+    if is_indexed_series(y) and y.dtype.kind in "biuf":
+        return y
+    return targets if classes is None else readable_classes(classes)[np.where(targets > 0, -1, 0)]

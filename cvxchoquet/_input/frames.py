@@ -23,7 +23,19 @@ def is_lazy(table: Table) -> bool:
 
 def is_indexed_series(item: object) -> bool:
     """Whether it is a column that carries labels, as those of pandas do."""
-    return bool(nw.dependencies.is_pandas_like_series(item))
+    return bool(nw.dependencies.is_pandas_like_series(nw.to_native(item, pass_through=True)))
+
+
+def is_struct_column(item: Table) -> bool:
+    column = as_column(item)
+    return isinstance(column, nw.Series) and column.dtype == nw.Struct
+
+
+def index_of(item: Table) -> Any:
+    """The labels of the rows, in pandas; None for anything else."""
+    item = nw.to_native(item, pass_through=True)
+    is_indexed = is_indexed_series(item) or nw.dependencies.is_pandas_like_dataframe(item)
+    return item.index if is_indexed else None
 
 
 def columns_of(table: Table) -> dict[Hashable, Any] | None:
@@ -35,16 +47,23 @@ def columns_of(table: Table) -> dict[Hashable, Any] | None:
     except DuplicateError:
         refuse_duplicates(getattr(table, "column_names", table.columns), "column names")
         raise
-    return dict(zip(frame.columns, frame.iter_columns(), strict=True))
+    columns = zip(frame.columns, frame.iter_columns(), strict=True)
+    return {name: as_column(column) for name, column in columns if not _is_stored_index(name)}
 
 
 def as_column(vector: Table) -> Any:
     """A narwhals Series for any library's column. Anything else is left as it is."""
     if _is_array(vector):
         return vector
-    pandas = nw.dependencies.get_pandas()
-    if pandas and isinstance(vector, pandas.Categorical | pandas.CategoricalIndex):
+    vector = nw.to_native(vector, pass_through=True)
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and isinstance(vector, pandas.Index | pandas.api.extensions.ExtensionArray):
         vector = pandas.Series(vector)
+    # Narwhals sees the order and the missing values of Arrow's types only in Arrow's own columns.
+    if arrow and is_indexed_series(vector) and hasattr(vector.dtype, "pyarrow_dtype"):
+        vector = arrow.array(vector)
+    if arrow and isinstance(vector, arrow.Array):
+        vector = arrow.chunked_array([vector])
     return nw.from_native(vector, series_only=True, pass_through=True)
 
 
@@ -65,11 +84,19 @@ def order_of(vector: Table) -> list[Hashable] | None:
     # Older polars calls a Categorical ordered, though only by the accident of appearance.
     if column.implementation.is_polars() or not nw.is_ordered_categorical(column):
         return None
-    return [plain_label(label) for label in column.to_arrow().dictionary.to_pylist()]
+    return [plain_label(label) for label in _decoded(column.to_arrow().dictionary).tolist()]
 
 
 def entries_of(column: Any) -> Any:
-    return column.to_numpy() if isinstance(column, nw.Series) else np.asarray(column)
+    if not isinstance(column, nw.Series):
+        return np.asarray(column)
+    if column.implementation.is_pyarrow() and column.dtype == nw.Categorical:
+        # Arrow's own conversion puts a label in the place of a missing one.
+        coded = column.to_arrow()
+        labels = _decoded(coded.dictionary)
+        labels = np.append(labels.astype(object), np.array([None])) if coded.null_count else labels
+        return labels[coded.indices.cast("int64").fill_null(-1).to_numpy()]
+    return column.to_numpy()
 
 
 def is_missing(entry: object) -> bool:
@@ -86,6 +113,18 @@ def whole_table(table: Table) -> Table:
     """An Arrow batch as a table, which is what narwhals takes."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
+
+
+def _decoded(dictionary: Any) -> Any:
+    """The labels of an Arrow dictionary. Those of pandas, such as intervals, need pandas."""
+    if getattr(dictionary.type, "extension_name", "").startswith("pandas."):
+        return dictionary.to_pandas().to_numpy()
+    return dictionary.to_numpy(zero_copy_only=False)
+
+
+def _is_stored_index(name: Hashable) -> bool:
+    """Arrow and Parquet keep a pandas index that has no name as a column of this one."""
+    return isinstance(name, str) and name.startswith("__index_level_")
 
 
 def _is_array(table: Table) -> bool:

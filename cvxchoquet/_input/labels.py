@@ -7,14 +7,14 @@ from sklearn.utils.multiclass import type_of_target
 
 from cvxchoquet._errors import warn
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.frames import is_missing, order_of
-from cvxchoquet._input.tables import as_array, read_vector
+from cvxchoquet._input.frames import entries_of, is_missing, order_of
+from cvxchoquet._input.tables import read_vector, single_column
 from cvxchoquet._input.types import Floats, Table
 
 
-def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
-    labels = as_array(y, "y")
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+def label_array(y: Table, count: int) -> Any:
+    """One label a row, in a type of NumPy's own where there is one."""
+    labels = entries_of(single_column(y, "y"))
     if labels.shape != (count,):
         raise ValueError(f"y must have one label for each of {count} rows, got {labels.shape}.")
     if labels.dtype.kind == "O":
@@ -26,6 +26,12 @@ def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
         labels = labels if isinstance(labels[0], str) else np.array(labels.tolist())
     if labels.dtype.kind in "fc":
         read_vector(labels, "y")
+    return labels
+
+
+def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
+    """The classes, and each row's as a sign."""
+    labels = label_array(y, count)
     classes = np.unique(labels)
     if type_of_target(classes) == "continuous":
         raise ValueError("Unknown label type: y is continuous. Use ChoquetRegressor.")
@@ -34,10 +40,16 @@ def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
             f"Only binary classification is supported, but y has {classes.size} classes: "
             f"{listing(classes.tolist(), 5)}. Wrap the model in OneVsRestClassifier."
         )
-    order = [label for label in order_of(y) or [] if label in classes.tolist()]
+    order = [label for label in order_of(single_column(y, "y")) or [] if label in classes.tolist()]
     if order not in ([], classes.tolist()) and len(order) == 2:
         warn(
             f"y is ordered {listing(order)}, but classes are sorted as in scikit-learn, so the "
             f"positive class, which directions refer to, is {order[0]!r}. Pass y == {order[1]!r}."
         )
     return classes, np.where(labels == classes[-1], 1.0, -1.0)
+
+
+def readable_classes(classes: Any) -> Any:
+    """The classes, or 0 and 1 for those that scikit-learn refuses, such as intervals."""
+    is_known = classes.dtype != object or isinstance(classes[0], str)
+    return classes if is_known else np.arange(classes.size)

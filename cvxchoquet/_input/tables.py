@@ -8,7 +8,8 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.arguments import is_collection
+from cvxchoquet._input.columns import all_numbers, labels_as_numbers, read_column
 from cvxchoquet._input.frames import (
     as_column,
     columns_of,
@@ -17,19 +18,20 @@ from cvxchoquet._input.frames import (
     is_frame,
     is_indexed_series,
     is_lazy,
-    is_missing,
+    is_struct_column,
     order_of,
-    plain_label,
     whole_table,
+)
+from cvxchoquet._input.names import (
+    Names,
+    by_name,
+    check_same_rows,
+    holds_named_rows,
+    matching,
 )
 from cvxchoquet._input.types import Floats, Ints, Table
 
-Names: TypeAlias = tuple[Hashable, ...]
 Categories: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
-
-
-class NotNumericError(TypeError, ValueError):
-    """An entry that is not a number."""
 
 
 def ordered_categories(table: Table) -> dict[Hashable, list[Hashable]]:
@@ -45,18 +47,14 @@ def read_rows(
 
     `categories` holds the orders seen in training, which then rule over the table's own.
     """
-    if isinstance(table, Mapping) or _is_labelled_row(table, criteria):
-        row = dict(table.items())
-        keys = _matching(list(row), criteria, what)
-        return read_rows(np.array([row[key] for key in keys], object).T, criteria, what, categories)
-    by_name = columns_of(table)
-    if by_name is not None:
-        keys = _matching(list(by_name), criteria, what)
-        columns = [by_name[key] for key in keys]
+    frame = columns_of(table)
+    if frame is not None:
+        keys = matching(tuple(frame), criteria, what)
+        columns = [frame[key] for key in keys]
         shape: tuple[int, ...] = (len(columns[0]), len(criteria))
     else:
-        array = as_array(table, what)
-        shape, keys = array.shape, list(criteria)
+        array = as_array(_in_order(table, criteria, what, {}), what)
+        shape, keys = array.shape, criteria
         if shape[-1:] != (len(criteria),):
             raise ValueError(
                 f"{what} must have one entry for each of the {len(criteria)} criteria "
@@ -69,21 +67,32 @@ def read_rows(
     for position, (column, key) in enumerate(zip(columns, keys, strict=True)):
         where = f"Column {key!r} of {what}"
         if categories is None:
-            result[:, position] = _read_column(column, where, order_of(column))
+            result[:, position] = read_column(column, where, order_of(column))
             continue
         labels = categories.get(criteria[position])
-        if labels and not _all_numbers(labels) and _all_numbers(entries_of(column).tolist()):
+        if labels and not all_numbers(labels) and all_numbers(entries_of(column).tolist()):
             labels = None  # numbers in place of words are places in the order
-        elif labels is None and not _all_numbers(order_of(column) or []):
+        elif labels is None and not all_numbers(order_of(column) or []):
             raise ValueError(f"{where} is categorical, but held numbers in training.")
-        result[:, position] = _read_column(column, where, labels)
+        result[:, position] = read_column(column, where, labels)
     return result.reshape(shape)
 
 
 def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
-    """X as a DataFrame or array with at least one row and column, and its shape."""
-    X = X if is_frame(X) else as_array(X, "X")
-    shape = tuple(X.shape)
+    """X with at least one row and column, as an array unless it has names; and its shape."""
+    if isinstance(X, Mapping) and not sp.issparse(X):
+        raise TypeError("X is a mapping. Pass a DataFrame, or [X] if it is one row.")
+    names = None if is_indexed_series(X) or isinstance(X, tuple | np.void) else by_name(X)
+    if names is not None and hasattr(X, "shape"):
+        shape = (*(X.shape[:1] if is_frame(X) else X.shape), len(names))
+    elif holds_named_rows(X):
+        first = by_name(X[0])
+        if is_frame(X[0]):
+            raise TypeError("X is a list of data frames. Concatenate them into one.")
+        shape = (len(X), np.size(X[0]) if first is None else len(first))
+    else:
+        X = as_array(X, "X")
+        shape = X.shape
     if len(shape) != 2:
         raise ValueError(
             f"X must be two-dimensional, got shape {shape}. Reshape your data with "
@@ -95,20 +104,34 @@ def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
     return X, shape
 
 
-def read_vector(vector: Table, what: str, length: int | None = None) -> Floats:
-    """A fresh one-dimensional array of finite floats."""
+def single_column(vector: Table, what: str) -> Table:
+    """A narwhals Series for a column or a frame of one; an array for anything else."""
     columns = list((columns_of(vector) or {}).values())
     vector = columns[0] if len(columns) == 1 else as_column(vector)
-    labels = order_of(vector)
-    if labels is None:
-        vector = as_array(entries_of(vector) if isinstance(vector, nw.Series) else vector, what)
-        if vector.ndim == 2 and vector.shape[1] == 1:
-            vector = vector[:, 0]
-        if vector.ndim != 1:
-            raise ValueError(f"{what} must be one-dimensional, got shape {vector.shape}.")
+    if isinstance(vector, nw.Series):
+        return vector
+    array = as_array(vector, what)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def read_vector(
+    vector: Table, what: str, length: int | None = None, *, grades: bool = False
+) -> Floats:
+    """A fresh one-dimensional array of finite floats.
+
+    With `grades`, ordered categories that are no numbers count as their places.
+    """
+    vector, labels = single_column(vector, what), None
+    if len(vector.shape) != 1:
+        raise ValueError(f"{what} must be one-dimensional, got shape {vector.shape}.")
     if length is not None and len(vector) != length:
         raise ValueError(f"{what} has {len(vector)} entries, but there are {length} rows.")
-    return _read_column(vector, what, labels)
+    if is_categorical(vector):
+        numbers = labels_as_numbers(vector)
+        if numbers is None and not grades:
+            raise ValueError(f"{what} has categories that are not numbers. Map them to numbers.")
+        vector, labels = (vector, order_of(vector)) if numbers is None else (numbers, None)
+    return read_column(vector, what, labels)
 
 
 def read_weights(weights: Table | None, length: int) -> Floats | None:
@@ -138,7 +161,9 @@ def take_rows(table: Table, rows: Ints) -> Table:
 
 def as_array(data: Table, what: str) -> Any:
     if is_lazy(data):
-        raise TypeError(f"{what} is a lazy frame. Collect it into a data frame first.")
+        raise TypeError(f"{what} is a lazy frame. Collect it first, as with .collect().")
+    if is_struct_column(data):
+        raise TypeError(f"{what} is a column of structs. Unnest it into a data frame first.")
     if sp.issparse(data):
         raise TypeError(f"{what} is sparse, which is not supported. Pass {what}.toarray().")
     if np.ma.is_masked(data):
@@ -152,76 +177,21 @@ def as_array(data: Table, what: str) -> Any:
     return array
 
 
-def _is_labelled_row(table: Table, criteria: Names) -> bool:
-    """A pandas Series is one row, and its index names the criteria unless it only counts."""
-    return is_indexed_series(table) and (
-        _only_counts(criteria) or not _only_counts(tuple(table.index))
-    )
-
-
-def _only_counts(names: Names) -> bool:
-    return names == tuple(range(len(names)))
-
-
-def _matching(names: list[Hashable], criteria: Names, what: str) -> list[Hashable]:
-    present = set(names)
-    missing = [name for name in criteria if name not in present]
-    if not missing:
-        return list(criteria)
-    if not _only_counts(criteria):
-        raise ValueError(
-            f"{what} lacks the columns {listing(missing)}. Its columns are {listing(names)}."
-        )
-    if len(names) != len(criteria):
-        raise ValueError(f"{what} has {len(names)} columns for {len(criteria)} criteria.")
-    return names
-
-
-def _all_numbers(entries: Sequence[object]) -> bool:
-    return all(isinstance(entry, Number) for entry in entries)
-
-
-def _read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -> Floats:
-    if labels is None and is_categorical(column) and not order_of(column):
-        raise ValueError(
-            f"{where} is an unordered categorical. Give its categories an order, "
-            "or encode it as numbers."
-        )
-    array = entries_of(column)
-    if array.dtype.kind == "c":
-        raise ValueError(f"{where} is complex. Complex data not supported.")
-    if array.dtype.kind in "mM":
-        raise NotNumericError(f"{where} holds dates or durations. Convert them to numbers.")
-    if labels is not None:
-        places = {label: place for place, label in enumerate(labels)}
-        array = np.array([_place(entry, places, where) for entry in array.tolist()])
-    elif array.dtype.kind not in "biuf":
-        array = np.array([_number(entry, where) for entry in array.tolist()])
-    result: Floats = array.astype(np.float64)
-    finite = np.isfinite(result)
-    if not finite.all():
-        row = int(np.argmin(finite))
-        found = "NaN (a missing value)" if np.isnan(result[row]) else "infinity"
-        raise ValueError(f"{where} contains {found} at row {row}.")
-    return result
-
-
-def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
-    if is_missing(entry):
-        return np.nan
-    entry = plain_label(entry)
-    if entry not in places:
-        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
-    return places[entry]
-
-
-def _number(entry: Any, where: str) -> float:
-    if isinstance(entry, str | bytes):
-        raise NotNumericError(
-            f"{where} holds text, such as {entry!r}. Convert it to numbers "
-            "or to an ordered categorical."
-        )
-    try:
-        return np.nan if is_missing(entry) else float(entry)
-    except (TypeError, ValueError) as error:
-        raise NotNumericError(f"{where} holds {entry!r}: {error}.") from error
+def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names]) -> Any:
+    """Nested lists without names. `known` saves matching the same names for each row."""
+    named = by_name(table)
+    if named is None:
+        if not holds_named_rows(table):
+            return table
+        return [_in_order(item, criteria, what, known) for item in table]
+    names = tuple(named)
+    if names not in known:
+        known[names] = matching(names, criteria, what, is_indexed_series(table))
+    entries = [named[name] for name in known[names]]
+    if not any(map(is_collection, entries)):
+        return entries
+    check_same_rows({f"{what}[{name!r}]": named[name] for name in known[names]})
+    columns = [entries_of(as_column(entry)).astype(object) for entry in entries]
+    if len({column.shape for column in columns}) > 1:
+        raise ValueError(f"{what} must have columns of equal length.")
+    return np.stack(columns, axis=-1)

@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from sklearn.base import clone, is_classifier
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._estimators.base import inputs_of, linear_predictor, predictor_of
+from cvxchoquet._estimators.base import baseline_of, inputs_of, predictor_of
 from cvxchoquet._input.arguments import check_choice
-from cvxchoquet._input.frames import is_frame, is_indexed_series
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,
@@ -33,7 +32,7 @@ def contributions(
     ----------
     model : fitted estimator
     row : one raw row
-        A vector, a Series or a DataFrame with one row.
+        A vector, a Series, a dict, or a DataFrame with one row.
     ax : matplotlib.axes.Axes, optional
     baseline : one raw row, optional
         As in the estimator's `contributions`.
@@ -42,12 +41,12 @@ def contributions(
     -------
     matplotlib.axes.Axes
     """
-    if is_indexed_series(row):
-        row = row.to_frame().T
-    rows = row if is_frame(row) else np.array(row, dtype=object, ndmin=2)
-    if len(rows) != 1:
-        raise ValueError(f"row must be one row, got {len(rows)}.")
-    parts, output = model.contributions(rows, baseline)[0], linear_predictor(model, rows)[0]
+    predictor = predictor_of(model)
+    inputs = np.atleast_2d(predictor.scaler.transform(row))
+    if inputs.shape[:-1] != (1,):
+        raise ValueError(f"row must be one row, got {inputs[..., 0].size}.")
+    parts = predictor.contributions(inputs, baseline_of(model, baseline))[0]
+    output = predictor.of_inputs(inputs)[0]
     names = labels(model.capacity_.criteria)
     ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
     rest = output - parts.sum()

@@ -5,6 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_rows, read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
@@ -28,10 +29,13 @@ def read_arguments(
 ) -> tuple[cp.Expression, Floats, Floats | None]:
     integrals = read_integrals(mu, X, "X")
     rows = integrals.size
+    check_same_rows({"X": X, "y": y, "offset": offset, "sample_weight": sample_weight})
     if not isinstance(offset, cp.Expression):
-        offset = cp.Constant(read_vector([offset] if np.ndim(offset) == 0 else offset, "offset"))
+        is_number = np.isscalar(offset) or getattr(offset, "shape", None) == ()
+        offset = cp.Constant(read_vector([offset] if is_number else offset, "offset"))
     if offset.size != 1 and offset.shape != (rows,):
         raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
     if offset.size == 1 and offset.shape:
         offset = cp.reshape(offset, (), order="C")
-    return integrals + offset, read_vector(y, "y", rows), read_weights(sample_weight, rows)
+    targets = read_vector(y, "y", rows, grades=True)
+    return integrals + offset, targets, read_weights(sample_weight, rows)

@@ -1,0 +1,77 @@
+"""From one column of any type to finite floats."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
+from cvxchoquet._input.types import Floats, Table
+
+
+class NotNumericError(TypeError, ValueError):
+    """An entry that is not a number."""
+
+
+def read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -> Floats:
+    """With `labels`, each entry counts as its place among them."""
+    if labels is None and is_categorical(column) and not order_of(column):
+        raise ValueError(
+            f"{where} is an unordered categorical. Give its categories an order, "
+            "or encode it as numbers."
+        )
+    array = entries_of(column)
+    if array.dtype.kind == "c":
+        raise ValueError(f"{where} is complex. Complex data not supported.")
+    if array.dtype.kind in "mM":
+        raise NotNumericError(f"{where} holds dates or durations. Convert them to numbers.")
+    if labels is not None:
+        places = {label: place for place, label in enumerate(labels)}
+        array = np.array([_place(entry, places, where) for entry in array.tolist()])
+    elif array.dtype.kind not in "biuf":
+        array = np.array([_number(entry, where) for entry in array.tolist()])
+    result: Floats = array.astype(np.float64)
+    finite = np.isfinite(result)
+    if not finite.all():
+        row = int(np.argmin(finite))
+        found = "NaN (a missing value)" if np.isnan(result[row]) else "infinity"
+        raise ValueError(f"{where} contains {found} at row {row}.")
+    return result
+
+
+def labels_as_numbers(column: Any) -> Floats | None:
+    """The numbers that a categorical's labels are or spell: polars has only text for labels."""
+    entries = entries_of(column)
+    if entries.dtype.kind in "biuf":
+        return np.asarray(entries, dtype=np.float64)
+    try:
+        return np.array([np.nan if is_missing(e) else float(e) for e in entries.tolist()])
+    except (TypeError, ValueError):
+        return None
+
+
+def all_numbers(entries: Sequence[object]) -> bool:
+    return all(isinstance(entry, Number) for entry in entries)
+
+
+def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
+    if is_missing(entry):
+        return np.nan
+    entry = plain_label(entry)
+    if entry not in places:
+        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
+    return places[entry]
+
+
+def _number(entry: Any, where: str) -> float:
+    if isinstance(entry, str | bytes):
+        raise NotNumericError(
+            f"{where} holds text, such as {entry!r}. Convert it to numbers "
+            "or to an ordered categorical."
+        )
+    try:
+        return np.nan if is_missing(entry) else float(entry)
+    except (TypeError, ValueError) as error:
+        raise NotNumericError(f"{where} holds {entry!r}: {error}.") from error

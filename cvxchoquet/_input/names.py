@@ -1,0 +1,130 @@
+"""The names that input carries, and how they are matched."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral, Number
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
+from cvxchoquet._input.frames import columns_of, index_of, is_frame, is_indexed_series
+from cvxchoquet._input.types import Table
+
+Names: TypeAlias = tuple[Hashable, ...]
+
+
+def by_name(item: Table) -> dict[Hashable, Any] | None:
+    """The columns of a table or the entries of a row; None if it has no names."""
+    if isinstance(item, np.ndarray | np.void):
+        return {name: item[name] for name in item.dtype.names} if item.dtype.names else None
+    if isinstance(item, tuple):
+        return dict(zip(item._fields, item, strict=True)) if hasattr(item, "_fields") else None
+    if is_indexed_series(item):
+        if not item.index.is_unique:
+            refuse_duplicates(item.index, "labels in the index")
+        return dict(item.items())
+    # All that dict() takes as a mapping, such as a database's row; but one sparse format is a dict.
+    if hasattr(item, "keys") and not (is_frame(item) or sp.issparse(item)):
+        return dict(item)
+    return columns_of(item)
+
+
+def holds_named_rows(table: Table) -> bool:
+    """Whether it is a list with names at any depth. One item speaks for all of its type."""
+    is_objects = isinstance(table, np.ndarray) and table.dtype == object and table.ndim == 1
+    if not (is_objects or (isinstance(table, Sequence) and is_collection(table))):
+        return False
+    kinds = dict(zip(map(type, table), table, strict=True)).values()
+    return any(by_name(x) is not None or holds_named_rows(x) for x in kinds if not _is_entry(x))
+
+
+def column_names(table: Table) -> Names | None:
+    """The names along a table's last axis: in a list of rows, those of the first that has any."""
+    items = table if holds_named_rows(table) else [table]
+    names = tuple(next(filter(None, map(by_name, items)), ()))
+    is_unnamed = isinstance(items[0], tuple) and names == tuple(
+        map(_placeholder, range(len(names)))
+    )
+    return None if is_unnamed or not names else names
+
+
+def only_counts(names: Names) -> bool:
+    return names == tuple(range(len(names)))
+
+
+def matching(names: Names, criteria: Names, what: str, may_count: bool = False) -> Names:
+    """For each criterion, the name that stands for it.
+
+    `may_count` lets 0, 1, ... be no names at all, as in the default index of a Series.
+    """
+    present = set(names)
+    if present.issuperset(criteria):
+        return criteria
+    # Files and other libraries turn the name 1 into "1".
+    spelled = {_spelling(name): name for name in names}
+    found = [name if name in present else spelled.get(_spelling(name)) for name in criteria]
+    if None not in found and len(set(found)) == len(found):
+        return tuple(found)
+    may_count = may_count and only_counts(names)
+    if len(names) != len(criteria) and (may_count or only_counts(criteria)):
+        raise ValueError(f"{what} has {len(names)} columns for {len(criteria)} criteria.")
+    if may_count or _agree_in_place(names, criteria):
+        return names
+    if only_counts(criteria) and all(match is None for match in found):
+        warn(
+            f"{what} has the names {listing(names, 5)}, but the criteria have none, so it is "
+            "matched by position. Name the criteria, as a fit on a DataFrame does, "
+            "or pass an array."
+        )
+        return names
+    missing = [name for name, match in zip(criteria, found, strict=True) if match is None]
+    raise ValueError(
+        f"{what} lacks the columns {listing(missing or criteria)}. Its columns are "
+        f"{listing(names)}. Rename them, or pass an array to match by position."
+    )
+
+
+def check_same_rows(parts: Mapping[str, Table]) -> None:
+    """Rows are paired by position, which a pandas index may contradict."""
+    indexes = [(what, index_of(part)) for what, part in parts.items() if index_of(part) is not None]
+    for place, (what, index) in enumerate(indexes):
+        for other, theirs in indexes[:place]:
+            if not _is_reordering(index, theirs):
+                continue
+            message = (
+                f"{what} has the index of {other} in another order, but rows are paired by "
+                f"position. Reorder it with .loc[{other}.index], or pass an array to keep it."
+            )
+            # A default index is often just what a new Series or DataFrame was given.
+            if not any(np.array_equal(i, np.arange(len(i))) for i in (index, theirs)):
+                raise ValueError(message)
+            warn(message)
+
+
+def _is_entry(item: object) -> bool:
+    return isinstance(item, Number | str)
+
+
+def _is_reordering(first: Any, second: Any) -> bool:
+    if len(first) != len(second) or first.nlevels != second.nlevels or first.equals(second):
+        return False
+    return bool(first.isin(second).all() and second.isin(first).all())
+
+
+def _spelling(name: Hashable) -> Hashable:
+    return str(name) if isinstance(name, Integral) else name
+
+
+def _placeholder(place: int) -> str:
+    """What a named tuple puts for a name that is no identifier."""
+    return f"_{place}"
+
+
+def _agree_in_place(names: Names, criteria: Names) -> bool:
+    """Whether they differ only where a named tuple could not hold the name."""
+    return len(names) == len(criteria) and all(
+        name == criterion or _placeholder(place) in (name, criterion)
+        for place, (name, criterion) in enumerate(zip(names, criteria, strict=True))
+    )
