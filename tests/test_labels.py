@@ -149,6 +149,7 @@ def test_names_with_nothing_to_match_warn():
 
 def test_stand_ins_for_names_go_by_position():
     assert MU.integral(pd.Series(X[0])) == pytest.approx(INTEGRALS[0])
+    assert_allclose(MU.integral(namedtuple("Cars", "x y z")(*X[:3])), INTEGRALS[:3])
     frame = FRAME.rename(columns={"b": "no identifier"})
     model = ridge().fit(frame, Y)
     assert_allclose(model.predict(LISTS["named tuples"](frame)), plain_ridge(Y))
@@ -164,6 +165,14 @@ def test_parameters_and_new_names_by_name():
     assert weighted.precision_ == pytest.approx(expected.precision_)
     for names in ({"c": "z", "a": "x"}, pd.Series({"c": "z", "b": "b", "a": "x"})):
         assert MU.renamed(names).criteria == ("x", "b", "z")
+
+
+def test_a_capacity_is_assigned_by_name():
+    mu = cc.CapacityVariable(3)
+    mu.value = MU.renamed(["2", "0", "1"])
+    assert_allclose(mu.value.integral(X[:, [1, 2, 0]]), INTEGRALS)
+    with pytest.raises(ValueError, match="value has the criteria 1, 2, 3"):
+        mu.value = MU.renamed([1, 2, 3])
 
 
 def test_values_and_masses_by_subset():

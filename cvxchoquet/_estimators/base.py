@@ -14,6 +14,7 @@ from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._estimators.blocks.base import FittedBlock
 from cvxchoquet._estimators.blocks.integral import Integral
+from cvxchoquet._estimators.cleaning import training_inputs
 from cvxchoquet._estimators.composition import (
     Edit,
     Penalty,
@@ -164,7 +165,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             directions, self._default_direction, data.criteria, data.rows, data.y, data.weights
         )
         scaler = fit_scaler(scaling, data.rows, data.weights, signs, data.criteria, data.categories)
-        inputs = scaler.apply(data.rows)
+        inputs = training_inputs(scaler, data.rows)
         return scaler, Bands.fit(levels, inputs, data.weights), inputs
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.scaling import Scaler, tied_inputs
 from cvxchoquet._input.types import Floats, Table
 
 
@@ -30,7 +30,7 @@ class Coverage:
         self._scaler = scaler
         self._counts: Counter[bytes] = Counter()
         for block in _blocks(inputs):
-            keys, drops = _level_sets(block)
+            keys, drops = _level_sets(tied_inputs(scaler, block))
             drops[:, -1] = 1  # every row reaches the full set
             self._counts.update(keys[drops > 0].tolist())
         self.counts = _by_name(self._counts, scaler.criteria)
@@ -55,7 +55,7 @@ class Coverage:
         """
         shares = []
         for block in _blocks(np.atleast_2d(self._scaler.transform(X))):
-            keys, drops = _level_sets(block)
+            keys, drops = _level_sets(tied_inputs(self._scaler, block))
             unreached = np.reshape(
                 [k not in self._counts for k in keys.ravel().tolist()], keys.shape
             )

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cvxchoquet._estimators.ties import tie_groups
 from cvxchoquet._input.types import Floats
 
 
@@ -30,6 +31,7 @@ class Bands:
         cuts = np.arange(1, levels) / levels - 1e-12
         inner = np.quantile(inputs.ravel(order="F"), cuts, method="inverted_cdf", weights=pooled)
         points = np.unique([inputs.min(), *inner, inputs.max()])
+        points = points[np.unique(tie_groups(points), return_index=True)[1]]
         if points.size < 3:
             return cls.single()
         return cls(np.array([-np.inf, *points[1:-1], np.inf]), np.diff(points) / np.ptp(points))

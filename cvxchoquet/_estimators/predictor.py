@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +12,7 @@ from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.blocks.integral import Integral
-from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.scaling import Scaler, tied_inputs
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 
@@ -33,7 +34,7 @@ class FittedPredictor:
 
     def of_inputs(self, inputs: Floats) -> Floats:
         """The linear predictor of rows on the common scale."""
-        return np.asarray(sum(block.predict(inputs) for block in self.blocks))
+        return np.asarray(sum(b.predict(_seen_by(b, self.scaler, inputs)) for b in self.blocks))
 
     def of_rows(self, rows: Floats) -> Floats:
         """The linear predictor of checked, raw rows."""
@@ -80,7 +81,8 @@ class Predictor:
 
     def of_inputs(self, inputs: Floats) -> cp.Expression:
         """The linear predictor of rows on the common scale."""
-        return total_of(part for block in self.blocks for part in block.expressions(inputs))
+        parts = (b.expressions(_seen_by(b, self.scaler, inputs)) for b in self.blocks)
+        return total_of(chain.from_iterable(parts))
 
     def fitted(self) -> FittedPredictor:
         return FittedPredictor(self.scaler, [block.fitted() for block in self.blocks], self.link)
@@ -94,3 +96,7 @@ class Predictor:
             origin = np.zeros((1, len(self.scaler.criteria)))
             shift = fit.of_inputs(origin).item() - number_of(self.of_inputs(origin))
             store(intercept, value_of(intercept) + shift)
+
+
+def _seen_by(block: Block | FittedBlock, scaler: Scaler, inputs: Floats) -> Floats:
+    return tied_inputs(scaler, inputs) if block.jumps else inputs

@@ -8,6 +8,17 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._estimators.ties import (
+    CANCELLATION,
+    DOUBLE_ROUNDING,
+    SINGLE_ROUNDING,
+    WIDEST_TIE,
+    is_constant,
+    places_of,
+    relative_rounding,
+    tie_groups,
+    with_exact_ties,
+)
 from cvxchoquet._input.arguments import check_choice, is_collection
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows
@@ -15,6 +26,8 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 _BINS = 2**16
 _MAX_KNOTS = 10_000
+# The relative error of a raw value that is worked out from its input.
+_RECOVERY = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +62,40 @@ class Scaler:
         return inputs
 
 
+def tied_inputs(scaler: Scaler, inputs: Floats) -> Floats:
+    """Scaled rows whose entries are equal where rounding alone set them apart.
+
+    The integral does not need this, as it is continuous. What goes by the order of a row does.
+    """
+    is_scaled = (scaler.center != 0) | (scaler.width != 1) | bool(scaler.knots)
+    ascending = np.sort(inputs, axis=1)
+    sizes, gaps = np.maximum(-ascending[:, :1], ascending[:, -1:]), np.diff(ascending, axis=1)
+    widest = WIDEST_TIE * is_scaled.any() + SINGLE_ROUNDING * sizes
+    near = np.flatnonzero(((gaps > 0) & (gaps <= widest)).any(axis=1))
+    if not near.size:
+        return inputs
+    least = CANCELLATION * is_scaled + DOUBLE_ROUNDING * sizes[near]
+    result = inputs.copy()
+    slack = np.clip(_rounding_of(scaler, inputs[near]), least, widest[near])
+    result[near] = with_exact_ties(inputs[near], slack)
+    return result
+
+
+def _rounding_of(scaler: Scaler, inputs: Floats) -> Floats:
+    """How far the rounding of the raw values can have moved each input."""
+    raw = inputs * scaler.width + scaler.center
+    for position, (values, ranks) in enumerate(scaler.knots):
+        raw[:, position] = np.interp(inputs[:, position], ranks, values)
+    sizes = np.abs(raw) + np.abs(scaler.center)
+    errors = relative_rounding(raw, _RECOVERY * sizes) * sizes / scaler.width
+    for position, (values, ranks) in enumerate(scaler.knots):
+        ends = raw[:, position] + np.outer([-1, 1], errors[:, position])
+        errors[:, position] = np.abs(np.interp(ends, values, ranks) - inputs[:, position]).max(
+            axis=0
+        )
+    return np.asarray(errors)
+
+
 def fit_scaler(
     scaling: str | None,
     rows: Floats,
@@ -66,7 +113,7 @@ def fit_scaler(
             continue
         low, high = column.min(), column.max()
         center[position] = low
-        if high - low <= 1e-14 * max(abs(low), abs(high)):
+        if is_constant(low, high):
             continue  # constant up to rounding, which must not be blown up into a signal
         if scaling == "minmax":
             width[position] = high - low
@@ -118,7 +165,7 @@ class _RankTrend:
 
     def __init__(self, y: Floats, weights: Floats | None) -> None:
         self._weights = weights
-        places = np.unique(y, return_inverse=True)[1]
+        places = places_of(y)
         shares = 1 / y.size if weights is None else weights / weights.sum()
         self._target = shares * (_mid_ranks(np.bincount(places, weights)) - 0.5)[places]
 
@@ -126,22 +173,25 @@ class _RankTrend:
         column = np.ascontiguousarray(column)
         trend, error = self._binned(column)
         if abs(trend) <= error + 1e-12:
-            trend, _ = self._covariance(np.unique(column, return_inverse=True)[1])
+            trend, _ = self._covariance(places_of(column))
         return -1 if trend < -1e-13 else 1
 
     def _binned(self, column: Floats) -> tuple[float, float]:
         """The covariance without a sort, as if each narrow bin were a tie; and its worst error."""
-        low = float(column.min())
-        span = float(column.max()) - low
-        if not 0 < span < np.inf:
+        low, high = float(column.min()), float(column.max())
+        span = high - low
+        if is_constant(low, high) or span == np.inf:
             return 0.0, np.inf
-        places = ((column - low) / span * min(column.size, _BINS)).astype(np.intp)
+        # No tie is wider than a bin, so it lies in one or in two neighbours.
+        widest = 2 * SINGLE_ROUNDING * max(-low, high)
+        bins = min(column.size, _BINS, span / widest)
+        places = ((column - low) / span * bins).astype(np.intp)
         trend, masses = self._covariance(places)
         member = np.empty(masses.size)
         member[places] = column
         mixed = np.bincount(places, member[places] != column) > 0
         # A rank moves by at most half its bin's mass, and y's centered rank is at most a half.
-        return trend, float(np.sum(masses[mixed] ** 2)) / 4
+        return trend, float(np.sum(masses[mixed] ** 2) + 2 * masses[:-1] @ masses[1:]) / 4
 
     def _covariance(self, places: Ints) -> tuple[float, Floats]:
         masses = np.bincount(places, self._weights)
@@ -156,10 +206,17 @@ def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     else:
         values, places = np.unique(column, return_inverse=True)
         masses = np.bincount(places, weights)
-    ranks = _mid_ranks(masses)
-    if values.size <= _MAX_KNOTS:
-        return values, ranks
-    above = np.searchsorted(ranks, np.linspace(0, 1, _MAX_KNOTS)).clip(1, values.size - 1)
+    groups = tie_groups(values)
+    ranks = _mid_ranks(np.bincount(groups, masses))
+    kept = np.arange(ranks.size) if ranks.size <= _MAX_KNOTS else _thinned(ranks)
+    if ranks.size == values.size:
+        return values[kept], ranks[kept]
+    # Both ends of a group of ties are knots, so that all of it has one rank.
+    ends = np.union1d(np.searchsorted(groups, kept), np.searchsorted(groups, kept, "right") - 1)
+    return values[ends], ranks[groups[ends]]
+
+
+def _thinned(ranks: Floats) -> Ints:
+    above = np.searchsorted(ranks, np.linspace(0, 1, _MAX_KNOTS)).clip(1, ranks.size - 1)
     jumps = above[ranks[above] - ranks[above - 1] > 1 / _MAX_KNOTS]  # beside heavy ties
-    kept = np.unique(np.concatenate([[0], above, jumps - 1]))
-    return values[kept], ranks[kept]
+    return np.unique(np.concatenate([[0], above, jumps - 1]))

@@ -33,35 +33,38 @@ def is_struct_column(item: Table) -> bool:
 
 def index_of(item: Table) -> Any:
     """The labels of the rows, in pandas; None for anything else."""
+    if item is None or _is_array(item):
+        return None
     item = nw.to_native(item, pass_through=True)
     is_indexed = is_indexed_series(item) or nw.dependencies.is_pandas_like_dataframe(item)
     return item.index if is_indexed else None
+
+
+def names_of(table: Table) -> list[Hashable]:
+    """The names of a data frame's columns."""
+    # Arrow and Parquet keep a pandas index that has no name as a column.
+    return [name for name in _frame(table).columns if not str(name).startswith("__index_level_")]
 
 
 def columns_of(table: Table) -> dict[Hashable, Any] | None:
     """A data frame's columns by name; None for anything else."""
     if not is_frame(table):
         return None
-    try:
-        frame = nw.from_native(whole_table(table), eager_only=True)
-    except DuplicateError:
-        refuse_duplicates(getattr(table, "column_names", table.columns), "column names")
-        raise
-    columns = zip(frame.columns, frame.iter_columns(), strict=True)
-    return {name: as_column(column) for name, column in columns if not _is_stored_index(name)}
+    frame = _frame(table)
+    return {name: as_column(frame.get_column(name)) for name in names_of(frame)}
 
 
 def as_column(vector: Table) -> Any:
     """A narwhals Series for any library's column. Anything else is left as it is."""
     if _is_array(vector):
         return vector
-    vector = nw.to_native(vector, pass_through=True)
+    native = nw.to_native(vector, pass_through=True)
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    # Narwhals sees the order and the missing values of Arrow's types only in Arrow's own columns.
+    if arrow and hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
+        vector = arrow.array(native)
     if pandas and isinstance(vector, pandas.Index | pandas.api.extensions.ExtensionArray):
         vector = pandas.Series(vector)
-    # Narwhals sees the order and the missing values of Arrow's types only in Arrow's own columns.
-    if arrow and is_indexed_series(vector) and hasattr(vector.dtype, "pyarrow_dtype"):
-        vector = arrow.array(vector)
     if arrow and isinstance(vector, arrow.Array):
         vector = arrow.chunked_array([vector])
     return nw.from_native(vector, series_only=True, pass_through=True)
@@ -122,9 +125,12 @@ def _decoded(dictionary: Any) -> Any:
     return dictionary.to_numpy(zero_copy_only=False)
 
 
-def _is_stored_index(name: Hashable) -> bool:
-    """Arrow and Parquet keep a pandas index that has no name as a column of this one."""
-    return isinstance(name, str) and name.startswith("__index_level_")
+def _frame(table: Table) -> Any:
+    try:
+        return nw.from_native(whole_table(table), eager_only=True)
+    except DuplicateError:
+        refuse_duplicates(getattr(table, "column_names", table.columns), "column names")
+        raise
 
 
 def _is_array(table: Table) -> bool:

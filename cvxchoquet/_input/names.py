@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._errors import warn
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
-from cvxchoquet._input.frames import columns_of, index_of, is_frame, is_indexed_series
+from cvxchoquet._input.frames import columns_of, index_of, is_frame, is_indexed_series, names_of
 from cvxchoquet._input.types import Table
 
 Names: TypeAlias = tuple[Hashable, ...]
@@ -42,6 +42,8 @@ def holds_named_rows(table: Table) -> bool:
 
 def column_names(table: Table) -> Names | None:
     """The names along a table's last axis: in a list of rows, those of the first that has any."""
+    if is_frame(table):
+        return tuple(names_of(table))
     items = table if holds_named_rows(table) else [table]
     names = tuple(next(filter(None, map(by_name, items)), ()))
     is_unnamed = isinstance(items[0], tuple) and names == tuple(

@@ -19,6 +19,7 @@ from cvxchoquet._input.frames import (
     is_indexed_series,
     is_lazy,
     is_struct_column,
+    names_of,
     order_of,
     whole_table,
 )
@@ -82,9 +83,11 @@ def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
     """X with at least one row and column, as an array unless it has names; and its shape."""
     if isinstance(X, Mapping) and not sp.issparse(X):
         raise TypeError("X is a mapping. Pass a DataFrame, or [X] if it is one row.")
-    names = None if is_indexed_series(X) or isinstance(X, tuple | np.void) else by_name(X)
-    if names is not None and hasattr(X, "shape"):
-        shape = (*(X.shape[:1] if is_frame(X) else X.shape), len(names))
+    shape: tuple[int, ...]
+    if is_frame(X):
+        shape = (X.shape[0], len(names_of(X)))
+    elif isinstance(X, np.ndarray) and X.dtype.names:
+        shape = (*X.shape, len(X.dtype.names))
     elif holds_named_rows(X):
         first = by_name(X[0])
         if is_frame(X[0]):
@@ -101,7 +104,7 @@ def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
     if 0 in shape:
         missing = "sample(s)" if shape[0] == 0 else "feature(s)"
         raise ValueError(f"X has 0 {missing} (shape={shape}) while a minimum of 1 is required.")
-    return X, shape
+    return X, (shape[0], shape[1])
 
 
 def single_column(vector: Table, what: str) -> Table:
@@ -180,6 +183,8 @@ def as_array(data: Table, what: str) -> Any:
 def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names]) -> Any:
     """Nested lists without names. `known` saves matching the same names for each row."""
     named = by_name(table)
+    if isinstance(table, tuple) and named and all(map(is_collection, table)):
+        named = None if named.keys().isdisjoint(criteria) else named  # its fields may name rows
     if named is None:
         if not holds_named_rows(table):
             return table

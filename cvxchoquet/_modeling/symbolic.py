@@ -14,11 +14,11 @@ from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Operator
-from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.names import matching
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Total
 
@@ -80,13 +80,19 @@ class SymbolicCoordinates(Coordinates):
             raise TypeError(f"{what} must be a Capacity, got {type(capacity).__name__}.")
         if capacity.criteria == self.criteria.names:
             return capacity
-        if set(capacity.criteria) == set(self.criteria.names):
-            masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
-            return Capacity.from_moebius(masses, self.criteria.names, capacity.k)
-        positional = coordinates_of(capacity).criteria.unnamed or self.criteria.unnamed
-        if positional and len(capacity.criteria) == len(self.criteria.names):
+        if len(capacity.criteria) != len(self.criteria):
+            raise self._other_criteria(capacity, what)
+        try:
+            names = matching(capacity.criteria, self.criteria.names, what, may_count=True)
+        except ValueError:
+            raise self._other_criteria(capacity, what) from None
+        if names == capacity.criteria:
             return capacity
-        raise ValueError(
+        masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
+        return Capacity.from_moebius(masses, names, capacity.k)
+
+    def _other_criteria(self, capacity: Capacity, what: str) -> ValueError:
+        return ValueError(
             f"{what} has the criteria {listing(capacity.criteria)}, "
             f"not {listing(self.criteria.names)}."
         )

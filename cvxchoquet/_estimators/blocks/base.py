@@ -17,6 +17,11 @@ class FittedBlock(ABC):
     An estimator keeps only its `attributes`, from which the block is made again for each use.
     """
 
+    @property
+    def jumps(self) -> bool:
+        """Whether it jumps where inputs cross, so that their ties must be exact."""
+        return False
+
     @abstractmethod
     def predict(self, inputs: Floats) -> Floats | float:
         """Its part of the prediction, for rows on the common scale."""
@@ -57,6 +62,11 @@ class Block(ABC):
     def unknowns(self) -> list[cp.Variable]:
         """The variables that are solved for."""
         return list(self.variables.values())
+
+    @property
+    def jumps(self) -> bool:
+        """As in `FittedBlock`."""
+        return False
 
     @abstractmethod
     def expressions(self, inputs: Floats) -> list[cp.Expression]:

@@ -31,6 +31,10 @@ class FittedBias(FittedBlock):
         """For files and old pickles, in which the number of deviations names the model."""
         return cls({0: None, d: "max", 2**d: "chain"}[deviations.size], deviations)
 
+    @property
+    def jumps(self) -> bool:
+        return self.model is not None
+
     def predict(self, inputs: Floats) -> Floats | float:
         return np.asarray(_design(self.model, inputs) @ self.deviations) if self.model else 0.0
 
@@ -57,6 +61,10 @@ class Bias(Block):
         size = _size(bias, d)
         self._model = bias if size else None
         self.variables = {"bias": cp.Variable(size, name="bias")} if size else {}
+
+    @property
+    def jumps(self) -> bool:
+        return self._model is not None
 
     def expressions(self, inputs: Floats) -> list[cp.Expression]:
         return [cp.Constant(_design(self._model, inputs)) @ v for v in self.unknowns]

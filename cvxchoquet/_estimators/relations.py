@@ -1,0 +1,173 @@
+"""Columns that are affine functions of others but for rounding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from cvxchoquet._estimators.ties import (
+    DOUBLE_ROUNDING,
+    SINGLE_ROUNDING,
+    is_constant,
+    relative_rounding,
+)
+from cvxchoquet._input.types import Floats, Ints
+
+# Columns that agree to this share of their spread are related, even if an earlier scaling has
+# hidden the size of the numbers that were rounded.
+_AGREEMENT = 5e-10
+# However coarse the numbers, a relation misses by no more than this share of a column's range.
+_LARGEST_MISS = 0.02
+# The solver takes a relation that holds to this share of a column's range for an exact one.
+_EXACT = 1e-14
+# The shifts and slopes of a copy and of a mirror image, on the scales that scalings give.
+_PLAIN = ((0, 1), (0, -1), (1, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Columns, and the two terms of the rounding error in each.
+
+    `seen` is a sample of the rows that has each column's ends. A constant has the `span` 0.
+    """
+
+    values: Floats
+    seen: Floats
+    relative: Floats
+    absolute: Floats
+    span: Floats
+
+    @classmethod
+    def of(cls, values: Floats, sample: Ints, raw: Floats, offset: Floats | float) -> Self:
+        """`raw` is the sample before scaling, and `offset` what that took off, after scaling."""
+        # Some values in double precision fit single precision by chance, but few.
+        single = (relative_rounding(raw) == SINGLE_ROUNDING).sum(axis=0)
+        with np.errstate(over="ignore"):
+            double = (raw.astype(np.float32) != raw).sum(axis=0)
+        relative = np.where(10 * single > double, SINGLE_ROUNDING, DOUBLE_ROUNDING)
+        seen, quarter = values[sample], sample.size // 4
+        ascending = np.sort(seen, axis=0)
+        spread = (ascending[-1 - quarter] - ascending[quarter]) / 2  # which no outlier inflates
+        absolute = relative * (2 * offset + spread) + _AGREEMENT * spread
+        varies = ~is_constant(raw.min(axis=0), raw.max(axis=0))
+        return cls(values, seen, relative, absolute, varies * (ascending[-1] - ascending[0]))
+
+    def slack(self, values: Floats, which: int | list[int]) -> Floats:
+        """How far rounding may have moved these values of these columns."""
+        error = self.relative[which] * np.abs(values) + self.absolute[which]
+        return np.asarray(np.minimum(error, _LARGEST_MISS * self.span[which]))
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The columns that vary, the most precise first."""
+        varying = np.flatnonzero(self.span).tolist()
+        errors = self.slack(self.seen[:, varying], varying).mean(axis=0) / self.span[varying]
+        return [varying[i] for i in np.argsort(errors, kind="stable")]
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """The column at `position` is `level` plus `slopes` times the `others` less their `centers`."""
+
+    position: int
+    others: list[int]
+    level: float
+    slopes: Floats
+    centers: Floats
+
+    @classmethod
+    def plain(cls, position: int, other: int, shift: float, slope: float) -> Self:
+        return cls(position, [other], shift, np.array([slope], np.float64), np.zeros(1))
+
+    def at(self, rows: Floats) -> Floats:
+        return self.level + (rows[:, self.others] - self.centers) @ self.slopes
+
+    def holds(self, columns: Columns, rows: Floats) -> bool:
+        target = rows[:, self.position]
+        carried = columns.slack(rows[:, self.others], self.others) @ np.abs(self.slopes)
+        slack = columns.slack(target, self.position) + carried
+        largest = _LARGEST_MISS * columns.span[self.position]
+        return bool((np.abs(self.at(rows) - target) <= np.minimum(slack, largest)).all())
+
+
+def relations_in(columns: Columns) -> Iterator[Relation]:
+    """For each column that is a function of more precise ones, that function."""
+    explained = set()
+    for position, earlier in _suspects(columns):
+        # A fitted slope of 1 + 1e-11 would still bend the minimum of a column and its copy.
+        relation = _plain(columns, position, earlier) or _general(
+            columns, position, [other for other in earlier if other not in explained]
+        )
+        if relation:
+            explained.add(position)
+            yield relation
+
+
+def copies_in(columns: Columns) -> Iterator[tuple[int, int, float]]:
+    """Each column that is a function of one more precise column, that one, and the slope."""
+    for position, earlier in _suspects(columns):
+        for other in _look_alikes(columns, position, earlier):
+            relation = _fitted(columns, columns.seen, position, [other])
+            if relation.holds(columns, columns.seen) and relation.holds(columns, columns.values):
+                yield position, other, relation.slopes.item()
+                break
+
+
+def _plain(columns: Columns, position: int, others: list[int]) -> Relation | None:
+    for other, line in product(_look_alikes(columns, position, others), _PLAIN):
+        relation = Relation.plain(position, other, *line)
+        if relation.holds(columns, columns.seen) and relation.holds(columns, columns.values):
+            return relation
+    return None
+
+
+def _general(columns: Columns, position: int, others: list[int]) -> Relation | None:
+    relation = _fitted(columns, columns.seen, position, others)
+    miss = np.abs(relation.at(columns.seen) - columns.seen[:, position]).max()
+    if miss <= _EXACT * columns.span[position] or not relation.holds(columns, columns.seen):
+        return None
+    relation = _fitted(columns, columns.values, position, others)
+    return relation if relation.holds(columns, columns.values) else None
+
+
+def _suspects(columns: Columns) -> list[tuple[int, list[int]]]:
+    """Each column, with the ones before it, of which those leave little more than rounding."""
+    order = columns.order
+    if len(order) < 2:
+        return []
+    diagonal = np.diagonal(np.linalg.qr(_standardized(columns, order), mode="r"))
+    remainders = np.zeros(len(order))
+    remainders[: diagonal.size] = np.abs(diagonal)
+    seen, span = columns.seen[:, order], columns.span[order]
+    errors = (columns.slack(seen, order) / span).max(axis=0) / (seen / span).std(axis=0)
+    small = np.flatnonzero(remainders <= 10 * np.cumsum(errors)).tolist()
+    return [(order[i], order[:i]) for i in small if i]
+
+
+def _look_alikes(columns: Columns, position: int, others: list[int]) -> list[int]:
+    seen = _standardized(columns, [position, *others])
+    return [others[i] for i in np.flatnonzero(np.abs(seen[:, 0] @ seen[:, 1:]) > 0.99)]
+
+
+def _standardized(columns: Columns, which: list[int]) -> Floats:
+    seen = columns.seen[:, which]
+    centered = (seen - seen.mean(axis=0)) / columns.span[which]
+    return np.asarray(centered / np.linalg.norm(centered, axis=0))
+
+
+def _fitted(columns: Columns, rows: Floats, position: int, others: list[int]) -> Relation:
+    """Least squares, weighted so that the errors of large entries do not spread to small ones."""
+    target, span = rows[:, position], columns.span[others]
+    level, centers = np.median(columns.seen[:, position]), np.median(columns.seen[:, others], 0)
+    errors = columns.slack(target, position) / columns.span[position]
+    typical = np.median(errors) or errors.max()
+    weights = typical / np.maximum(errors, typical)
+    design = np.column_stack([(rows[:, others] - centers) / span, np.ones(target.size)])
+    design *= weights[:, None]
+    lengths = np.linalg.norm(design, axis=0)
+    solution = np.linalg.lstsq(design / lengths, (target - level) * weights, rcond=100 * _EXACT)[0]
+    solution /= lengths
+    return Relation(position, others, level + solution[-1], solution[:-1] / span, centers)
