@@ -249,6 +249,8 @@ def test_arrow_keeps_orders_and_missing_values(library, labels):
 def test_an_index_that_arrow_stored_is_no_criterion():
     table = pa.Table.from_pandas(FRAME.sample(frac=1, random_state=0))
     assert ridge().fit(table, Y).capacity_.criteria == ("a", "b", "c")
+    older = cc.Capacity.additive({"a": 0, "__index_level_0__": 1})  # as a saved model may have it
+    assert_allclose(older.integral(table), table["__index_level_0__"].to_numpy())
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")

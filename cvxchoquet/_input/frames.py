@@ -1,6 +1,6 @@
 """What is particular to data frames and their columns, through narwhals."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import narwhals as nw
@@ -46,12 +46,13 @@ def names_of(table: Table) -> list[Hashable]:
     return [name for name in _frame(table).columns if not str(name).startswith("__index_level_")]
 
 
-def columns_of(table: Table) -> dict[Hashable, Any] | None:
-    """A data frame's columns by name; None for anything else."""
+def columns_of(table: Table, wanted: Collection[Hashable] = ()) -> dict[Hashable, Any] | None:
+    """A data frame's columns by name, a stored index only if `wanted`; None for anything else."""
     if not is_frame(table):
         return None
     frame = _frame(table)
-    return {name: as_column(frame.get_column(name)) for name in names_of(frame)}
+    names = {*names_of(frame), *wanted}
+    return {name: as_column(frame.get_column(name)) for name in frame.columns if name in names}
 
 
 def as_column(vector: Table) -> Any:

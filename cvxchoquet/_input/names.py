@@ -46,10 +46,8 @@ def column_names(table: Table) -> Names | None:
         return tuple(names_of(table))
     items = table if holds_named_rows(table) else [table]
     names = tuple(next(filter(None, map(by_name, items)), ()))
-    is_unnamed = isinstance(items[0], tuple) and names == tuple(
-        map(_placeholder, range(len(names)))
-    )
-    return None if is_unnamed or not names else names
+    placeholders = tuple(map(_placeholder, range(len(names))))
+    return None if names == placeholders else names
 
 
 def only_counts(names: Names) -> bool:

@@ -48,7 +48,7 @@ def read_rows(
 
     `categories` holds the orders seen in training, which then rule over the table's own.
     """
-    frame = columns_of(table)
+    frame = columns_of(table, criteria)
     if frame is not None:
         keys = matching(tuple(frame), criteria, what)
         columns = [frame[key] for key in keys]
