@@ -1,8 +1,12 @@
 """The package's errors and its warning."""
 
+import os
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class InfeasibleError(ValueError):
@@ -68,8 +72,33 @@ class UnknownNameError(KeyError, ValueError):
 SOLVE_ERRORS = (InfeasibleError, UnboundedError, SolverFailedError)
 
 
+# Held around library calls that save, change and restore the warning filters, as scikit-learn's
+# checks of arrays do. If two threads overlap in that, one restores the other's change for good.
+FILTERS_LOCK = threading.RLock()
+if sys.platform != "win32":  # a forked worker must not inherit the lock from another thread
+    os.register_at_fork(
+        before=FILTERS_LOCK.acquire,
+        after_in_parent=FILTERS_LOCK.release,
+        after_in_child=FILTERS_LOCK.release,
+    )
+
+_silent = ContextVar("silent", default=False)
+
+
+@contextmanager
+def without_fit_warnings() -> Iterator[None]:
+    """Silence `warn` in this thread alone. The warning filters belong to the whole process."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's code, not at the package's."""
+    if _silent.get():
+        return
     level, frame = 1, sys._getframe()  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("cvxchoquet"):
         level, frame = level + 1, frame.f_back
