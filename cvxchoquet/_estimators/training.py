@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.frames import as_column, is_indexed_series
 from cvxchoquet._input.labels import read_labels, readable_classes
 from cvxchoquet._input.names import check_same_rows, column_names
@@ -78,7 +79,8 @@ def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> T
         classes, targets = None, read_vector(y, "y", count, grades=True)
     column = as_column(y)
     if len((column if hasattr(column, "shape") else as_array(y, "y")).shape) == 2:
-        column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about column vectors
+        with FILTERS_LOCK:
+            column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about columns
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
     source = (X, _for_splitters(y, targets, classes))
     return TrainingData(criteria, categories, rows, targets, weights, classes, source, y)

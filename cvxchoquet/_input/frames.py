@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
+from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.types import Table
 
@@ -100,7 +101,8 @@ def entries_of(column: Any) -> Any:
         labels = _decoded(coded.dictionary)
         labels = np.append(labels.astype(object), np.array([None])) if coded.null_count else labels
         return labels[coded.indices.cast("int64").fill_null(-1).to_numpy()]
-    return column.to_numpy()
+    with FILTERS_LOCK:  # for pandas' nullable columns
+        return column.to_numpy()
 
 
 def is_missing(entry: object) -> bool:

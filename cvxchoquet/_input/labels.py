@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import type_of_target
 
-from cvxchoquet._errors import warn
+from cvxchoquet._errors import FILTERS_LOCK, warn
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.frames import entries_of, is_missing, order_of
 from cvxchoquet._input.tables import read_vector, single_column
@@ -33,7 +33,9 @@ def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
     """The classes, and each row's as a sign."""
     labels = label_array(y, count)
     classes = np.unique(labels)
-    if type_of_target(classes) == "continuous":
+    with FILTERS_LOCK:
+        target_type = type_of_target(classes)
+    if target_type == "continuous":
         raise ValueError("Unknown label type: y is continuous. Use ChoquetRegressor.")
     if classes.size > 2:
         raise ValueError(
