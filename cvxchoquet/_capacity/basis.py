@@ -187,7 +187,7 @@ class ValueBasis(Basis):
 
     @cached_property
     def ridge_matrix(self) -> Matrix:
-        return lattice.mean_ridge_matrix(self.d)[1:, 1:]
+        return _settled(lattice.mean_ridge_matrix(self.d)[1:, 1:])
 
     @cached_property
     def _moebius_matrix(self) -> Matrix:
@@ -196,7 +196,13 @@ class ValueBasis(Basis):
         matrix = one_criterion
         for _ in range(self.d - 1):
             matrix = sp.kron(one_criterion, matrix, "csr")
-        return matrix[self.subsets.masks][:, 1:]
+        return _settled(matrix[self.subsets.masks][:, 1:])
+
+
+def _settled(matrix: Matrix) -> Matrix:
+    """Threads share a basis, and SciPy would otherwise sort its matrices in place when used."""
+    matrix.sum_duplicates()
+    return matrix
 
 
 def resolve_k(k: int | None, d: int) -> int:

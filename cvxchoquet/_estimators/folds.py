@@ -1,6 +1,5 @@
-"""Cross-validation of one candidate on one fold."""
+"""The folds of a cross-validation."""
 
-import warnings
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -8,11 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
-from cvxchoquet._errors import FitWarning
-from cvxchoquet._estimators.base import DeclaredModel, predictor_of, problem_of, solve_for
-from cvxchoquet._estimators.model_problem import Origin
-from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._estimators.scoring import Scoring
+from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.tables import as_matrix
@@ -37,10 +32,12 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
         if count < 2:
             raise ValueError("Cross-validation needs more than 1 sample of each class.")
         splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
-        return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
+        with FILTERS_LOCK:
+            return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
     everything, (X, y) = np.arange(data.y.size), data.source
     try:
-        splits = list(check_cv(cv, classifier=classify).split(as_matrix(X)[0], y))
+        with FILTERS_LOCK:
+            splits = list(check_cv(cv, classifier=classify).split(as_matrix(X)[0], y))
     except ValueError as error:
         raise ValueError(
             f"cv cannot split the data: {error} For groups, pass list(cv.split(X, y, groups))."
@@ -55,23 +52,3 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     if classify and any(np.unique(data.y[fold.train]).size < 2 for fold in folds):
         raise ValueError("A training fold of cv has only one class. Use a stratified splitter.")
     return folds
-
-
-def score_fold(
-    model: DeclaredModel,
-    data: TrainingData,
-    fold: Fold,
-    scoring: Scoring,
-    start: FittedPredictor | None,
-) -> tuple[float, FittedPredictor]:
-    """The held-out score and the fit. `start` is a similar fit on this fold."""
-    try:
-        problem = problem_of(model, data.take(fold.train), Origin(model, start=start, rough=True))
-    except Exception as error:
-        error.add_note(f"The search was at a fold with {fold.train.size:,} training rows.")
-        raise
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the final fit gives its own
-        solve_for(model, problem, warm_start=True)
-        fitted = problem.to_estimator()
-    return scoring.score(fitted, fold.test), predictor_of(fitted)

@@ -3,10 +3,13 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer
 
+from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.labels import readable_classes
@@ -67,12 +70,18 @@ class LossScoring(Scoring):
 
 
 class ScorerScoring(Scoring):
-    """A scikit-learn scorer."""
+    """A scikit-learn scorer, or the name of one."""
 
-    def __init__(self, scorer: Any, data: TrainingData) -> None:
-        self._scorer, self._data = scorer, data
+    def __init__(self, scoring: Any, data: TrainingData) -> None:
+        self._scorer, self._data = get_scorer(scoring), data
+        # A user's function may wait for threads of its own that need the lock.
+        self._guard = FILTERS_LOCK if isinstance(scoring, str) else nullcontext()
 
     def score(self, model: ChoquetModel, rows: Ints) -> float:
+        with self._guard:
+            return self._score(model, rows)
+
+    def _score(self, model: ChoquetModel, rows: Ints) -> float:
         data = self._data
         X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
         if data.classes is not None:

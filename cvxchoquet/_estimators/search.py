@@ -5,19 +5,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel
 from sklearn.base import clone
 from tqdm import tqdm
 
 from cvxchoquet._capacity.limits import count_subsets
-from cvxchoquet._errors import InfeasibleError, SolverFailedError, TooLargeError, warn
-from cvxchoquet._estimators.base import DeclaredModel, problem_of
-from cvxchoquet._estimators.folds import Fold, score_fold
+from cvxchoquet._errors import InfeasibleError, SolverFailedError, warn, without_fit_warnings
+from cvxchoquet._estimators.base import DeclaredModel, predictor_of, problem_of
+from cvxchoquet._estimators.folds import Fold
 from cvxchoquet._estimators.leave_one_out import leave_one_out
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._estimators.workers import FIT_FAILURES, fit_folds
 from cvxchoquet._input.types import Floats
 
 # A larger model must beat a smaller one by this share of the score, from its reference.
@@ -118,7 +119,7 @@ class Search:
         if candidate not in self.scores and candidate not in self._failures:
             try:
                 self._evaluate(candidate)
-            except (InfeasibleError, TooLargeError, SolverFailedError, InfiniteLossError) as error:
+            except (*FIT_FAILURES, InfiniteLossError) as error:
                 self._failures[candidate] = error
         return self.scores.get(candidate, (-np.inf, 0))[0]
 
@@ -144,9 +145,9 @@ class Search:
     def _leave_one_out(self, model: DeclaredModel, shape: Shape) -> Candidate:
         """Score every alpha of a shape at once, and return the best."""
         data = self._data.weighty()
-        errors, spreads = leave_one_out(
-            problem_of(model, data, Origin(model)), data, self._alphas / model.alpha
-        )
+        with without_fit_warnings():  # the final fit gives its own
+            problem = problem_of(model, data, Origin(model))
+        errors, spreads = leave_one_out(problem, data, self._alphas / model.alpha)
         for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
             self.scores[Candidate(shape, place)] = -float(error), float(spread)
         return Candidate(shape, int(np.argmin(errors)))
@@ -155,14 +156,12 @@ class Search:
         self, model: DeclaredModel, candidate: Candidate, folds: list[Fold], tick: Callable[[], Any]
     ) -> None:
         starts = self._nearest_fits(candidate) or [None] * len(folds)
-        tasks = (
-            delayed(score_fold)(clone(model), self._data, fold, self._scoring, start)
-            for fold, start in zip(folds, starts, strict=True)
-        )
+        models = fit_folds(model, self._data, folds, starts, self._parallel)
         scores, fits = [], []
-        for score, fit in self._parallel(tasks):
-            scores.append(score)
-            fits.append(fit)
+        for fold, fitted in zip(folds, models, strict=True):
+            # Here and not in the workers: scikit-learn's scorers are not safe in threads.
+            scores.append(self._scoring.score(fitted, fold.test))
+            fits.append(predictor_of(fitted))
             tick()
         if not np.isfinite(scores).all():
             raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")

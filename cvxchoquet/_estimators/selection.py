@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from joblib import Parallel
-from sklearn.metrics import get_scorer
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, problem_of, solve_for
@@ -67,11 +66,11 @@ class Selection(ChoquetModel):
             )
         closed_form = self._has_closed_form() and alphas[0] > 0
         folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
-        scoring = own if self.scoring is None else ScorerScoring(get_scorer(self.scoring), data)
-        parallel = Parallel(self.n_jobs, return_as="generator")
+        scoring = own if self.scoring is None else ScorerScoring(self.scoring, data)
         verbose = check_flag(self.verbose, "verbose")
-        search = Search(self._template(), data, alphas, folds, scoring, parallel, verbose)
-        best = search.run(ks, levels, limit)
+        with Parallel(self.n_jobs if folds else 1) as parallel:
+            search = Search(self._template(), data, alphas, folds, scoring, parallel, verbose)
+            best = search.run(ks, levels, limit)
         tried = list(search.scores)
         results = {
             "k": np.array([candidate.shape.k for candidate in tried]),
