@@ -1,7 +1,9 @@
 """Size limits, checked before anything is allocated. docs/performance.md explains them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from math import comb
+from typing import TypeVar
 
 from cvxchoquet._errors import TooLargeError
 
@@ -11,11 +13,31 @@ MAX_LEARNED_COEFFICIENTS = 2**13
 MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
 MAX_HESSIAN_SIDE = 8_400
 MAX_MATRIX_ENTRIES = 30_000_000
+MAX_HELD_NUMBERS = 10**9
+MAX_GRID_VALUES = 100_000
+# Far past every limit. Exact counts beyond it could take minutes and megabytes.
+_COUNTLESS = 2**80
+
+Item = TypeVar("Item")
 
 
 def count_subsets(d: int, k: int) -> int:
-    """The number of non-empty subsets of at most k out of d criteria."""
-    return 2**d - 1 if k >= d else sum(comb(d, size) for size in range(1, k + 1))
+    """The number of non-empty subsets of at most k out of d criteria, capped at 2^80."""
+    count = 0
+    for size in range(1, min(k, d) + 1):
+        count += comb(d, size)
+        if count >= _COUNTLESS:
+            return _COUNTLESS
+    return count
+
+
+def listed(items: Iterable[Item], most: int, what: str) -> list[Item]:
+    """The items, of which there may be any number, unless there are more than `most`."""
+    if not (isinstance(items, range) and items[most:]):
+        found = list(islice(items, most + 1))
+        if len(found) <= most:
+            return found
+    raise TooLargeError(f"{what} has more than {most:,} entries, which is the limit.")
 
 
 def check_stored(d: int, k: int) -> None:
@@ -47,6 +69,14 @@ def check_entries(entries: int, purpose: str, advice: str) -> None:
         )
 
 
+def check_held(numbers: int, purpose: str, advice: str) -> None:
+    if numbers > MAX_HELD_NUMBERS:
+        raise TooLargeError(
+            f"{purpose} needs {numbers:,} numbers in memory; "
+            f"the limit is {MAX_HELD_NUMBERS:,}. {advice}"
+        )
+
+
 def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]) -> None:
     fitting = 0
     while fitting < k and copies * count_subsets(d, fitting + 1) <= limit(fitting + 1):
@@ -55,9 +85,12 @@ def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]
         return
     if d > MAX_LATTICE_CRITERIA:
         fitting = min(fitting, 2)  # a higher k could not be kept monotone
-    size = f"2^{d} - 1" if k == d > 80 else f"{count_subsets(d, k):,}"
+    count = count_subsets(d, k)
+    size = f"{count:,}" if count < _COUNTLESS else f"2^{d} - 1" if k == d else "over 2^80"
     each = f" in each of {copies} levels" if copies > 1 else ""
     advice = f"k={fitting} fits." if fitting else "Use fewer criteria."
+    if copies > 1 and count <= limit(k):
+        advice = f"{advice if fitting else ''} levels={limit(k) // count} fits.".lstrip()
     raise TooLargeError(
         f"A capacity on {d} criteria with k={k} has {size} coefficients{each}; "
         f"the limit is {limit(k):,} in all. {advice}"

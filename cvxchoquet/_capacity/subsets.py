@@ -8,6 +8,7 @@ from math import comb
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._input.types import Bools, Ints, Matrix
 
 
@@ -70,6 +71,9 @@ class Subsets:
 
     def inclusion(self) -> Matrix:
         """A sparse matrix with a 1 at (S, T) where S is a subset of T."""
+        entries = sum(comb(self.d, size) * (2**size - 1) for size in range(1, self.k + 1))
+        # Each entry has a row, a column and a value, before and after they are joined.
+        check_held(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
         rows, columns = [], []
         for size, members in self.members.items():
             place = self.of_size(size)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
-from cvxchoquet._errors import FILTERS_LOCK
+from cvxchoquet._capacity.limits import check_held
+from cvxchoquet._errors import FILTERS_LOCK, TooLargeError
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.tables import as_matrix
@@ -31,13 +32,20 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
         count = min(default, most) if cv is None else check_count(cv, "cv", 2)
         if count < 2:
             raise ValueError("Cross-validation needs more than 1 sample of each class.")
+        _check_splits(min(int(count), used.size), data)
         splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
         with FILTERS_LOCK:
             return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
     everything, (X, y) = np.arange(data.y.size), data.source
     try:
         with FILTERS_LOCK:
-            splits = list(check_cv(cv, classifier=classify).split(as_matrix(X)[0], y))
+            splitter, X = check_cv(cv, classifier=classify), as_matrix(X)[0]
+            # A user's splitter need not know its count.
+            if type(splitter).__module__.startswith("sklearn"):
+                _check_splits(splitter.get_n_splits(X, y), data)
+            splits = list(splitter.split(X, y))
+    except TooLargeError:
+        raise
     except ValueError as error:
         raise ValueError(
             f"cv cannot split the data: {error} For groups, pass list(cv.split(X, y, groups))."
@@ -52,3 +60,7 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     if classify and any(np.unique(data.y[fold.train]).size < 2 for fold in folds):
         raise ValueError("A training fold of cv has only one class. Use a stratified splitter.")
     return folds
+
+
+def _check_splits(count: int, data: TrainingData) -> None:
+    check_held(count * data.y.size, f"Listing the rows of {count:,} folds", "Use fewer folds.")

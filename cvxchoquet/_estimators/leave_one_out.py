@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg
 
+from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.training import TrainingData
@@ -23,7 +24,11 @@ def leave_one_out(
     split = SplitObjective(problem.to_cvxpy().objective.expr, Progress())
     if not split.losses:
         raise TooLargeError("The model has too many coefficients for leave-one-out. Pass cv=5.")
-    preconditioner, [loss] = precondition(split, unconstrained=True), split.losses
+    [loss] = split.losses
+    # A few arrays have a column for each alpha, and a row for each unknown or row of a block.
+    height = max(split.layout.size, next(loss.rows.blocks())[1].shape[1])
+    check_held(4 * height * ratios.size, f"Scoring {ratios.size:,} alphas", "Use fewer alphas.")
+    preconditioner = precondition(split, unconstrained=True)
     ridge = preconditioner.expand(np.zeros(split.layout.size), []).hessian
     shares, axes = scipy.linalg.eigh(ridge, driver="evd")
     directions = (

@@ -8,6 +8,7 @@ import numpy as np
 from joblib import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.limits import MAX_GRID_VALUES, check_learned, listed
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, problem_of, solve_for
 from cvxchoquet._estimators.classifier import (
     ChoquisticClassifier,
@@ -54,6 +55,7 @@ class Selection(ChoquetModel):
             check_two_classes(data.weighty())
         ks = _grid(self.ks, "ks", lambda k: resolve_k(k, len(data.criteria)))
         levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
+        check_learned(len(data.criteria), ks[0], levels[0])
         limit = check_count(self.max_coefficients, "max_coefficients")
         own = LossScoring(self._loss(), self._weighted(data))
         if self.alphas is None:
@@ -291,7 +293,8 @@ def search_attributes(results: dict[str, Any], best: int) -> dict[str, Any]:
 
 
 def _grid(values: Any, name: str, check: Callable[[Any], Any]) -> list[Any]:
-    grid = sorted({check(value) for value in (values if is_collection(values) else [values])})
+    values = listed(values, MAX_GRID_VALUES, name) if is_collection(values) else [values]
+    grid = sorted({check(value) for value in values})
     if not grid:
         raise ValueError(f"{name} is empty: at least one value is needed.")
     return grid

@@ -6,8 +6,9 @@ from typing import cast
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._capacity.bounded import criteria_within
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.arguments import listing
@@ -37,7 +38,9 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     """
 
     def __init__(self, criteria: int | Iterable[Hashable], k: int | None = None) -> None:
-        self._coordinates = SymbolicCoordinates.unknown(Criteria(criteria), k)
+        self._coordinates = SymbolicCoordinates.unknown(
+            criteria_within(criteria, k, check_learned), k
+        )
 
     @property
     def value(self) -> Capacity | None:
