@@ -8,6 +8,8 @@ from cvxchoquet._capacity.reading import stored_basis
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.fields import Fields, plain_name
 
+_VALUES, _MASSES = "values_in_binary_order", "moebius_in_cardinality_order"
+
 
 def write_capacity(capacity: Capacity) -> dict[str, Any]:
     """Its own coordinates, as a transform would round them."""
@@ -24,8 +26,11 @@ def read_capacity(fields: Fields) -> Capacity:
     if not 1 <= k <= len(criteria):
         raise fields.fault("k", f"must lie between 1 and {len(criteria)}")
     basis = stored_basis(len(criteria), k)
+    for other in {_VALUES, _MASSES} - {_field_name(basis.d, k)}:
+        if other in fields:
+            raise fields.fault(other, f"does not go with k={k} and {basis.d} criteria")
     return capacity_from(criteria, basis, fields.numbers(_field_name(basis.d, k), basis.size))
 
 
 def _field_name(d: int, k: int) -> str:
-    return "values_in_binary_order" if k == d else "moebius_in_cardinality_order"
+    return _VALUES if k == d else _MASSES

@@ -1,25 +1,26 @@
 """A fitted estimator as JSON."""
 
+import json
 from typing import Any
 
 import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._errors import warn
 from cvxchoquet._estimators.base import ChoquetModel, fitted_blocks_of, predictor_of
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classification
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
-from cvxchoquet._estimators.selection import (
-    ChoquetRegressorCV,
-    ChoquisticClassifierCV,
-    Selection,
-    search_attributes,
-)
+from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
+from cvxchoquet._files.agreement import contradictions, explains_ridge, lacks_bands
+from cvxchoquet._files.coherence import check_coherence
 from cvxchoquet._files.losses import read_link, write_link
 from cvxchoquet._files.parameters import read_parameter, write_parameter
 from cvxchoquet._files.reports import read_report, write_report
 from cvxchoquet._files.scalers import read_scaler, write_scaler
+from cvxchoquet._files.searches import read_selection, write_selection
 from cvxchoquet._input.fields import Fields, plain_name
+from cvxchoquet._input.frames import is_indexed_series
 from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 MODELS: dict[str, Any] = {
@@ -32,8 +33,11 @@ MODELS: dict[str, Any] = {
         FuzzyMeasureRegressor,
     )
 }
-_RESULT_COUNTS = ("k", "levels")
-_RESULT_NUMBERS = ("alpha", "mean_test_score", "std_test_score")
+# A fitted attribute of a model from a file without `bands`. Such a file does not say which
+# parameters differ from the fit, and saving the model again cannot vouch for more than it did.
+_UNVOUCHED = "_unvouched_"
+_NOT_AS_FITTED = "not_as_fitted"
+_GRIDS = ("ks", "levels", "alphas")
 
 
 def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
@@ -42,32 +46,74 @@ def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
     fitted: dict[str, Any] = {}
     for block in predictor.blocks:
         fitted |= block.write()
+    if _UNVOUCHED not in vars(model):
+        fitted["bands"] = len(model.level_capacities_)
     fitted |= {"features": write_scaler(predictor.scaler), "report": write_report(model.report_)}
     if isinstance(model, Classification):
         fitted["classes"] = [plain_name(label) for label in model.classes_]
         fitted["classes_dtype"] = (
-            "text" if model.classes_.dtype.kind == "U" else model.classes_.dtype.name
+            "text" if model.classes_.dtype.kind in "UT" else model.classes_.dtype.name
         )
+    given = model.get_params(deep=False)
     if isinstance(model, Selection):
-        results = {key: model.cv_results_[key].tolist() for key in _RESULT_COUNTS + _RESULT_NUMBERS}
-        fitted["selection"] = {"best_index": model.best_index_, **results}
-    parameters = {name: write_parameter(v) for name, v in model.get_params(deep=False).items()}
+        fitted["selection"] = write_selection(model)
+        # As a mapping, a grid would come back as its index.
+        given |= {name: list(given[name]) for name in _GRIDS if is_indexed_series(given[name])}
+    parameters = {name: write_parameter(value) for name, value in given.items()}
     if model.edit is None:
         del parameters["edit"]
+    version = _oldest_format(model)
+    if version > 1:
+        fitted["link"] = write_link(predictor.link)
     content = {"parameters": parameters, "fitted": fitted}
-    has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
-    has_link = predictor.link is not None
-    if not (has_link or has_loss_object or model.report_.duals or "edit" in parameters):
-        return 1, content
-    fitted["link"] = write_link(predictor.link)
-    return 2, content
+    # Judged as `load` will see it, so that no file is written that it refuses.
+    try:
+        copy = _read_parts(type(model).__name__, Fields(json.loads(json.dumps(content))), version)
+    except ValueError as error:
+        raise ValueError(f"Cannot save this model, as its file would not open: {error}.") from error
+    differing = sorted(contradictions(copy, strict="bands" in fitted))
+    return version, content | ({_NOT_AS_FITTED: differing} if differing else {})
 
 
 def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
+    model = _read_parts(kind, fields, version)
+    strict = _UNVOUCHED not in vars(model)
+    excused = fields.names(_NOT_AS_FITTED) if _NOT_AS_FITTED in fields else []
+    found = contradictions(model, strict)
+    for name, parts in found.items():
+        if name not in excused:
+            raise fields.child("parameters").fault(
+                name,
+                f"contradicts fitted.{parts}. If only parameters were changed after the fit, "
+                f'add "{_NOT_AS_FITTED}": {json.dumps(sorted(found))} beside "parameters"',
+            )
+    if version > _oldest_format(model):
+        raise fields.fault(
+            "format_version",
+            "says that there is an edit, duals, a link or a Loss, but none is there",
+        )
+    doubtful = not strict and "level_capacities" not in fields.child("fitted")
+    if doubtful and lacks_bands(model) and explains_ridge(model) is None:
+        warn(
+            "The file asks for several levels, but has no fitted.level_capacities. That is right "
+            "if ties in the data left one band. If they were lost, its predictions are wrong."
+        )
+    return model
+
+
+def _oldest_format(model: ChoquetModel) -> int:
+    has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
+    has_link = predictor_of(model).link is not None
+    return 2 if has_link or has_loss_object or model.report_.duals or model.edit is not None else 1
+
+
+def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
+    """The model, whose fitted parts agree with each other, though maybe not with its parameters."""
     model: ChoquetModel = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
-    for name in parameters:
-        if name not in model.get_params(deep=False):
+    known = model.get_params(deep=False).keys()
+    for name in sorted({*parameters, *known - {"edit"}}):
+        if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
     criteria = Criteria(fitted.child("capacity").names("criteria"))
@@ -78,27 +124,26 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
     if isinstance(model, Classification):
         attributes["classes_"] = _read_classes(fitted)
     if isinstance(model, Selection):
-        attributes |= _read_selection(fitted.child("selection"))
+        attributes |= read_selection(fitted.child("selection"), attributes["level_capacities_"])
+    if "bands" not in fitted:
+        attributes[_UNVOUCHED] = True
     model.__dict__.update(attributes)
+    check_coherence(model, fitted)
     return model
 
 
 def _read_classes(fitted: Fields) -> Any:
-    labels, dtype = fitted.names("classes"), fitted.get("classes_dtype", str)
+    labels, name = fitted.names("classes"), fitted.get("classes_dtype", str)
     try:
-        classes = np.array(labels, dtype=str if dtype == "text" else np.dtype(dtype))
-    except (TypeError, ValueError, OverflowError) as error:
+        dtype = np.dtype(str if name == "text" else name)
+        if name not in ("text", dtype.name) or dtype.kind == "V":  # which could be of any size
+            raise TypeError(name)
+        classes = np.array(labels, dtype=dtype)
+    except (TypeError, ValueError, OverflowError, SyntaxError) as error:
         raise fitted.fault("classes_dtype", "does not fit the classes") from error
-    if classes.tolist() != labels or len(set(labels)) != len(labels) or len(labels) != 2:
-        raise fitted.fault("classes", "must be two different labels of the type classes_dtype")
+    same_type = len({isinstance(label, str) for label in labels}) == 1
+    if classes.tolist() != labels or len(labels) != 2 or not same_type:
+        raise fitted.fault("classes", "must be two labels of the type classes_dtype")
+    if not classes[0] < classes[1]:
+        raise fitted.fault("classes", "must ascend")
     return classes
-
-
-def _read_selection(selection: Fields) -> dict[str, Any]:
-    count, best = len(selection.get("k", list)), selection.get("best_index", int)
-    if not 0 <= best < count:
-        raise selection.fault("best_index", "is out of range")
-    results = {key: selection.numbers(key, count) for key in _RESULT_COUNTS + _RESULT_NUMBERS}
-    return search_attributes(
-        results | {key: results[key].astype(int) for key in _RESULT_COUNTS}, best
-    )

@@ -38,13 +38,15 @@ def read_parameter(value: Any, path: str) -> Any:
         return value
     fields = Fields(value, path)
     if "float" in fields:
-        return float(fields.get("float", str))
+        if fields.get("float", str) not in ("inf", "-inf", "nan"):
+            raise fields.fault("float", "must be 'inf', '-inf' or 'nan'")
+        return float(fields.get("float"))
     if "tuple" in fields:
         return tuple(read_parameter(fields.get("tuple", list), path))
     if "mapping" in fields:
         try:
             return dict(read_parameter(fields.get("mapping", list), path))
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise fields.fault("mapping", "must hold pairs of key and value") from error
     if "loss" in fields:
         return read_loss(fields)

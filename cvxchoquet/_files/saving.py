@@ -33,7 +33,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     Raises
     ------
     ValueError
-        If the model needs the `inverse_link` of a loss of your own to predict.
+        If the model needs the `inverse_link` of a loss of your own to predict, or its fitted
+        attributes were changed so that they contradict each other.
     """
     kind = type(obj).__name__
     if type(obj) is not Capacity and MODELS.get(kind) is not type(obj):

@@ -10,6 +10,9 @@ from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.types import Floats
 
+# A mean of categories' codes may lie this far outside their range.
+_ROUNDING = 1e-6
+
 
 def write_scaler(scaler: Scaler) -> list[dict[str, Any]]:
     features = []
@@ -48,6 +51,14 @@ def read_scaler(fitted: Fields, criteria: Criteria) -> Scaler:
     )
     quantile = any("knots" in feature or "ranks" in feature for feature in features)
     knots = [_read_knots(feature) for feature in features] if quantile else []
+    for position, name in enumerate(criteria.names):
+        # Among words, numbers may have been read as they are, and not as places in the order.
+        if name in categories and len({isinstance(c, str) for c in categories[name]}) < 2:
+            codes = directions[position] * (knots[position][0] if knots else center[position])
+            if np.min(codes) < -_ROUNDING or np.max(codes) > len(categories[name]) - 1 + _ROUNDING:
+                raise features[position].fault(
+                    "categories", "do not fit the feature's direction, center or knots"
+                )
     return Scaler(criteria, categories, directions.astype(np.int64), center, width, knots)
 
 
@@ -56,4 +67,6 @@ def _read_knots(feature: Fields) -> tuple[Floats, Floats]:
     ranks = feature.numbers("ranks", values.size)
     if not values.size or (np.diff(values) <= 0).any() or (np.diff(ranks) < 0).any():
         raise feature.fault("knots", "and ranks must ascend")
+    if ranks[0] < 0 or ranks[-1] > 1:
+        raise feature.fault("ranks", "must lie between 0 and 1")
     return values, ranks

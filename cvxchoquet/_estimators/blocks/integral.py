@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
+from scipy.optimize import nnls
 
 from cvxchoquet._capacity.attribution import shapley_contributions
 from cvxchoquet._capacity.capacity import Capacity, multiple_of
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import check_held, check_learned
 from cvxchoquet._capacity.serialization import read_capacity, write_capacity
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import Derived
@@ -22,6 +24,9 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._solving.rewrites import Rewrite
+
+# How far from an average of its bands a saved capacity may be, relative to their coefficients.
+_AVERAGE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,14 @@ class FittedIntegral(FittedBlock):
     def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
         rows, origins = (clip_to_bands(x, self.edges) for x in (inputs, baseline))
         return np.asarray(self.factor * sum(map(shapley_contributions, self.levels, rows, origins)))
+
+    def ridge(self) -> float:
+        """The value of `Integral.ridge`."""
+        bands = [coordinates_of(multiple_of(level, self.factor)) for level in self.levels]
+        steps = (
+            replace(b, coefficients=b.coefficients - a.coefficients) for a, b in pairwise(bands)
+        )
+        return sum(band.ridge() for band in bands) / len(bands) + sum(s.ridge() for s in steps)
 
     def attributes(self) -> dict[str, Any]:
         return {
@@ -72,13 +85,35 @@ def read_levels(fields: Fields) -> tuple[Capacity, list[Capacity], Floats]:
     capacity = read_capacity(fields.child("capacity"))
     levels, inner = [capacity], np.zeros(0)
     if "level_capacities" in fields or "inner_edges" in fields:
-        levels = list(map(read_capacity, fields.children("level_capacities")))
-        inner = fields.numbers("inner_edges", len(levels) - 1)
+        bands = fields.children("level_capacities")
+        if not bands:
+            raise fields.fault("level_capacities", "is empty")
+        check_learned(len(capacity.criteria), capacity.k, len(bands))
+        levels, inner = (
+            list(map(read_capacity, bands)),
+            fields.numbers("inner_edges", len(bands) - 1),
+        )
+    else:
+        check_learned(len(capacity.criteria), capacity.k)
+    if "bands" in fields and fields.get("bands", int) != len(levels):
+        raise fields.fault(
+            "level_capacities", f"must have {fields.get('bands')} entries, as bands says"
+        )
     if len({(mu.criteria, mu.k) for mu in [capacity, *levels]}) > 1:
         raise fields.fault("level_capacities", "must have the criteria and k of the capacity")
     if (np.diff(inner) <= 0).any():
         raise fields.fault("inner_edges", "must ascend")
+    if not _is_average(capacity, levels):
+        raise fields.fault("capacity", "is no weighted average of the level_capacities")
     return capacity, levels, np.array([-np.inf, *inner, np.inf])
+
+
+def _is_average(capacity: Capacity, levels: list[Capacity]) -> bool:
+    """With any shares, since a file does not hold them."""
+    columns = np.column_stack([coordinates_of(mu).coefficients for mu in [capacity, *levels]])
+    columns = np.vstack([columns / (np.abs(columns).max() or 1), np.ones(len(levels) + 1)])
+    _, distance = nnls(columns[:, 1:], columns[:, 0], maxiter=100 * len(levels))
+    return bool(distance <= _AVERAGE_TOLERANCE)
 
 
 class Integral(Block):
@@ -103,6 +138,12 @@ class Integral(Block):
         return [level.coefficients for level in self.levels]
 
     def expressions(self, inputs: Floats) -> list[cp.Expression]:
+        if len(self.levels) > 1:
+            check_held(
+                inputs.size * len(self.levels),
+                f"A copy of {len(inputs):,} rows for each of {len(self.levels):,} levels",
+                "Use fewer rows or levels.",
+            )
         clipped = self._bands.clip(inputs)
         return [level.integral(x) for level, x in zip(self.levels, clipped, strict=True)]
 

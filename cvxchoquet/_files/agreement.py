@@ -1,0 +1,206 @@
+"""Whether a model's parameters describe its fit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.limits import count_subsets
+from cvxchoquet._estimators.base import predictor_of
+from cvxchoquet._estimators.classifier import Classification
+from cvxchoquet._estimators.composition import named_statements
+from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
+from cvxchoquet._estimators.selection import Selection
+from cvxchoquet._estimators.unsaved import Unsaved
+from cvxchoquet._input.arguments import check_count, check_non_negative
+from cvxchoquet._modeling.losses.base import link_of
+from cvxchoquet._modeling.losses.built_in import as_loss
+
+# Far above any solver's accuracy, on a normalized capacity or a logit.
+_VIOLATED = 1e-3
+
+
+def contradictions(model: Any, strict: bool) -> dict[str, str]:
+    """For each parameter that cannot have given this fit, the parts of `fitted` that show it.
+
+    Unless `strict`, the parameters that leave no trace in the form of the predictions are let
+    be, and there may be fewer bands than `levels`.
+    """
+    checks = _SEARCHED if isinstance(model, Selection) else _GIVEN
+    found = {
+        name: parts
+        for name, (agrees, parts) in (_FORM | checks | (_TRACES if strict else {})).items()
+        if hasattr(model, name) and not _holds(agrees, model, getattr(model, name))
+    }
+    if lacks_bands(model) and (strict or explains_ridge(model) is False):
+        found["levels"] = "level_capacities"
+    if strict and explains_ridge(model) is False:
+        name = "alphas" if isinstance(model, Selection) else "alpha"
+        found[name] = "report.terms.ridge, given the capacities and any precision"
+    return found
+
+
+def lacks_bands(model: Any) -> bool:
+    """Whether there are fewer bands than were asked for, as ties can bring about."""
+    asked = model.levels_ if isinstance(model, Selection) else getattr(model, "levels", 1)
+    return isinstance(asked, int) and len(model.level_capacities_) < asked
+
+
+def explains_ridge(model: Any) -> bool | None:
+    """Whether the bands give the reported ridge. None if that says nothing about them."""
+    if model.edit is not None:
+        return None
+    alpha = model.alpha_ if isinstance(model, Selection) else model.alpha
+    if isinstance(alpha, Unsaved):
+        return None
+    try:
+        alpha, reported = check_non_negative(alpha, "alpha"), model.report_.terms["ridge"]
+    except (KeyError, ValueError):
+        return False
+    if alpha == reported == 0:
+        return None
+    integral: Any = predictor_of(model).integral
+    return bool(np.isclose(alpha * integral.ridge(), reported, rtol=1e-6, atol=0))
+
+
+def _holds(agrees: Callable[[Any, Any], object], model: Any, value: Any) -> bool:
+    if isinstance(value, Unsaved):
+        return True
+    try:
+        return bool(agrees(model, value))
+    except (TypeError, ValueError):  # no fit accepts such a value
+        return False
+
+
+def _k(model: Any, k: Any) -> bool:
+    return bool(resolve_k(k, model.n_features_in_) == model.capacity_.k)
+
+
+def _levels(model: Any, levels: Any) -> bool:
+    return len(model.level_capacities_) <= check_count(levels, "levels")
+
+
+def _bias(model: Any, bias: Any) -> bool:
+    d = model.n_features_in_
+    size = {None: 0, "single": 0, "max": d, "chain": 2**d}.get(bias)
+    return size == model.bias_.size and (bias is not None or model.intercept_ == 0)
+
+
+def _scaling(model: Any, scaling: Any) -> bool:
+    scaler, edges = model.scaler_, model.level_edges_[1:-1]
+    unmoved = not scaler.center.any() and (scaler.width == 1).all()
+    in_unit_range = ((edges >= 0) & (edges <= 1)).all()
+    needs = {
+        None: unmoved,
+        "standard": True,
+        "minmax": in_unit_range,
+        "quantile": unmoved and in_unit_range,
+    }
+    return bool(needs.get(scaling)) and bool(scaler.knots) == (scaling == "quantile")
+
+
+def _directions(model: Any, directions: Any) -> bool:
+    signs = model.directions_.tolist()
+    if isinstance(directions, Mapping):
+        wanted = [type(model)().directions] * len(signs)
+        for name, direction in directions.items():
+            wanted[model.scaler_.criteria.position(name)] = direction
+    else:
+        wanted = (
+            [*directions] if isinstance(directions, list | tuple) else [directions] * len(signs)
+        )
+    return all(
+        direction in ("auto", sign) or isinstance(direction, Unsaved)
+        for direction, sign in zip(wanted, signs, strict=True)
+    )
+
+
+def _loss(model: Any, loss: Any) -> bool:
+    return link_of(as_loss(loss)) == predictor_of(model).link
+
+
+def _grid(column: str, read: Callable[[Any, Any], object]) -> Callable[[Any, Any], bool]:
+    def agrees(model: Any, grid: Any) -> bool:
+        if grid is None and column == "alpha":
+            return True
+        if isinstance(grid, Mapping):  # a dict stands for its keys, and a Series for its values
+            return any(_holds(agrees, model, [*part]) for part in (grid, grid.values()))
+        values = grid if isinstance(grid, list | tuple) else [grid]
+        if any(isinstance(value, Unsaved) for value in values):
+            return True
+        return set(model.cv_results_[column].tolist()) <= {read(model, value) for value in values}
+
+    return agrees
+
+
+def _max_coefficients(model: Any, limit: Any) -> bool:
+    ks, levels = model.cv_results_["k"].tolist(), model.cv_results_["levels"].tolist()
+    grown = set(zip(ks, levels, strict=True)) - {(ks[0], levels[0])}
+    limit = check_count(limit, "max_coefficients")
+    return all(count_subsets(model.n_features_in_, k) * count <= limit for k, count in grown)
+
+
+def _class_weight(model: Any, weights: Any) -> bool:
+    if isinstance(weights, Mapping):
+        return all(label in model.classes_.tolist() for label in weights)
+    return weights in (None, "balanced")
+
+
+def _penalty(model: Any, penalty: Any) -> bool:
+    """A file holds no function, so this is asked only of None and of values that no fit takes."""
+    return penalty is None and (model.edit is not None or "penalty" not in model.report_.terms)
+
+
+def _bounded_threshold(model: Any, bounded: Any) -> bool:
+    if model.edit is not None or _swaps(model, "threshold"):
+        return True
+    if not bounded:
+        return "threshold" not in model.report_.violations
+    low, high = predictor_of(model).of_inputs(np.outer([0, 1], np.ones(model.n_features_in_)))
+    return "threshold" in model.report_.violations and low <= _VIOLATED and high >= -_VIOLATED
+
+
+def _constraints(model: Any, constraints: Any) -> bool:
+    if model.edit is not None:
+        return True
+    measure = isinstance(model, FuzzyMeasureRegressor)
+    monotone = (measure or isinstance(model, Classification)) and not _swaps(model, "monotone")
+    normalized = measure and not _swaps(model, "normalized")
+    stated = sum(statement is not None for statement in named_statements(constraints).values())
+    reported = set(model.report_.violations)
+    if not _swaps(model, "threshold"):
+        reported.discard("threshold")
+    capacity = model.capacity_
+    return (
+        len(reported) == stated + monotone + normalized
+        and (not monotone or capacity.is_monotone(_VIOLATED))
+        and (not normalized or abs(capacity.total - 1) <= _VIOLATED)
+    )
+
+
+def _swaps(model: Any, name: str) -> bool:
+    return isinstance(model.constraints, Mapping) and name in model.constraints
+
+
+_Checks = dict[str, tuple[Callable[[Any, Any], object], str]]
+
+_FORM: _Checks = {
+    "bias": (_bias, "bias or intercept"),
+    "scaling": (_scaling, "features or inner_edges"),
+    "directions": (_directions, "features"),
+    "loss": (_loss, "link"),
+}
+_GIVEN: _Checks = {"k": (_k, "capacity.k"), "levels": (_levels, "level_capacities")}
+_SEARCHED: _Checks = {
+    "ks": (_grid("k", lambda model, k: resolve_k(k, model.n_features_in_)), "selection.k"),
+    "levels": (_grid("levels", lambda _, count: count), "selection.levels"),
+    "alphas": (_grid("alpha", lambda _, alpha: alpha), "selection.alpha"),
+}
+_TRACES: _Checks = {
+    "max_coefficients": (_max_coefficients, "selection"),
+    "class_weight": (_class_weight, "classes"),
+    "penalty": (_penalty, "report.terms"),
+    "bounded_threshold": (_bounded_threshold, "intercept, precision or report.violations"),
+    "constraints": (_constraints, "capacity or report.violations"),
+}
