@@ -8,9 +8,10 @@ from scipy.special import entr
 
 from cvxchoquet._capacity import special
 from cvxchoquet._capacity.basis import Basis, basis_for
+from cvxchoquet._capacity.bounded import criteria_within
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.reading import (
     ASSUMED_ORDER,
@@ -178,7 +179,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         -------
         Capacity
         """
-        names = Criteria(criteria)
+        names = criteria_within(criteria, k, check_stored)
         basis = stored_basis(len(names), k)
         rng = np.random.default_rng(random_state)
         return cls._of(names, basis, special.random_coefficients(basis, rng))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cvxchoquet._capacity.limits import MAX_STORED_COEFFICIENTS, listed
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._input.arguments import check_count, is_collection, listing, refuse_duplicates
 
@@ -18,6 +19,7 @@ class Criteria:
             criteria = range(check_count(criteria, "The number of criteria"))
         if isinstance(criteria, str | set | frozenset) or not isinstance(criteria, Iterable):
             raise TypeError(f"criteria must be a list of names or a count, got {criteria!r}.")
+        criteria = listed(criteria, MAX_STORED_COEFFICIENTS, "criteria")
         self.names: tuple[Hashable, ...] = tuple(
             name.item() if isinstance(name, np.generic) else name for name in criteria
         )
