@@ -15,10 +15,18 @@ _CACHED_ENTRIES = 1_000_000
 
 
 class Operator(ABC):
-    """A matrix with `rows` rows that is formed only on request."""
+    """A matrix with `rows` rows that is formed only on request.
+
+    `entries` count towards the size limit. `purpose` and `advice` word the error past it.
+    """
 
     basis: Basis
     rows: int
+    purpose = advice = ""
+
+    @property
+    def entries(self) -> int:
+        return 0
 
     @abstractmethod
     def apply(self, coefficients: Floats) -> Floats: ...
@@ -30,15 +38,24 @@ class Operator(ABC):
 class Integrals(Operator):
     """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
 
+    advice = (
+        "Use fewer rows or a smaller k. Problem.solve does without this matrix only for "
+        f"losses with derivatives, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns."
+    )
+
     def __init__(self, basis: Basis, inputs: Floats) -> None:
         self.basis, self.rows = basis, len(inputs)
         self.columns = inputs.T
-        self._entries = self.rows * (basis.d if basis.sparse_design else basis.size)
+        self.purpose = f"Giving the solver all {self.rows:,} rows"
         self._whole_design: Matrix | None = None
+
+    @property
+    def entries(self) -> int:
+        return self.rows * (self.basis.d if self.basis.sparse_design else self.basis.size)
 
     def design(self, rows: slice) -> Matrix:
         """Coefficients by rows. The caller must not write to it."""
-        if self._entries > _CACHED_ENTRIES:
+        if self.entries > _CACHED_ENTRIES:
             return self.basis.design(self.columns[:, rows])
         if self._whole_design is None:
             self._whole_design = self.basis.design(self.columns)
@@ -52,26 +69,27 @@ class Integrals(Operator):
         return result
 
     def matrix(self) -> Matrix:
-        check_entries(
-            self._entries,
-            f"Giving the solver all {self.rows:,} rows",
-            "Use fewer rows or a smaller k. Problem.solve does without this matrix only for "
-            f"losses with derivatives, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns.",
-        )
+        check_entries(self.entries, self.purpose, self.advice)
         return sp.csr_array(self.design(slice(None)).T)
 
 
 class Values(Operator):
     """The values of all subsets, listed as `masks`."""
 
+    purpose, advice = "Listing every value", "Use a smaller k."
+
     def __init__(self, basis: Basis, masks: Ints) -> None:
         self.basis, self.rows, self._masks = basis, masks.size, masks
+
+    @property
+    def entries(self) -> int:
+        return self.basis.difference_entries(0)
 
     def apply(self, coefficients: Floats) -> Floats:
         return self.basis.values(coefficients)[self._masks]
 
     def matrix(self) -> Matrix:
-        check_entries(self.basis.difference_entries(0), "Listing every value", "Use a smaller k.")
+        check_entries(self.entries, self.purpose, self.advice)
         return self.basis.differences([], self._masks)
 
 
@@ -81,14 +99,18 @@ class Gains(Operator):
     def __init__(self, basis: Basis, purpose: str, advice: str) -> None:
         check_lattice(basis.d, purpose, advice)
         self.basis, self.rows = basis, basis.d * 2 ** (basis.d - 1)
-        self._purpose, self._advice = purpose, advice
+        self.purpose, self.advice = purpose, advice
+
+    @property
+    def entries(self) -> int:
+        return self.basis.d * self.basis.difference_entries(1)
 
     def apply(self, coefficients: Floats) -> Floats:
         return np.concatenate(list(lattice.gains_by_criterion(self.basis.values(coefficients))))
 
     def matrix(self) -> Matrix:
         d = self.basis.d
-        check_entries(d * self.basis.difference_entries(1), self._purpose, self._advice)
+        check_entries(self.entries, self.purpose, self.advice)
         if self.basis.sparse_design:
             return lattice.gain_matrix(d)[:, 1:]
         rows = [self.basis.differences([i], lattice.contexts(d, [i])) for i in range(d)]
