@@ -11,6 +11,7 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._cvxpy.atoms import is_integral_of_variable
 from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats, Matrix
@@ -54,6 +55,7 @@ class AffineParts:
             self._add_compiled(expression, sign)
 
     def _add_compiled(self, expression: cp.Expression, sign: float) -> None:
+        check_lazy_matrices([expression])
         # Not `expression.grad`: it lacks some atoms, and is wrong for some in three dimensions.
         plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
         problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])

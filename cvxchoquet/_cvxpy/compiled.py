@@ -11,6 +11,7 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._conic.program import Columns, ConicProgram, Point, scaled
+from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import with_args
 from cvxchoquet._cvxpy.values import Duals, store
 from cvxchoquet._input.types import Ints
@@ -39,6 +40,7 @@ class Compiled:
     def __init__(
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
+        check_lazy_matrices([objective, *constraints])
         problem = cp.Problem(cp.Minimize(objective), constraints)
         if not problem.variables():  # CVXPY would not compile it
             problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])

@@ -5,6 +5,7 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.values import Snapshot, number_of, store
 from cvxchoquet._errors import SOLVE_ERRORS, TooLargeError, UnsuitableSolverError, warn
 from cvxchoquet._input.types import Floats
@@ -36,6 +37,7 @@ def find_optimum(
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective(), solver.progress)
+    check_lazy_matrices(part.expression for part in split.rest)  # before any pass over the rows
     layout, variables = split.layout, program.variables()
     routes = [
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
