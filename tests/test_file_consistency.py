@@ -107,6 +107,7 @@ def test_an_honest_file_needs_no_excuse(name, path):
         ("poisson", {"fitted.link": GONE, "format_version": 1}, "fitted.link"),
         ("poisson", {"parameters.loss": "squared"}, "fitted.link"),
         ("poisson", {"parameters.penalty": None}, "parameters.penalty"),
+        ("poisson", {"parameters.penalty_weight": "n/a"}, "parameters.penalty_weight"),
         ("edited", {"parameters.edit": GONE}, "edit"),
         ("measure", {"parameters.constraints": None}, "parameters.constraints"),
         ("measure", {f"fitted.capacity.{MASS}": 7.0}, "fitted.capacity"),

@@ -152,6 +152,11 @@ def _penalty(model: Any, penalty: Any) -> bool:
     return penalty is None and (model.edit is not None or "penalty" not in model.report_.terms)
 
 
+def _penalty_weight(model: Any, weight: Any) -> bool:
+    weighs = check_non_negative(weight, "penalty_weight") > 0
+    return weighs or model.edit is not None or not model.report_.terms.get("penalty")
+
+
 def _bounded_threshold(model: Any, bounded: Any) -> bool:
     if model.edit is not None or _swaps(model, "threshold"):
         return True
@@ -201,6 +206,7 @@ _TRACES: _Checks = {
     "max_coefficients": (_max_coefficients, "selection"),
     "class_weight": (_class_weight, "classes"),
     "penalty": (_penalty, "report.terms"),
+    "penalty_weight": (_penalty_weight, "report.terms"),
     "bounded_threshold": (_bounded_threshold, "intercept, precision or report.violations"),
     "constraints": (_constraints, "capacity or report.violations"),
 }
