@@ -20,6 +20,8 @@ def write_parameter(value: Any) -> Any:
         return value
     if isinstance(value, list | range):
         return [write_parameter(item) for item in value]
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):  # its names are what counts
+        return write_parameter(value._asdict())
     if isinstance(value, tuple):
         return {"tuple": write_parameter(list(value))}
     if isinstance(value, Mapping) or is_indexed_series(value):
