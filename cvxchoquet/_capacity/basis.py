@@ -146,7 +146,12 @@ class ValueBasis(Basis):
     sparse_design = True
 
     def masses(self, coefficients: Floats) -> Floats:
-        return lattice.moebius_transform(self.values(coefficients))[self.subsets.masks]
+        """A mass that is only the rounding of the values below it is 0."""
+        values = self.values(coefficients)
+        masses, size = lattice.moebius_transform(values), np.abs(values).max() or 1.0
+        rounding = size * np.sqrt(lattice.zeta_transform((values / size) ** 2))
+        masses[np.abs(masses) < 4 * self.d * np.finfo(float).eps * rounding] = 0
+        return masses[self.subsets.masks]
 
     def from_masses(self, masses: Floats) -> Floats:
         padded = np.zeros(2**self.d)

@@ -21,6 +21,11 @@ def value_of(expression: cp.Expression) -> Floats:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=np.float64)
 
 
+def magnitude_of(value: Any) -> float:
+    """The largest entry of a value, which may be sparse or complex. NaN if it holds one."""
+    return float(np.abs(value.toarray() if hasattr(value, "toarray") else value).max())
+
+
 def number_of(scalar: cp.Expression) -> float:
     return float(value_of(scalar).item())
 

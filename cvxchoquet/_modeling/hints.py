@@ -25,3 +25,10 @@ class Monotonicity(Hint):
     """The constraint that the coefficients `argument` have no negative gain."""
 
     basis: Basis
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients(Hint):
+    """The variable `argument` itself, which holds a capacity."""
+
+    basis: Basis

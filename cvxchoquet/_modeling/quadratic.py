@@ -1,5 +1,7 @@
 """The ridge as a CVXPY expression."""
 
+from functools import lru_cache
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -34,11 +36,16 @@ class _PairwiseRidgeRoot(Operator):
         return np.asarray(self.matrix() @ coefficients)
 
     def matrix(self) -> Matrix:
-        d, subsets = self.basis.d, self.basis.subsets
-        is_pair = subsets.sizes == 2
-        rows = [
-            subsets.incidence.T @ sp.diags_array(1 / subsets.sizes),
-            subsets.incidence.T @ sp.diags_array(is_pair / np.sqrt(12)),
-            sp.eye_array(is_pair.size, format="csr")[d:] / np.sqrt(3),
-        ]
-        return self.basis.through_masses(sp.vstack(rows, "csr"))
+        return _pairwise_root(self.basis)
+
+
+@lru_cache(maxsize=8)
+def _pairwise_root(basis: Basis) -> Matrix:
+    d, subsets = basis.d, basis.subsets
+    is_pair = subsets.sizes == 2
+    rows = [
+        subsets.incidence.T @ sp.diags_array(1 / subsets.sizes),
+        subsets.incidence.T @ sp.diags_array(is_pair / np.sqrt(12)),
+        sp.eye_array(is_pair.size, format="csr")[d:] / np.sqrt(3),
+    ]
+    return basis.through_masses(sp.vstack(rows, "csr"))

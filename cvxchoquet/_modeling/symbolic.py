@@ -20,7 +20,7 @@ from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.names import matching
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.hints import Total
+from cvxchoquet._modeling.hints import Coefficients, Total
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,8 @@ class SymbolicCoordinates(Coordinates):
         d = len(criteria)
         check_learned(d, resolve_k(k, d))
         basis = basis_for(d, resolve_k(k, d))
-        return cls(criteria, basis, cp.Variable(basis.size, name="capacity"))
+        variable = cp.Variable(basis.size, name="capacity")
+        return cls(criteria, basis, hinted(variable, Coefficients(variable, basis)))
 
     def dot(self, row: Floats) -> cp.Expression:
         return cast(cp.Expression, cp.Constant(row) @ self.coefficients)

@@ -12,6 +12,7 @@ from cvxchoquet._solving.subproblem import ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 from cvxchoquet._solving.verify.tiebreak import break_ties
+from cvxchoquet._solving.verify.zeros import clear_removed_masses
 
 
 class Certificate(NamedTuple):
@@ -43,4 +44,5 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
         duals = invert(duals)
     if break_ties(program, preconditioner, feasible_set, solver):
         ensure_feasible(program, feasible_set, solver, preconditioner.typical)
+    clear_removed_masses(program, preconditioner)
     return Certificate(gap, duals)

@@ -42,7 +42,10 @@ def _lift(variable: Any, basis: Basis) -> None:
     coefficients = variable.value
     # Gains summed in another order must not come out negative either, however large they are.
     margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
-    shortfall = np.maximum(margin - basis.lowest_gains(coefficients), 0)
+    gains = basis.lowest_gains(coefficients)
+    singletons = basis.masses(coefficients)[: basis.d]
+    # A criterion without mass adds exactly 0 in any order.
+    shortfall = np.maximum(margin - gains, 0) * ((gains != 0) | (singletons != 0))
     if shortfall.any():
         store(variable, coefficients + basis.additive(shortfall))
         # With inputs far from 0, even a tiny change of the total shifts every prediction.

@@ -10,7 +10,7 @@ from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.patterns import is_polyhedral
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, value_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, magnitude_of, value_of
 from cvxchoquet._cvxpy.violations import violation_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
@@ -38,9 +38,11 @@ def ensure_feasible(
 ) -> None:
     """Leave the variables at a point that meets every constraint, or raise."""
     solved = Snapshot(variables_of(feasible_set.constraints))
-    if not all(np.isfinite(v.value).all() for v in program.variables() if v.value is not None):
+    if not all(
+        np.isfinite(magnitude_of(v.value)) for v in program.variables() if v.value is not None
+    ):
         raise _untrustworthy(solver, "holds NaN or infinity")
-    sizes = {v.id: max(np.abs(value).max(), typical.get(v.id, 0)) for v, value in solved.values}
+    sizes = {v.id: max(magnitude_of(value), typical.get(v.id, 0)) for v, value in solved.values}
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
     if _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()])):
@@ -48,7 +50,7 @@ def ensure_feasible(
         _project(feasible_set, solver, sizes)
         remove_rounding(program)
     moved = any(
-        np.abs(v.value - value).max() > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
+        magnitude_of(v.value - value) > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
     )
     if moved or _broken(program, _TOLERANCE):
         solved.restore()
@@ -58,6 +60,10 @@ def ensure_feasible(
         raise _untrustworthy(
             solver, f"violates {listing(broken)} by up to {max(found.values(), default=0):.2g}"
         )
+
+
+def is_feasible(program: Program) -> bool:
+    return not _broken(program, _TOLERANCE / 10)
 
 
 def violations(program: Program) -> dict[str, float]:
@@ -104,7 +110,7 @@ def _violation(constraint: cp.Constraint) -> float:
 def _magnitude(node: Any) -> float:
     """The largest number in a constraint: beyond 10^8, doubles cannot resolve the tolerance."""
     with np.errstate(all="ignore"):
-        own = np.abs(value_of(node)).max() if isinstance(node, cp.Expression) else 0.0
+        own = magnitude_of(node.value) if isinstance(node, cp.Expression) else 0.0
     return max([float(own) if np.isfinite(own) else 0.0, *map(_magnitude, node.args)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
@@ -20,17 +20,10 @@ from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.objective import highest_allowed, objective_value
 
 # With less curvature than this share of the largest, a direction may be open.
 _FLAT = 1e-7
-# A tie-break may raise the objective by this share: the accuracy of the solve before it.
-_OBJECTIVE_TOLERANCE = 1e-7
-# What the objective has beyond this many times the loss's part is a constant, as an outlier's is.
-_LOSS_MULTIPLE = 10.0
-# The objective's own rounding, as a share of it.
-_ROUNDING = 1e-12
-# Without a loss to give the objective a scale, a rise of this much counts as rounding.
-_ABSOLUTE_TOLERANCE = 1e-9
 # A variable is determined if less than this share of a random move lies in the null space.
 _NULL_SHARE = 1e-6
 
@@ -65,11 +58,11 @@ def break_ties(
         model = preconditioner.expand(x, split.losses, curvature=False)._replace(hessian=hessian)
         goal, step = preconditioner.goal(split.rest), preconditioner.step(x, model)
     goal = replace(goal, tiebreaks=open_ones, fixed=list(filter(is_discrete, program.variables())))
-    optimum, allowed = Snapshot(program.variables()), _highest_allowed(preconditioner)
+    optimum, allowed = Snapshot(program.variables()), highest_allowed(preconditioner)
     try:
         gap = feasible_set.minimize(goal, solver.auxiliary(), step).gap
         remove_rounding(program)
-        if gap <= TOLERANCE and _objective(preconditioner) <= allowed:
+        if gap <= TOLERANCE and objective_value(preconditioner) <= allowed:
             return True
     except UnboundedError as error:
         if not all(tiebreak.is_nonneg() for tiebreak in open_ones):
@@ -99,24 +92,6 @@ def _has_straight_directions(
     flat = _FLAT * np.diagonal(whole).max()
     ranks = [np.linalg.matrix_rank(hessian, flat, hermitian=True) for hessian in (strict, whole)]
     return bool(ranks[0] < ranks[1])
-
-
-def _objective(preconditioner: Preconditioner) -> float:
-    with np.errstate(all="ignore"):
-        return number_of(preconditioner.split.objective())
-
-
-def _highest_allowed(preconditioner: Preconditioner) -> float:
-    """The current objective, plus what is only rounding."""
-    objective, losses = _objective(preconditioner), preconditioner.split.all_losses
-    rounding = sum(loss.rounding for loss in losses) + _ROUNDING * abs(objective)
-    part = preconditioner.part(preconditioner.size_ratio())
-    size = (
-        abs(objective)
-        if part is None
-        else min(abs(objective), _LOSS_MULTIPLE * part * preconditioner.scale)
-    )
-    return objective + _OBJECTIVE_TOLERANCE * size + (rounding if losses else _ABSOLUTE_TOLERANCE)
 
 
 def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> set[int]:
