@@ -131,6 +131,20 @@ def test_a_conflict_is_minimal(solver):
     assert pickle.loads(pickle.dumps(caught.value)).conflict == caught.value.conflict
 
 
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("length", [2, 12])
+def test_a_conflict_among_many_statements(length, k):
+    rows = np.random.default_rng(0).random((60, 8))
+    mu, cycle = cc.CapacityVariable(8, k), range(20, 20 + 3 * length, 3)
+    statements = {f"row {i}": mu.integral(row) >= row.min() for i, row in enumerate(rows)}
+    masses = mu.moebius(min_size=2)
+    for place, i in enumerate(cycle):
+        statements[f"row {i}"] = masses[place] >= masses[(place + 1) % length] + 1e-3
+    with pytest.raises(cc.InfeasibleError) as caught:
+        cc.Problem({"ridge": cc.ridge(mu)}, fuzzy(mu, **statements)).solve()
+    assert caught.value.conflict == [f"row {i}" for i in cycle]
+
+
 def test_unbounded(solver):
     mu = cc.CapacityVariable(4, k=2)
     with pytest.raises(cc.UnboundedError, match="'greed'"):

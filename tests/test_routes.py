@@ -139,6 +139,28 @@ def test_ctrl_c_stops_cleanly(solver):
     assert model.fit(X[:, :3], y).report_.status == "optimal"
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs alarms")
+@pytest.mark.parametrize("error", [TimeoutError, ValueError])
+def test_a_timeout_stops_cleanly(error, solver):
+    def time_is_up(*_):
+        raise error("time is up")
+
+    X, y, _ = reference.sample(3000, d=12)
+    model, before = (
+        cc.FuzzyMeasureRegressor(k=None, solver=solver),
+        signal.signal(signal.SIGALRM, time_is_up),
+    )
+    try:
+        signal.alarm(1)
+        with pytest.raises(error, match=r"^time is up$"):
+            model.fit(X, y)
+        assert signal.getsignal(signal.SIGALRM) is time_is_up
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+    assert not hasattr(model, "capacity_")
+
+
 @pytest.mark.parametrize(
     "offset",
     [

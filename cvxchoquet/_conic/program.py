@@ -70,6 +70,22 @@ class ConicProgram:
         A, cones = sp.csc_array(self.A[order]), self.cones.with_equalities(rows)
         return replace(self, A=A, b=self.b[order], cones=cones), order
 
+    def without(self, rows: Ints) -> "ConicProgram":
+        """With these linear rows met by every point."""
+        kept = np.ones(self.b.size)
+        kept[rows] = 0
+        A = scaled(self.A, kept, np.ones(self.c.size))
+        A.eliminate_zeros()
+        b = np.where(kept, self.b, np.arange(kept.size) >= self.cones.zero)
+        return replace(self, A=A, b=b)
+
+    def with_inequalities(self, matrix: Matrix) -> "ConicProgram":
+        """With ``matrix @ x >= 0``, as the last linear rows."""
+        at, count = self.cones.linear, matrix.shape[0]
+        A = sp.vstack([self.A[:at], -matrix, self.A[at:]], "csc")
+        cones = replace(self.cones, nonneg=self.cones.nonneg + count)
+        return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count)), cones=cones)
+
     def where(self, matrix: Matrix, values: Floats) -> "ConicProgram":
         """With the further equalities ``matrix @ x == values``, which come first."""
         cones = replace(self.cones, zero=self.cones.zero + values.size)

@@ -1,6 +1,7 @@
 """A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,9 +13,9 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._conic.program import Columns, ConicProgram, Point, scaled
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
-from cvxchoquet._cvxpy.trees import with_args
+from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
 from cvxchoquet._cvxpy.values import Duals, store
-from cvxchoquet._input.types import Ints
+from cvxchoquet._input.types import Floats, Ints
 
 # The options of `cvxpy.Problem.solve` that are meant for the compiler.
 COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
@@ -41,12 +42,16 @@ class Compiled:
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
         check_lazy_matrices([objective, *constraints])
+        kinds = set(map(type, nodes_of([objective, *constraints])))
+        if cp.Problem in kinds:  # CVXPY fails on partial_optimize in a quadratic objective
+            bound = cp.Variable()
+            objective, constraints = bound, [*constraints, objective <= bound]
         problem = cp.Problem(cp.Minimize(objective), constraints)
         if not problem.variables():  # CVXPY would not compile it
             problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])
         self.variables, self._is_discrete = problem.variables(), problem.is_mixed_integer()
         # A perspective compiles its function on its own, for a solver that it looks up by name.
-        solver = cp.CLARABEL if cp.perspective in problem.atoms() else _StandardForm()
+        solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
         data, self._chain, self._inverse = problem.get_problem_data(
             solver,
             ignore_dpp=bool(problem.parameters()),
@@ -66,22 +71,33 @@ class Compiled:
         """Set the variables, and return the real duals of these constraints."""
         cones = self.program.cones
         z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
-        raw = SimpleNamespace(
-            status="Solved", x=point.x, z=z, obj_val=0.0, solve_time=0.0, iterations=0
-        )
-        result = self._chain.invert(raw, self._inverse)
+        result = self._invert(point.x, z)
         for variable in self.variables:
             store(variable, result.primal_vars[variable.id])
         found = {}
         for constraint in () if self._is_discrete else constraints:
             dual = result.dual_vars.get(constraint.id)
-            if dual is not None and np.isrealobj(dual):
+            if dual is not None and all(arg.is_real() for arg in constraint.args):
                 copy = with_args(constraint, constraint.args)
                 copy.save_dual_value(dual)  # which gives it the shapes of the arguments
                 parts = [variable.value for variable in copy.dual_variables]
                 if all(part is not None and np.isfinite(part).all() for part in parts):
                     found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
         return found
+
+    def rows_of(self, constraint: cp.Constraint) -> Ints:
+        """For a real, entrywise constraint. The rows that define its atoms are not among them."""
+        return np.abs(np.ravel(self._numbered_duals[constraint.id])).astype(np.int64)
+
+    @cached_property
+    def _numbered_duals(self) -> Any:
+        return self._invert(
+            np.zeros(self.program.c.size), np.arange(0.0, self.program.b.size)
+        ).dual_vars
+
+    def _invert(self, x: Floats, z: Floats) -> Any:
+        raw = SimpleNamespace(status="Solved", x=x, z=z, obj_val=0.0, solve_time=0.0, iterations=0)
+        return self._chain.invert(raw, self._inverse)
 
     def _ids(self, variable: cp.Variable) -> list[int]:
         return self._renamed.get(variable.id, [variable.id])

@@ -11,4 +11,4 @@ def equated_sides(constraint: cp.Constraint) -> list[list[cp.Expression]]:
 
 def is_polyhedral(constraint: cp.Constraint) -> bool:
     is_entrywise = isinstance(constraint, Equality | Inequality | cp.Zero | cp.NonNeg | cp.NonPos)
-    return is_entrywise and all(arg.is_pwl() for arg in constraint.args)
+    return is_entrywise and all(arg.is_pwl() and arg.is_real() for arg in constraint.args)

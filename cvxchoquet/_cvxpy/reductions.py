@@ -7,8 +7,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
-from cvxpy.reductions.discrete2mixedint.valinvec2mixedint import Valinvec2mixedint
 
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import RefusedOptionsError, UnsuitableSolverError
 
 
@@ -24,7 +24,9 @@ def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
 
 def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
     """The same as linear constraints on boolean variables."""
-    return list(Valinvec2mixedint().apply(cp.Problem(cp.Minimize(0), [constraint]))[0].constraints)
+    entries, members = cp.vec(constraint.expre, order="F"), value_of(constraint.vec)
+    chosen = cp.Variable((entries.size, members.size), boolean=True)
+    return [cp.sum(chosen, axis=1) == 1, entries == chosen @ members]
 
 
 def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constraint]) -> bool:

@@ -1,12 +1,12 @@
 """The size limit on all that CVXPY would form of a problem's lazy matrices."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import cvxpy as cp
 
 from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES, check_entries
 from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.trees import nodes_of
 
 
 def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
@@ -14,15 +14,7 @@ def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
 
     A model has one for each level, and each alone may be within the limit.
     """
-    nodes: dict[int, Any] = {}
-    waiting: list[Any] = [*parts]
-    while waiting:
-        node = waiting.pop()
-        if id(node) not in nodes:
-            nodes[id(node)] = node
-            inner = isinstance(node, cp.Problem)  # as partial_optimize holds one
-            waiting += [node.objective, *node.constraints] if inner else node.args
-    operators = [node.operator for node in nodes.values() if isinstance(node, LazyProduct)]
+    operators = [node.operator for node in nodes_of(parts) if isinstance(node, LazyProduct)]
     if not operators:
         return
     largest = max(operators, key=lambda operator: operator.entries)

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.transforms.indicator import indicator
+from cvxpy.transforms.partial_optimize import PartialProblem
 
 Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
 
@@ -50,8 +51,11 @@ def substitute(
         return done[id(old)]
 
     def rebuild(old: Any) -> Any:
-        if isinstance(old, cp.Problem):  # inside partial_optimize
-            return cp.Problem(visit(old.objective), [visit(part) for part in old.constraints])
+        if isinstance(old, PartialProblem):
+            return _partial_problem(old, replacements, override)
+        if is_perspective(type(old)):  # its arguments are only the variables of its function
+            recession = None if old.f_recession is None else visit(old.f_recession)
+            return cp.perspective(visit(old.f), visit(old.args[0]), recession)
         args = [visit(arg) for arg in old.args]
         unchanged = all(new is arg for new, arg in zip(args, old.args, strict=True))
         if unchanged and not isinstance(old, cp.Constraint):
@@ -62,6 +66,24 @@ def substitute(
 
     result: Node = visit(node)
     return result
+
+
+def is_perspective(kind: Any) -> bool:
+    return bool(kind.__module__ == "cvxpy.atoms.perspective")
+
+
+def _partial_problem(
+    old: Any, replacements: Mapping[int, cp.Expression], override: Callable[[Any], Any]
+) -> Any:
+    """Each copy optimizes over variables of its own."""
+    own = {v.id: cp.Variable(v.shape, **v.attributes) for v in old.opt_vars}
+    objective, *constraints = (
+        substitute(part, {**replacements, **own}, override)
+        for part in (old.args[0].objective, *old.args[0].constraints)
+    )
+    inner = cp.Problem(objective, constraints)
+    others = [v for v in inner.variables() if all(v is not w for w in own.values())]
+    return PartialProblem(inner, list(own.values()), others, old.solver or cp.CLARABEL)
 
 
 def with_args(node: Any, args: list[Any]) -> Any:
@@ -82,6 +104,19 @@ def at_zero(expression: cp.Expression) -> cp.Expression:
 def total_of(terms: Iterable[cp.Expression]) -> cp.Expression:
     first, *others = [*terms] or [cp.Constant(0.0)]
     return sum(others, first)
+
+
+def nodes_of(parts: Iterable[Any]) -> list[Any]:
+    """All that these expressions and constraints are made of, each once."""
+    nodes: dict[int, Any] = {}
+    waiting = [*parts]
+    while waiting:
+        node = waiting.pop()
+        if id(node) not in nodes:
+            nodes[id(node)] = node
+            inner = isinstance(node, cp.Problem)  # as partial_optimize holds one
+            waiting += [node.objective, *node.constraints] if inner else node.args
+    return list(nodes.values())
 
 
 def variables_of(parts: Iterable[Any]) -> list[cp.Variable]:

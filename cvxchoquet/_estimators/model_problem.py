@@ -144,7 +144,7 @@ class ModelProblem(Problem):
 
     def _rewrites(self) -> list[Rewrite]:
         own = [rewrite for block in self._predictor.blocks for rewrite in block.rewrites()]
-        return [*super()._rewrites(), *own]
+        return [*own, *super()._rewrites()]  # each band needs its own integers
 
     def _variables(self) -> list[cp.Variable]:
         return [*super()._variables(), *self._predictor.unknowns]

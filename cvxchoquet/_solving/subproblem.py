@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._conic.sizes import distance_to_constraints, fitted_sizes, least_rows
 from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.trees import total_of
+from cvxchoquet._cvxpy.trees import total_of, variables_of
 from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of
 from cvxchoquet._errors import SolverFailedError
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._solving.certify.answer import TOLERANCE, Expectations
 from cvxchoquet._solving.certify.integers import solve_with_integers
 from cvxchoquet._solving.certify.lexicographic import among_optima
@@ -71,12 +72,22 @@ def ensure_optimal(gap: float, solver: Solver) -> None:
 
 
 class Subproblem:
-    def __init__(self, goal: Goal, constraints: list[cp.Constraint], solver: Solver) -> None:
+    """The variables of `generated` can be given further rows after the compilation."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        constraints: list[cp.Constraint],
+        generated: list[cp.Variable],
+        solver: Solver,
+    ) -> None:
         self.goal = goal
         constraints = [*constraints, *(v == v.value for v in goal.fixed)]
         # Terms of weight 0 give every objective the same columns, and those of the layout.
         terms = [goal.objective, *goal.tiebreaks]
-        present = [np.zeros(v.size) @ cp.vec(v, order="F") for v in goal.layout.variables]
+        known = {v.id for v in variables_of([*terms, *constraints])}
+        absent = [v for v in [*goal.layout.variables, *generated] if v.id not in known]
+        present = [cp.sum(cp.hstack([cp.vec(v, order="F") for v in absent])) * 0] if absent else []
         self._compiled, *others = (
             Compiled(
                 total_of([*(t if i == j else 0 * t for j, t in enumerate(terms)), *present]),
@@ -87,15 +98,34 @@ class Subproblem:
         )
         self._tiebreaks = [other.program for other in others]
         self._places = self._compiled.places(goal.layout.variables)
+        self._generated, self._program = generated, self._compiled.program
         self._sizes: Floats | None = None
         self._least_rows: Floats | None = None
         self._stretch = 1.0
         self._refining: Solver | None = None
 
-    def solve(self, step: Step | None, solver: Solver, priced: list[cp.Constraint]) -> Solution:
+    def set_rows(self, matrices: list[Matrix]) -> None:
+        """Demand that each matrix times its generated variable is not negative."""
+        each = sp.eye_array(self._program.c.size, format="csr")
+        rows = sp.block_diag(matrices, "csr") @ each[self._compiled.places(self._generated)]
+        self._program, self._sizes, self._least_rows = (
+            self._compiled.program.with_inequalities(rows),
+            None,
+            None,
+        )
+
+    def solve(
+        self,
+        step: Step | None,
+        solver: Solver,
+        priced: list[cp.Constraint],
+        ignored: Sequence[cp.Constraint],
+    ) -> Solution:
         """Set the variables to the best answer, and give the duals of the `priced` constraints."""
-        places, program, tiebreaks = self._places, self._compiled.program, self._tiebreaks
+        places, program, tiebreaks = self._places, self._program, self._tiebreaks
         step = step if places.size else None
+        if ignored:
+            program = program.without(np.concatenate(list(map(self._compiled.rows_of, ignored))))
         if self.goal.fixed:
             program = replace(program, columns=program.columns.relaxed())
         if step:
@@ -113,7 +143,9 @@ class Subproblem:
         u = x[places]
         if step:
             x[places] = step.end(u)
-        duals = self._compiled.unpack(Point(x, z[z.size - program.b.size :]), priced)
+        z = z[z.size - program.b.size :]  # fixed integers' rows come first
+        declared = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
+        duals = self._compiled.unpack(Point(x, declared), priced)
         for variable in filter(is_discrete, self._compiled.variables):
             variable.save_value(variable.project(variable.value))
         if not (tiebreaks or program.cones.is_polyhedral):
@@ -127,10 +159,9 @@ class Subproblem:
 
         Curved cones can magnify a violation, even one of a row that has no dual.
         """
-        program = self._compiled.program
+        program = self._program
         claimed = self._compiled.constant + x @ program.gradient(x / 2)
-        forces = np.abs(z[z.size - program.b.size :])
-        rounding = abs(claimed) + forces @ (abs(program.A) @ np.abs(x) + np.abs(program.b))
+        rounding = abs(claimed) + np.abs(z) @ (abs(program.A) @ np.abs(x) + np.abs(program.b))
         with np.errstate(all="ignore"):
             excess = number_of(self.goal.objective) - claimed - _ROUNDING * rounding
         return float(excess) if 0 < excess < np.inf else 0.0
@@ -142,7 +173,7 @@ class Subproblem:
             lengths = np.ones(own.size)
             if step:
                 lengths[self._places] = step.lengths()
-            self._least_rows = least_rows(self._compiled.program, own, lengths)
+            self._least_rows = least_rows(self._program, own, lengths)
         stretch = distance_to_constraints(program, self._least_rows)
         if self._sizes is None or stretch != self._stretch:
             self._sizes = fitted_sizes(program, np.where(program.columns.anchored, stretch, 0))

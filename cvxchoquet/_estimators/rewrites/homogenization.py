@@ -70,6 +70,11 @@ class Homogenization(Rewrite):
         denominator = self._denominator(constraint, what)
         if denominator is None:
             return [constraint]
+        if isinstance(constraint, cp.FiniteSet):
+            raise NotConvexError(
+                f"{what} gives the normalized capacity a finite set of values, "
+                "which is not convex in this model."
+            )
         parts = _homogenize(substitute(constraint, self._numerators), denominator)
         self._record(constraint, parts[-1], denominator)
         return parts

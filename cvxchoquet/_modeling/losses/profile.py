@@ -28,6 +28,8 @@ _SLOPE_STEP = 1e-3
 _LONGEST_MOVE = 1e3
 # An outlier is so many median deviations from the median.
 _OUTLYING = 100.0
+# Outliers that do not sway a fit from so many spreads away never will.
+_FAR = 1e8
 # A loss grows linearly if it grows by less than this many times as much as the residual.
 _LINEAR = 1.5
 # Rows are heavy if their weights are this many times the next, and they are a minority.
@@ -106,12 +108,17 @@ def measure_profile(
 ) -> Profile:
     """The profile of any loss, from its values alone."""
     weights = without_heavy_rows(weights)
-    whole, inliers = _measure(values, y, weights, start), _without_outliers(y)
+    inliers = _without_outliers(y)
     if inliers is y:
-        return whole
+        return _measure(values, y, weights, start)
     ordinary = _measure(values, inliers, weights, start)
-    if abs(whole.center - ordinary.center) < _OUTLYING * ordinary.spread and start is None:
-        return ordinary  # outliers do not sway this fit
+    if start is None:
+        # Nearer than they may be, or their rounding would hide the other rows.
+        reach = _FAR * spread_of(inliers)
+        swayed = _measure(values, inliers + np.clip(y - inliers, -reach, reach), weights, None)
+        if abs(swayed.center - ordinary.center) < _OUTLYING * ordinary.spread:
+            return ordinary
+    whole = _measure(values, y, weights, start)
     return replace(whole, ordinary_share=min(ordinary.size / whole.size, 1))
 
 

@@ -1,6 +1,5 @@
 """Integer programs: the solver chooses the integers, and Clarabel checks the rest."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import cvxpy as cp
@@ -27,10 +26,16 @@ _LARGEST_SAFE_COST = 1e7
 def solve_with_integers(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
     """The gap counts how far the solver's objective is from the true one for its integers."""
     sizes, center = expected.sizes, None
-    with suppress(UnboundedError, SolverFailedError):  # the relaxation shows where to center
+    try:  # the relaxation shows where to center
         relaxed = replace(program, columns=program.columns.relaxed())
-        answer = solve_refined(relaxed, expected, solver.auxiliary())
-        center = answer.original().x
+        center = solve_refined(relaxed, expected, solver.auxiliary()).original().x
+    except UnboundedError:  # then so is the program, unless it is infeasible
+        constraints = replace(program, P=sp.csc_array(program.P.shape), c=np.zeros(sizes.size))
+        solve_with_integers(constraints, expected, solver)
+        raise
+    except SolverFailedError:
+        pass
+    else:
         if (np.abs(center) > MISMATCH * sizes)[program.columns.declared].any():
             sizes = observed_sizes(program, sizes, center)
     expected = replace(expected, sizes=sizes)
@@ -56,14 +61,8 @@ def _checked(
     program: ConicProgram, expected: Expectations, scaling: Scaling, unit: float, solver: Solver
 ) -> Answer:
     result = backend.run(scaling.program, unit, solver)
-    if result.outcome == cp.settings.INFEASIBLE_OR_UNBOUNDED:
-        constraints = replace(scaling.program, c=np.zeros(program.c.size))
-        feasible = backend.run(constraints, 1.0, solver).outcome == cp.OPTIMAL
-        result = result._replace(outcome=cp.UNBOUNDED if feasible else cp.INFEASIBLE)
-    if result.outcome == cp.INFEASIBLE:
+    if result.outcome in (cp.INFEASIBLE, cp.settings.INFEASIBLE_OR_UNBOUNDED):
         raise InfeasibleError(result.status)
-    if result.outcome == cp.UNBOUNDED and not expected.is_bounded:
-        raise UnboundedError(result.status)
     if result.outcome != cp.OPTIMAL or result.point is None:
         raise backend.failure(solver, result.status)
     claimed = scaling.original(result.point).x

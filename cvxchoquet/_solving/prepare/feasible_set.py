@@ -1,6 +1,7 @@
 """The feasible set, with constraint generation for large sets of monotonicity rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import cvxpy as cp
 import numpy as np
@@ -40,6 +41,7 @@ class FeasibleSet:
         self._whole: list[cp.Constraint] = []
         self._working_sets: list[_WorkingSet] = []
         self._last: Subproblem | None = None
+        self._has_rows = False
         for constraint in self.constraints:
             hint = hint_of(constraint)
             if shortcuts and isinstance(hint, Monotonicity) and _generation_pays(hint):
@@ -47,10 +49,17 @@ class FeasibleSet:
             else:
                 self._whole.append(constraint)
 
-    def minimize(self, goal: Goal, solver: Solver, step: Step | None = None) -> Solution:
+    def minimize(
+        self,
+        goal: Goal,
+        solver: Solver,
+        step: Step | None = None,
+        ignored: Sequence[cp.Constraint] = (),
+    ) -> Solution:
         """Set the variables to the best answer that can be had. The caller judges its gap.
 
         Monotonicity gets no duals: which of its rows the solver sees is up to the route.
+        Polyhedral constraints can be `ignored`, which takes no new compilation.
         """
         if self._working_sets and step and goal.layout.size:
             goal.layout.write(step.origin)
@@ -59,10 +68,17 @@ class FeasibleSet:
         while True:
             if self._last is None or self._last.goal is not goal:
                 self._last = None  # it may be large
-                partial = [part for rows in self._working_sets for part in rows.constraints()]
-                self._last = Subproblem(goal, [*self._whole, *partial], solver)
+                bounds = [part for rows in self._working_sets for part in rows.bounds()]
+                variables = [rows.coefficients for rows in self._working_sets]
+                self._last, self._has_rows = (
+                    Subproblem(goal, [*self._whole, *bounds], variables, solver),
+                    False,
+                )
+            if self._working_sets and not self._has_rows:
+                self._last.set_rows([rows.matrix for rows in self._working_sets])
+                self._has_rows = True
             try:
-                solution = self._last.solve(step, solver, priced)
+                solution = self._last.solve(step, solver, [] if ignored else priced, ignored)
             except UnboundedError:
                 self._last = None
                 if not sum(rows.bound_masses() for rows in self._working_sets):
@@ -75,8 +91,7 @@ class FeasibleSet:
 
     def _add_violated(self) -> int:
         added = sum(rows.add_violated() for rows in self._working_sets)
-        if added:
-            self._last = None
+        self._has_rows &= not added
         return added
 
 
@@ -84,17 +99,16 @@ class _WorkingSet:
     """The lattice edges that have been found to matter for one capacity."""
 
     def __init__(self, hint: Monotonicity) -> None:
-        self._coefficients, self._basis = hint.argument, hint.basis
+        self.coefficients, self._basis = cast(cp.Variable, hint.argument), hint.basis
         self._bounded, self._rounds = False, 0
         d = self._basis.d
         self._keep([np.array([0, 2 ** (d - 1) - 1])] * d)  # each criterion first, and last
 
-    def constraints(self) -> list[cp.Constraint]:
-        masses, basis = self._coefficients, self._basis
-        rows = [cp.Constant(self._rows) @ masses >= 0]
-        if self._bounded:
-            rows.append(cp.norm_inf(masses) <= 2 ** (basis.k - 1) * basis.total_row @ masses)
-        return rows
+    def bounds(self) -> list[cp.Constraint]:
+        masses, basis = self.coefficients, self._basis
+        if not self._bounded:
+            return []
+        return [cp.norm_inf(masses) <= 2 ** (basis.k - 1) * basis.total_row @ masses]
 
     def bound_masses(self) -> bool:
         """Add bounds that monotonicity implies, as some rows alone may leave no optimum.
@@ -115,9 +129,9 @@ class _WorkingSet:
 
     def add_violated(self) -> int:
         """If an edge outside the set is violated, add the tightest ones, violated or not."""
-        if self._coefficients.value is None:
+        if self.coefficients.value is None:
             return 0
-        values = self._basis.values(value_of(self._coefficients))
+        values = self._basis.values(value_of(self.coefficients))
         d, size = self._basis.d, np.abs(values).max()
         tight, kept, lowest = [], [], 0.0
         for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
@@ -135,22 +149,26 @@ class _WorkingSet:
 
     def _keep(self, picks: list[Ints]) -> None:
         self._picks = [np.zeros(0, dtype=np.int64)] * self._basis.d
-        self._rows = sp.csr_array((0, self._basis.size))
+        self.matrix = sp.csr_array((0, self._basis.size))
         self._add(picks)
 
     def _add(self, picks: list[Ints]) -> int:
-        d, blocks = self._basis.d, [self._rows]
+        d, blocks = self._basis.d, [self.matrix]
         for i in range(d):
             fresh = np.setdiff1d(picks[i], self._picks[i])
             self._picks[i] = np.concatenate([self._picks[i], fresh])
             blocks.append(self._basis.differences([i], lattice.contexts(d, [i], fresh)))
-        before, self._rows = self._rows.shape[0], sp.vstack(blocks, "csr")
-        return int(self._rows.shape[0] - before)
+        before, self.matrix = self.matrix.shape[0], sp.vstack(blocks, "csr")
+        return int(self.matrix.shape[0] - before)
 
 
 def _generation_pays(hint: Monotonicity) -> bool:
     d, k, size = hint.basis.d, hint.basis.k, hint.basis.size
-    return 2 < k < d and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
+    return (
+        isinstance(hint.argument, cp.Variable)
+        and 2 < k < d
+        and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
+    )
 
 
 def _tightest(gains: Floats, most: int, threshold: float) -> Ints:

@@ -34,6 +34,8 @@ class LossTerm:
         How far the predictions vary if they do not follow outliers.
     resolution
         A change of this share of `scale` is rounding.
+    heaviness
+        How many times the ordinary rows' weight all rows have.
     rounding
         That of the term's value.
     """
@@ -55,8 +57,8 @@ class LossTerm:
         self.ordinary_spread = profile.spread * profile.ordinary_share**0.5
         largest = float(np.abs(profile.response).max())
         self.resolution = max(_SUM_ROUNDING, _PREDICTION_ROUNDING * largest / profile.spread)
-        heaviness = 1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
-        self.rounding = self.resolution * self.scale * heaviness
+        self.heaviness = 1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
+        self.rounding = self.resolution * self.scale * self.heaviness
 
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
         """The summed loss of these rows, and each one's first and second derivative.

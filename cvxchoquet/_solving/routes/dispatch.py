@@ -7,7 +7,13 @@ import numpy as np
 
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.values import Snapshot, number_of, store
-from cvxchoquet._errors import SOLVE_ERRORS, TooLargeError, UnsuitableSolverError, warn
+from cvxchoquet._errors import (
+    SOLVE_ERRORS,
+    SolverFailedError,
+    TooLargeError,
+    UnsuitableSolverError,
+    warn,
+)
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.certify.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
@@ -28,6 +34,8 @@ _MAX_SIZE_MISMATCH = 300.0
 # An answer that is smaller than this share of the expected size is rounding, and tells no size.
 _SMALLEST_RATIO = 1e-9
 _MAX_RESCALINGS = 3
+# Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
+_MAX_HEAVINESS = 1e12
 # An objective that is higher by this share is so by more than the solvers' accuracy.
 _WORSE = 1e-6
 
@@ -38,6 +46,12 @@ def find_optimum(
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective(), solver.progress)
     check_lazy_matrices(part.expression for part in split.rest)  # before any pass over the rows
+    if any(loss.heaviness > _MAX_HEAVINESS for loss in split.all_losses):
+        raise SolverFailedError(
+            f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others together, whose "
+            "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
+            "not certified",
+        )
     layout, variables = split.layout, program.variables()
     routes = [
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut

@@ -9,7 +9,6 @@ import cvxpy as cp
 from cvxchoquet._cvxpy.reductions import can_take
 from cvxchoquet._cvxpy.summands import summands
 from cvxchoquet._cvxpy.trees import hint_of, total_of
-from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
     InfeasibleError,
@@ -20,10 +19,9 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
-from cvxchoquet._solving.subproblem import Goal
+from cvxchoquet._solving.verify.conflict import find_conflict
 
 
 def check_term(term: cp.Expression, what: str) -> None:
@@ -60,7 +58,7 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
         raise _unsuitable(program, solver, shortcuts) from error
     except SOLVE_ERRORS as error:
         # Solvers confuse these three, so feasibility is judged again, on its own.
-        conflict = _conflict(program, solver)
+        conflict = find_conflict(program, solver)
         if conflict:
             raise _infeasible(conflict) from None
         if isinstance(error, SolverFailedError):
@@ -75,33 +73,6 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
             f"The objective ({listing(program.terms)}) or its tiebreak can fall without limit. "
             "Add a ridge, or constraints such as monotone(mu) and mu.total == 1."
         ) from None
-
-
-def _conflict(program: Program, solver: Solver) -> list[str]:
-    """Drop each constraint that the clash survives. Dual values would blame innocent ones."""
-    discrete = any(map(is_discrete, program.variables()))
-    judge = Solver(solver.name) if discrete else solver.auxiliary()
-
-    def clash(names: list[str]) -> bool:
-        try:
-            FeasibleSet(program.all_constraints(names), True).minimize(
-                Goal(cp.Constant(0.0)), judge
-            )
-        except InfeasibleError:
-            return True
-        except SolverFailedError:
-            return False
-        return False
-
-    names = list(program.constraints)
-    if not names or not clash(names):
-        return []
-    solver.progress.say("looking for the constraints that clash")
-    for name in names[::-1]:
-        others = [other for other in names if other != name]
-        if clash(others):
-            names = others
-    return names
 
 
 def _infeasible(conflict: list[str]) -> InfeasibleError:
