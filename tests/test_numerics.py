@@ -101,9 +101,9 @@ def test_open_biases_take_the_smallest_deviations():
     assert model.bias_.sum() == pytest.approx(0, abs=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(400))
 def test_the_sweep(seed):
-    outcome, _ = sweep.check(seed)
+    _, outcome, _ = sweep.check(seed)
     assert outcome in ("right", "right; There is no monotone signal")
 
 
