@@ -64,8 +64,12 @@ def textbook_optimum(case):
     total = mu.total if model == "classifier" else 1
     constraints = [STATEMENTS[name](mu, total) <= 0 for name in case["statements"]]
     constraints += [mu.monotone] * case["monotone"] + [mu.total == 1] * (model == "fuzzy")
-    problem = cp.Problem(cp.Minimize(weights @ losses + case["alpha"] * mu.ridge), constraints)
-    problem.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    ridge = case["alpha"] * mu.ridge if case["alpha"] else 0
+    problem = cp.Problem(cp.Minimize(weights @ losses + ridge), constraints)
+    if problem.objective.expr.is_pwl():  # a vertex is exact
+        problem.solve("HIGHS")
+    else:
+        problem.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
     return problem.value
 
 

@@ -82,5 +82,6 @@ def changeable_parts(
         value = min(value, values[~summed].sum() + hidden * changes[summed].any())
     smallest = _LIGHT_TERMS * min(typical, default=np.inf)
     required = min(max(value, _LEAST_VALUE * largest), smallest, known or np.inf)
-    value = max(value, np.finfo(float).eps ** 2 * required)
+    # An exact fit has the value 0. Only without a known part can a tiny one mean wrong sizes.
+    value = max(value, required * (_LEAST_VALUE if known else np.finfo(float).eps))
     return Parts(float(required), float(value), float(min([*light, value, required])))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cvxchoquet._cvxpy.values import Duals
+from cvxchoquet._cvxpy.values import Duals, Snapshot
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.independent import independent_programs
 from cvxchoquet._solving.program import Program
@@ -11,6 +11,7 @@ from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
+from cvxchoquet._solving.verify.objective import rise_since
 from cvxchoquet._solving.verify.tiebreak import break_ties
 from cvxchoquet._solving.verify.zeros import clear_removed_masses
 
@@ -39,7 +40,10 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
     preconditioner, duals, gap = optimum.preconditioner, optimum.duals, optimum.solution.gap
     ensure_optimal(gap, solver)
+    solved = Snapshot(program.variables())
     ensure_feasible(program, feasible_set, solver, preconditioner.typical)
+    gap += rise_since(solved, preconditioner)
+    ensure_optimal(gap, solver)
     for invert in program.inversions:
         duals = invert(duals)
     if break_ties(program, preconditioner, feasible_set, solver):

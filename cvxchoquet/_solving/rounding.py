@@ -9,6 +9,7 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._cvxpy.patterns import equated_sides
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import number_of, store
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity, Total
 from cvxchoquet._solving.program import Program
 
@@ -47,9 +48,14 @@ def _lift(variable: Any, basis: Basis) -> None:
     # A criterion without mass adds exactly 0 in any order.
     shortfall = np.maximum(margin - gains, 0) * ((gains != 0) | (singletons != 0))
     if shortfall.any():
-        store(variable, coefficients + basis.additive(shortfall))
-        # With inputs far from 0, even a tiny change of the total shifts every prediction.
-        _rescale(variable, basis, basis.total_row @ coefficients)
+        change_within_total(variable, basis, coefficients + basis.additive(shortfall))
+
+
+def change_within_total(variable: Any, basis: Basis, coefficients: Floats) -> None:
+    """With inputs far from 0, even a tiny change of the total would shift every prediction."""
+    total = basis.total_row @ variable.value
+    store(variable, coefficients)
+    _rescale(variable, basis, total)
 
 
 def _rescale(variable: Any, basis: Basis, total: float) -> None:

@@ -48,7 +48,7 @@ def find_optimum(
     check_lazy_matrices(part.expression for part in split.rest)  # before any pass over the rows
     if any(loss.heaviness > _MAX_HEAVINESS for loss in split.all_losses):
         raise SolverFailedError(
-            f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others together, whose "
+            f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others, whose "
             "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
             "not certified",
         )

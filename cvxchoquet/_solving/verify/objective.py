@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from cvxchoquet._cvxpy.values import number_of
+from cvxchoquet._cvxpy.values import Snapshot, number_of
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 
 # A change may raise the objective by this share: the accuracy of the solve before it.
 _OBJECTIVE_TOLERANCE = 1e-7
-# What the objective has beyond this many times the loss's part is a constant, as an outlier's is.
+# The objective counts as within this factor of the loss's part. More is a constant, as an
+# outlier's is, and less an exact fit.
 _LOSS_MULTIPLE = 10.0
+# A move of less than this share of their usual spread leaves the predictions as they are.
+_NEGLIGIBLE = 1e-9
 # The objective's own rounding, as a share of it.
 _ROUNDING = 1e-12
 # Without a loss to give the objective a scale, a rise of this much counts as rounding.
@@ -22,12 +25,30 @@ def objective_value(preconditioner: Preconditioner) -> float:
 
 def highest_allowed(preconditioner: Preconditioner) -> float:
     """The current objective, plus what is only rounding."""
-    objective, losses = objective_value(preconditioner), preconditioner.split.all_losses
-    rounding = sum(loss.rounding for loss in losses) + _ROUNDING * abs(objective)
+    objective = objective_value(preconditioner)
+    size, rounding = _size_and_rounding(preconditioner, objective)
+    return objective + _OBJECTIVE_TOLERANCE * size + rounding
+
+
+def rise_since(before: Snapshot, preconditioner: Preconditioner) -> float:
+    """How much the objective has risen beyond rounding, as a share of its size."""
+    sizes = preconditioner.split.typical_sizes(with_outliers=False)
+    moves = (np.abs(v.value - old).max() / sizes[v.id] for v, old in before.values if v.id in sizes)
+    if max(moves, default=0) < _NEGLIGIBLE:  # which spares two passes over the rows
+        return 0.0
+    after, objective = Snapshot(v for v, _ in before.values), objective_value(preconditioner)
+    before.restore()
+    rise = objective - objective_value(preconditioner)
+    after.restore()
+    size, rounding = _size_and_rounding(preconditioner, objective)
+    return (rise - rounding) / size if rise > rounding else 0.0
+
+
+def _size_and_rounding(preconditioner: Preconditioner, objective: float) -> tuple[float, float]:
     part = preconditioner.part(preconditioner.size_ratio())
-    size = (
-        abs(objective)
-        if part is None
-        else min(abs(objective), _LOSS_MULTIPLE * part * preconditioner.scale)
-    )
-    return objective + _OBJECTIVE_TOLERANCE * size + (rounding if losses else _ABSOLUTE_TOLERANCE)
+    if part is None:
+        return abs(objective), _ABSOLUTE_TOLERANCE
+    part *= preconditioner.scale
+    rounding = sum(loss.rounding for loss in preconditioner.split.all_losses)
+    size = min(max(abs(objective), part / _LOSS_MULTIPLE), _LOSS_MULTIPLE * part)
+    return size, rounding + _ROUNDING * abs(objective)

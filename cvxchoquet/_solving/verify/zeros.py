@@ -3,11 +3,11 @@
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import hint_of
-from cvxchoquet._cvxpy.values import Snapshot, store, value_of
+from cvxchoquet._cvxpy.values import Snapshot, value_of
 from cvxchoquet._modeling.hints import Coefficients
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.rounding import change_within_total, remove_rounding
 from cvxchoquet._solving.verify.feasibility import is_feasible
 from cvxchoquet._solving.verify.objective import highest_allowed, objective_value
 
@@ -21,7 +21,7 @@ def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> No
     is_linear = all(
         arg.is_affine() for c in program.all_constraints() if not hint_of(c) for arg in c.args
     )
-    if is_linear and not preconditioner.split.rest:
+    if is_linear and len(preconditioner.split.rest) == len(preconditioner.split.nonsmooth):
         return
     capacities = [
         (v, h.basis) for v in program.variables() if isinstance(h := hint_of(v), Coefficients)
@@ -34,12 +34,12 @@ def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> No
             size = max(np.abs(masses).max(), preconditioner.typical.get(variable.id, 0))
             removed = np.abs(masses) < threshold * size
             if masses[removed].any():
-                cleared.append((variable, basis.from_masses(np.where(removed, 0, masses))))
+                cleared.append((variable, basis, np.where(removed, 0, masses)))
         if not cleared:
             return
         allowed = highest_allowed(preconditioner) if allowed is None else allowed
-        for variable, coefficients in cleared:
-            store(variable, coefficients)
+        for variable, basis, masses in cleared:
+            change_within_total(variable, basis, basis.from_masses(masses))
         remove_rounding(program)
         if objective_value(preconditioner) <= allowed and is_feasible(program):
             return
