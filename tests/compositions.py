@@ -94,6 +94,8 @@ def draw(seed):
     case.extreme = None
     if case.form in ("term", "estimator", "integers") and kind.cone != "conic":
         case.extreme = pick(None, "heavy", "outlier")
+    if case.form in ("bound", "maximum") and kind.cone != "conic" and not case.normalized:
+        case.extreme = pick(None, "heavy")
     if case.extreme == "outlier" and not (kind.slope or case.normalized):
         follow_the_outlier(case)
     cone = kind.cone
@@ -155,6 +157,8 @@ def oracle(case, edges, chosen=None):
             problem.solve("CLARABEL")
         return problem.value
 
+    if case.form in ("bound", "maximum") and case.extreme:  # the intercept can fit that row
+        rules.append(residuals[0] == 0)
     if case.form == "bound":
         bound = least(cp.sum(losses)) + 0.3 * np.sum(
             kind.rows(cp.Constant(0.05), 1).value
@@ -206,13 +210,8 @@ def declare(case, unit, bound):
         rules["fit"] = loss() <= bound * scale
         terms = {"ridge": cc.ridge(mu), "penalty": size**2 * penalty}
         return terms, rules, mu.total / size, lambda: (sum(terms.values()).value / size**2, None)
-    if case.form == "maximum":
-        terms = {
-            "loss": cp.maximum(loss(np.s_[::2]), loss(np.s_[1::2])),
-            "penalty": scale * penalty,
-        }
-        return terms, rules, mu.total / size, lambda: (sum(terms.values()).value / scale, None)
-    terms = {"loss": loss(), "penalty": scale * penalty}
+    fit = cp.maximum(loss(np.s_[::2]), loss(np.s_[1::2])) if case.form == "maximum" else loss()
+    terms = {"loss": fit, "penalty": scale * penalty}
     return (
         terms,
         rules,
@@ -225,6 +224,9 @@ def outcome(case, predictions, penalty):
     """What `oracle` gives, from the package's predictions."""
     kind, residuals = KINDS[case.loss], case.y - predictions
     losses = case.weights * kind.rows(cp.Constant(residuals), 1).value
+    if case.form == "maximum":
+        first = 2 if case.extreme else 0  # a heavy row's loss is its rounding
+        return max(losses[first::2].sum(), losses[1::2].sum()) + penalty, None
     if case.extreme == "outlier" and kind.slope:
         return losses[1:].sum() + case.weights[0] * kind.slope * residuals[0] + penalty, None
     if case.extreme:

@@ -61,6 +61,15 @@ def test_a_loss_written_by_hand(unit, shift, solver):
     assert found == pytest.approx(np.linalg.lstsq(DESIGN, Y)[1][0], rel=1e-6)
 
 
+@pytest.mark.parametrize("norm", [cp.sum_squares, cp.norm1, cp.norm2])
+def test_a_loss_written_by_hand_on_inputs_far_from_zero(norm, solver):
+    mu, b, book = cc.CapacityVariable(4, 2), cp.Variable(), reference.Textbook(4, 2)
+    best = reference.minimum(norm(book.integral(X) + b - Y), [book.monotone])
+    problem = cc.Problem({"loss": norm(mu.integral(X + 1e6) + b - Y)}, {"m": cc.monotone(mu)})
+    found = problem.solve("CLARABEL" if norm is cp.norm2 else solver).objective
+    assert found == pytest.approx(best, rel=1e-6)
+
+
 @pytest.mark.parametrize("outlier", [1e3, 1e7, -1e7])
 @pytest.mark.parametrize("loss", ["absolute", cc.QuantileLoss(0.3), cc.HuberLoss(0.05), cp.abs])
 @pytest.mark.parametrize("kind", [cc.ChoquetRegressor, cc.FuzzyMeasureRegressor])

@@ -141,7 +141,12 @@ def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
         design = design @ sp.block_diag(blocks, "csr")
     weights = np.concatenate([weights, np.full(exponential.size, _EXPONENTIAL_WEIGHT)])
     found = _robust_fit(design, -np.concatenate([logs, np.zeros(exponential.size)]), weights)
-    return np.where(unknown, np.exp(found[: known.size]), known)
+    # A heavy row's column in a sum must be small, or the sum's other entries would be lost.
+    excess, count = np.zeros(known.size), int(free.sum())
+    above = (design @ found)[:count] + logs[:count]
+    is_heavy = (above > _OUTLYING) & ~program.columns.declared[places[:count]]
+    np.maximum.at(excess, places[:count][is_heavy], above[is_heavy])
+    return np.where(unknown, np.exp(found[: known.size] - excess), known)
 
 
 def _robust_fit(design: Matrix, targets: Floats, weights: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Reading and setting the values and attributes of variables."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -12,6 +12,7 @@ from cvxchoquet._input.types import Floats
 Duals: TypeAlias = dict[int, list[Floats]]
 
 _SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+_LAST_DIGITS = 2e-14
 
 
 def value_of(expression: cp.Expression) -> Floats:
@@ -68,3 +69,16 @@ class Snapshot:
         """Set the variables that share of the way from here to `other`."""
         for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
             variable.save_value(here + share * (there - here))
+
+
+def rounding_of(function: Callable[[], float], variables: Iterable[cp.Variable]) -> float:
+    """How far a change in the variables' last two digits moves a function of them."""
+    exact, rng = Snapshot(filter(has_only_bounds, variables)), np.random.default_rng(0)
+    value, changes = function(), []
+    for _ in range(3):
+        for variable, entries in exact.values:
+            change = _LAST_DIGITS * magnitude_of(entries) * rng.uniform(-1, 1, variable.shape)
+            store(variable, variable.project(entries + change))
+        changes.append(abs(function() - value))
+    exact.restore()
+    return max(changes)

@@ -1,6 +1,7 @@
 """One CVXPY problem, compiled once, and solved to a measured gap from any point."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,16 +9,18 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._conic.bounds import implied_signs
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._conic.sizes import distance_to_constraints, fitted_sizes, least_rows
 from cvxchoquet._conic.step import Step
+from cvxchoquet._conic.whitening import whitening_step
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.trees import total_of, variables_of
-from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of
-from cvxchoquet._errors import SolverFailedError
+from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of, rounding_of
+from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._solving.certify.answer import TOLERANCE, Expectations
+from cvxchoquet._solving.certify.answer import AIM, TOLERANCE, Answer, Expectations
 from cvxchoquet._solving.certify.integers import solve_with_integers
 from cvxchoquet._solving.certify.lexicographic import among_optima
 from cvxchoquet._solving.certify.refinement import solve_refined
@@ -71,6 +74,21 @@ def ensure_optimal(gap: float, solver: Solver) -> None:
         )
 
 
+def _whitened(
+    program: ConicProgram, expected: Expectations, answer: Answer
+) -> tuple[Answer, Step | None]:
+    """A better answer in a whitening step, with that step; or else the same one."""
+    step = whitening_step(program, answer.scaling.sizes, answer.original().x)
+    if step is not None:
+        moved = step.substituted(program, np.flatnonzero(program.columns.declared))
+        sizes = fitted_sizes(moved, np.where(moved.columns.anchored, 1.0, 0))
+        with suppress(*SOLVE_ERRORS):
+            found = solve_refined(moved, replace(expected, sizes=sizes), answer.solver.auxiliary())
+            if found.gap <= TOLERANCE and found.shortfall < answer.shortfall:
+                return found, step
+    return answer, None
+
+
 class Subproblem:
     """The variables of `generated` can be given further rows after the compilation."""
 
@@ -108,11 +126,8 @@ class Subproblem:
         """Demand that each matrix times its generated variable is not negative."""
         each = sp.eye_array(self._program.c.size, format="csr")
         rows = sp.block_diag(matrices, "csr") @ each[self._compiled.places(self._generated)]
-        self._program, self._sizes, self._least_rows = (
-            self._compiled.program.with_inequalities(rows),
-            None,
-            None,
-        )
+        self._program = self._compiled.program.with_inequalities(rows)
+        self._sizes = self._least_rows = None
 
     def solve(
         self,
@@ -130,12 +145,23 @@ class Subproblem:
             program = replace(program, columns=program.columns.relaxed())
         if step:
             program = step.with_quadratic(step.substituted(program, places), places)
-            tiebreaks = [step.substituted(other, places) for other in tiebreaks]
         expected = self._expectations(program, step)
-        solve = solve_with_integers if program.columns.integer.any() else solve_refined
-        answer = solve(program, expected, self._refining or solver)
-        if solve is solve_refined:  # a solver that needed help once would need it at every step
-            self._refining = answer.solver
+        if (signs := implied_signs(self._program, expected.sizes)) is not None:
+            least = np.insert(expected.least_rows, program.cones.linear, np.zeros(signs.shape[0]))
+            program, expected = (
+                program.with_inequalities(signs),
+                replace(expected, least_rows=least),
+            )
+        if program.columns.integer.any():
+            answer = solve_with_integers(program, expected, solver)
+        else:
+            answer = solve_refined(program, expected, self._refining or solver)
+            self._refining = answer.solver  # one that needed help once would need it at every step
+            if not step and answer.shortfall > AIM:
+                answer, step = _whitened(program, expected, answer)
+                places = np.flatnonzero(program.columns.declared) if step else places
+        if step:
+            tiebreaks = [step.substituted(other, places) for other in tiebreaks]
         (x, z), gap = answer.original(), answer.gap
         if tiebreaks:
             x, later = among_optima(answer, tiebreaks, solver.auxiliary())
@@ -144,27 +170,30 @@ class Subproblem:
         if step:
             x[places] = step.end(u)
         z = z[z.size - program.b.size :]  # fixed integers' rows come first
-        declared = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
-        duals = self._compiled.unpack(Point(x, declared), priced)
+        z = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
+        duals = self._compiled.unpack(Point(x, z), priced)
         for variable in filter(is_discrete, self._compiled.variables):
             variable.save_value(variable.project(variable.value))
-        if not (tiebreaks or program.cones.is_polyhedral):
-            gap = max(
-                gap, self._understatement(x, z) / max(answer.parts.value, answer.parts.required)
-            )
+        if not (tiebreaks or self.goal.objective.is_constant()):
+            size = max(answer.parts.value, answer.parts.required)
+            gap = max(gap, self._understatement(x, z, size))
         return Solution(gap, duals, u)
 
-    def _understatement(self, x: Floats, z: Floats) -> float:
-        """How far the objective's own value is above the one in standard form, beyond rounding.
+    def _understatement(self, x: Floats, z: Floats, size: float) -> float:
+        """How far the objective's own value is above the one in standard form, as a share of size.
 
-        Curved cones can magnify a violation, even one of a row that has no dual.
+        The violation of a row that has no dual can still raise it.
         """
-        program = self._program
+        program = self._compiled.program
         claimed = self._compiled.constant + x @ program.gradient(x / 2)
         rounding = abs(claimed) + np.abs(z) @ (abs(program.A) @ np.abs(x) + np.abs(program.b))
         with np.errstate(all="ignore"):
             excess = number_of(self.goal.objective) - claimed - _ROUNDING * rounding
-        return float(excess) if 0 < excess < np.inf else 0.0
+            if not AIM * size < excess < np.inf:
+                return 0.0
+            noise = rounding_of(lambda: number_of(self.goal.objective), self._compiled.variables)
+        # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
+        return float(max((excess - noise) / size, (min(noise, excess) / size) ** 2))
 
     def _expectations(self, program: ConicProgram, step: Step | None) -> Expectations:
         """The sizes that were fitted to the first step serve the later ones."""

@@ -54,6 +54,8 @@ class Answer:
         The relative gap of the heavy terms that were held.
     rounding
         How much the cancelling of heavy forces may have changed the objective.
+    gained
+        What those forces have gained from violations of the held rows.
     """
 
     scaling: Scaling
@@ -64,18 +66,20 @@ class Answer:
     unit: float
     settled: float = 0.0
     rounding: float = 0.0
+    gained: float = 0.0
 
     @property
     def gap(self) -> float:
         """Relative. A change of the slopes moves the optimum a little, so it counts squared."""
         required = self.parts.required
         own = self.errors.gap / required + (self.rounding / required) ** 2
+        own += self.gained / max(self.parts.value, required)
         return max(own, self.settled, self.errors.violation) if np.isfinite(own) else np.inf
 
     @property
     def shortfall(self) -> float:
         """The gap relative to the finest term."""
-        return max(self.gap, self.errors.gap / self.parts.finest)
+        return max(self.gap, self.errors.gap / self.parts.finest, self.gained / self.parts.value)
 
     def tight_rows(self, share: float) -> Bools:
         """The equalities, and the cones whose dual is above this share of their slack."""

@@ -15,6 +15,7 @@ from cvxchoquet._conic.scaling import Scaling
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._solving import backend
 from cvxchoquet._solving.certify.answer import AIM, Answer
+from cvxchoquet._solving.certify.polishing import ROW_ROUNDING
 
 # Each gains about eight digits.
 _MAX_LEVELS = 12
@@ -115,6 +116,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
     loosening = cones.sum(np.where(is_linear, -forces, 2 * np.abs(forces)) - np.abs(duals))
     loosening[: cones.zero] = 0
     gap = errors.gap + np.maximum(loosening, 0)[held & ~frozen].sum()
+    off = np.maximum(np.abs(program.slack(step.x)) - ROW_ROUNDING, 0)
     moves = np.abs(step.x)
     terms = np.abs(before.c) + abs(before.P) @ moves + abs(before.A).T @ np.abs(cancelled)
     settled = max(answer.errors.gap / answer.parts.value, answer.errors.violation)
@@ -123,6 +125,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
         point=Point(answer.point.x + step.x, duals + forces),
         errors=errors._replace(gap=gap),
         unit=unit,
+        gained=0.0 if frozen.any() else float(np.abs(duals) @ off),
         settled=max(answer.settled, settled * on_boundary.any()),
         rounding=max(answer.rounding, np.finfo(float).eps * terms @ moves),
     )

@@ -14,10 +14,15 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving import backend
 from cvxchoquet._solving.certify.answer import AIM, TOLERANCE, Answer, Expectations
 from cvxchoquet._solving.certify.levels import through_levels
+from cvxchoquet._solving.certify.polishing import polished
 from cvxchoquet._solving.drivers.base import Result
 from cvxchoquet._solving.solvers import Solver
 
 _MAX_RESCALINGS = 4
+# A value of this many times the gap is not 0. It can lower what is required to this share.
+_NOT_ZERO, _LEAST_REQUIRED = 30.0, 1e-5
+# Beside a number that is so many times its size, a column keeps two digits.
+_DOUBLE_RANGE = 1e14
 # A proximal term keeps a solver from drifting along the null space, and is far too light to bias.
 _PROXIMAL_WEIGHT = 1e-10
 
@@ -50,7 +55,7 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             solver = _handed_over(solver, "found other sizes than expected")
             answers.append(replace(answer, settled=2 * AIM))
         elif answer.shortfall <= AIM:
-            return answer
+            return polished(answer, always=bool(answers))
         else:
             solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
             answer = through_levels(replace(answer, solver=solver))
@@ -90,7 +95,7 @@ def _meeting_far_rows(
 def _best(answers: list[Answer], first: Result, expected: Expectations, solver: Solver) -> Answer:
     best = min(answers, key=lambda one: (max(one.gap, TOLERANCE), one.shortfall), default=None)
     if best is not None and (best.gap <= TOLERANCE or first.outcome == cp.OPTIMAL):
-        return best
+        return polished(best, always=True)
     if first.outcome == cp.INFEASIBLE:
         raise InfeasibleError(first.status)
     if first.outcome == cp.UNBOUNDED and not expected.is_bounded:
@@ -123,4 +128,14 @@ def _measured(
     values = np.abs(program.c * x) + np.abs(x * (program.P @ x)) / 2 if expected.has_value else None
     parts = changeable_parts(own, point.x, values, expected.part)
     radii = np.where(program.columns.declared, np.maximum(np.abs(point.x), 1), 1)
-    return Answer(scaling, point, measure(own, point, radii), parts, solver, unit)
+    errors = measure(own, point, radii)
+    if (
+        parts.value > _NOT_ZERO * errors.gap
+    ):  # it is no exact fit, so its gap must be relative to it
+        required = min(parts.required, max(parts.value, _LEAST_REQUIRED * parts.required))
+        parts = parts._replace(required=required)
+    answer = Answer(scaling, point, errors, parts, solver, unit)
+    # The package's own losses are sound at any distance; others show no more than the numbers do.
+    if expected.part is None and (np.abs(x) > _DOUBLE_RANGE * expected.sizes).any():
+        return replace(answer, settled=1.0)
+    return answer

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from cvxchoquet._conic.program import ConicProgram, Point, upper_triangle
 from cvxchoquet._errors import RefusedOptionsError
 from cvxchoquet._solving.drivers.base import Call, Result
+from cvxchoquet._solving.drivers.signals import caught_signals
 
 # A stretch visits about so many entries of the data, which takes under a second.
 _ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100
@@ -29,12 +30,18 @@ def solve(program: ConicProgram, call: Call) -> Result:
     lower = upper.copy()
     lower[program.cones.inequalities] = -np.inf
     solver, settings = osqp.OSQP(), {**call.settings, "verbose": call.verbose}
-    try:
-        solver.setup(
-            sp.csc_matrix(P), np.append(program.c, 0), sp.csc_matrix(A), lower, upper, **settings
-        )
-    except (ValueError, TypeError, osqp.OSQPException) as error:
-        raise RefusedOptionsError(str(error)) from error
+    with caught_signals():  # so that none passes for a refusal
+        try:
+            solver.setup(
+                sp.csc_matrix(P),
+                np.append(program.c, 0),
+                sp.csc_matrix(A),
+                lower,
+                upper,
+                **settings,
+            )
+        except (ValueError, TypeError, osqp.OSQPException) as error:
+            raise RefusedOptionsError(str(error)) from error
     left, deadline = settings["max_iter"], time.perf_counter() + settings.get("time_limit", np.inf)
     stretch = _SHORTEST_STRETCH * (
         1 + int(_ENTRIES_PER_STRETCH / (P.nnz + A.nnz) / _SHORTEST_STRETCH)

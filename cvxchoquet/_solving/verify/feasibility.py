@@ -7,10 +7,18 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._conic.step import Step
+from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.patterns import is_polyhedral
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete, is_plain, magnitude_of, value_of
+from cvxchoquet._cvxpy.values import (
+    Snapshot,
+    is_discrete,
+    is_plain,
+    magnitude_of,
+    rounding_of,
+    value_of,
+)
 from cvxchoquet._cvxpy.violations import violation_of
 from cvxchoquet._errors import InfeasibleError, SolverFailedError
 from cvxchoquet._input.arguments import listing
@@ -93,9 +101,19 @@ def _broken(program: Program, tolerance: float) -> list[str]:
     def is_broken(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
         share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
-        return excess > 0 and excess > share * _magnitude(constraint)
+        if excess <= 0 or excess <= share * _magnitude(constraint):
+            return False
+        return not _is_magnified_rounding(constraint, excess)
 
     return [name for name, group in program.stated.items() if any(map(is_broken, group))]
+
+
+def _is_magnified_rounding(constraint: cp.Constraint, excess: float) -> bool:
+    """Whether the variables' last digits account for it, as under a very heavy weight."""
+    if not excess <= _LARGEST_REPAIR * max(magnitude_of(arg.value) for arg in constraint.args):
+        return False
+    variables = [v for v in constraint.variables() if not isinstance(v, Derived)]
+    return excess <= rounding_of(lambda: _violation(constraint), variables)
 
 
 def _violation(constraint: cp.Constraint) -> float:
