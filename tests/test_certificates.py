@@ -6,6 +6,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
+from sklearn.linear_model import PoissonRegressor
 
 import cvxchoquet as cc
 
@@ -68,6 +69,19 @@ def test_a_loss_written_by_hand_on_inputs_far_from_zero(norm, solver):
     problem = cc.Problem({"loss": norm(mu.integral(X + 1e6) + b - Y)}, {"m": cc.monotone(mu)})
     found = problem.solve("CLARABEL" if norm is cp.norm2 else solver).objective
     assert found == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e3, 1e6, 1e9])
+def test_exponentials_written_by_hand(unit):
+    counts = np.random.default_rng(0).gamma(3, np.exp(2 * Y) / 3)
+    mu = cc.CapacityVariable(4, 2)
+    logs = mu.integral(X) + cp.Variable()
+    loss = cp.sum(cp.exp(logs)) - unit * counts @ logs
+    cc.Problem({"loss": loss}).solve()
+    expected = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(
+        DESIGN[:, :-1], counts
+    )
+    assert_allclose(np.exp(logs.value) / unit, expected.predict(DESIGN[:, :-1]), rtol=1e-4)
 
 
 @pytest.mark.parametrize("outlier", [1e3, 1e7, -1e7])

@@ -9,8 +9,8 @@ import numpy as np
 from cvxchoquet._capacity.basis import Basis, basis_for, resolve_k
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
-from cvxchoquet._capacity.limits import check_stored, count_subsets
-from cvxchoquet._errors import warn
+from cvxchoquet._capacity.limits import MAX_STORED_COEFFICIENTS, check_stored, count_subsets
+from cvxchoquet._errors import TooLargeError, warn
 from cvxchoquet._input.arguments import (
     check_choice,
     check_count,
@@ -149,6 +149,10 @@ def _read_lattice(vector: Floats, order: Order, names: Names, what: str) -> tupl
 
 def _match_length(length: int, names: Names, k: int | None) -> tuple[Criteria, Basis]:
     """Work out whichever of d and k was not given from the number of masses."""
+    if length > MAX_STORED_COEFFICIENTS + 1:
+        raise TooLargeError(
+            f"masses has {length:,} entries; the limit is {MAX_STORED_COEFFICIENTS:,}."
+        )
     criteria = None if names is None else Criteria(names)
     counts = range(1, length + 1) if criteria is None else [len(criteria)]
     orders = range(1, length.bit_length() + 1) if k is None else [check_count(k, "k")]

@@ -72,14 +72,19 @@ def is_misjudged(program: ConicProgram, sizes: Floats, x: Floats) -> bool:
     return bool(has_objective and (columns.declared & (too_small | (largest > MISMATCH))).any())
 
 
+def outgrows_cones(program: ConicProgram, sizes: Floats, x: Floats) -> bool:
+    """Whether a curved cone's columns are far above their sizes, as an exponential's can be."""
+    curved = program.curved_columns & ~program.columns.declared
+    return bool((np.abs(x) > MISMATCH * sizes)[curved].any())
+
+
 def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
     """The sizes that an answer shows, where these were expected."""
     columns, ratios = program.columns, np.abs(x) / sizes
     factors = np.maximum(largest_by_variable(ratios, columns.variable), _SMALLEST_RATIO)
     if columns.anchored.any():  # a step can be short, and the variables large
         factors[columns.anchored] = max(ratios[columns.anchored].max(), 1)
-    curved = np.zeros(sizes.size, dtype=bool)
-    curved[column_of_each_entry(program.A)[program.A.indices >= program.cones.linear]] = True
+    curved = program.curved_columns
     medians = np.array([np.median(part) for part in by_variable(ratios, columns.variable)])
     seen = sizes * np.maximum(np.maximum(ratios, medians[columns.variable]), _SMALLEST_RATIO**2)
     return fitted_sizes(program, np.select([columns.declared, curved], [factors * sizes, seen]))

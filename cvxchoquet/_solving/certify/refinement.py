@@ -8,7 +8,7 @@ import numpy as np
 from cvxchoquet._conic.gap import changeable_parts, measure
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._conic.scaling import Scaling, objective_unit
-from cvxchoquet._conic.sizes import is_misjudged, observed_sizes, reaching_sizes
+from cvxchoquet._conic.sizes import is_misjudged, observed_sizes, outgrows_cones, reaching_sizes
 from cvxchoquet._errors import InfeasibleError, UnboundedError
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving import backend
@@ -51,9 +51,11 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             continue
         center = scaling.original(result.point).x
         answer = _measured(program, expected, scaling, result.point, solver, unit)
-        if not answers and is_misjudged(program, sizes, center):
+        if outgrows_cones(program, sizes, center) or (
+            not answers and is_misjudged(program, sizes, center)
+        ):
             solver = _handed_over(solver, "found other sizes than expected")
-            answers.append(replace(answer, settled=2 * AIM))
+            answers.append(replace(answer, settled=max(answer.settled, 2 * AIM)))
         elif answer.shortfall <= AIM:
             return polished(answer, always=bool(answers))
         else:
@@ -128,6 +130,9 @@ def _measured(
     values = np.abs(program.c * x) + np.abs(x * (program.P @ x)) / 2 if expected.has_value else None
     parts = changeable_parts(own, point.x, values, expected.part)
     radii = np.where(program.columns.declared, np.maximum(np.abs(point.x), 1), 1)
+    # What is in a curved cone moves in proportion to its value.
+    curved = program.curved_columns & ~program.columns.declared
+    radii = np.where(curved, np.maximum(np.abs(x) / scaling.sizes, 1), radii)
     errors = measure(own, point, radii)
     if (
         parts.value > _NOT_ZERO * errors.gap
