@@ -8,7 +8,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.balancing import balanced
 from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._errors import NotConvexError
@@ -181,9 +180,7 @@ def loss_term(
     hint = RowLoss(prediction, checked(loss, y, weights))
     if isinstance(loss, StandardLoss):
         return hinted(loss.total(prediction, y, weights), hint)
-    free, profile = cp.Variable(y.size), hint.loss.profile()
-    losses = balanced(loss.expression(free, y), free, prediction, profile.center, profile.spread)
-    return hinted(weighted_sum(losses, weights), hint)
+    return hinted(weighted_sum(loss.expression(prediction, y), weights), hint)
 
 
 def overrides(loss: Loss, method: str) -> bool:
