@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
@@ -89,6 +90,8 @@ def _partial_problem(
 def with_args(node: Any, args: list[Any]) -> Any:
     if isinstance(node, indicator):
         return indicator(args, node.err_tol)
+    if isinstance(node, SuppFuncAtom):
+        return SuppFuncAtom(args[0], node._parent)  # noqa: SLF001
     copy = node.copy(args)
     if isinstance(copy, cp.Constraint):
         copy.constr_id = get_id()  # several copies may meet in one problem

@@ -13,8 +13,10 @@ _NUDGE = 1e-12
 
 def violation_of(constraint: Any) -> Any:
     """For exponential and power cones, CVXPY would ask a solver, and get a rough answer."""
+    if isinstance(constraint, cp.RelEntrConeQuad | cp.OpRelEntrConeQuad):
+        return 0.0  # these are defined by the cones that they compile to, which the gap measures
     if not isinstance(constraint, cp.ExpCone | cp.PowCone3D | cp.PowConeND):
-        return constraint.violation()
+        return np.abs(constraint.residual)  # `violation` fails on some scalar ones
     values = [value_of(arg) for arg in constraint.args]
     if isinstance(constraint, cp.ExpCone):
         slack = np.column_stack([part.ravel() for part in values]).ravel()

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.reductions import conic_form
 from cvxchoquet._cvxpy.trees import at_zero, hint_of, substitute, variables_of, with_args
 from cvxchoquet._cvxpy.values import value_of
@@ -105,6 +106,10 @@ def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Cons
 def _scaled(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:
     constant = at_zero(affine)
     if not constant.parameters():
-        value = value_of(constant)
+        try:
+            value = value_of(constant)
+        except ValueError:  # CVXPY compiles some stacks of sparse blocks that it cannot evaluate
+            value = np.broadcast_to(AffineParts(affine).constant, affine.size)
+            value = value.reshape(affine.shape, order="F")
         constant = cp.Constant(np.where(np.isinf(value), 0, value))  # infinity needs no scaling
     return cast(cp.Expression, affine + (gamma - 1) * constant)
