@@ -164,6 +164,37 @@ def test_a_large_term_beside_a_small_one(coupled, unit, solver):
     assert problem.solve(solver).terms["small"] == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("penalty", [cc.lasso, cc.group_lasso])
+@pytest.mark.parametrize("weight", [1e-6, 1e-12])
+def test_a_negligible_penalty_on_a_rank_deficient_design(penalty, weight):
+    rows = np.column_stack([X, X[:, 0] + X[:, 1], np.round(X[:, 2]), 1 - np.round(X[:, 2])])
+    expected = cc.ChoquetRegressor(alpha=0).fit(rows, 1e3 * Y).predict(rows)
+    model = cc.ChoquetRegressor(alpha=0, penalty=penalty, penalty_weight=weight)
+    assert_allclose(model.fit(rows, 1e3 * Y).predict(rows), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("rule", [lambda mu: mu.variance() <= 0, lambda mu: mu.entropy() >= 1])
+def test_a_constraint_that_leaves_one_capacity(rule):
+    model = cc.FuzzyMeasureRegressor(constraints=[rule]).fit(X, Y)
+    assert_allclose(model.predict(X), X.mean(axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize("other", ["HIGHS", "SCIPY"])
+def test_a_large_factor_on_a_boolean(other):
+    def optimum(factor):
+        problem, used = (
+            cc.FuzzyMeasureRegressor(loss="absolute").problem(X, Y),
+            cp.Variable(4, boolean=True),
+        )
+        problem.constraints["few"] = [
+            problem.capacity.shapley() <= factor * used,
+            cp.sum(used) <= 2,
+        ]
+        return problem.solve(other).objective
+
+    right_or_refused(lambda: optimum(1e7), optimum(1), rtol=1e-6)
+
+
 def test_a_dominant_curved_penalty():
     """Near the penalty's own minimum, the loss moves the answer in inverse proportion to it."""
 

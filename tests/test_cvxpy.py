@@ -254,3 +254,13 @@ def test_every_status(solver):
         cc.Problem({"greed": -mu.total}, rules).solve(solver)
     with pytest.raises(cc.InfeasibleError, match="'monotone', 'negative'"):
         cc.Problem({"greed": -mu.total}, rules | {"negative": mu[0] <= -1}).solve(solver)
+
+
+def test_the_classifiers_violations_speak_of_the_normalized_capacity():
+    problem = MODELS["classifier"](
+        constraints={"share": lambda mu: cp.square(mu.shapley(0)) <= 0.01}
+    )
+    report = problem.solve()
+    bands = problem.to_estimator().level_capacities_
+    worst = max(0, *((band.shapley(0) / band.total) ** 2 - 0.01 for band in bands))
+    assert report.violations["share"] == pytest.approx(worst, abs=1e-14)

@@ -179,7 +179,10 @@ def test_values_and_masses_by_subset():
     values = dict(reversed(MU.to_dict().items()))
     masses = dict(reversed(list(zip(MU.subsets, MU.moebius(), strict=True))))
     for key in (tuple, frozenset):
-        series = [pd.Series({key(s): x for s, x in given.items()}) for given in (values, masses)]
+        series = [
+            pd.Series(given.values(), pd.Index(list(map(key, given)), tupleize_cols=False))
+            for given in (values, masses)
+        ]
         for found in (
             cc.Capacity.from_values(series[0], "binary", list("abc")),
             cc.Capacity.from_moebius(series[1], list("abc")),

@@ -10,16 +10,24 @@ from cvxchoquet._input.types import Floats
 
 # The share of a term's entries that may be too light to be resolved.
 _LIGHT_ENTRIES = 0.1
-# A light term must be resolved to this many times the tolerance.
-_LIGHT_TERMS = 1e3
+# A light term must be resolved to the first of these times the tolerance, and is aimed at to
+# the second.
+_LIGHT_TERMS, _LIGHT_SLACK = 1e3, 1e2
 # The objective's value may be 0, so it counts as at least this share of what can be changed.
 _LEAST_VALUE = 1e-2
+# A gain from violations counts as an excess by this share.
+_GAIN_SHARE = 1e-2
 
 
 class Errors(NamedTuple):
-    """`gap` is in the objective's units, and `violation` in those of the rows."""
+    """`violation` is in the units of the rows, and the others in the objective's.
+
+    `excess` is the part of the gap that lies above the optimum. The rest is what violations may
+    have gained, which at a constraint without interior cannot be brought as low.
+    """
 
     gap: float
+    excess: float
     violation: float
 
 
@@ -51,10 +59,12 @@ def measure(program: ConicProgram, point: Point, radii: Floats) -> Errors:
     inside = cones.nearby_point(slack)
     violations = np.abs(inside - slack)
     residual = np.abs(program.gradient(point.x) + program.A.T @ z)
-    gap = abs(z @ inside) + np.abs(z) @ violations + residual @ radii
+    gained = np.abs(z) @ violations
+    gap = abs(z @ inside) + gained + residual @ radii
+    excess = max(z @ slack + residual @ radii, _GAIN_SHARE * gained)
     if not np.isfinite(gap):
-        return Errors(np.inf, np.inf)
-    return Errors(float(gap), float(violations.max(initial=0) / radii.max()))
+        return Errors(np.inf, np.inf, np.inf)
+    return Errors(float(gap), float(excess), float(violations.max(initial=0) / radii.max()))
 
 
 def changeable_parts(
@@ -80,8 +90,16 @@ def changeable_parts(
     if values is not None and changes[~columns.declared].any():
         hidden = max(known or 0, program.P.diagonal()[summed].max(initial=0))
         value = min(value, values[~summed].sum() + hidden * changes[summed].any())
-    smallest = _LIGHT_TERMS * min(typical, default=np.inf)
-    required = min(max(value, _LEAST_VALUE * largest), smallest, known or np.inf)
-    # An exact fit has the value 0. Only without a known part can a tiny one mean wrong sizes.
-    value = max(value, required * (_LEAST_VALUE if known else np.finfo(float).eps))
-    return Parts(float(required), float(value), float(min([*light, value, required])))
+    if known:
+        value = max(value, _LEAST_VALUE**2 * known)
+        required = min(max(value, _LEAST_VALUE * known), known)
+    else:  # an exact fit has the value 0, but so nearly has one with misjudged sizes
+        required = min(
+            max(value, _LEAST_VALUE * largest), _LIGHT_TERMS * min(typical, default=np.inf)
+        )
+        value = max(value, np.finfo(float).eps * required)
+    return Parts(
+        float(required),
+        float(value),
+        float(min(_LIGHT_SLACK * min(light, default=np.inf), value, required)),
+    )

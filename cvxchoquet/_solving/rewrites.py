@@ -58,4 +58,4 @@ class FiniteSets(Rewrite):
             ]
             for name, group in program.constraints.items()
         }
-        return replace(program, constraints=constraints, stated=constraints)
+        return replace(program, constraints=constraints)

@@ -72,7 +72,7 @@ class Answer:
     def gap(self) -> float:
         """Relative. A change of the slopes moves the optimum a little, so it counts squared."""
         required = self.parts.required
-        own = self.errors.gap / required + (self.rounding / required) ** 2
+        own = self.errors.excess / required + (self.rounding / required) ** 2
         own += self.gained / max(self.parts.value, required)
         return max(own, self.settled, self.errors.violation) if np.isfinite(own) else np.inf
 

@@ -67,7 +67,14 @@ def _checked(
         raise backend.failure(solver, result.status)
     claimed = scaling.original(result.point).x
     rest = fixed(program, program.columns.integer, np.round(claimed))
-    answer = solve_refined(rest, replace(expected, least_rows=0.0), solver.auxiliary())
+    try:
+        answer = solve_refined(rest, replace(expected, least_rows=0.0), solver.auxiliary())
+    except InfeasibleError:
+        raise SolverFailedError(
+            f"{solver.name}'s optimum needs integers that are a little off whole numbers, as a "
+            "very large factor on one allows. Make that factor smaller, or use solver='HIGHS'.",
+            "not certified",
+        ) from None
     missed = abs(_rise(program, answer.original().x, claimed)) + TOLERANCE * unit
     return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
 

@@ -115,7 +115,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
     duals = np.where(held, answer.point.z, 0)
     loosening = cones.sum(np.where(is_linear, -forces, 2 * np.abs(forces)) - np.abs(duals))
     loosening[: cones.zero] = 0
-    gap = errors.gap + np.maximum(loosening, 0)[held & ~frozen].sum()
+    missed = np.maximum(loosening, 0)[held & ~frozen].sum()
     off = np.maximum(np.abs(program.slack(step.x)) - ROW_ROUNDING, 0)
     moves = np.abs(step.x)
     terms = np.abs(before.c) + abs(before.P) @ moves + abs(before.A).T @ np.abs(cancelled)
@@ -123,7 +123,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
     refined = replace(
         answer,
         point=Point(answer.point.x + step.x, duals + forces),
-        errors=errors._replace(gap=gap),
+        errors=errors._replace(gap=errors.gap + missed, excess=errors.excess + missed),
         unit=unit,
         gained=0.0 if frozen.any() else float(np.abs(duals) @ off),
         settled=max(answer.settled, settled * on_boundary.any()),

@@ -134,9 +134,8 @@ def _measured(
     curved = program.curved_columns & ~program.columns.declared
     radii = np.where(curved, np.maximum(np.abs(x) / scaling.sizes, 1), radii)
     errors = measure(own, point, radii)
-    if (
-        parts.value > _NOT_ZERO * errors.gap
-    ):  # it is no exact fit, so its gap must be relative to it
+    # Unless the fit is exact, the gap must be small beside its value too.
+    if expected.part is None and parts.value > _NOT_ZERO * errors.gap:
         required = min(parts.required, max(parts.value, _LEAST_REQUIRED * parts.required))
         parts = parts._replace(required=required)
     answer = Answer(scaling, point, errors, parts, solver, unit)
