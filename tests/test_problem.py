@@ -88,6 +88,11 @@ def test_unknown_solvers_and_options_are_named(solver):
         cc.FuzzyMeasureRegressor(solver=solver, solver_options={"max_itr": 5}).fit(X, Y)
 
 
+def test_a_bad_value_of_an_option_is_named():
+    with pytest.raises(ValueError, match="refused the options 'direct_solve_method'"):
+        cc.FuzzyMeasureRegressor(solver_options={"direct_solve_method": "x"}).fit(X, Y)
+
+
 @pytest.mark.parametrize("limit", [{"max_iter": 2}, {"time_limit": 1e-9}])
 def test_a_limit_is_a_failure_that_leaves_no_values(solver, limit):
     problem = cc.FuzzyMeasureRegressor(k=None).problem(X, Y)

@@ -13,7 +13,7 @@ from cvxchoquet._input.types import Floats, Ints, Matrix
 class Step:
     """Some variables become ``origin + transform @ u``, and a quadratic in u joins the objective.
 
-    A `transform` that is a vector is a diagonal. It should make u about 1 in size.
+    A vector stands for a diagonal matrix. The `transform` should make u about 1 in size.
     """
 
     origin: Floats
@@ -51,7 +51,10 @@ class Step:
     def with_quadratic(self, program: ConicProgram, places: Ints) -> ConicProgram:
         P, c = program.P, program.c.copy()
         if self.hessian is not None:
-            own = _embedded((self.hessian + self.hessian.T) / 2, places, c.size)
+            if self.hessian.ndim == 1:
+                own = sp.csc_array((self.hessian, (places, places)), shape=P.shape)
+            else:
+                own = _embedded((self.hessian + self.hessian.T) / 2, places, c.size)
             P = P + own if P.nnz else own
         if self.gradient is not None:
             c[places] += self.gradient

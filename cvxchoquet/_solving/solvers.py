@@ -52,7 +52,7 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
 # Solvers name their limits differently, but all with one of these.
 _LIMITS = ("max_iter", "maxiter", "limit", "max_time", "max_nodes")
 # Options of `cvxpy.Problem.solve` that are not the solver's.
-_OWN_OPTIONS = ("solver_verbose", "warm_start", *COMPILER_OPTIONS)
+_OWN_OPTIONS = ("solver_verbose", "warm_start", "bibtex", "qcp", *COMPILER_OPTIONS)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ def solve(program: ConicProgram, call: Call) -> Result:
                 setattr(settings, name, value)
         data = upper_triangle(P), program.c, sp.csc_array(A).sorted_indices(), program.b
         solver = clarabel.DefaultSolver(*data, _cones(program.cones), settings)
-    except (AttributeError, TypeError, OverflowError) as error:
+    except Exception as error:
+        if type(error) not in (AttributeError, TypeError, OverflowError, Exception):
+            raise  # it is not Clarabel's, but perhaps a timeout's
         raise RefusedOptionsError(str(error)) from error
     if is_small:
         found = solver.solve()

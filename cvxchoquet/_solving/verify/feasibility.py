@@ -91,7 +91,7 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
     objective = total_of(cp.sum_squares(v - v.value) / _REPAIR_UNIT**2 for v in others)
     goal = Goal(objective, layout, fixed=list(filter(is_discrete, variables)))
     try:
-        step = Step(layout.read(), lengths, 2 * np.eye(layout.size))
+        step = Step(layout.read(), lengths, np.full(layout.size, 2.0))
         feasible_set.minimize(goal, solver.auxiliary(), step)
     except (InfeasibleError, SolverFailedError):
         return  # the violation stays, and is reported
