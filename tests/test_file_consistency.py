@@ -208,7 +208,8 @@ class TestFilesWithoutTheCountOfBands:
         damage(path, {"parameters.bounded_threshold": True, "parameters.solver": "OSQP"})
         assert (output(cc.load(path), X) == expected).all()
         damage(path, {"parameters.scaling": None, "parameters.ks": [3]})
-        with pytest.raises(ValueError, match=r'add "not_as_fitted": \["ks", "scaling"\]'):
-            cc.load(path)
+        with pytest.warns(cc.FitWarning, match=r"parameters.(ks|scaling) contradicts") as caught:
+            assert np.array_equal(output(cc.load(path), X), expected)
+        assert len(caught) == 2
         damage(path, {"not_as_fitted": ["ks", "scaling"]})
         assert np.array_equal(output(cc.load(path), X), expected)

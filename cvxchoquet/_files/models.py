@@ -81,7 +81,16 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
     excused = fields.names(_NOT_AS_FITTED) if _NOT_AS_FITTED in fields else []
     found = contradictions(model, strict)
     for name, parts in found.items():
-        if name not in excused:
+        if name in excused:
+            continue
+        # Older files were written whatever `set_params` had changed, and must still open.
+        is_lost = name == "loss" or (name == "levels" and lacks_bands(model))
+        if not (strict or is_lost):
+            warn(
+                f"The file's parameters.{name} contradicts fitted.{parts}. That is right if it was "
+                "changed after the fit, by which the model predicts. Otherwise the file is damaged."
+            )
+        else:
             raise fields.child("parameters").fault(
                 name,
                 f"contradicts fitted.{parts}. If only parameters were changed after the fit, "
