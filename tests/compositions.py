@@ -158,7 +158,10 @@ def oracle(case, edges, chosen=None):
         return problem.value
 
     if case.form in ("bound", "maximum") and case.extreme:  # the intercept can fit that row
-        rules.append(residuals[0] == 0)
+        room = cp.Variable() if kind.degree == 2 else cp.Constant(0.0)  # in which it costs little
+        rules.append(residuals[0] == room / np.sqrt(HEAVY))
+        own = cp.square(room) if case.loss == "huber" else kind.rows(room, 1)
+        losses = cp.hstack([case.weights[0] * cp.reshape(own, (1,), order="F"), losses[1:]])
     if case.form == "bound":
         bound = least(cp.sum(losses)) + 0.3 * np.sum(
             kind.rows(cp.Constant(0.05), 1).value
@@ -225,8 +228,9 @@ def outcome(case, predictions, penalty):
     kind, residuals = KINDS[case.loss], case.y - predictions
     losses = case.weights * kind.rows(cp.Constant(residuals), 1).value
     if case.form == "maximum":
-        first = 2 if case.extreme else 0  # a heavy row's loss is its rounding
-        return max(losses[first::2].sum(), losses[1::2].sum()) + penalty, None
+        if case.extreme:  # under a linear loss, the heavy row has only its rounding
+            losses[0] *= HEAVY * (kind.degree == 2)
+        return max(losses[::2].sum(), losses[1::2].sum()) + penalty, None
     if case.extreme == "outlier" and kind.slope:
         return losses[1:].sum() + case.weights[0] * kind.slope * residuals[0] + penalty, None
     if case.extreme:

@@ -12,7 +12,7 @@ from cvxchoquet._input.types import Floats
 _LIGHT_ENTRIES = 0.1
 # A light term must be resolved to the first of these times the tolerance, and is aimed at to
 # the second.
-_LIGHT_TERMS, _LIGHT_SLACK = 1e3, 1e2
+_LIGHT_TERMS, _LIGHT_SLACK = 1e3, 3e1
 # The objective's value may be 0, so it counts as at least this share of what can be changed.
 _LEAST_VALUE = 1e-2
 # A gain from violations counts as an excess by this share.
@@ -78,12 +78,20 @@ def changeable_parts(
     columns = program.columns
     changes = np.abs(program.gradient(x)) + program.P.diagonal() / 2
     summed = columns.anchored & (known is not None)
-    typical, light = [], []
-    for entries in by_variable(np.where(summed, 0, changes), columns.variable):
+    # The sizes of curved cones can be far too large, so there a term's value has a say.
+    worth = (
+        np.where(program.curved_columns & ~columns.declared, values, np.inf)
+        if values is not None
+        else changes + np.inf
+    )
+    typical, light, least = [], [], []
+    terms = (by_variable(each, columns.variable) for each in (np.where(summed, 0, changes), worth))
+    for entries, own in zip(*terms, strict=True):
         if entries.any():
             ordered = np.sort(entries[entries > 0])
             typical.append(ordered.size * ordered[ordered.size // 2])
-            light.append(ordered.size * ordered[int(ordered.size * _LIGHT_ENTRIES)])
+            least.append(np.clip(own.sum(), _LEAST_VALUE**2 * typical[-1], typical[-1]))
+            light.append(min(ordered.size * ordered[int(ordered.size * _LIGHT_ENTRIES)], least[-1]))
     largest = max([*typical, changes[summed].sum()]) or np.inf
     # The value of a function of the variables themselves holds an arbitrary constant.
     value = largest
@@ -95,7 +103,7 @@ def changeable_parts(
         required = min(max(value, _LEAST_VALUE * known), known)
     else:  # an exact fit has the value 0, but so nearly has one with misjudged sizes
         required = min(
-            max(value, _LEAST_VALUE * largest), _LIGHT_TERMS * min(typical, default=np.inf)
+            max(value, _LEAST_VALUE * largest), _LIGHT_TERMS * min(least, default=np.inf)
         )
         value = max(value, np.finfo(float).eps * required)
     return Parts(

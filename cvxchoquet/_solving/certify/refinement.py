@@ -62,7 +62,7 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
             answer = through_levels(replace(answer, solver=solver))
             stalls = any(
-                old.gap <= TOLERANCE and answer.shortfall > old.shortfall / 2 for old in answers
+                old.gap <= TOLERANCE and answer.errors.gap > old.errors.gap / 2 for old in answers
             )
             answers.append(answer)
             if answer.shortfall <= AIM or stalls:
@@ -95,7 +95,11 @@ def _meeting_far_rows(
 
 
 def _best(answers: list[Answer], first: Result, expected: Expectations, solver: Solver) -> Answer:
-    best = min(answers, key=lambda one: (max(one.gap, TOLERANCE), one.shortfall), default=None)
+    best = min(
+        answers,
+        key=lambda one: (max(one.gap, TOLERANCE), one.errors.gap + one.gained),
+        default=None,
+    )
     if best is not None and (best.gap <= TOLERANCE or first.outcome == cp.OPTIMAL):
         return polished(best, always=True)
     if first.outcome == cp.INFEASIBLE:
