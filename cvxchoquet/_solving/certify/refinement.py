@@ -19,6 +19,8 @@ from cvxchoquet._solving.drivers.base import Result
 from cvxchoquet._solving.solvers import Solver
 
 _MAX_RESCALINGS = 4
+# With so many unknowns a second solve is dear, and the gap, a sum over them, is pessimistic.
+_LARGE, _LARGE_AIM = 1_000, 0.8 * TOLERANCE
 # A value of this many times the gap is not 0. It can lower what is required to this share.
 _NOT_ZERO, _LEAST_REQUIRED = 30.0, 1e-5
 # Beside a number that is so many times its size, a column keeps two digits.
@@ -32,6 +34,7 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
     sizes, center = expected.sizes, None
     # It would hide an objective that falls for ever.
     proximal = _PROXIMAL_WEIGHT * program.columns.anchored * expected.is_bounded
+    aim = _LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM
     answers: list[Answer] = []
     outcomes: list[Result] = []
     while len(outcomes) <= _MAX_RESCALINGS:
@@ -56,7 +59,7 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
         ):
             solver = _handed_over(solver, "found other sizes than expected")
             answers.append(replace(answer, settled=max(answer.settled, 2 * AIM)))
-        elif answer.shortfall <= AIM:
+        elif answer.shortfall <= aim:
             return polished(answer, always=bool(answers))
         else:
             solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
