@@ -79,11 +79,7 @@ def changeable_parts(
     changes = np.abs(program.gradient(x)) + program.P.diagonal() / 2
     summed = columns.anchored & (known is not None)
     # The sizes of curved cones can be far too large, so there a term's value has a say.
-    worth = (
-        np.where(program.curved_columns & ~columns.declared, values, np.inf)
-        if values is not None
-        else changes + np.inf
-    )
+    worth = np.where(program.curved_auxiliaries, np.inf if values is None else values, np.inf)
     typical, light, least = [], [], []
     terms = (by_variable(each, columns.variable) for each in (np.where(summed, 0, changes), worth))
     for entries, own in zip(*terms, strict=True):

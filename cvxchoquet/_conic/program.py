@@ -55,12 +55,12 @@ class ConicProgram:
     columns: Columns
 
     @property
-    def curved_columns(self) -> Bools:
-        """Those that have an entry in a curved cone."""
+    def curved_auxiliaries(self) -> Bools:
+        """The auxiliary columns that have an entry in a curved cone."""
         found = np.zeros(self.c.size, dtype=bool)
         if not self.cones.is_polyhedral:
             found[column_of_each_entry(self.A)[self.A.indices >= self.cones.linear]] = True
-        return found
+        return found & ~self.columns.declared
 
     def slack(self, x: Floats) -> Floats:
         return np.asarray(self.b - self.A @ x)

@@ -74,8 +74,7 @@ def is_misjudged(program: ConicProgram, sizes: Floats, x: Floats) -> bool:
 
 def outgrows_cones(program: ConicProgram, sizes: Floats, x: Floats) -> bool:
     """Whether a curved cone's columns are far above their sizes, as an exponential's can be."""
-    curved = program.curved_columns & ~program.columns.declared
-    return bool((np.abs(x) > MISMATCH * sizes)[curved].any())
+    return bool((np.abs(x) > MISMATCH * sizes)[program.curved_auxiliaries].any())
 
 
 def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
@@ -84,14 +83,20 @@ def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
     factors = np.maximum(largest_by_variable(ratios, columns.variable), _SMALLEST_RATIO)
     if columns.anchored.any():  # a step can be short, and the variables large
         factors[columns.anchored] = max(ratios[columns.anchored].max(), 1)
-    curved = program.curved_columns
-    medians = np.array([np.median(part) for part in by_variable(ratios, columns.variable)])
-    seen = sizes * np.maximum(np.maximum(ratios, medians[columns.variable]), _SMALLEST_RATIO**2)
+    curved = program.curved_auxiliaries
+    medians = median_by_variable(ratios, columns.variable)
+    seen = sizes * np.maximum(np.maximum(ratios, medians), _SMALLEST_RATIO**2)
     return fitted_sizes(program, np.select([columns.declared, curved], [factors * sizes, seen]))
 
 
 def by_variable(values: Floats, variable: Ints) -> list[Floats]:
     return np.split(values, np.flatnonzero(np.diff(variable)) + 1)
+
+
+def median_by_variable(values: Floats, variable: Ints) -> Floats:
+    """For each column, the median value of its variable."""
+    medians: Floats = np.array([np.median(part) for part in by_variable(values, variable)])
+    return medians[variable]
 
 
 def largest_by_variable(values: Floats, variable: Ints) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._cvxpy.values import value_of
 
+# The rounding of a power cone's bases, as a share of the largest.
 _NUDGE = 1e-12
 
 

@@ -138,8 +138,7 @@ def _measured(
     parts = changeable_parts(own, point.x, values, expected.part)
     radii = np.where(program.columns.declared, np.maximum(np.abs(point.x), 1), 1)
     # What is in a curved cone moves in proportion to its value.
-    curved = program.curved_columns & ~program.columns.declared
-    radii = np.where(curved, np.maximum(np.abs(x) / scaling.sizes, 1), radii)
+    radii = np.where(program.curved_auxiliaries, np.maximum(np.abs(x) / scaling.sizes, 1), radii)
     errors = measure(own, point, radii)
     # Unless the fit is exact, the gap must be small beside its value too.
     if expected.part is None and parts.value > _NOT_ZERO * errors.gap:
