@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose
+from scipy.stats import percentileofscore
 
 import cvxchoquet as cc
 
@@ -31,7 +32,9 @@ def test_the_model_is_a_sum_of_clipped_integrals():
         ]
         integral = sum(mu.integral(x) for mu, x in zip(bands, clipped, strict=True))
         assert_allclose(output, gain * integral + model.intercept_, atol=1e-10)
-        widths = np.diff(model.level_edges_.clip(inputs.min(), inputs.max()))
+        edges = model.level_edges_.clip(inputs.min(), inputs.max())
+        ranks = edges if model is classifier else percentileofscore(inputs.ravel(), edges, "mean")
+        widths = np.diff(ranks)
         average = np.average([mu.moebius() for mu in bands], axis=0, weights=widths)
         assert_allclose(model.capacity_.moebius(), average, atol=1e-10)
 
@@ -107,3 +110,15 @@ def test_a_statement_about_rows_binds_the_predictions(model, solver):
 
     assert lead() < -0.1
     assert lead(constraints=wish, solver=solver) >= -1e-6
+
+
+@pytest.mark.parametrize("scaling", ["standard", None])
+@pytest.mark.parametrize("outlier", [15, -15])
+def test_an_extreme_row_does_not_sway_the_average_capacity(scaling, outlier):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(4000, 3))
+    y = np.minimum(rows[:, 0], 2 - rows[:, 0]) + rng.normal(0, 0.1, 4000)
+    model = cc.ChoquetRegressor(k=1, levels=8, scaling=scaling)
+    mean_slope = np.mean(np.where(rows[:, 0] < 1, 1, -1))
+    rows[0, 2] = outlier
+    assert model.fit(rows, y).capacity_.shapley(0) == pytest.approx(mean_slope, abs=0.05)

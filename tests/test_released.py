@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from released import programs
@@ -20,11 +21,20 @@ def assert_as_released(found, name, tolerance):
         assert_allclose(found[key], expected, rtol=tolerance, atol=tolerance, err_msg=key)
 
 
-@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("name", sorted(RESULTS.keys() - {"levels"}))
 def test_programs_give_the_released_results(name):
     # That result was itself 1e-5 off: test_certificates.py has the right one.
     tolerance = 2e-5 if name == "fuzzy heavy" else 1e-6
     assert_as_released(programs.PROGRAMS[name](), name, tolerance)
+
+
+def test_levels_give_the_released_bands():
+    """The release averaged them by their widths in the training range, which outliers sway."""
+    model = programs.fit(programs.MODELS["levels"])
+    inputs = model.scaler_.transform(programs.X)
+    widths = np.diff(model.level_edges_.clip(inputs.min(), inputs.max()))
+    masses = np.average([mu.moebius() for mu in model.level_capacities_], axis=0, weights=widths)
+    assert_as_released(programs.describe(model) | {"masses": masses}, "levels", 1e-6)
 
 
 def test_released_calls_stay_valid():

@@ -166,7 +166,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         )
         scaler = fit_scaler(scaling, data.rows, data.weights, signs, data.criteria, data.categories)
         inputs = training_inputs(scaler, data.rows)
-        return scaler, Bands.fit(levels, inputs, data.weights), inputs
+        return scaler, Bands.fit(levels, inputs, data.weights, bool(scaler.knots)), inputs
 
 
 class DeclaredModel(ChoquetModel):

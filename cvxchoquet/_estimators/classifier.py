@@ -167,7 +167,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     Attributes
     ----------
     capacity_ : Capacity
-        Normalized. With several levels, their width-weighted average.
+        Normalized. With several levels, their average, each by its share of the training inputs.
     precision_, threshold_ : float
     intercept_ : float
         ``-precision_ * threshold_``.

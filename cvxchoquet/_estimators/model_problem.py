@@ -64,7 +64,7 @@ class ModelProblem(Problem):
     ----------
     capacity : CapacityVariable
         With several levels it stands for each of them: a constraint on it holds in every band,
-        a term is averaged over the bands, and its value is their width-weighted average.
+        a term is averaged over the bands, and its value is their average, as in `capacity_`.
     variables : dict of str to cvxpy.Variable
         ``"capacity"``, and ``"intercept"`` and ``"bias"`` where the model has them.
     """

@@ -119,7 +119,7 @@ class ChoquetRegressor(Regression, DeclaredModel):
     Attributes
     ----------
     capacity_ : Capacity
-        With several levels, their width-weighted average.
+        With several levels, their average, each by its share of the training inputs.
     intercept_ : float
     bias_ : ndarray
         Deviations from the intercept: one a criterion for ``"max"``, one a subset in

@@ -31,7 +31,7 @@ _AVERAGE_TOLERANCE = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class FittedIntegral(FittedBlock):
-    """`capacity` is the width-weighted average of the `levels`, whose bands have these `edges`."""
+    """`capacity` is a weighted average of the `levels`, whose bands have these `edges`."""
 
     capacity: Capacity
     levels: list[Capacity]
