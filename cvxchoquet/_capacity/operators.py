@@ -1,7 +1,7 @@
 """Linear maps of the coefficients that can be applied without forming their matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -94,31 +94,36 @@ class Values(Operator):
 
 
 class Gains(Operator):
-    """mu(S + i) - mu(S) along every lattice edge, criterion by criterion."""
+    """mu(S + i) - mu(S) along the lattice's edges, for each i in turn, or those at `positions`."""
 
-    def __init__(self, basis: Basis, purpose: str, advice: str) -> None:
+    def __init__(
+        self, basis: Basis, purpose: str, advice: str, positions: Iterable[int] | None = None
+    ) -> None:
         check_lattice(basis.d, purpose, advice)
-        self.basis, self.rows = basis, basis.d * 2 ** (basis.d - 1)
+        self._positions = list(range(basis.d) if positions is None else positions)
+        self.basis, self.rows = basis, len(self._positions) * 2 ** (basis.d - 1)
         self.purpose, self.advice = purpose, advice
 
     @property
     def entries(self) -> int:
-        return self.basis.d * self.basis.difference_entries(1)
+        return len(self._positions) * self.basis.difference_entries(1)
 
     def apply(self, coefficients: Floats) -> Floats:
-        return np.concatenate(list(lattice.gains_by_criterion(self.basis.values(coefficients))))
+        gains = enumerate(lattice.gains_by_criterion(self.basis.values(coefficients)))
+        return np.concatenate([gain for i, gain in gains if i in self._positions])
 
     def matrix(self) -> Matrix:
         d = self.basis.d
         check_entries(self.entries, self.purpose, self.advice)
         if self.basis.sparse_design:
-            return lattice.gain_matrix(d)[:, 1:]
-        rows = [self.basis.differences([i], lattice.contexts(d, [i])) for i in range(d)]
+            edges = np.arange(d * 2 ** (d - 1)).reshape(d, -1)[self._positions]
+            return lattice.gain_matrix(d)[edges.ravel(), 1:]
+        rows = [self.basis.differences([i], lattice.contexts(d, [i])) for i in self._positions]
         return sp.vstack(rows, "csr")
 
     def chances(self) -> Floats:
         """The share of sort orders that run along each edge."""
-        return np.tile(lattice.edge_chances(self.basis.d), self.basis.d)
+        return np.tile(lattice.edge_chances(self.basis.d), len(self._positions))
 
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:

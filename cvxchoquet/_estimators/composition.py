@@ -5,10 +5,12 @@ from typing import Any, TypeAlias
 
 import cvxpy as cp
 
-from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._errors import UnknownNameError, warn
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.types import Table
+from cvxchoquet._modeling.constraints import monotone
+from cvxchoquet._modeling.hints import monotonicity_in
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.named import NotAConstraintError, as_term
 from cvxchoquet._solving.problem import Contents
@@ -62,6 +64,17 @@ def add_constraints(
         except Exception as error:
             error.add_note(f"This happened in the constraint {name!r}.")
             raise
+        if merged.get("monotone") is built_in.get("monotone") is monotone:
+            _warn_of_partial_monotonicity(name, problem.constraints[name])
+
+
+def _warn_of_partial_monotonicity(name: str, stated: Any) -> None:
+    for held in monotonicity_in(stated if isinstance(stated, list) else [stated]):
+        if len(held.positions) < held.basis.d:
+            warn(
+                f"The constraint {name!r} holds some criteria monotone, but the built-in one "
+                "already holds all. To replace that, name it 'monotone'."
+            )
 
 
 def apply_edit(problem: ModelProblem, edit: Edit, X: Table, y: Table) -> None:

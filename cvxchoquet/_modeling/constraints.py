@@ -20,7 +20,9 @@ from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
 
-def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
+def monotone(
+    mu: CapacityVariable, criteria: Iterable[Hashable] | None = None
+) -> list[cp.Constraint]:
     """Adding a criterion never lowers a subset's value, so the integral rises with each input.
 
     The formula is ``mu(S + i) >= mu(S)``, for every criterion i and subset S.
@@ -29,18 +31,25 @@ def monotone(mu: CapacityVariable) -> list[cp.Constraint]:
     Parameters
     ----------
     mu : CapacityVariable
+    criteria : list of names, optional
+        Hold only these criteria i monotone. The integral may then fall with the others.
 
     Returns
     -------
     list of cvxpy.Constraint
     """
     unknown = symbolic_coordinates(mu)
+    everyone = list(range(unknown.basis.d))
+    positions = everyone if criteria is None else unknown.criteria.subset(criteria)
+    if not positions:
+        return []
     if mu.k <= 2:
         lowest = _lowest_differences(mu, order=1, sign=1)
+        lowest = lowest if positions == everyone else lowest[positions]
     else:
-        gains = Gains(unknown.basis, f"Monotonicity with k={mu.k}", "k=2 fits.")
+        gains = Gains(unknown.basis, f"Monotonicity with k={mu.k}", "k=2 fits.", positions)
         lowest = unknown.apply(gains, (gains.rows,))
-    return [hinted(lowest >= 0, Monotonicity(unknown.coefficients, unknown.basis))]
+    return [hinted(lowest >= 0, Monotonicity(unknown.coefficients, unknown.basis, positions))]
 
 
 def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:

@@ -1,9 +1,12 @@
 """Notes that the package's terms carry, so that solving can recognize them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import cvxpy as cp
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._cvxpy.trees import Hint
+from cvxchoquet._cvxpy.trees import Hint, hint_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +25,10 @@ class Total(Hint):
 
 @dataclass(frozen=True, eq=False)
 class Monotonicity(Hint):
-    """The constraint that the coefficients `argument` have no negative gain."""
+    """The constraint that the criteria at `positions` have no negative gain in `argument`."""
 
     basis: Basis
+    positions: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +36,13 @@ class Coefficients(Hint):
     """The variable `argument` itself, which holds a capacity."""
 
     basis: Basis
+
+
+def monotonicity_in(constraints: Iterable[cp.Constraint]) -> list[Monotonicity]:
+    """For each variable that these constraints hold monotone, one hint with all such criteria."""
+    found: dict[int, Monotonicity] = {}
+    for hint in map(hint_of, constraints):
+        if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
+            known = found.get(hint.argument.id, hint).positions
+            found[hint.argument.id] = replace(hint, positions=sorted({*known, *hint.positions}))
+    return list(found.values())

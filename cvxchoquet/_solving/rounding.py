@@ -10,7 +10,7 @@ from cvxchoquet._cvxpy.patterns import equated_sides
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import number_of, store
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.hints import Monotonicity, Total
+from cvxchoquet._modeling.hints import Total, monotonicity_in
 from cvxchoquet._solving.program import Program
 
 # A total further than this share from its target is no matter of rounding, and is left to fail.
@@ -22,24 +22,20 @@ def remove_rounding(program: Program) -> None:
 
     Raising a singleton's mass raises all of that criterion's gains and no others.
     """
-    monotone: dict[int, Monotonicity] = {}
     totals: list[tuple[Total, float]] = []
     for constraint in program.all_constraints():
-        hint = hint_of(constraint)
-        if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
-            monotone[hint.argument.id] = hint
         for side, other in equated_sides(constraint):
             hint = hint_of(side)
             if isinstance(hint, Total) and other.is_constant() and other.size == 1:
                 totals.append((hint, number_of(other)))
-    for hint in monotone.values():
-        _lift(hint.argument, hint.basis)
+    for held in monotonicity_in(program.all_constraints()):
+        _lift(held.argument, held.basis, held.positions)
     for hint, total in totals:
         if isinstance(hint.argument, cp.Variable):
             _rescale(hint.argument, hint.basis, total)
 
 
-def _lift(variable: Any, basis: Basis) -> None:
+def _lift(variable: Any, basis: Basis, positions: list[int]) -> None:
     coefficients = variable.value
     # Gains summed in another order must not come out negative either, however large they are.
     margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
@@ -47,6 +43,7 @@ def _lift(variable: Any, basis: Basis) -> None:
     singletons = basis.masses(coefficients)[: basis.d]
     # A criterion without mass adds exactly 0 in any order.
     shortfall = np.maximum(margin - gains, 0) * ((gains != 0) | (singletons != 0))
+    shortfall *= np.isin(np.arange(basis.d), positions)
     if shortfall.any():
         change_within_total(variable, basis, coefficients + basis.additive(shortfall))
 

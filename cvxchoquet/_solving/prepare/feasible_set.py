@@ -100,9 +100,9 @@ class _WorkingSet:
 
     def __init__(self, hint: Monotonicity) -> None:
         self.coefficients, self._basis = cast(cp.Variable, hint.argument), hint.basis
-        self._bounded, self._rounds = False, 0
-        d = self._basis.d
-        self._keep([np.array([0, 2 ** (d - 1) - 1])] * d)  # each criterion first, and last
+        self._positions, self._bounded, self._rounds = hint.positions, False, 0
+        ends = np.array([0, 2 ** (self._basis.d - 1) - 1])  # each criterion first, and last
+        self._keep([ends] * len(self._positions))
 
     def bounds(self) -> list[cp.Constraint]:
         masses, basis = self.coefficients, self._basis
@@ -113,19 +113,20 @@ class _WorkingSet:
     def bound_masses(self) -> bool:
         """Add bounds that monotonicity implies, as some rows alone may leave no optimum.
 
-        A mass is a signed sum of values between 0 and the total. If the problem is still
-        unbounded, the total must be able to grow; only all the rows can then settle it.
+        If all criteria are monotone, a mass is a signed sum of values between 0 and the total.
+        Otherwise, or if the problem is still unbounded, only all the rows can settle it.
         """
-        if not self._bounded:
+        count = len(self._positions)
+        if not self._bounded and count == self._basis.d:
             self._bounded = True
             return True
         edges = np.arange(2 ** (self._basis.d - 1))
         check_entries(
-            self._basis.d * self._basis.difference_entries(1),
+            count * self._basis.difference_entries(1),
             "Telling whether the problem is unbounded",
             "Bound the capacity, as with mu.total == 1.",
         )
-        return self._add([edges] * self._basis.d) > 0
+        return self._add([edges] * count) > 0
 
     def add_violated(self) -> int:
         """If an edge outside the set is violated, add the tightest ones, violated or not."""
@@ -134,7 +135,8 @@ class _WorkingSet:
         values = self._basis.values(value_of(self.coefficients))
         d, size = self._basis.d, np.abs(values).max()
         tight, kept, lowest = [], [], 0.0
-        for gains, known in zip(lattice.gains_by_criterion(values), self._picks, strict=True):
+        held = (g for i, g in enumerate(lattice.gains_by_criterion(values)) if i in self._positions)
+        for gains, known in zip(held, self._picks, strict=True):
             kept.append(known[gains[known] < _SLACK * size / d])
             gains[known] = np.inf
             lowest = min(lowest, gains.min())
@@ -148,15 +150,15 @@ class _WorkingSet:
         return self._add(tight)
 
     def _keep(self, picks: list[Ints]) -> None:
-        self._picks = [np.zeros(0, dtype=np.int64)] * self._basis.d
+        self._picks = [np.zeros(0, dtype=np.int64)] * len(self._positions)
         self.matrix = sp.csr_array((0, self._basis.size))
         self._add(picks)
 
     def _add(self, picks: list[Ints]) -> int:
         d, blocks = self._basis.d, [self.matrix]
-        for i in range(d):
-            fresh = np.setdiff1d(picks[i], self._picks[i])
-            self._picks[i] = np.concatenate([self._picks[i], fresh])
+        for place, i in enumerate(self._positions):
+            fresh = np.setdiff1d(picks[place], self._picks[place])
+            self._picks[place] = np.concatenate([self._picks[place], fresh])
             blocks.append(self._basis.differences([i], lattice.contexts(d, [i], fresh)))
         before, self.matrix = self.matrix.shape[0], sp.vstack(blocks, "csr")
         return int(self.matrix.shape[0] - before)
@@ -167,7 +169,7 @@ def _generation_pays(hint: Monotonicity) -> bool:
     return (
         isinstance(hint.argument, cp.Variable)
         and 2 < k < d
-        and d * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
+        and len(hint.positions) * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
     )
 
 

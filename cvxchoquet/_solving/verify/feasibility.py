@@ -119,7 +119,8 @@ def _is_magnified_rounding(constraint: cp.Constraint, excess: float) -> bool:
 def _violation(constraint: cp.Constraint) -> float:
     hint = hint_of(constraint)
     if isinstance(hint, Monotonicity):
-        return max(0.0, -float(hint.basis.lowest_gains(value_of(hint.argument)).min()))
+        lowest = hint.basis.lowest_gains(value_of(hint.argument))
+        return max(0.0, -float(lowest[hint.positions].min()))
     with np.errstate(all="ignore"):
         worst = float(np.max(violation_of(constraint)))
     return np.inf if np.isnan(worst) else worst
