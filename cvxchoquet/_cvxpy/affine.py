@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
@@ -51,6 +52,10 @@ class AffineParts:
             self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
         elif is_integral_of_variable(expression):
             self.maps.append(LinearMap(expression.args[0].id, sign, expression.operator))
+        elif _is_matrix_times_variable(expression):
+            matrix, variable = expression.args
+            rows = matrix.value.reshape(-1, variable.size)
+            self._add_matrix(variable.id, sign, sp.csc_array(rows.T))
         else:
             self._add_compiled(expression, sign)
 
@@ -89,3 +94,12 @@ class AffineParts:
 
     def _add_matrix(self, key: int, sign: float, matrix: Matrix) -> None:
         self.maps.append(LinearMap(key, sign, matrix.toarray() if matrix.shape[1] == 1 else matrix))
+
+
+def _is_matrix_times_variable(expression: Any) -> bool:
+    """Such a product need not be compiled, which on many rows takes seconds."""
+    if type(expression) is not MulExpression:
+        return False
+    left, right = expression.args
+    is_pair = isinstance(left, cp.Constant) and isinstance(right, cp.Variable)
+    return is_pair and left.ndim in (1, 2) and right.ndim == 1

@@ -4,16 +4,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
+import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._cvxpy.trees import Hint, hint_of
+from cvxchoquet._input.types import Matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Ridge(Hint):
-    """The ridge of the coefficients `argument`."""
+    """The ridge of the coefficients `argument`; without a `basis`, their sum of squares."""
 
-    basis: Basis
+    basis: Basis | None = None
+
+    @property
+    def matrix(self) -> Matrix:
+        """That of the quadratic form."""
+        if self.basis is None:
+            return sp.eye_array(self.argument.size, format="csr")
+        return self.basis.ridge_matrix
 
 
 @dataclass(frozen=True, eq=False)

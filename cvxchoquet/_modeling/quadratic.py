@@ -22,6 +22,11 @@ def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
     return hinted(expression, Ridge(coefficients, basis))
 
 
+def sum_of_squares(coefficients: cp.Expression) -> cp.Expression:
+    """The ridge of coefficients that are no capacity."""
+    return hinted(cp.sum_squares(coefficients), Ridge(coefficients))
+
+
 class _PairwiseRidgeRoot(Operator):
     """A square root of the ridge for k <= 2, far sparser than the quadratic form.
 

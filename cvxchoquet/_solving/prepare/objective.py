@@ -60,9 +60,7 @@ class SplitObjective:
             hint = hint_of(part.expression)
             if isinstance(hint, Ridge):
                 rows = AffineRows(hint.argument, self.layout)
-                self._ridges.append(
-                    (2 * part.weight * hint.basis.ridge_matrix, rows.matrix(), rows.constant)
-                )
+                self._ridges.append((2 * part.weight * hint.matrix, rows.matrix(), rows.constant))
             elif isinstance(hint, RowLoss) and not hint.loss.is_smooth:
                 self.rest.append(part)
                 self.nonsmooth.append((part, LossTerm(part.weight, hint, self.layout)))
