@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import reference
 from numpy.testing import assert_allclose
-from scipy.stats import rankdata, spearmanr
+from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -138,30 +138,6 @@ def test_quantiles_of_many_rows_stay_close_to_the_mid_ranks():
     assert_allclose(
         model.scaler_.transform(rows), (rankdata(rows, axis=0) - 0.5) / 50_000, atol=2e-4
     )
-
-
-@pytest.mark.parametrize(
-    ("model", "two_classes"), [(cc.ChoquetRegressor, 0), (cc.ChoquisticClassifier, 1)]
-)
-def test_automatic_directions_follow_the_rank_correlation(model, two_classes):
-    rows, y, labels = reference.sample(9000, d=30)
-    rows, y = np.round(20 * rows) * (-1) ** np.arange(30), labels if two_classes else y
-    expected = [np.sign(spearmanr(column, y).statistic) for column in rows.T]
-    fitted = model(k=1, directions="auto").fit(np.column_stack([rows, np.ones(9000)]), y)
-    assert fitted.directions_.tolist() == [*expected, 1]
-
-
-@pytest.mark.parametrize("n", [12, 300, 20_000])
-def test_automatic_directions_see_faint_trends_in_skewed_and_weighted_features(n):
-    generator = np.random.default_rng(n)
-    rows, y = generator.normal(size=(n, 60)), generator.normal(size=n)
-    rows[:, :20] = np.exp(8 * rows[:, :20])
-    rows[:, 20:40] = np.maximum(rows[:, 20:40], -0.5)
-    weights = generator.integers(1, 4, n)
-    repeated = np.repeat(np.column_stack([rows, y]), weights, axis=0)
-    expected = np.where(spearmanr(repeated).statistic[-1, :-1] < -1e-12, -1, 1)
-    fitted = cc.ChoquetRegressor(k=1, directions="auto").fit(rows, y, sample_weight=weights)
-    assert fitted.directions_.tolist() == expected.tolist()
 
 
 def test_a_mapping_leaves_the_other_directions_at_the_default():

@@ -13,27 +13,30 @@ from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._estimators.blocks.base import FittedBlock
-from cvxchoquet._estimators.blocks.integral import Integral
-from cvxchoquet._estimators.cleaning import training_inputs
 from cvxchoquet._estimators.composition import (
     Edit,
     Penalty,
     Statement,
     Statements,
     add_constraints,
-    add_penalties,
+    add_penalty,
+    add_ridges,
     apply_edit,
 )
 from cvxchoquet._estimators.coverage import Coverage
-from cvxchoquet._estimators.levels import Bands
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.directions import stated_directions
+from cvxchoquet._estimators.features import Features
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._estimators.scaling import Scaler, fit_scaler, resolve_directions
+from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.names import column_names
-from cvxchoquet._input.tables import as_matrix, read_rows
+from cvxchoquet._input.names import column_names, only_counts
+from cvxchoquet._input.schema import check_missing
+from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._solving.problem import Contents
@@ -58,6 +61,8 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     # Defaults for the pickles that lack them.
     edit: Edit | None = None
+    covariates: Any = None
+    missing: str = "error"
     _link_: Loss | None = None
 
     _fitted_blocks: ClassVar[tuple[type[FittedBlock], ...]]
@@ -101,17 +106,18 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         Problem
             With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
-            ``"loss"``, ``"ridge"`` and, if there is one, ``"penalty"``.
+            ``"loss"``, ``"ridge"`` and, where they apply, ``"covariate ridge"`` and ``"penalty"``.
         """
         refuse_unsaved(vars(self))
-        data = read_training(X, y, sample_weight, is_classifier(self))
+        data = self._read(X, y, sample_weight)
         return self._problem(data, Origin(_forget(copy.copy(self))))
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's prediction.
 
         A row's contributions add up to its prediction before any link (so to the logit, for
-        the classifier), less the integral at the baseline, less the row's bias.
+        the classifier), less the integral at the baseline, less the row's bias and the effects
+        of its covariates and gaps. A missing criterion contributes as its training median does.
 
         Parameters
         ----------
@@ -122,7 +128,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (n, d)
+        ndarray of shape (n, number of criteria)
             Columns in the order of ``capacity_.criteria``.
         """
         inputs = inputs_of(self, X)
@@ -155,18 +161,23 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     def _solve(self, problem: ModelProblem) -> None:
         solve_for(self, problem, verbose=self.verbose)
 
-    def _common_scale(
-        self, data: TrainingData, k: int | None, scaling: str | None, directions: Any, levels: int
-    ) -> tuple[Scaler, Bands, Floats]:
-        """Learn the common scale, and put the rows on it."""
-        d = len(data.criteria)
-        check_learned(d, resolve_k(k, d), check_count(levels, "levels"))
-        signs = resolve_directions(
-            directions, self._default_direction, data.criteria, data.rows, data.y, data.weights
-        )
-        scaler = fit_scaler(scaling, data.rows, data.weights, signs, data.criteria, data.categories)
-        inputs = training_inputs(scaler, data.rows)
-        return scaler, Bands.fit(levels, inputs, data.weights, bool(scaler.knots)), inputs
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
+        missing = check_missing(self.missing) if "missing" in self._get_param_names() else None
+        data = read_training(X, y, sample_weight, self.covariates, missing, is_classifier(self))
+        if missing == "learn":
+            data.schema.check_observed(self._weighted(data).weighty().rows)
+        return data
+
+    def _features(
+        self, data: TrainingData, scaling: str | None, directions: Any, has_intercept: bool = True
+    ) -> Features:
+        stated = stated_directions(directions, self._default_direction, data.schema)
+        return Features.fit(data, scaling, stated, has_intercept)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "learn"
+        return tags
 
 
 class DeclaredModel(ChoquetModel):
@@ -187,11 +198,20 @@ class DeclaredModel(ChoquetModel):
         origin.contents = Contents.of(problem)
         return problem
 
+    def _check_size(self, data: TrainingData, levels: int) -> None:
+        d = len(data.criteria)
+        check_learned(d, resolve_k(self.k, d), check_count(levels, "levels"))
+
     def _compose(
-        self, problem: ModelProblem, integral: Integral, built_in: Mapping[str, Statement]
+        self,
+        problem: ModelProblem,
+        predictor: Predictor,
+        term: DataTerm,
+        built_in: Mapping[str, Statement],
     ) -> ModelProblem:
         add_constraints(problem, built_in, self.constraints)
-        add_penalties(problem, integral.ridge(), self.alpha, self.penalty, self.penalty_weight)
+        add_ridges(problem, predictor, term, self.alpha)
+        add_penalty(problem, self.penalty, self.penalty_weight)
         return problem
 
 
@@ -217,23 +237,23 @@ def rows_of(model: ChoquetModel, X: Table) -> Floats:
     """Raw rows for a fitted model, checked."""
     check_is_fitted(model)
     X, (_, d) = as_matrix(X)
-    scaler = model.scaler_
-    if d != model.n_features_in_ and (scaler.criteria.unnamed or column_names(X) is None):
+    schema = model.scaler_.schema
+    if d != model.n_features_in_ and (only_counts(schema.names) or column_names(X) is None):
         raise ValueError(
             f"X has {d} features, but {type(model).__name__} is expecting "
             f"{model.n_features_in_} features as input."
         )
-    return read_rows(X, scaler.criteria.names, categories=scaler.categories)
+    return schema.read(X)
 
 
 def inputs_of(model: ChoquetModel, X: Table) -> Floats:
     rows = rows_of(model, X)
-    return model.scaler_.apply(rows)
+    return ScaledRows.of(model.scaler_, rows).inputs
 
 
 def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
     """One raw row on the common scale; by default zeros."""
-    d = model.n_features_in_
+    d = len(model.scaler_.criteria)
     origin = np.zeros(d) if baseline is None else model.scaler_.transform(baseline)
     if origin.size != d:
         raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
@@ -241,7 +261,7 @@ def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
 
 
 def linear_predictor(model: ChoquetModel, X: Table) -> Floats:
-    return predictor_of(model).of_rows(rows_of(model, X))
+    return predictor_of(model).at_raw(rows_of(model, X))
 
 
 def solve_for(model: ChoquetModel, problem: ModelProblem, **defaults: Any) -> None:

@@ -11,6 +11,7 @@ from cvxchoquet._cvxpy.trees import at_zero, hint_of, mentions, substitute
 from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
+from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._modeling.hints import Monotonicity
@@ -38,7 +39,7 @@ class ChoquisticProblem(ModelProblem):
     variables : dict of str to cvxpy.Variable
     """
 
-    def __init__(self, predictor: Predictor, loss: cp.Expression, origin: Origin) -> None:
+    def __init__(self, predictor: Predictor, loss: DataTerm, origin: Origin) -> None:
         super().__init__(predictor, loss, origin)
         self._integral = cast(ScaledIntegral, predictor.integral)
         self._stand_in = self._integral.stated.coefficients
@@ -59,8 +60,8 @@ class ChoquisticProblem(ModelProblem):
         certificate = optimize(program, solver, shortcuts, warm)
         if not integral.has_signal():
             warn(
-                "There is no monotone signal: the best precision is 0, so the model predicts a "
-                "constant and the capacity says nothing about the data. Check the directions."
+                "There is no monotone signal: the best precision is 0, so the criteria have no "
+                "effect and the capacity says nothing about the data. Check the directions."
             )
             if len(integral.bands_of_rounding()) < len(integral.levels):  # it is not monotone
                 zeros = [nu == 0 for nu in integral.unknowns]

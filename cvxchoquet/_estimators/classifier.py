@@ -1,6 +1,6 @@
 """Choquistic regression."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
+from cvxchoquet._estimators.blocks.covariates import FittedCovariates
+from cvxchoquet._estimators.blocks.gaps import FittedGaps
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
@@ -20,8 +22,11 @@ from cvxchoquet._estimators.composition import (
     Statement,
     Statements,
 )
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
 from cvxchoquet._input.labels import label_array, readable_classes
@@ -41,7 +46,7 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
     intercept_: float
     class_weight: str | Mapping[Any, float] | None
 
-    _fitted_blocks = (FittedScaledIntegral, FittedIntercept)
+    _fitted_blocks = (FittedScaledIntegral, FittedIntercept, FittedCovariates, FittedGaps)
     _default_direction = "auto"
 
     @property
@@ -141,8 +146,15 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     scaling : {"quantile", "minmax", "standard", None}, default="quantile"
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default="auto"
-        Whether a feature speaks for ``classes_[1]`` or against it. ``"auto"`` is the sign of
-        its rank correlation with y.
+        Whether a feature speaks for ``classes_[1]`` or against it. ``"auto"`` takes the signs
+        of a joint linear model on ranks.
+    covariates : list of names, optional
+        Columns that are no criteria, and enter linearly beside the integral; positions, if X has
+        no names. Text and unordered categories get an effect for each level. `alpha` shrinks
+        these effects as it does the criteria's.
+    missing : {"error", "learn"}, default="error"
+        With ``"learn"``, a missing number counts as its column's training median and adds an
+        offset of its own, and a gap in a categorical covariate is one more level.
     class_weight : "balanced" or mapping from classes to weights, optional
         Multiplies the sample weights.
     bounded_threshold : bool, default=False
@@ -172,6 +184,11 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     intercept_ : float
         ``-precision_ * threshold_``.
     classes_ : ndarray of shape (2,)
+    covariate_effects_ : dict
+        For a numeric covariate, its slope in raw units, counted from its training mean. For a
+        categorical one, {level: effect}, with None for a gap. An unseen level has the average.
+    missing_effects_ : dict
+        The offset of each numeric column that had gaps in training.
     level_capacities_ : list of Capacity
         Their totals tell how steep the model is in each band. Constraints hold for each
         one normalized.
@@ -191,6 +208,8 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         levels: int = 1,
         scaling: str | None = "quantile",
         directions: Any = "auto",
+        covariates: Iterable[Hashable] | None = None,
+        missing: str = "error",
         class_weight: str | Mapping[Any, float] | None = None,
         bounded_threshold: bool = False,
         penalty: Penalty | None = None,
@@ -206,6 +225,8 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         self.levels = levels
         self.scaling = scaling
         self.directions = directions
+        self.covariates = covariates
+        self.missing = missing
         self.class_weight = class_weight
         self.bounded_threshold = bounded_threshold
         self.penalty = penalty
@@ -219,19 +240,21 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
         check_two_classes(data)
         origin.attributes["classes_"] = data.classes
-        scaler, bands, inputs = self._common_scale(
-            data, self.k, self.scaling, self.directions, self.levels
+        self._check_size(data, self.levels)
+        features = self._features(data, self.scaling, self.directions)
+        rows = features.rows
+        bands, span = Bands.fit(self.levels, rows, data.weights), np.ptp(rows.inputs, axis=0).max()
+        integral = ScaledIntegral(data.criteria, self.k, bands, float(span))
+        predictor = Predictor(rows.scaler, integral, [Intercept(), *features.blocks])
+        term = DataTerm(
+            loss_term(self._loss(), predictor.at(rows), data.y, data.weights), rows, data.weights
         )
-        integral = ScaledIntegral(data.criteria, self.k, bands, float(np.ptp(inputs, axis=0).max()))
-        predictor = Predictor(scaler, integral, [Intercept()])
-        term = loss_term(self._loss(), predictor.of_inputs(inputs), data.y, data.weights)
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):
             # 0 <= threshold <= 1 says that the logit changes sign between these corners.
-            at_zero = predictor.of_inputs(np.zeros((1, inputs.shape[1])))
-            at_one = predictor.of_inputs(np.ones((1, inputs.shape[1])))
+            at_zero, at_one = (predictor.at(ScaledRows.level(rows.scaler, x)) for x in (0.0, 1.0))
             built_in["threshold"] = lambda _: [at_zero <= 0, at_one >= 0]
-        return self._compose(ChoquisticProblem(predictor, term, origin), integral, built_in)
+        return self._compose(ChoquisticProblem(predictor, term, origin), predictor, term, built_in)
 
 
 def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:

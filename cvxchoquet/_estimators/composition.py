@@ -5,8 +5,12 @@ from typing import Any, TypeAlias
 
 import cvxpy as cp
 
+from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._errors import UnknownNameError, warn
+from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.model_problem import ModelProblem
+from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaling import mean_variance
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.constraints import monotone
@@ -21,15 +25,18 @@ Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | N
 Edit: TypeAlias = Callable[[ModelProblem, Table, Table], object]
 
 
-def add_penalties(
-    problem: ModelProblem,
-    ridge: cp.Expression,
-    alpha: float,
-    penalty: Penalty | None,
-    penalty_weight: float,
-) -> None:
-    problem.tiebreak = ridge  # which `solve` skips where the optimum is unique
-    problem.objective["ridge"] = check_non_negative(alpha, "alpha") * problem.tiebreak
+def add_ridges(problem: ModelProblem, predictor: Predictor, term: DataTerm, alpha: float) -> None:
+    alpha = check_non_negative(alpha, "alpha")
+    problem.tiebreak = predictor.integral.ridge()  # which `solve` skips where the optimum is unique
+    problem.objective["ridge"] = alpha * problem.tiebreak
+    squares = [part for block in predictor.linear_blocks for part in block.tiebreaks()]
+    if squares:
+        # An effect costs what it would as that of a criterion, whatever the scale of those.
+        weight = alpha / mean_variance(term.rows.inputs, term.weights)
+        problem.objective["covariate ridge"] = weight * total_of(squares)
+
+
+def add_penalty(problem: ModelProblem, penalty: Penalty | None, penalty_weight: float) -> None:
     weight = check_non_negative(penalty_weight, "penalty_weight")
     if penalty is None:
         return

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.ties import tie_groups
 from cvxchoquet._input.types import Floats
 
@@ -25,10 +26,11 @@ class Bands:
         return cls(np.array([-np.inf, np.inf]), np.ones(1))
 
     @classmethod
-    def fit(cls, levels: int, inputs: Floats, weights: Floats | None, are_ranks: bool) -> "Bands":
+    def fit(cls, levels: int, rows: ScaledRows, weights: Floats | None) -> "Bands":
         """Edges at quantiles of the pooled inputs. Ties can leave fewer bands than `levels`."""
         if levels == 1:
             return cls.single()
+        inputs = rows.inputs
         pooled = None if weights is None else np.tile(weights, inputs.shape[1])
         # The nudge settles quantiles that fall on a step, which rounding would otherwise decide.
         cuts = np.arange(1, levels) / levels - 1e-12
@@ -38,7 +40,7 @@ class Bands:
         points = points[np.unique(tie_groups(points), return_index=True)[1]]
         if points.size < 3:
             return cls.single()
-        ranks = points if are_ranks else _ranks_of(points, values, pooled)
+        ranks = points if rows.scaler.knots else _ranks_of(points, values, pooled)
         return cls(np.array([-np.inf, *points[1:-1], np.inf]), np.diff(ranks) / np.ptp(ranks))
 
     def __len__(self) -> int:

@@ -7,7 +7,9 @@ from typing import Any
 import cvxpy as cp
 
 from cvxchoquet._cvxpy.values import Snapshot
+from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
 from cvxchoquet._estimators.unsaved import Unsaved
@@ -66,11 +68,12 @@ class ModelProblem(Problem):
         With several levels it stands for each of them: a constraint on it holds in every band,
         a term is averaged over the bands, and its value is their average, as in `capacity_`.
     variables : dict of str to cvxpy.Variable
-        ``"capacity"``, and ``"intercept"`` and ``"bias"`` where the model has them.
+        ``"capacity"``, and where the model has them ``"intercept"``, ``"bias"``, ``"covariates"``,
+        ``"missing"`` and ``"cutpoints"``.
     """
 
-    def __init__(self, predictor: Predictor, loss: cp.Expression, origin: Origin) -> None:
-        super().__init__({"loss": loss})
+    def __init__(self, predictor: Predictor, loss: DataTerm, origin: Origin) -> None:
+        super().__init__({"loss": loss.expression})
         self._predictor, self._loss, self._origin = predictor, loss, origin
         self.capacity = ModelCapacity(predictor.integral.stated, predictor.scaler)
         self.variables = predictor.variables
@@ -90,11 +93,12 @@ class ModelProblem(Problem):
         cvxpy.Expression
             Affine, of shape (n,), or a scalar for one row.
         """
-        inputs = self._predictor.scaler.transform(X)
-        if not inputs.size:
+        scaler = self._predictor.scaler
+        raw = scaler.schema.read(X)
+        if not raw.size:
             raise ValueError("prediction got no rows. Is a group of rows empty in this fit?")
-        rows = self._predictor.of_inputs(inputs.reshape(-1, inputs.shape[-1]))
-        return rows if inputs.ndim == 2 else cp.reshape(rows, inputs.shape[:-1], order="C")
+        rows = self._predictor.at(ScaledRows.of(scaler, raw.reshape(-1, raw.shape[-1])))
+        return rows if raw.ndim == 2 else cp.reshape(rows, raw.shape[:-1], order="C")
 
     def to_estimator(self) -> Any:
         """The solved problem as a fitted model, which predicts, explains and saves.

@@ -12,7 +12,9 @@ from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.blocks.integral import Integral
-from cvxchoquet._estimators.scaling import Scaler, tied_inputs
+from cvxchoquet._estimators.blocks.linear import LinearBlock
+from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 
@@ -32,21 +34,20 @@ class FittedPredictor:
     def integral(self) -> FittedBlock:
         return self.blocks[0]
 
-    def of_inputs(self, inputs: Floats) -> Floats:
-        """The linear predictor of rows on the common scale."""
-        return np.asarray(sum(b.predict(_seen_by(b, self.scaler, inputs)) for b in self.blocks))
+    def at(self, rows: ScaledRows) -> Floats:
+        """The linear predictor."""
+        return np.asarray(sum(block.predict(rows) for block in self.blocks))
 
-    def of_rows(self, rows: Floats) -> Floats:
-        """The linear predictor of checked, raw rows."""
-        chunks = (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
-        return np.concatenate([self.of_inputs(self.scaler.apply(chunk)) for chunk in chunks])
+    def at_raw(self, raw: Floats) -> Floats:
+        chunks = (raw[start : start + _CHUNK_ROWS] for start in range(0, len(raw), _CHUNK_ROWS))
+        return np.concatenate([self.at(ScaledRows.of(self.scaler, chunk)) for chunk in chunks])
 
     def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
         return np.asarray(sum(block.contributions(inputs, baseline) for block in self.blocks))
 
     def attributes(self) -> dict[str, Any]:
         """The estimator's fitted attributes that hold it."""
-        names = self.scaler.criteria.names
+        names = self.scaler.schema.names
         found = {
             "scaler_": self.scaler,
             "directions_": self.scaler.directions.copy(),
@@ -79,10 +80,13 @@ class Predictor:
     def unknowns(self) -> list[cp.Variable]:
         return [unknown for block in self.blocks for unknown in block.unknowns]
 
-    def of_inputs(self, inputs: Floats) -> cp.Expression:
-        """The linear predictor of rows on the common scale."""
-        parts = (b.expressions(_seen_by(b, self.scaler, inputs)) for b in self.blocks)
-        return total_of(chain.from_iterable(parts))
+    @property
+    def linear_blocks(self) -> list[LinearBlock]:
+        return [block for block in self.others if isinstance(block, LinearBlock) and block.unknowns]
+
+    def at(self, rows: ScaledRows) -> cp.Expression:
+        """The linear predictor."""
+        return total_of(chain.from_iterable(block.expressions(rows) for block in self.blocks))
 
     def fitted(self) -> FittedPredictor:
         return FittedPredictor(self.scaler, [block.fitted() for block in self.blocks], self.link)
@@ -93,10 +97,6 @@ class Predictor:
             block.start_from(fitted)
         intercept = self.variables.get("intercept")
         if intercept is not None:  # more bands shift the integral by their edges
-            origin = np.zeros((1, len(self.scaler.criteria)))
-            shift = fit.of_inputs(origin).item() - number_of(self.of_inputs(origin))
+            origin = ScaledRows.level(self.scaler, 0.0)
+            shift = fit.at(origin).item() - number_of(self.at(origin))
             store(intercept, value_of(intercept) + shift)
-
-
-def _seen_by(block: Block | FittedBlock, scaler: Scaler, inputs: Floats) -> Floats:
-    return tied_inputs(scaler, inputs) if block.jumps else inputs

@@ -1,6 +1,6 @@
 """The two regression models."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
@@ -9,11 +9,16 @@ from sklearn.metrics import r2_score
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
 from cvxchoquet._estimators.blocks.base import FittedBlock
 from cvxchoquet._estimators.blocks.bias import Bias, FittedBias
+from cvxchoquet._estimators.blocks.covariates import FittedCovariates
+from cvxchoquet._estimators.blocks.gaps import FittedGaps
 from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_vector, read_weights
@@ -33,6 +38,8 @@ class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
         FittedIntegral,
         FittedIntercept,
         FittedBias,
+        FittedCovariates,
+        FittedGaps,
     )
 
     def predict(self, X: Table) -> Floats:
@@ -98,7 +105,16 @@ class ChoquetRegressor(Regression, DeclaredModel):
     scaling : {"standard", "minmax", "quantile", None}, default="standard"
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default=1
-        -1 flips a feature. ``"auto"`` is the sign of its rank correlation with y.
+        -1 flips a criterion, and ``"auto"`` takes the signs of a joint linear model on ranks.
+        Directions only orient the criteria, and **enforce nothing**: for predictions that never
+        move against them, pass ``constraints=[cvxchoquet.monotone]``.
+    covariates : list of names, optional
+        Columns that are no criteria, and enter linearly beside the integral; positions, if X has
+        no names. Text and unordered categories get an effect for each level. `alpha` shrinks
+        these effects as it does the criteria's.
+    missing : {"error", "learn"}, default="error"
+        With ``"learn"``, a missing number counts as its column's training median and adds an
+        offset of its own, and a gap in a categorical covariate is one more level.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
         residuals, y less the prediction, to one loss a row.
@@ -124,6 +140,11 @@ class ChoquetRegressor(Regression, DeclaredModel):
     bias_ : ndarray
         Deviations from the intercept: one a criterion for ``"max"``, one a subset in
         cardinality order for ``"chain"``, and otherwise none.
+    covariate_effects_ : dict
+        For a numeric covariate, its slope in raw units, counted from its training mean. For a
+        categorical one, {level: effect}, with None for a gap. An unseen level has the average.
+    missing_effects_ : dict
+        The offset of each numeric column that had gaps in training.
     level_capacities_ : list of Capacity
     level_edges_ : ndarray
         The bands' edges on the common scale, from -inf to inf.
@@ -142,6 +163,8 @@ class ChoquetRegressor(Regression, DeclaredModel):
         bias: str | None = "single",
         scaling: str | None = "standard",
         directions: Any = 1,
+        covariates: Iterable[Hashable] | None = None,
+        missing: str = "error",
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
@@ -157,6 +180,8 @@ class ChoquetRegressor(Regression, DeclaredModel):
         self.bias = bias
         self.scaling = scaling
         self.directions = directions
+        self.covariates = covariates
+        self.missing = missing
         self.loss = loss
         self.penalty = penalty
         self.penalty_weight = penalty_weight
@@ -168,14 +193,15 @@ class ChoquetRegressor(Regression, DeclaredModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
         loss = self._loss()
-        others = [Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))]
-        scaler, bands, inputs = self._common_scale(
-            data, self.k, self.scaling, self.directions, self.levels
-        )
-        integral = Integral(data.criteria, self.k, bands)
-        predictor = Predictor(scaler, integral, others, link_of(loss))
-        term = loss_term(loss, predictor.of_inputs(inputs), data.y, data.weights)
-        return self._compose(ModelProblem(predictor, term, origin), integral, {})
+        intercept, bias = Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))
+        self._check_size(data, self.levels)
+        features = self._features(data, self.scaling, self.directions, self.bias is not None)
+        rows = features.rows
+        integral = Integral(data.criteria, self.k, Bands.fit(self.levels, rows, data.weights))
+        others = [intercept, bias, *features.blocks]
+        predictor = Predictor(rows.scaler, integral, others, link_of(loss))
+        term = _data_term(loss, predictor, rows, data)
+        return self._compose(ModelProblem(predictor, term, origin), predictor, term, {})
 
 
 class FuzzyMeasureRegressor(Regression, DeclaredModel):
@@ -248,11 +274,14 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
         loss = self._loss()
-        scaler, bands, inputs = self._common_scale(
-            data, self.k, scaling=None, directions=1, levels=1
-        )
-        integral = Integral(data.criteria, self.k, bands)
-        predictor = Predictor(scaler, integral, link=link_of(loss))
-        term = loss_term(loss, predictor.of_inputs(inputs), data.y, data.weights)
+        self._check_size(data, levels=1)
+        rows = self._features(data, scaling=None, directions=1).rows
+        integral = Integral(data.criteria, self.k, Bands.single())
+        predictor = Predictor(rows.scaler, integral, link=link_of(loss))
+        term = _data_term(loss, predictor, rows, data)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
-        return self._compose(ModelProblem(predictor, term, origin), integral, built_in)
+        return self._compose(ModelProblem(predictor, term, origin), predictor, term, built_in)
+
+
+def _data_term(loss: Loss, predictor: Predictor, rows: ScaledRows, data: TrainingData) -> DataTerm:
+    return DataTerm(loss_term(loss, predictor.at(rows), data.y, data.weights), rows, data.weights)

@@ -1,8 +1,6 @@
-"""Directions and scaling: from raw features to inputs that can be compared with each other."""
+"""Scaling: from raw features to inputs that can be compared with each other."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,17 +12,14 @@ from cvxchoquet._estimators.ties import (
     SINGLE_ROUNDING,
     WIDEST_TIE,
     is_constant,
-    places_of,
     relative_rounding,
     tie_groups,
     with_exact_ties,
 )
-from cvxchoquet._input.arguments import check_choice, is_collection
-from cvxchoquet._input.names import by_name
-from cvxchoquet._input.tables import read_rows
+from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.schema import Labels, Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 
-_BINS = 2**16
 _MAX_KNOTS = 10_000
 # The relative error of a raw value that is worked out from its input.
 _RECOVERY = 1e-13
@@ -39,18 +34,28 @@ class Scaler:
     """
 
     criteria: Criteria
-    categories: dict[Hashable, list[Hashable]]
+    schema: Schema
     directions: Ints
     center: Floats
     width: Floats
     knots: list[tuple[Floats, Floats]]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "schema" not in state:  # a pickle of an earlier release
+            state = state | {"schema": Schema(state["criteria"].names, state["categories"])}
+        vars(self).update(state)
+
+    @property
+    def categories(self) -> Labels:
+        """The labels of each ordered categorical, lowest first."""
+        return self.schema.categories
+
     def transform(self, X: Table) -> Floats:
         """The integral's inputs for raw rows of shape (..., d), directions included."""
-        return self.apply(read_rows(X, self.criteria.names, categories=self.categories))
+        return self.apply(self.schema.criteria_in(self.schema.read(X)))
 
     def apply(self, rows: Floats) -> Floats:
-        """`transform` for rows that are already checked. The result is always a fresh array."""
+        """`transform` for the criteria's columns, checked. The result is always a fresh array."""
         inputs = np.empty(rows.shape, order="F")
         for start in range(0, len(rows), 2**12):  # blocks keep the transposition in the cache
             inputs[start : start + 2**12] = rows[start : start + 2**12]
@@ -97,13 +102,10 @@ def _rounding_of(scaler: Scaler, inputs: Floats) -> Floats:
 
 
 def fit_scaler(
-    scaling: str | None,
-    rows: Floats,
-    weights: Floats | None,
-    directions: Ints,
-    criteria: Criteria,
-    categories: dict[Hashable, list[Hashable]],
+    scaling: str | None, rows: Floats, weights: Floats | None, directions: Ints, schema: Schema
 ) -> Scaler:
+    """`rows` hold the criteria's columns."""
+    criteria = Criteria(schema.criteria)
     check_choice(scaling, "scaling", ("standard", "minmax", "quantile", None))
     center, width, knots = np.zeros(len(criteria)), np.ones(len(criteria)), []
     for position in range(len(criteria)) if scaling else ():
@@ -121,82 +123,19 @@ def fit_scaler(
             center[position] = np.average(column, weights=weights)
             deviations = (column - center[position]) / (high - low)
             width[position] = (high - low) * np.sqrt(np.average(deviations**2, weights=weights))
-    return Scaler(criteria, categories, directions, center, width, knots)
+    return Scaler(criteria, schema, directions, center, width, knots)
 
 
-def resolve_directions(
-    directions: Any,
-    default: int | str,
-    criteria: Criteria,
-    rows: Floats,
-    y: Floats,
-    weights: Floats | None,
-) -> Ints:
-    """+1 or -1 for each feature."""
-    named = by_name(directions)
-    if named is not None:
-        wanted = [default] * len(criteria)
-        for name, direction in named.items():
-            wanted[criteria.position(name)] = direction
-    elif is_collection(directions):
-        wanted = list(directions)
-        if len(wanted) != len(criteria):
-            raise ValueError(f"directions has {len(wanted)} entries for {len(criteria)} features.")
-    else:
-        wanted = [directions] * len(criteria)
-    for name, direction in zip(criteria.names, wanted, strict=True):
-        is_sign = isinstance(direction, Real) and not isinstance(direction, bool)
-        if not (direction in (1, -1) if is_sign else str(direction) == "auto"):
-            raise ValueError(f"directions must be 1, -1 or 'auto', got {direction!r} for {name!r}.")
-    trend = _RankTrend(y, weights) if "auto" in wanted else None
-    return np.array(
-        [trend.sign(rows[:, i]) if trend and d == "auto" else int(d) for i, d in enumerate(wanted)]
-    )
+def mean_variance(inputs: Floats, weights: Floats | None) -> float:
+    """The inputs' spread, with which a ridge competes; 1 if they are constant."""
+    deviations = inputs - np.average(inputs, axis=0, weights=weights)
+    return float(np.average(deviations**2, axis=0, weights=weights).mean()) or 1.0
 
 
-def _mid_ranks(masses: Floats | Ints) -> Floats:
+def mid_ranks(masses: Floats | Ints) -> Floats:
     """For each of the sorted groups, the share of weight below it plus half its own."""
     cumulative = np.cumsum(masses)
     return np.asarray((cumulative - masses / 2) / cumulative[-1])
-
-
-class _RankTrend:
-    """The sign of a feature's weighted rank correlation with y, and +1 at zero."""
-
-    def __init__(self, y: Floats, weights: Floats | None) -> None:
-        self._weights = weights
-        places = places_of(y)
-        shares = 1 / y.size if weights is None else weights / weights.sum()
-        self._target = shares * (_mid_ranks(np.bincount(places, weights)) - 0.5)[places]
-
-    def sign(self, column: Floats) -> int:
-        column = np.ascontiguousarray(column)
-        trend, error = self._binned(column)
-        if abs(trend) <= error + 1e-12:
-            trend, _ = self._covariance(places_of(column))
-        return -1 if trend < -1e-13 else 1
-
-    def _binned(self, column: Floats) -> tuple[float, float]:
-        """The covariance without a sort, as if each narrow bin were a tie; and its worst error."""
-        low, high = float(column.min()), float(column.max())
-        span = high - low
-        if is_constant(low, high) or span == np.inf:
-            return 0.0, np.inf
-        # No tie is wider than a bin, so it lies in one or in two neighbours.
-        widest = 2 * SINGLE_ROUNDING * max(-low, high)
-        bins = min(column.size, _BINS, span / widest)
-        places = ((column - low) / span * bins).astype(np.intp)
-        trend, masses = self._covariance(places)
-        member = np.empty(masses.size)
-        member[places] = column
-        mixed = np.bincount(places, member[places] != column) > 0
-        # A rank moves by at most half its bin's mass, and y's centered rank is at most a half.
-        return trend, float(np.sum(masses[mixed] ** 2) + 2 * masses[:-1] @ masses[1:]) / 4
-
-    def _covariance(self, places: Ints) -> tuple[float, Floats]:
-        masses = np.bincount(places, self._weights)
-        trend = np.sum((_mid_ranks(masses) - 0.5) * np.bincount(places, self._target))
-        return float(trend), masses / masses.sum()
 
 
 def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
@@ -207,7 +146,7 @@ def _knots(column: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
         values, places = np.unique(column, return_inverse=True)
         masses = np.bincount(places, weights)
     groups = tie_groups(values)
-    ranks = _mid_ranks(np.bincount(groups, masses))
+    ranks = mid_ranks(np.bincount(groups, masses))
     kept = np.arange(ranks.size) if ranks.size <= _MAX_KNOTS else _thinned(ranks)
     if ranks.size == values.size:
         return values[kept], ranks[kept]

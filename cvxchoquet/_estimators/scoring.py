@@ -44,7 +44,7 @@ class LossScoring(Scoring):
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         rows = rows if self._data.weights is None else rows[self._data.weights[rows] > 0]
         test = self._data.take(rows)
-        losses = self._loss.values(predictor_of(model).of_rows(test.rows), test.y)
+        losses = self._loss.values(predictor_of(model).at_raw(test.rows), test.y)
         if not np.isfinite(losses).all():
             raise InfiniteLossError(
                 f"The prediction for the held-out row {rows[np.argmax(losses)]} lies outside "

@@ -1,7 +1,7 @@
 """Estimators that choose k, the levels and alpha from the training data."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
+from cvxchoquet._estimators.scaling import mean_variance
 from cvxchoquet._estimators.scoring import LossScoring, ScorerScoring
 from cvxchoquet._estimators.search import Search
 from cvxchoquet._estimators.training import TrainingData
@@ -89,9 +90,8 @@ class Selection(ChoquetModel):
 
     def _alpha_unit(self, data: TrainingData) -> float:
         """The ridge competes with the inputs' spread and the weights, so the alphas follow them."""
-        _, _, inputs = self._common_scale(data, 1, self.scaling, self.directions, levels=1)
-        deviations = inputs - np.average(inputs, axis=0, weights=data.weights)
-        variance = float(np.average(deviations**2, axis=0, weights=data.weights).mean()) or 1.0
+        rows = self._features(data, self.scaling, self.directions).rows
+        variance = mean_variance(rows.inputs, data.weights)
         # Whole decades only: small counts as weights then give the grid of repeated rows.
         weight = 1.0 if data.weights is None else float(data.weights.mean())
         return variance * 10.0 ** math.floor(math.log10(2 * weight))
@@ -127,8 +127,8 @@ class ChoquetRegressorCV(Regression, Selection):
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    bias, scaling, directions, loss, penalty, penalty_weight, constraints, edit, solver, \
-solver_options
+    bias, scaling, directions, covariates, missing, loss, penalty, penalty_weight, constraints, \
+edit, solver, solver_options
         As in `ChoquetRegressor`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
@@ -141,7 +141,7 @@ solver_options
     best_index_ : int
     best_score_ : float
     capacity_, intercept_, bias_, level_capacities_, level_edges_, scaler_, directions_, report_
-        Those of the final fit on all rows.
+        Those of the final fit on all rows, like all others of `ChoquetRegressor`.
     """
 
     _model = ChoquetRegressor
@@ -161,6 +161,8 @@ solver_options
         bias: str | None = "single",
         scaling: str | None = "standard",
         directions: Any = 1,
+        covariates: Iterable[Hashable] | None = None,
+        missing: str = "error",
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
@@ -180,6 +182,8 @@ solver_options
         self.bias = bias
         self.scaling = scaling
         self.directions = directions
+        self.covariates = covariates
+        self.missing = missing
         self.loss = loss
         self.penalty = penalty
         self.penalty_weight = penalty_weight
@@ -218,8 +222,8 @@ class ChoquisticClassifierCV(Classification, Selection):
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    scaling, directions, class_weight, bounded_threshold, penalty, penalty_weight, constraints, \
-edit, solver, solver_options
+    scaling, directions, covariates, missing, class_weight, bounded_threshold, penalty, \
+penalty_weight, constraints, edit, solver, solver_options
         As in `ChoquisticClassifier`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
@@ -251,6 +255,8 @@ edit, solver, solver_options
         verbose: bool = False,
         scaling: str | None = "quantile",
         directions: Any = "auto",
+        covariates: Iterable[Hashable] | None = None,
+        missing: str = "error",
         class_weight: str | Mapping[Any, float] | None = None,
         bounded_threshold: bool = False,
         penalty: Penalty | None = None,
@@ -270,6 +276,8 @@ edit, solver, solver_options
         self.verbose = verbose
         self.scaling = scaling
         self.directions = directions
+        self.covariates = covariates
+        self.missing = missing
         self.class_weight = class_weight
         self.bounded_threshold = bounded_threshold
         self.penalty = penalty

@@ -3,10 +3,10 @@
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of, mentions
+from cvxchoquet._cvxpy.trees import mentions
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import warn
+from cvxchoquet._estimators.data_term import DataTerm, row_losses
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.losses.base import Loss
@@ -16,16 +16,12 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 _ROUNDING = 1e-9
 
 
-def warn_of_swapped_loss(
-    term: cp.Expression | None, own: cp.Expression, predictor: Predictor
-) -> None:
+def warn_of_swapped_loss(term: cp.Expression | None, own: DataTerm, predictor: Predictor) -> None:
     """`term` stands where the estimator put `own`, and has been solved."""
-    if term is own:
-        return
     term = cp.Constant(0.0) if term is None else term
-    [original], losses = _row_losses(own), _row_losses(term)
-    if any(loss is original for loss in losses):
+    if own.is_part_of(term):
         return
+    original, losses = own.row_loss, row_losses(term)
     known = {v.id for v in [*predictor.unknowns, *predictor.variables.values()]}
     foreign = [v.name() for v in term.variables() if v.id not in known]
     if foreign:
@@ -43,11 +39,6 @@ def warn_of_swapped_loss(
             "The term 'loss' seems to have another link than the estimator's own loss, which "
             "predict applies. Pass the loss to the estimator instead."
         )
-
-
-def _row_losses(term: cp.Expression) -> list[RowLoss]:
-    hints = (hint_of(part.expression) for part in summands(term))
-    return [hint for hint in hints if isinstance(hint, RowLoss)]
 
 
 def _link(loss: RowLoss) -> object:

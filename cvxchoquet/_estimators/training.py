@@ -1,6 +1,5 @@
 """Checked training data."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +11,10 @@ from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.frames import as_column, is_indexed_series
 from cvxchoquet._input.labels import read_labels, readable_classes
 from cvxchoquet._input.names import check_same_rows, column_names
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import (
     as_array,
     as_matrix,
-    ordered_categories,
-    read_rows,
     read_vector,
     read_weights,
     take_rows,
@@ -26,7 +24,7 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Finite rows. For a classifier, `y` holds signs.
+    """Rows as the schema has read them. For a classifier, `y` holds signs.
 
     Attributes
     ----------
@@ -39,7 +37,7 @@ class TrainingData:
     """
 
     criteria: Criteria
-    categories: dict[Hashable, list[Hashable]]
+    schema: Schema
     rows: Floats
     y: Floats
     weights: Floats | None
@@ -65,11 +63,13 @@ class TrainingData:
         return self.take(np.flatnonzero(self.weights))
 
 
-def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> TrainingData:
+def read_training(
+    X: Table, y: Table, sample_weight: Table, covariates: Any, missing: str | None, classify: bool
+) -> TrainingData:
     """Rows of weight zero are still there: see `TrainingData.weighty`."""
     table, (count, d) = as_matrix(X)
-    criteria, categories = Criteria(column_names(table) or d), ordered_categories(table)
-    rows = read_rows(table, criteria.names, categories=categories)
+    schema = Schema.of(table, Criteria(column_names(table) or d).names, covariates, missing)
+    rows = schema.read(table)
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     weights = read_weights(sample_weight, count)
@@ -83,7 +83,8 @@ def read_training(X: Table, y: Table, sample_weight: Table, classify: bool) -> T
             column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about columns
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
     source = (X, _for_splitters(y, targets, classes))
-    return TrainingData(criteria, categories, rows, targets, weights, classes, source, y)
+    criteria = Criteria(schema.criteria)
+    return TrainingData(criteria, schema, rows, targets, weights, classes, source, y)
 
 
 def _for_splitters(y: Table, targets: Floats, classes: Any) -> Table:

@@ -11,9 +11,11 @@ from cvxchoquet._estimators.base import predictor_of
 from cvxchoquet._estimators.classifier import Classification
 from cvxchoquet._estimators.composition import named_statements
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.arguments import check_count, check_non_negative
+from cvxchoquet._input.schema import chosen_covariates
 from cvxchoquet._modeling.losses.base import link_of
 from cvxchoquet._modeling.losses.built_in import as_loss
 
@@ -28,10 +30,11 @@ def contradictions(model: Any, strict: bool) -> dict[str, str]:
     be, and there may be fewer bands than `levels`.
     """
     checks = _SEARCHED if isinstance(model, Selection) else _GIVEN
+    parameters = model.get_params(deep=False)
     found = {
         name: parts
         for name, (agrees, parts) in (_FORM | checks | (_TRACES if strict else {})).items()
-        if hasattr(model, name) and not _holds(agrees, model, getattr(model, name))
+        if name in parameters and not _holds(agrees, model, parameters[name])
     }
     if lacks_bands(model) and (strict or explains_ridge(model) is False):
         found["levels"] = "level_capacities"
@@ -73,8 +76,21 @@ def _holds(agrees: Callable[[Any, Any], object], model: Any, value: Any) -> bool
         return False
 
 
+def _criteria(model: Any) -> int:
+    return len(model.capacity_.criteria)
+
+
+def _covariates(model: Any, covariates: Any) -> bool:
+    schema = model.scaler_.schema
+    if isinstance(covariates, Mapping):  # a dict stands for its keys, and a Series for its values
+        return any(
+            _holds(_covariates, model, [*part]) for part in (covariates, covariates.values())
+        )
+    return bool(chosen_covariates(covariates, schema.names) == schema.covariates)
+
+
 def _k(model: Any, k: Any) -> bool:
-    return bool(resolve_k(k, model.n_features_in_) == model.capacity_.k)
+    return bool(resolve_k(k, _criteria(model)) == model.capacity_.k)
 
 
 def _levels(model: Any, levels: Any) -> bool:
@@ -82,7 +98,7 @@ def _levels(model: Any, levels: Any) -> bool:
 
 
 def _bias(model: Any, bias: Any) -> bool:
-    d = model.n_features_in_
+    d = _criteria(model)
     size = {None: 0, "single": 0, "max": d, "chain": 2**d}.get(bias)
     return size == model.bias_.size and (bias is not None or model.intercept_ == 0)
 
@@ -138,7 +154,7 @@ def _max_coefficients(model: Any, limit: Any) -> bool:
     ks, levels = model.cv_results_["k"].tolist(), model.cv_results_["levels"].tolist()
     grown = set(zip(ks, levels, strict=True)) - {(ks[0], levels[0])}
     limit = check_count(limit, "max_coefficients")
-    return all(count_subsets(model.n_features_in_, k) * count <= limit for k, count in grown)
+    return all(count_subsets(_criteria(model), k) * count <= limit for k, count in grown)
 
 
 def _class_weight(model: Any, weights: Any) -> bool:
@@ -162,8 +178,8 @@ def _bounded_threshold(model: Any, bounded: Any) -> bool:
         return True
     if not bounded:
         return "threshold" not in model.report_.violations
-    low, high = predictor_of(model).of_inputs(np.outer([0, 1], np.ones(model.n_features_in_)))
-    return "threshold" in model.report_.violations and low <= _VIOLATED and high >= -_VIOLATED
+    low, high = (predictor_of(model).at(ScaledRows.level(model.scaler_, x)).item() for x in (0, 1))
+    return "threshold" in model.report_.violations and max(low, -high) <= _VIOLATED
 
 
 def _constraints(model: Any, constraints: Any) -> bool:
@@ -195,10 +211,12 @@ _FORM: _Checks = {
     "scaling": (_scaling, "features or inner_edges"),
     "directions": (_directions, "features"),
     "loss": (_loss, "link"),
+    "covariates": (_covariates, "covariates"),
+    "missing": (lambda model, missing: missing == model.scaler_.schema.missing, "missing"),
 }
 _GIVEN: _Checks = {"k": (_k, "capacity.k"), "levels": (_levels, "level_capacities")}
 _SEARCHED: _Checks = {
-    "ks": (_grid("k", lambda model, k: resolve_k(k, model.n_features_in_)), "selection.k"),
+    "ks": (_grid("k", lambda model, k: resolve_k(k, _criteria(model))), "selection.k"),
     "levels": (_grid("levels", lambda _, count: count), "selection.levels"),
     "alphas": (_grid("alpha", lambda _, alpha: alpha), "selection.alpha"),
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.serialization import read_capacity
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.base import ChoquetModel, fitted_blocks_of, predictor_of
 from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classification
@@ -18,6 +18,7 @@ from cvxchoquet._files.losses import read_link, write_link
 from cvxchoquet._files.parameters import read_parameter, write_parameter
 from cvxchoquet._files.reports import read_report, write_report
 from cvxchoquet._files.scalers import read_scaler, write_scaler
+from cvxchoquet._files.schemas import read_schema, write_schema
 from cvxchoquet._files.searches import read_selection, write_selection
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.frames import is_indexed_series
@@ -38,14 +39,17 @@ MODELS: dict[str, Any] = {
 _UNVOUCHED = "_unvouched_"
 _NOT_AS_FITTED = "not_as_fitted"
 _GRIDS = ("ks", "levels", "alphas")
+# The first format that has each. They are left out at their defaults, for older releases' sake.
+_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3}
+_NEWS = {2: "an edit, duals, a link or a Loss", 3: "a covariate or a learned gap"}
 
 
 def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
     """The oldest format that holds the model, and the content."""
     predictor = predictor_of(model)
-    fitted: dict[str, Any] = {}
+    fitted = write_schema(predictor.scaler.schema)
     for block in predictor.blocks:
-        fitted |= block.write()
+        fitted |= block.write(predictor.scaler.schema)
     if _UNVOUCHED not in vars(model):
         fitted["bands"] = len(model.level_capacities_)
     fitted |= {"features": write_scaler(predictor.scaler), "report": write_report(model.report_)}
@@ -59,9 +63,10 @@ def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
         fitted["selection"] = write_selection(model)
         # As a mapping, a grid would come back as its index.
         given |= {name: list(given[name]) for name in _GRIDS if is_indexed_series(given[name])}
-    parameters = {name: write_parameter(value) for name, value in given.items()}
-    if model.edit is None:
-        del parameters["edit"]
+    unused = _LATER_PARAMETERS.keys() - _later_parameters(model)
+    parameters = {
+        name: write_parameter(value) for name, value in given.items() if name not in unused
+    }
     version = _oldest_format(model)
     if version > 1:
         fitted["link"] = write_link(predictor.link)
@@ -98,8 +103,7 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
             )
     if version > _oldest_format(model):
         raise fields.fault(
-            "format_version",
-            "says that there is an edit, duals, a link or a Loss, but none is there",
+            "format_version", f"says that there is {_NEWS[version]}, but none is there"
         )
     doubtful = not strict and "level_capacities" not in fields.child("fitted")
     if doubtful and lacks_bands(model) and explains_ridge(model) is None:
@@ -113,7 +117,21 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
 def _oldest_format(model: ChoquetModel) -> int:
     has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
     has_link = predictor_of(model).link is not None
-    return 2 if has_link or has_loss_object or model.report_.duals or model.edit is not None else 1
+    return max(
+        2 if has_link or has_loss_object or model.report_.duals else 1,
+        1 if model.scaler_.schema.is_plain else 3,
+        *map(_LATER_PARAMETERS.__getitem__, _later_parameters(model)),
+    )
+
+
+def _later_parameters(model: ChoquetModel) -> set[str]:
+    """Those that are not at their defaults."""
+    given, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
+    return {
+        name
+        for name in _LATER_PARAMETERS.keys() & given
+        if write_parameter(given[name]) != defaults[name]
+    }
 
 
 def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
@@ -121,14 +139,15 @@ def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
     model: ChoquetModel = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
     known = model.get_params(deep=False).keys()
-    for name in sorted({*parameters, *known - {"edit"}}):
+    for name in sorted({*parameters, *known - _LATER_PARAMETERS.keys()}):
         if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
-    criteria = Criteria(fitted.child("capacity").names("criteria"))
-    blocks = [block.read(fitted, criteria) for block in fitted_blocks_of(model)]
+    criteria = read_capacity(fitted.child("capacity")).criteria
+    schema = read_schema(fitted, criteria, "error" if "missing" in known else None)
+    blocks = [block.read(fitted, schema) for block in fitted_blocks_of(model)]
     link = read_link(fitted) if version > 1 or "link" in fitted else None
-    attributes = FittedPredictor(read_scaler(fitted, criteria), blocks, link).attributes()
+    attributes = FittedPredictor(read_scaler(fitted, schema), blocks, link).attributes()
     attributes["report_"] = read_report(fitted.child("report"))
     if isinstance(model, Classification):
         attributes["classes_"] = _read_classes(fitted)

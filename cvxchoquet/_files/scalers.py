@@ -6,8 +6,8 @@ import numpy as np
 
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._estimators.scaling import Scaler
-from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 
 # A mean of categories' codes may lie this far outside their range.
@@ -32,19 +32,14 @@ def write_scaler(scaler: Scaler) -> list[dict[str, Any]]:
     return features
 
 
-def read_scaler(fitted: Fields, criteria: Criteria) -> Scaler:
-    features = fitted.children("features")
-    if [feature.get("name") for feature in features] != list(map(plain_name, criteria.names)):
-        raise fitted.fault("features", "do not match the capacity's criteria")
-    categories = {}
-    for name, feature in zip(criteria.names, features, strict=True):
+def read_scaler(fitted: Fields, schema: Schema) -> Scaler:
+    features, categories = fitted.children("features"), schema.categories
+    criteria = Criteria(schema.criteria)
+    for feature in features:
         if feature.number("direction") not in (1, -1):
             raise feature.fault("direction", "must be 1 or -1")
         if feature.number("width") <= 0:
             raise feature.fault("width", "must be positive")
-        if "categories" in feature:
-            categories[name] = feature.names("categories")
-            refuse_duplicates(categories[name], "categories")
     directions, center, width = (
         np.array([feature.number(key) for feature in features])
         for key in ("direction", "center", "width")
@@ -59,7 +54,7 @@ def read_scaler(fitted: Fields, criteria: Criteria) -> Scaler:
                 raise features[position].fault(
                     "categories", "do not fit the feature's direction, center or knots"
                 )
-    return Scaler(criteria, categories, directions.astype(np.int64), center, width, knots)
+    return Scaler(criteria, schema, directions.astype(np.int64), center, width, knots)
 
 
 def _read_knots(feature: Fields) -> tuple[Floats, Floats]:

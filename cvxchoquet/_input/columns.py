@@ -1,4 +1,4 @@
-"""From one column of any type to finite floats."""
+"""From one column of any type to floats."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Number
@@ -15,10 +15,20 @@ class NotNumericError(TypeError, ValueError):
     """An entry that is not a number."""
 
 
-def read_column(column: Table, where: str, labels: Sequence[Hashable] | None) -> Floats:
+class UnorderedError(NotNumericError):
+    """A label that has no place in an order."""
+
+
+class MissingValueError(ValueError):
+    """A gap where none may be."""
+
+
+def read_column(
+    column: Table, where: str, labels: Sequence[Hashable] | None, allows_gaps: bool = False
+) -> Floats:
     """With `labels`, each entry counts as its place among them."""
     if labels is None and is_categorical(column) and not order_of(column):
-        raise ValueError(
+        raise UnorderedError(
             f"{where} is an unordered categorical. Give its categories an order, "
             "or encode it as numbers."
         )
@@ -33,11 +43,12 @@ def read_column(column: Table, where: str, labels: Sequence[Hashable] | None) ->
     elif array.dtype.kind not in "biuf":
         array = np.array([_number(entry, where) for entry in array.tolist()])
     result: Floats = array.astype(np.float64)
-    finite = np.isfinite(result)
-    if not finite.all():
-        row = int(np.argmin(finite))
-        found = "NaN (a missing value)" if np.isnan(result[row]) else "infinity"
-        raise ValueError(f"{where} contains {found} at row {row}.")
+    refused = np.isinf(result) if allows_gaps else ~np.isfinite(result)
+    if refused.any():
+        row = int(np.argmax(refused))
+        if np.isnan(result[row]):
+            raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
+        raise ValueError(f"{where} contains infinity at row {row}.")
     return result
 
 
@@ -67,7 +78,7 @@ def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float
 
 def _number(entry: Any, where: str) -> float:
     if isinstance(entry, str | bytes):
-        raise NotNumericError(
+        raise UnorderedError(
             f"{where} holds text, such as {entry!r}. Convert it to numbers "
             "or to an ordered categorical."
         )

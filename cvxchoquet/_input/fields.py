@@ -56,6 +56,10 @@ class Fields:
             raise self.fault(key, f"has {len(values)} entries where {length} are needed")
         return self._finite(key, values)
 
+    def name(self, key: str) -> Hashable:
+        name: Hashable = self._name(key, self.get(key))
+        return name
+
     def names(self, key: str) -> list[Hashable]:
         return [self._name(key, name) for name in self.get(key, list)]
 

@@ -1,15 +1,15 @@
-"""The one place where users' arrays and DataFrames become finite floats."""
+"""From users' arrays and data frames to floats."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._input.arguments import is_collection
-from cvxchoquet._input.columns import all_numbers, labels_as_numbers, read_column
+from cvxchoquet._input.columns import labels_as_numbers, read_column
 from cvxchoquet._input.frames import (
     as_column,
     columns_of,
@@ -32,51 +32,51 @@ from cvxchoquet._input.names import (
 )
 from cvxchoquet._input.types import Floats, Ints, Table
 
-Categories: TypeAlias = Mapping[Hashable, Sequence[Hashable]]
+
+class SplitTable(NamedTuple):
+    """A table's columns in a wanted order, with their own names as `keys`."""
+
+    keys: Names
+    columns: list[Table]
+    shape: tuple[int, ...]
+    array: Any = None
+
+    def finite(self) -> Floats | None:
+        """The whole table, if it is an array that needs no reading."""
+        array = self.array
+        is_clean = array is not None and array.dtype.kind in "biuf" and np.isfinite(array).all()
+        return np.asarray(array, dtype=np.float64) if is_clean else None
+
+    def joined(self, columns: Iterable[Floats]) -> Floats:
+        result = np.empty((len(self.columns[0]), len(self.columns)), order="F")
+        for position, column in enumerate(columns):
+            result[:, position] = column
+        return result.reshape(self.shape)
 
 
-def ordered_categories(table: Table) -> dict[Hashable, list[Hashable]]:
-    """The labels, lowest first, of each ordered categorical column."""
-    found = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
-    return {name: labels for name, labels in found.items() if labels is not None}
-
-
-def read_rows(
-    table: Table, criteria: Names, what: str = "X", categories: Categories | None = None
-) -> Floats:
-    """Floats whose last axis follows `criteria`. The result may share memory with `table`.
-
-    `categories` holds the orders seen in training, which then rule over the table's own.
-    """
-    frame = columns_of(table, criteria)
+def split_columns(table: Table, names: Names, what: str) -> SplitTable:
+    frame = columns_of(table, names)
     if frame is not None:
-        keys = matching(tuple(frame), criteria, what)
-        columns = [frame[key] for key in keys]
-        shape: tuple[int, ...] = (len(columns[0]), len(criteria))
-    else:
-        array = as_array(_in_order(table, criteria, what, {}), what)
-        shape, keys = array.shape, criteria
-        if shape[-1:] != (len(criteria),):
-            raise ValueError(
-                f"{what} must have one entry for each of the {len(criteria)} criteria "
-                f"along its last axis, got shape {shape}."
-            )
-        if array.dtype.kind in "biuf" and not categories and np.isfinite(array).all():
-            return np.asarray(array, dtype=np.float64)
-        columns = list(array.reshape(-1, len(criteria)).T)
-    result = np.empty((len(columns[0]), len(criteria)), order="F")
-    for position, (column, key) in enumerate(zip(columns, keys, strict=True)):
-        where = f"Column {key!r} of {what}"
-        if categories is None:
-            result[:, position] = read_column(column, where, order_of(column))
-            continue
-        labels = categories.get(criteria[position])
-        if labels and not all_numbers(labels) and all_numbers(entries_of(column).tolist()):
-            labels = None  # numbers in place of words are places in the order
-        elif labels is None and not all_numbers(order_of(column) or []):
-            raise ValueError(f"{where} is categorical, but held numbers in training.")
-        result[:, position] = read_column(column, where, labels)
-    return result.reshape(shape)
+        keys = matching(tuple(frame), names, what)
+        return SplitTable(keys, [frame[key] for key in keys], (len(frame[keys[0]]), len(names)))
+    array = as_array(_in_order(table, names, what, {}), what)
+    if array.shape[-1:] != (len(names),):
+        raise ValueError(
+            f"{what} must have one entry for each of the {len(names)} criteria "
+            f"along its last axis, got shape {array.shape}."
+        )
+    return SplitTable(names, list(array.reshape(-1, len(names)).T), array.shape, array)
+
+
+def read_rows(table: Table, criteria: Names, what: str = "X") -> Floats:
+    """Finite floats whose last axis follows `criteria`. They may share memory with `table`."""
+    split = split_columns(table, criteria, what)
+    if (numbers := split.finite()) is not None:
+        return numbers
+    return split.joined(
+        read_column(column, f"Column {key!r} of {what}", order_of(column))
+        for key, column in zip(split.keys, split.columns, strict=True)
+    )
 
 
 def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:

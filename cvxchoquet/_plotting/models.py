@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._estimators.base import baseline_of, inputs_of, predictor_of
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
@@ -26,7 +27,7 @@ _MOST_LINES, _MOST_ROWS = 12, 500
 def contributions(
     model: Any, row: Table, ax: Axes | None = None, *, baseline: Table = None
 ) -> Axes:
-    """Bars of each criterion's contribution to one prediction.
+    """Bars of each criterion's contribution to one prediction, and of its covariates and gaps.
 
     Parameters
     ----------
@@ -42,12 +43,15 @@ def contributions(
     matplotlib.axes.Axes
     """
     predictor = predictor_of(model)
-    inputs = np.atleast_2d(predictor.scaler.transform(row))
-    if inputs.shape[:-1] != (1,):
-        raise ValueError(f"row must be one row, got {inputs[..., 0].size}.")
-    parts = predictor.contributions(inputs, baseline_of(model, baseline))[0]
-    output = predictor.of_inputs(inputs)[0]
-    names = labels(model.capacity_.criteria)
+    raw = np.atleast_2d(predictor.scaler.schema.read(row))
+    if raw.shape[:-1] != (1,):
+        raise ValueError(f"row must be one row, got {raw[..., 0].size}.")
+    rows = ScaledRows.of(predictor.scaler, raw)
+    effects = [pair for block in predictor.blocks for pair in block.effects(rows).items()]
+    effects = [(name, effect) for name, effect in effects if effect.any()]
+    own = predictor.contributions(rows.inputs, baseline_of(model, baseline))[0]
+    parts, output = np.concatenate([own, *(effect for _, effect in effects)]), predictor.at(rows)[0]
+    names = labels([*model.capacity_.criteria, *(name for name, _ in effects)])
     ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
     rest = output - parts.sum()
     ax.set_title(
@@ -59,7 +63,7 @@ def contributions(
 def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     """Each criterion's effect along the common scale: its partial dependence, less the mean.
 
-    Dotted lines mark the edges between levels. Biases are left out.
+    Dotted lines mark the edges between levels. Biases and covariates are left out.
 
     Parameters
     ----------
@@ -74,14 +78,18 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     """
     inputs, edges = inputs_of(model, X), model.level_edges_[1:-1]
     integral = predictor_of(model).integral
+
+    def mean_at(points: Floats) -> float:
+        return float(np.mean(integral.predict(ScaledRows(model.scaler_, points))))
+
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
-    mean, names = np.mean(integral.predict(sample)), labels(model.capacity_.criteria, 40)
+    mean, names = mean_at(sample), labels(model.capacity_.criteria, 40)
     ax = axes_for(ax, 8.5, max(4.5, 0.3 * len(names)))
     for position, name in enumerate(names):
         low, high = inputs[:, position].min(), inputs[:, position].max()
         grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
         chosen = np.arange(len(names)) == position
-        curve = [np.mean(integral.predict(np.where(chosen, x, sample))) - mean for x in grid]
+        curve = [mean_at(np.where(chosen, x, sample)) - mean for x in grid]
         flipped = " (reversed)" if model.directions_[position] < 0 else ""
         ax.plot(grid, curve, label=name + flipped, **line_style(position))
     for edge in edges:

@@ -1,12 +1,14 @@
 """What a block is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, Self
 
 import cvxpy as cp
 
-from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.rewrites import Rewrite
 
@@ -17,14 +19,13 @@ class FittedBlock(ABC):
     An estimator keeps only its `attributes`, from which the block is made again for each use.
     """
 
-    @property
-    def jumps(self) -> bool:
-        """Whether it jumps where inputs cross, so that their ties must be exact."""
-        return False
-
     @abstractmethod
-    def predict(self, inputs: Floats) -> Floats | float:
-        """Its part of the prediction, for rows on the common scale."""
+    def predict(self, rows: ScaledRows) -> Floats | float:
+        """Its part of the prediction."""
+
+    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+        """That part by column and with a label, if it is linear in raw columns."""
+        return {}
 
     def contributions(self, inputs: Floats, baseline: Floats) -> Floats | float:
         """What it credits to each criterion in each row."""
@@ -39,12 +40,12 @@ class FittedBlock(ABC):
     def from_attributes(cls, model: Any) -> Self: ...
 
     @abstractmethod
-    def write(self) -> dict[str, Any]:
+    def write(self, schema: Schema) -> dict[str, Any]:
         """Its fields in a saved file."""
 
     @classmethod
     @abstractmethod
-    def read(cls, fields: Fields, criteria: Criteria) -> Self: ...
+    def read(cls, fields: Fields, schema: Schema) -> Self: ...
 
 
 class Block(ABC):
@@ -63,14 +64,9 @@ class Block(ABC):
         """The variables that are solved for."""
         return list(self.variables.values())
 
-    @property
-    def jumps(self) -> bool:
-        """As in `FittedBlock`."""
-        return False
-
     @abstractmethod
-    def expressions(self, inputs: Floats) -> list[cp.Expression]:
-        """Its part of the prediction, for rows on the common scale, as any number of summands."""
+    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+        """Its part of the prediction, as any number of summands."""
 
     def rewrites(self) -> list[Rewrite]:
         """What leads from its `variables` to its `unknowns`."""

@@ -7,13 +7,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
 
 _MAX_CHAIN_CRITERIA = 12
@@ -31,12 +32,8 @@ class FittedBias(FittedBlock):
         """For files and old pickles, in which the number of deviations names the model."""
         return cls({0: None, d: "max", 2**d: "chain"}[deviations.size], deviations)
 
-    @property
-    def jumps(self) -> bool:
-        return self.model is not None
-
-    def predict(self, inputs: Floats) -> Floats | float:
-        return np.asarray(_design(self.model, inputs) @ self.deviations) if self.model else 0.0
+    def predict(self, rows: ScaledRows) -> Floats | float:
+        return np.asarray(_design(self.model, rows.tied) @ self.deviations) if self.model else 0.0
 
     def attributes(self) -> dict[str, Any]:
         return {"bias_": self.deviations, "_bias_model_": self.model}
@@ -45,13 +42,13 @@ class FittedBias(FittedBlock):
     def from_attributes(cls, model: Any) -> Self:
         return cls(model._bias_model_, model.bias_)
 
-    def write(self) -> dict[str, Any]:
+    def write(self, schema: Schema) -> dict[str, Any]:
         return {"bias": self.deviations.tolist()}
 
     @classmethod
-    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+    def read(cls, fields: Fields, schema: Schema) -> Self:
         try:
-            return cls.of_size(fields.numbers("bias"), len(criteria))
+            return cls.of_size(fields.numbers("bias"), len(schema.criteria))
         except KeyError:
             raise fields.fault("bias", "must have 0, d or 2^d entries") from None
 
@@ -62,12 +59,8 @@ class Bias(Block):
         self._model = bias if size else None
         self.variables = {"bias": cp.Variable(size, name="bias")} if size else {}
 
-    @property
-    def jumps(self) -> bool:
-        return self._model is not None
-
-    def expressions(self, inputs: Floats) -> list[cp.Expression]:
-        return [cp.Constant(_design(self._model, inputs)) @ v for v in self.unknowns]
+    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+        return [cp.Constant(_design(self._model, rows.tied)) @ v for v in self.unknowns]
 
     def tiebreaks(self) -> list[cp.Expression]:
         return [cp.sum_squares(variable) for variable in self.unknowns]

@@ -19,7 +19,9 @@ from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.levels import Bands, clip_to_bands
 from cvxchoquet._estimators.rewrites.band_copies import BandCopies
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
@@ -42,8 +44,8 @@ class FittedIntegral(FittedBlock):
         """From the integral to the prediction."""
         return 1.0
 
-    def predict(self, inputs: Floats) -> Floats:
-        parts = zip(self.levels, clip_to_bands(inputs, self.edges), strict=True)
+    def predict(self, rows: ScaledRows) -> Floats:
+        parts = zip(self.levels, clip_to_bands(rows.inputs, self.edges), strict=True)
         return np.asarray(self.factor * sum(coordinates_of(mu).integral(x) for mu, x in parts))
 
     def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
@@ -69,7 +71,7 @@ class FittedIntegral(FittedBlock):
     def from_attributes(cls, model: Any) -> Self:
         return cls(model.capacity_, model.level_capacities_, model.level_edges_)
 
-    def write(self) -> dict[str, Any]:
+    def write(self, schema: Schema) -> dict[str, Any]:
         fields: dict[str, Any] = {"capacity": write_capacity(self.capacity)}
         if self.levels != [self.capacity]:
             fields["level_capacities"] = [write_capacity(level) for level in self.levels]
@@ -77,7 +79,7 @@ class FittedIntegral(FittedBlock):
         return fields
 
     @classmethod
-    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+    def read(cls, fields: Fields, schema: Schema) -> Self:
         return cls(*read_levels(fields))
 
 
@@ -137,7 +139,8 @@ class Integral(Block):
     def unknowns(self) -> list[cp.Variable]:
         return [level.coefficients for level in self.levels]
 
-    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+        inputs = rows.inputs
         if len(self.levels) > 1:
             check_held(
                 inputs.size * len(self.levels),

@@ -6,18 +6,18 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._cvxpy.values import number_of, store
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.schema import Schema
 
 
 @dataclass(frozen=True)
 class FittedIntercept(FittedBlock):
     value: float
 
-    def predict(self, inputs: Floats) -> float:
+    def predict(self, rows: ScaledRows) -> float:
         return self.value
 
     def attributes(self) -> dict[str, Any]:
@@ -27,11 +27,11 @@ class FittedIntercept(FittedBlock):
     def from_attributes(cls, model: Any) -> Self:
         return cls(model.intercept_)
 
-    def write(self) -> dict[str, Any]:
+    def write(self, schema: Schema) -> dict[str, Any]:
         return {"intercept": self.value}
 
     @classmethod
-    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+    def read(cls, fields: Fields, schema: Schema) -> Self:
         return cls(fields.number("intercept"))
 
 
@@ -41,7 +41,7 @@ class Intercept(Block):
     def __init__(self, free: bool = True) -> None:
         self.variables = {"intercept": cp.Variable(name="intercept")} if free else {}
 
-    def expressions(self, inputs: Floats) -> list[cp.Expression]:
+    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
         return [*self.unknowns]
 
     def fitted(self) -> FittedIntercept:

@@ -17,6 +17,7 @@ from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.rewrites.band_copies import BandCopies
 from cvxchoquet._estimators.rewrites.homogenization import Homogenization, Quotient
 from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._solving.rewrites import Rewrite
@@ -44,11 +45,11 @@ class FittedScaledIntegral(FittedIntegral):
     def from_attributes(cls, model: Any) -> Self:
         return cls(model.capacity_, model.level_capacities_, model.level_edges_, model.precision_)
 
-    def write(self) -> dict[str, Any]:
-        return super().write() | {"precision": self.precision}
+    def write(self, schema: Schema) -> dict[str, Any]:
+        return super().write(schema) | {"precision": self.precision}
 
     @classmethod
-    def read(cls, fields: Fields, criteria: Criteria) -> Self:
+    def read(cls, fields: Fields, schema: Schema) -> Self:
         block = cls(*read_levels(fields), fields.number("precision"))
         if block.precision < 0:
             raise fields.fault("precision", "must not be negative")

@@ -1,0 +1,38 @@
+"""What the blocks share that are linear in raw columns."""
+
+from abc import abstractmethod
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._modeling.quadratic import sum_of_squares
+
+
+class FittedLinearBlock(FittedBlock):
+    def predict(self, rows: ScaledRows) -> Floats | float:
+        return sum(self.effects(rows).values(), 0.0)
+
+
+class LinearBlock(Block):
+    """A sparse design times one variable, whose entries are in the units of the prediction."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.variables = {name: cp.Variable(size, name=name)} if size else {}
+
+    @abstractmethod
+    def design(self, raw: Floats) -> Matrix:
+        """Rows by coefficients. It is asked for only if there are any."""
+
+    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+        raw = rows.raw
+        return [] if raw is None else [cp.Constant(self.design(raw)) @ v for v in self.unknowns]
+
+    def tiebreaks(self) -> list[cp.Expression]:
+        return [sum_of_squares(variable) for variable in self.unknowns]
+
+    def _values(self) -> Floats:
+        return np.concatenate([[], *map(value_of, self.unknowns)])

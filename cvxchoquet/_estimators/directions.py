@@ -1,0 +1,105 @@
+"""Whether each criterion speaks for the target or against it."""
+
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._estimators.linear_fit import covariances
+from cvxchoquet._estimators.scaling import mid_ranks
+from cvxchoquet._estimators.ties import SINGLE_ROUNDING, is_constant, places_of
+from cvxchoquet._input.arguments import is_collection
+from cvxchoquet._input.names import by_name
+from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.types import Floats, Ints, Matrix
+
+# Added to the correlations' diagonal. Copies of a column then share their sign, and with few rows
+# the noise in the difference of two like columns counts for less.
+_RIDGE = 0.01
+# A coefficient of standardized ranks that is below this is rounding.
+_ZERO = 1e-10
+# A column of more rows than this is ranked by as many bins, which spares a sort.
+_BINS = 2**16
+# A bin that mixes distinct values may hold this share of the weight.
+_LARGEST_BIN = 1e-3
+
+
+def stated_directions(directions: Any, default: int | str, schema: Schema) -> list[Any]:
+    """1, -1 or "auto" for each criterion."""
+    criteria, named = Criteria(schema.criteria), by_name(directions)
+    if named is not None:
+        wanted = [default] * len(criteria)
+        for name, direction in named.items():
+            if name in schema.covariates:
+                raise UnknownNameError(f"directions names {name!r}, but a covariate has none.")
+            wanted[criteria.position(name)] = direction
+    elif is_collection(directions):
+        wanted = list(directions)
+        if len(wanted) != len(criteria):
+            kind = "criteria; covariates have none" if schema.covariates else "features"
+            raise ValueError(f"directions has {len(wanted)} entries for {len(criteria)} {kind}.")
+    else:
+        wanted = [directions] * len(criteria)
+    for name, direction in zip(criteria.names, wanted, strict=True):
+        _check_direction(direction, name)
+    return wanted
+
+
+def joint_directions(
+    wanted: list[Any], rows: Floats, others: list[Matrix], y: Floats, weights: Floats | None
+) -> Ints:
+    """For "auto", the sign in a linear model of y's ranks on all criteria's and on `others`.
+
+    A criterion's own correlation with y can have the wrong sign, borrowed from another feature.
+    """
+    signs = np.ones(len(wanted), dtype=np.int64)
+    if "auto" in wanted:
+        ranks = np.empty((y.size, 1 + len(wanted)), order="F")
+        for position, column in enumerate([y, *rows.T]):
+            ranks[:, position] = _ranks(np.ascontiguousarray(column), weights)
+        moments = covariances(ranks, others, weights)
+        deviations = np.sqrt(np.diagonal(moments))
+        moments /= np.outer(*[np.where(deviations > _ZERO, deviations, np.inf)] * 2)
+        slopes = np.linalg.solve(
+            moments[1:, 1:] + _RIDGE * np.eye(len(moments) - 1), moments[0, 1:]
+        )
+        signs[slopes[: len(wanted)] < -_ZERO] = -1
+    return np.array([s if d == "auto" else int(d) for s, d in zip(signs, wanted, strict=True)])
+
+
+def _check_direction(direction: Any, name: Hashable) -> None:
+    is_number = isinstance(direction, Real) and not isinstance(direction, bool)
+    if direction in (1, -1) if is_number else str(direction) == "auto":
+        return
+    advice = (
+        " A feature with no direction belongs in covariates; or keep it a criterion, and leave "
+        "it out of cvxchoquet.monotone(mu, criteria=[...])."
+    ) * (is_number and direction == 0)
+    raise ValueError(f"directions must be 1, -1 or 'auto', got {direction!r} for {name!r}.{advice}")
+
+
+def _ranks(column: Floats, weights: Floats | None) -> Floats:
+    """Mid-ranks, less their mean."""
+    places = _bins(column, weights) if column.size > _BINS else None
+    places = places_of(column) if places is None else places
+    return (mid_ranks(np.bincount(places, weights)) - 0.5)[places]
+
+
+def _bins(column: Floats, weights: Floats | None) -> Ints | None:
+    """Each entry's bin, if taking the bins for ties moves no rank by much."""
+    low, high = float(column.min()), float(column.max())
+    span = high - low
+    if is_constant(low, high) or span == np.inf:
+        return None
+    bins = min(_BINS, span / (2 * SINGLE_ROUNDING * max(-low, high)))  # none narrower than a tie
+    places = ((column - low) / span * bins).astype(np.int64)
+    masses = np.bincount(places, weights)
+    member = np.empty(masses.size)
+    member[places] = column
+    is_mixed = np.bincount(places, member[places] != column) > 0
+    # A heavy tie that rounding has split lies in two neighbours.
+    at_stake = np.concatenate([masses[is_mixed], np.minimum(masses[:-1], masses[1:])])
+    return places if at_stake.max(initial=0) <= _LARGEST_BIN * masses.sum() else None

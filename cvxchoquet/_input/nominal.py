@@ -1,0 +1,115 @@
+"""Columns of labels without an order: text, and unordered categoricals."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.columns import MissingValueError, NotNumericError
+from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
+from cvxchoquet._input.types import Floats, Table
+
+# With so few distinct values, an effect for each is sound whatever the text stands for.
+_FEW_LEVELS = 12
+# Digits with separators, as in an amount or a date, between signs or symbols of a unit.
+_NUMERAL = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+)?")
+
+
+def is_nominal(column: Table) -> bool:
+    if is_categorical(column):
+        return not order_of(column)
+    entries = entries_of(column)
+    return entries.dtype.kind in "OUST" and any(
+        isinstance(e, str | bytes) for e in entries.tolist()
+    )
+
+
+def levels_of(column: Table, where: str) -> list[Hashable]:
+    """The distinct labels, sorted, and last None if there are gaps."""
+    counts: Counter[Hashable] = Counter()
+    for entry, count in Counter(_entries(column, where)).items():
+        counts[_level(entry)] += count
+    gap = [None] if counts.pop(None, 0) else []
+    if len(counts) > _FEW_LEVELS and not is_categorical(column):
+        _check_are_labels(counts, where)
+    levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
+    _warn_of_spellings(levels, levels, where)
+    return [*levels, *gap]
+
+
+def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: bool) -> Floats:
+    """Each entry's place among the levels, or -1."""
+    entries, places = _entries(column, where), {level: i for i, level in enumerate(levels)}
+    found = {entry: _level(entry) for entry in entries}
+    if not allows_gaps and None in found.values():
+        row = next(row for row, entry in enumerate(entries) if found[entry] is None)
+        raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
+    unseen = [level for level in found.values() if level is not None and level not in places]
+    kinds = {isinstance(level, str) for level in levels if level is not None}
+    for level in unseen:
+        if isinstance(level, str) not in kinds:
+            raise ValueError(
+                f"{where} holds {level!r}, but its levels are of another type: "
+                f"{listing(levels, 5)}. Convert it to theirs."
+            )
+    _warn_of_spellings(unseen, levels, where)
+    codes = {entry: places.get(level, -1) for entry, level in found.items()}
+    return np.fromiter(map(codes.__getitem__, entries), np.float64, len(entries))
+
+
+def _entries(column: Table, where: str) -> list[Any]:
+    array = entries_of(column)
+    entries: list[Any] = (
+        array.astype(object) if array.dtype.kind != "M" else array.astype(str)
+    ).tolist()
+    if not all(issubclass(kind, Hashable) for kind in set(map(type, entries))):
+        raise NotNumericError(f"{where} holds lists or other objects that are no labels.")
+    return entries
+
+
+def _level(entry: Any) -> Hashable:
+    if is_missing(entry) or (isinstance(entry, str) and not entry.strip()):
+        return None
+    label = plain_label(entry.item() if isinstance(entry, np.generic) else entry)
+    # In pandas, a gap turns a column's whole numbers into floats.
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
+    remedy = "If these are labels, make the column a categorical."
+    numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
+    are_codes = all(isinstance(label, str) and label.isdigit() for label in counts)
+    if 2 * sum(counts[label] for label in numerals) > counts.total() and not are_codes:
+        obstacle = max(counts, key=lambda label: not _is_number(label))
+        raise NotNumericError(
+            f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it "
+            f"to numbers, as read_csv does with decimal, thousands and na_values. {remedy}"
+        )
+    if 2 * len(counts) > counts.total():
+        raise ValueError(
+            f"{where} has {len(counts):,} distinct values in {counts.total():,} rows, as an "
+            f"identifier does. Drop it. {remedy}"
+        )
+
+
+def _is_number(label: Any) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True
+
+
+def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where: str) -> None:
+    known = {level.strip().casefold(): level for level in levels if isinstance(level, str)}
+    for label in labels:
+        if isinstance(label, str) and (twin := known.get(label.strip().casefold(), label)) != label:
+            warn(
+                f"{where} holds {label!r}, which differs from the level {twin!r} only in case or "
+                "spaces, and counts as another level. If they are one, spell them alike."
+            )
+            return

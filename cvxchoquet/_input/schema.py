@@ -1,0 +1,182 @@
+"""The columns that a model reads: criteria and covariates, their categories, and their gaps."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cvxchoquet._errors import UnknownNameError
+from cvxchoquet._input.arguments import check_choice, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.columns import (
+    MissingValueError,
+    UnorderedError,
+    all_numbers,
+    read_column,
+)
+from cvxchoquet._input.frames import columns_of, entries_of, is_missing, order_of
+from cvxchoquet._input.names import Names, only_counts
+from cvxchoquet._input.nominal import is_nominal, levels_of, read_levels
+from cvxchoquet._input.tables import split_columns
+from cvxchoquet._input.types import Floats, Table
+
+Labels = Mapping[Hashable, list[Hashable]]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Reads a table as floats, one for each of its `names`.
+
+    Attributes
+    ----------
+    categories
+        The labels of each ordered categorical, lowest first. An entry is read as its place.
+    levels
+        The same for each covariate without an order. None is the level of a gap, and an entry
+        that is no level is read as -1.
+    missing
+        With "learn", other gaps are read as NaN. None is for a model that lacks the options.
+    medians
+        What fills those gaps, by column.
+    """
+
+    names: Names
+    categories: Labels = field(default_factory=dict)
+    covariates: Names = ()
+    levels: Labels = field(default_factory=dict)
+    missing: str | None = None
+    medians: Mapping[Hashable, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table, names: Names, covariates: Any, missing: str | None) -> Self:
+        """What a training table shows, but for the medians."""
+        orders = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
+        categories = {name: labels for name, labels in orders.items() if labels is not None}
+        chosen, levels = chosen_covariates(covariates, names), {}
+        if chosen:
+            columns = dict(zip(names, split_columns(table, names, "X").columns, strict=True))
+            nominal = [name for name in chosen if is_nominal(columns[name])]
+            levels = {name: levels_of(columns[name], _where(name)) for name in nominal}
+        return cls(names, categories, chosen, levels, missing)
+
+    @cached_property
+    def criteria(self) -> Names:
+        return tuple(name for name in self.names if name not in self.covariates)
+
+    @property
+    def numeric(self) -> Names:
+        return tuple(name for name in self.names if name not in self.levels)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are just the criteria's values."""
+        return not self.covariates and self.missing != "learn"
+
+    def read(self, table: Table) -> Floats:
+        """The result may share memory with `table`."""
+        split = split_columns(table, self.names, "X")
+        if not (self.categories or self.levels) and (numbers := split.finite()) is not None:
+            return numbers
+        named = zip(self.names, split.keys, split.columns, strict=True)
+        try:
+            return split.joined(self._read(name, _where(key), part) for name, key, part in named)
+        except MissingValueError as error:
+            advice = " Fill or drop such rows, or fit with missing='learn'." * bool(self.missing)
+            raise MissingValueError(f"{error}{advice}") from None
+        except UnorderedError as error:
+            columns = zip(self.names, split.columns, strict=True)
+            raise UnorderedError(f"{error}{self._advice_on_text(dict(columns))}") from None
+
+    def with_medians(self, rows: Floats, weights: Floats | None) -> Self:
+        if self.missing != "learn":
+            return self
+        medians = {name: _median(self.column(rows, name), weights) for name in self.numeric}
+        return replace(self, medians=medians)
+
+    def column(self, rows: Floats, name: Hashable) -> Floats:
+        """As it was read, with its gaps."""
+        return rows[..., self.names.index(name)]
+
+    def filled(self, rows: Floats, name: Hashable) -> Floats:
+        column = self.column(rows, name)
+        return np.nan_to_num(column, nan=self.medians[name]) if name in self.medians else column
+
+    def criteria_in(self, rows: Floats) -> Floats:
+        if self.is_plain:
+            return rows
+        return np.moveaxis(np.stack([self.filled(rows, name) for name in self.criteria]), 0, -1)
+
+    def check_observed(self, rows: Floats) -> None:
+        for name in () if self.missing != "learn" else self.names:
+            column, levels = self.column(rows, name), self.levels.get(name, [])
+            if (column == levels.index(None) if None in levels else np.isnan(column)).all():
+                raise ValueError(f"{_where(name)} is entirely missing in the rows to fit. Drop it.")
+
+    def _read(self, name: Hashable, where: str, column: Table) -> Floats:
+        allows_gaps = self.missing == "learn"
+        if name in self.levels:
+            return read_levels(column, where, self.levels[name], allows_gaps)
+        labels = self.categories.get(name)
+        if labels and not all_numbers(labels) and _holds_numbers(column):
+            labels = None  # numbers in place of words are places in the order
+        elif labels is None and not all_numbers(order_of(column) or []):
+            raise ValueError(f"{where} is categorical, but held numbers in training.")
+        return read_column(column, where, labels, allows_gaps)
+
+    def _advice_on_text(self, columns: Mapping[Hashable, Table]) -> str:
+        nominal = [
+            n for n, part in columns.items() if is_nominal(part) and n not in self.categories
+        ]
+        wanted = [name for name in self.names if name in self.covariates or name in nominal]
+        if not self.missing or len(wanted) == len(self.covariates):
+            return ""
+        return f" For an effect a level, fit with covariates=[{listing(wanted)}]."
+
+
+def check_missing(missing: Any) -> str:
+    check_choice(missing, "missing", ("error", "learn"))
+    return str(missing)
+
+
+def chosen_covariates(covariates: Any, names: Names) -> Names:
+    """The covariates in the order of the columns."""
+    if covariates is None:
+        return ()
+    is_one = not is_collection(covariates) or (
+        isinstance(covariates, tuple) and covariates in names
+    )
+    if not is_one and iter(covariates) is covariates:
+        raise ValueError("covariates is an iterator, which one fit would spend. Pass a list.")
+    given = [covariates] if is_one else list(covariates)
+    unknown = [name for name in given if isinstance(name, bool | np.bool_) or name not in names]
+    if unknown:
+        how = "has no names, so give positions:" if only_counts(names) else "has the columns"
+        raise UnknownNameError(
+            f"covariates names {listing(unknown)}, but X {how} {listing(names)}."
+        )
+    refuse_duplicates(given, "covariates")
+    if len(given) == len(names):
+        raise ValueError(
+            "No criteria are left, as covariates names every column of X. "
+            "The integral needs at least one."
+        )
+    return tuple(name for name in names if name in given)
+
+
+def _holds_numbers(column: Table) -> bool:
+    return all_numbers([entry for entry in entries_of(column).tolist() if not is_missing(entry)])
+
+
+def _median(column: Floats, weights: Floats | None) -> float:
+    """That of repeated rows. A fold may have no value at all, and any constant then serves."""
+    known = ~np.isnan(column)
+    if not known.any():
+        return 0.0
+    # Both sides of a step, on which rounding would otherwise decide.
+    sides, shares = [0.5 - 1e-12, 0.5 + 1e-12], None if weights is None else weights[known]
+    return float(np.quantile(column[known], sides, method="inverted_cdf", weights=shares).mean())
+
+
+def _where(name: Hashable) -> str:
+    return f"Column {name!r} of X"
