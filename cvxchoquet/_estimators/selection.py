@@ -10,11 +10,8 @@ from joblib import Parallel
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import MAX_GRID_VALUES, check_learned, listed
 from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, problem_of, solve_for
-from cvxchoquet._estimators.classifier import (
-    ChoquisticClassifier,
-    Classification,
-    check_two_classes,
-)
+from cvxchoquet._estimators.classification import Classification, check_two_classes
+from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin

@@ -3,7 +3,7 @@
 import math
 
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
-from cvxchoquet._estimators.classifier import Classification
+from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._input.fields import Fields
 

@@ -8,7 +8,8 @@ import numpy as np
 from cvxchoquet._capacity.serialization import read_capacity
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.base import ChoquetModel, fitted_blocks_of, predictor_of
-from cvxchoquet._estimators.classifier import ChoquisticClassifier, Classification
+from cvxchoquet._estimators.classification import Classification
+from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
