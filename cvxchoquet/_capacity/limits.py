@@ -97,3 +97,10 @@ def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]
         f"A capacity on {d} criteria with k={k} has {size} coefficients{each}; "
         f"the limit is {limit(k):,} in all. {advice}"
     )
+
+
+def check_grades(count: int) -> None:
+    if count > MAX_GRADES:
+        raise TooLargeError(
+            f"y has {count:,} grades; the limit is {MAX_GRADES}. Merge some, or use a regressor."
+        )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.basis import resolve_k
@@ -151,8 +151,9 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem: ...
 
-    @abstractmethod
-    def _loss(self) -> Loss: ...
+    def _ordering(self) -> Any:
+        """A classifier's `ordered`. With None, y holds numbers."""
+        return None
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         """The data with the weights that the loss gets."""
@@ -163,7 +164,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
         missing = check_missing(self.missing) if "missing" in self._get_param_names() else None
-        data = read_training(X, y, sample_weight, self.covariates, missing, is_classifier(self))
+        data = read_training(X, y, sample_weight, self.covariates, missing, self._ordering())
         if missing == "learn":
             data.schema.check_observed(self._weighted(data).weighty().rows)
         return data

@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import ChoquetModel, linear_predictor
 from cvxchoquet._estimators.blocks.covariates import FittedCovariates
+from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.blocks.gaps import FittedGaps
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept
 from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.labels import label_array, readable_classes
+from cvxchoquet._input.labels import is_ordinal, label_array, readable_classes
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
-from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.losses.base import Loss
-from cvxchoquet._modeling.losses.standard import LogisticLoss
+from cvxchoquet._input.types import Floats, Ints, Table
 
 
 class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
@@ -33,16 +31,39 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
     intercept_: float
     class_weight: str | Mapping[Any, float] | None
 
-    _fitted_blocks = (FittedScaledIntegral, FittedIntercept, FittedCovariates, FittedGaps)
+    # Defaults for the pickles that lack them.
+    ordered: Any = False
+    _grade_positions_: Ints = np.arange(2)
+
+    _fitted_blocks = (
+        FittedScaledIntegral,
+        FittedIntercept,
+        FittedCovariates,
+        FittedGaps,
+        FittedCutpoints,
+    )
     _default_direction = "auto"
+
+    @property
+    def grades_(self) -> Any:
+        """The classes from worst to best, but for any whose rows all had weight zero."""
+        return self.classes_[self._grade_positions_]
+
+    @property
+    def thresholds_(self) -> Floats:
+        """The integrals at which each grade is as likely passed as not; NaN at precision 0."""
+        above = FittedCutpoints.from_attributes(self).values - self.intercept_
+        return above / (self.precision_ or np.nan)
 
     @property
     def threshold_(self) -> float:
         """The integral at which both classes are equally likely; NaN if the precision is 0."""
-        return -self.intercept_ / self.precision_ if self.precision_ else np.nan
+        if self.thresholds_.size > 1:
+            raise AttributeError("With more than two grades, there are several: see thresholds_.")
+        return self.thresholds_.item()
 
     def decision_function(self, X: Table) -> Floats:
-        """The logit of ``classes_[1]``.
+        """The logit of ``classes_[1]``; with more classes, that of a grade above the worst.
 
         Parameters
         ----------
@@ -53,7 +74,8 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        return linear_predictor(self, X)
+        logits = linear_predictor(self, X)
+        return -logits if self.classes_.size == 2 and self._grade_positions_[0] else logits
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class.
@@ -64,13 +86,18 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (n, 2)
+        ndarray of shape (n, number of classes)
             Columns in the order of `classes_`.
         """
-        return np.asarray(expit(np.outer(linear_predictor(self, X), [-1, 1])))
+        logits = linear_predictor(self, X)
+        found = np.zeros((logits.size, self.classes_.size))
+        found[:, self._grade_positions_] = FittedCutpoints.from_attributes(self).probabilities(
+            logits
+        )
+        return found
 
     def predict(self, X: Table) -> Any:
-        """The likelier class.
+        """The median grade, which of two classes is the likelier.
 
         Parameters
         ----------
@@ -80,8 +107,8 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        positive = linear_predictor(self, X) > 0
-        return self.classes_[positive.astype(int)]
+        logits = linear_predictor(self, X)
+        return self.grades_[FittedCutpoints.from_attributes(self).medians(logits)]
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
         """The share of the rows whose class is predicted.
@@ -109,21 +136,21 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = is_ordinal(self.ordered)
         return tags
 
-    def _loss(self) -> Loss:
-        return LogisticLoss()
+    def _ordering(self) -> Any:
+        return False if self.ordered is None else self.ordered
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         return _with_class_weights(data, self.class_weight)
 
 
 def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
-    if class_weight is None:
+    if class_weight is None or data.classes is None:
         return data
     weights = np.ones(data.y.size) if data.weights is None else data.weights
-    positive, classes = (data.y > 0).astype(int), data.classes.tolist()
+    places, classes = data.y.astype(np.intp), data.classes.labels.tolist()
     by_class = by_name(class_weight)
     if by_class is not None:
         unknown = [label for label in by_class if label not in classes]
@@ -131,19 +158,29 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
             )
-        given = [by_class.get(label, 1.0) for label in (classes[0], classes[-1])]
+        given = [by_class.get(classes[position], 1.0) for position in data.classes.order]
         factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
     elif class_weight == "balanced":
         check_two_classes(data.weighty())
-        factors = weights.sum() / (2 * np.bincount(positive, weights))
+        masses = np.bincount(places, weights)
+        factors = weights.sum() / (np.count_nonzero(masses) * np.where(masses, masses, np.inf))
     else:
         raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
-    return replace(data, weights=weights * factors[positive])
+    return replace(data, weights=weights * factors[places])
 
 
 def check_two_classes(data: TrainingData) -> None:
-    if not (data.y > 0).any() or not (data.y < 0).any():
+    if not data.y.size or data.y.min() == data.y.max():
         raise ValueError(
-            "y has only one class among the rows with positive weight, but two are needed. "
-            "(For more than two, use OneVsRestClassifier.)"
+            "y has only one class among the rows with positive weight, but two are needed."
         )
+
+
+def grade_positions(model: Any) -> Ints:
+    """Where a classifier's `grades_` stand in its `classes_`."""
+    positions: Ints = model._grade_positions_
+    return positions
+
+
+def class_attributes(labels: Any, grade_positions: Ints) -> dict[str, Any]:
+    return {"classes_": labels, "_grade_positions_": grade_positions}

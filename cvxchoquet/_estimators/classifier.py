@@ -1,34 +1,41 @@
 """Choquistic regression."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cvxchoquet._estimators.base import DeclaredModel
+from cvxchoquet._estimators.blocks.cutpoints import Cutpoints
 from cvxchoquet._estimators.blocks.intercept import Intercept
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
-from cvxchoquet._estimators.classification import Classification, check_two_classes
+from cvxchoquet._estimators.classification import (
+    Classification,
+    check_two_classes,
+    class_attributes,
+)
 from cvxchoquet._estimators.composition import (
     Edit,
     Penalty,
     Statement,
     Statements,
 )
-from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.levels import Bands
+from cvxchoquet._estimators.likelihood import likelihood_term
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag
+from cvxchoquet._input.labels import Classes
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.base import loss_term
 
 
 class ChoquisticClassifier(Classification, DeclaredModel):
     """Choquistic regression: P(y) = sigmoid(precision (C(x) - threshold)), monotone in x.
+
+    With `ordered`, y holds grades, and P(y > grade c) has that form with a threshold for each c.
 
     Parameters
     ----------
@@ -41,8 +48,11 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     scaling : {"quantile", "minmax", "standard", None}, default="quantile"
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default="auto"
-        Whether a feature speaks for ``classes_[1]`` or against it. ``"auto"`` takes the signs
-        of a joint linear model on ranks.
+        Whether a feature speaks for ``classes_[1]``, or for better grades, or against.
+        ``"auto"`` takes the signs of a joint linear model on ranks.
+    ordered : bool or list, default=False
+        Whether y holds grades. True takes the order of numbers or of an ordered categorical.
+        A list gives it, from worst to best.
     covariates : list of names, optional
         Columns that are no criteria, and enter linearly beside the integral; positions, if X has
         no names. Text and unordered categories get an effect for each level. `alpha` shrinks
@@ -53,7 +63,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     class_weight : "balanced" or mapping from classes to weights, optional
         Multiplies the sample weights.
     bounded_threshold : bool, default=False
-        Keep the threshold in [0, 1], as the constraint ``"threshold"``. With inputs in [0, 1]
+        Keep the thresholds in [0, 1], as the constraint ``"threshold"``. With inputs in [0, 1]
         this forces P >= 0.5 at the best corner, which fits rare positives badly.
     penalty : callable, optional
         A function of `mu` that returns a convex expression. It acts on the capacity times
@@ -75,10 +85,15 @@ class ChoquisticClassifier(Classification, DeclaredModel):
     ----------
     capacity_ : Capacity
         Normalized. With several levels, their average, each by its share of the training inputs.
-    precision_, threshold_ : float
+    precision_ : float
+    thresholds_ : ndarray
+        Ascending, one for each grade but the best. With two classes, `threshold_` is the one.
     intercept_ : float
-        ``-precision_ * threshold_``.
-    classes_ : ndarray of shape (2,)
+        ``-precision_ * thresholds_[0]``.
+    classes_ : ndarray
+        Sorted.
+    grades_ : ndarray
+        The classes from worst to best.
     covariate_effects_ : dict
         For a numeric covariate, its slope in raw units, counted from its training mean. For a
         categorical one, {level: effect}, with None for a gap. An unseen level has the average.
@@ -103,6 +118,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         levels: int = 1,
         scaling: str | None = "quantile",
         directions: Any = "auto",
+        ordered: bool | Iterable[Hashable] = False,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
         class_weight: str | Mapping[Any, float] | None = None,
@@ -120,6 +136,7 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         self.levels = levels
         self.scaling = scaling
         self.directions = directions
+        self.ordered = ordered
         self.covariates = covariates
         self.missing = missing
         self.class_weight = class_weight
@@ -134,19 +151,21 @@ class ChoquisticClassifier(Classification, DeclaredModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
         check_two_classes(data)
-        origin.attributes["classes_"] = data.classes
+        classes, places = cast(Classes, data.classes), data.y.astype(np.intp)
+        is_present = np.bincount(places, minlength=classes.order.size) > 0
+        origin.attributes |= class_attributes(classes.labels, classes.order[is_present])
+        grades, cutpoints = (np.cumsum(is_present) - 1)[places], Cutpoints(int(is_present.sum()))
         self._check_size(data, self.levels)
         features = self._features(data, self.scaling, self.directions)
         rows = features.rows
         bands, span = Bands.fit(self.levels, rows, data.weights), np.ptp(rows.inputs, axis=0).max()
         integral = ScaledIntegral(data.criteria, self.k, bands, float(span))
-        predictor = Predictor(rows.scaler, integral, [Intercept(), *features.blocks])
-        term = DataTerm(
-            loss_term(self._loss(), predictor.at(rows), data.y, data.weights), rows, data.weights
-        )
+        predictor = Predictor(rows.scaler, integral, [Intercept(), *features.blocks, cutpoints])
+        term = likelihood_term(predictor, cutpoints, rows, grades, data.weights)
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):
-            # 0 <= threshold <= 1 says that the logit changes sign between these corners.
+            # 0 <= threshold <= 1 says that its logit changes sign between these corners.
             at_zero, at_one = (predictor.at(ScaledRows.level(rows.scaler, x)) for x in (0.0, 1.0))
-            built_in["threshold"] = lambda _: [at_zero <= 0, at_one >= 0]
+            best = cutpoints.logits(at_one, np.array([cutpoints.count - 1]))
+            built_in["threshold"] = lambda _: [at_zero <= 0, best >= 0]
         return self._compose(ChoquisticProblem(predictor, term, origin), predictor, term, built_in)

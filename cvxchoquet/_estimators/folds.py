@@ -28,14 +28,7 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     classify = data.classes is not None
     used = np.arange(data.y.size) if data.weights is None else np.flatnonzero(data.weights)
     if cv is None or isinstance(cv, Integral):
-        most = min(np.sum(data.y[used] > 0), np.sum(data.y[used] < 0)) if classify else used.size
-        count = min(default, most) if cv is None else check_count(cv, "cv", 2)
-        if count < 2:
-            raise ValueError("Cross-validation needs more than 1 sample of each class.")
-        _check_splits(min(int(count), used.size), data)
-        splitter = (StratifiedKFold if classify else KFold)(count, shuffle=True, random_state=0)
-        with FILTERS_LOCK:
-            return [Fold(used[a], used[b]) for a, b in splitter.split(used, data.y[used])]
+        return _counted_folds(cv, default, data, used)
     everything, (X, y) = np.arange(data.y.size), data.source
     try:
         with FILTERS_LOCK:
@@ -60,6 +53,27 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     if classify and any(np.unique(data.y[fold.train]).size < 2 for fold in folds):
         raise ValueError("A training fold of cv has only one class. Use a stratified splitter.")
     return folds
+
+
+def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
+    y = data.y[used]
+    sizes = np.unique(y, return_counts=True)[1] if data.classes is not None else np.array([y.size])
+    count = min(default, y.size if sizes.size > 2 else sizes.min())
+    count = count if cv is None else check_count(cv, "cv", 2)
+    if count < 2:
+        raise ValueError("Cross-validation needs more than 1 sample of each class.")
+    _check_splits(min(int(count), y.size), data)
+    if sizes.size > 2 and count <= y.size:
+        # Dealt in turn, as StratifiedKFold objects to rare grades. Those come first, and so apart.
+        frequency = np.bincount(y.astype(np.intp))[y.astype(np.intp)]
+        order = np.lexsort([np.random.default_rng(0).permutation(y.size), y, frequency])
+        turns = np.argsort(order) % count
+        return [Fold(used[turns != turn], used[turns == turn]) for turn in range(count)]
+    splitter = (KFold if data.classes is None else StratifiedKFold)(
+        count, shuffle=True, random_state=0
+    )
+    with FILTERS_LOCK:
+        return [Fold(used[a], used[b]) for a, b in splitter.split(used, y)]
 
 
 def _check_splits(count: int, data: TrainingData) -> None:

@@ -4,19 +4,24 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn.metrics import brier_score_loss, get_scorer, log_loss, make_scorer
 
 from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
+from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
+from cvxchoquet._estimators.classification import class_attributes, grade_positions
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._input.labels import readable_classes
+from cvxchoquet._input.labels import Classes, readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Ints
 from cvxchoquet._modeling.losses.base import Loss, checked
 from cvxchoquet._modeling.losses.profile import row_minima
+
+# These take the classes from the held-out rows, which may lack a grade, unless they are told.
+_NEED_LABELS = {"neg_log_loss": log_loss, "neg_brier_score": brier_score_loss}
 
 
 class InfiniteLossError(ValueError):
@@ -32,6 +37,10 @@ class Scoring(ABC):
         """The score from which an improvement's relative size is counted."""
         return 0.0
 
+    def curvature_unit(self) -> float:
+        """The loss's curvature over that of the squared loss, in whole decades."""
+        return 1.0
+
 
 class LossScoring(Scoring):
     """The negated mean of the model's own loss."""
@@ -42,7 +51,6 @@ class LossScoring(Scoring):
         self._profile = None if self._loss.known_profile else self._loss.profile()
 
     def score(self, model: ChoquetModel, rows: Ints) -> float:
-        rows = rows if self._data.weights is None else rows[self._data.weights[rows] > 0]
         test = self._data.take(rows)
         losses = self._loss.values(predictor_of(model).at_raw(test.rows), test.y)
         if not np.isfinite(losses).all():
@@ -63,10 +71,24 @@ class LossScoring(Scoring):
         )
 
     def curvature_unit(self) -> float:
-        """The loss's curvature over that of the squared loss, in whole decades."""
         return (
             1.0 if self._profile is None else 10.0 ** round(math.log10(self._profile.curvature / 2))
         )
+
+
+class LikelihoodScoring(Scoring):
+    """The mean log-likelihood. A grade that a fit has not seen counts as the nearest it has."""
+
+    def __init__(self, data: TrainingData) -> None:
+        self._data = data
+
+    def score(self, model: ChoquetModel, rows: Ints) -> float:
+        test = self._data.take(rows).weighty()
+        seen = _places_of_grades(model, cast(Classes, test.classes))
+        nearest = np.searchsorted((seen[1:] + seen[:-1]) / 2, test.y)
+        logits = predictor_of(model).at_raw(test.rows)
+        found = FittedCutpoints.from_attributes(model).log_likelihoods(logits, nearest)
+        return float(np.average(found, weights=test.weights))
 
 
 class ScorerScoring(Scoring):
@@ -74,6 +96,18 @@ class ScorerScoring(Scoring):
 
     def __init__(self, scoring: Any, data: TrainingData) -> None:
         self._scorer, self._data = get_scorer(scoring), data
+        classes = data.classes
+        has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
+        # Text has no distances, which an error such as the absolute one needs.
+        self._by_places = has_grades and not _are_numbers(cast(Classes, classes))
+        if has_grades and scoring in _NEED_LABELS:
+            self._by_places, labels = True, np.arange(cast(Classes, classes).order.size)
+            self._scorer = make_scorer(
+                _NEED_LABELS[scoring],
+                response_method="predict_proba",
+                greater_is_better=False,
+                labels=labels,
+            )
         # A user's function may wait for threads of its own that need the lock.
         self._guard = FILTERS_LOCK if isinstance(scoring, str) else nullcontext()
 
@@ -85,9 +119,12 @@ class ScorerScoring(Scoring):
         data = self._data
         X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
         if data.classes is not None:
-            model = copy.copy(model)
-            model.classes_ = readable_classes(data.classes)
-            y = model.classes_[(y > 0).astype(int)]
+            model, labels = copy.copy(model), readable_classes(data.classes.labels)
+            if self._by_places:
+                seen = _places_of_grades(model, data.classes)
+                model.__dict__.update(class_attributes(np.arange(labels.size), seen))
+            else:
+                model.classes_, y = labels, data.classes.of(y)
         if data.weights is None:
             return float(self._scorer(model, X, y))
         try:
@@ -95,3 +132,13 @@ class ScorerScoring(Scoring):
         except TypeError as error:
             error.add_note("With sample weights, scoring must take the keyword sample_weight.")
             raise
+
+
+def _places_of_grades(model: ChoquetModel, classes: Classes) -> Ints:
+    """Where the grades of a fold's fit stand in the order of all."""
+    return np.argsort(classes.order)[grade_positions(model)]
+
+
+def _are_numbers(classes: Classes) -> bool:
+    labels = classes.labels
+    return labels.dtype.kind in "iuf" and readable_classes(labels) is labels

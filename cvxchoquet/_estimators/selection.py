@@ -1,6 +1,7 @@
 """Estimators that choose k, the levels and alpha from the training data."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -17,7 +18,7 @@ from cvxchoquet._estimators.folds import make_folds
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
 from cvxchoquet._estimators.scaling import mean_variance
-from cvxchoquet._estimators.scoring import LossScoring, ScorerScoring
+from cvxchoquet._estimators.scoring import LikelihoodScoring, LossScoring, ScorerScoring, Scoring
 from cvxchoquet._estimators.search import Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
@@ -55,7 +56,7 @@ class Selection(ChoquetModel):
         levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
         check_learned(len(data.criteria), ks[0], levels[0])
         limit = check_count(self.max_coefficients, "max_coefficients")
-        own = LossScoring(self._loss(), self._weighted(data))
+        own = self._own_scoring(data)
         if self.alphas is None:
             alphas = (
                 self._relative_alphas() * self._alpha_unit(data.weighty()) * own.curvature_unit()
@@ -80,6 +81,10 @@ class Selection(ChoquetModel):
             "std_test_score": np.array([spread for _, spread in search.scores.values()]),
         }
         return results, tried.index(best)
+
+    @abstractmethod
+    def _own_scoring(self, data: TrainingData) -> Scoring:
+        """By the loss that the model minimizes."""
 
     def _template(self) -> DeclaredModel:
         shared = self._model().get_params().keys() - {"k", "alpha", "levels", "verbose"}
@@ -189,6 +194,9 @@ edit, solver, solver_options
         self.solver = solver
         self.solver_options = solver_options
 
+    def _own_scoring(self, data: TrainingData) -> Scoring:
+        return LossScoring(self._loss(), data)
+
     def _relative_alphas(self) -> Floats:
         return np.logspace(-3, 4, 22) if self._has_closed_form() else np.logspace(-2, 4, 7)
 
@@ -219,7 +227,7 @@ class ChoquisticClassifierCV(Classification, Selection):
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    scaling, directions, covariates, missing, class_weight, bounded_threshold, penalty, \
+    scaling, directions, ordered, covariates, missing, class_weight, bounded_threshold, penalty, \
 penalty_weight, constraints, edit, solver, solver_options
         As in `ChoquisticClassifier`. `edit` is applied in each fold, to that fold's training rows.
 
@@ -232,7 +240,7 @@ penalty_weight, constraints, edit, solver, solver_options
         candidate that was scored.
     best_index_ : int
     best_score_ : float
-    capacity_, precision_, threshold_, classes_, level_capacities_, level_edges_, report_
+    capacity_, precision_, thresholds_, classes_, grades_, level_capacities_, level_edges_, report_
         Those of the final fit on all rows, like all others of `ChoquisticClassifier`.
     """
 
@@ -252,6 +260,7 @@ penalty_weight, constraints, edit, solver, solver_options
         verbose: bool = False,
         scaling: str | None = "quantile",
         directions: Any = "auto",
+        ordered: bool | Iterable[Hashable] = False,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
         class_weight: str | Mapping[Any, float] | None = None,
@@ -273,6 +282,7 @@ penalty_weight, constraints, edit, solver, solver_options
         self.verbose = verbose
         self.scaling = scaling
         self.directions = directions
+        self.ordered = ordered
         self.covariates = covariates
         self.missing = missing
         self.class_weight = class_weight
@@ -283,6 +293,9 @@ penalty_weight, constraints, edit, solver, solver_options
         self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
+
+    def _own_scoring(self, data: TrainingData) -> Scoring:
+        return LikelihoodScoring(self._weighted(data))
 
 
 def search_attributes(results: dict[str, Any], best: int) -> dict[str, Any]:

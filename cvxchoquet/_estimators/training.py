@@ -7,9 +7,10 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import check_grades
 from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.frames import as_column, is_indexed_series
-from cvxchoquet._input.labels import read_labels, readable_classes
+from cvxchoquet._input.labels import Classes, read_labels, readable_classes
 from cvxchoquet._input.names import check_same_rows, column_names
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import (
@@ -24,7 +25,7 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Rows as the schema has read them. For a classifier, `y` holds signs.
+    """Rows as the schema has read them. For a classifier, `y` holds places in the classes' order.
 
     Attributes
     ----------
@@ -41,7 +42,7 @@ class TrainingData:
     rows: Floats
     y: Floats
     weights: Floats | None
-    classes: Any
+    classes: Classes | None
     source: tuple[Table, Table]
     given_y: Table
     kept: Ints | None = None
@@ -64,17 +65,18 @@ class TrainingData:
 
 
 def read_training(
-    X: Table, y: Table, sample_weight: Table, covariates: Any, missing: str | None, classify: bool
+    X: Table, y: Table, sample_weight: Table, covariates: Any, missing: str | None, ordered: Any
 ) -> TrainingData:
-    """Rows of weight zero are still there: see `TrainingData.weighty`."""
+    """`ordered` is None for a regressor. Rows of weight zero stay: see `TrainingData.weighty`."""
     table, (count, d) = as_matrix(X)
     schema = Schema.of(table, Criteria(column_names(table) or d).names, covariates, missing)
     rows = schema.read(table)
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     weights = read_weights(sample_weight, count)
-    if classify:
-        classes, targets = read_labels(y, count)
+    if ordered is not None:
+        classes, targets = read_labels(y, count, ordered)
+        check_grades(classes.order.size)
     else:
         classes, targets = None, read_vector(y, "y", count, grades=True)
     column = as_column(y)
@@ -87,8 +89,9 @@ def read_training(
     return TrainingData(criteria, schema, rows, targets, weights, classes, source, y)
 
 
-def _for_splitters(y: Table, targets: Floats, classes: Any) -> Table:
+def _for_splitters(y: Table, targets: Floats, classes: Classes | None) -> Table:
     """The target in a type that scikit-learn reads, with its index if it can keep that."""
-    if is_indexed_series(y) and y.dtype.kind in "biuf":
+    is_readable = classes is None or readable_classes(classes.labels) is classes.labels
+    if is_indexed_series(y) and y.dtype.kind in "biuf" and is_readable:
         return y
-    return targets if classes is None else readable_classes(classes)[np.where(targets > 0, -1, 0)]
+    return targets if classes is None else classes.of(targets)

@@ -8,13 +8,16 @@ import numpy as np
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._estimators.base import predictor_of
+from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.composition import named_statements
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import Unsaved
-from cvxchoquet._input.arguments import check_count, check_non_negative
+from cvxchoquet._files.classes import has_grades
+from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
+from cvxchoquet._input.labels import given_order
 from cvxchoquet._input.schema import chosen_covariates
 from cvxchoquet._modeling.losses.base import link_of
 from cvxchoquet._modeling.losses.built_in import as_loss
@@ -82,11 +85,16 @@ def _criteria(model: Any) -> int:
 
 def _covariates(model: Any, covariates: Any) -> bool:
     schema = model.scaler_.schema
-    if isinstance(covariates, Mapping):  # a dict stands for its keys, and a Series for its values
-        return any(
-            _holds(_covariates, model, [*part]) for part in (covariates, covariates.values())
-        )
     return bool(chosen_covariates(covariates, schema.names) == schema.covariates)
+
+
+def _ordered(model: Any, ordered: Any) -> bool:
+    if not is_collection(ordered):
+        return check_flag(ordered or False, "ordered") or not has_grades(model)
+    listed, grades = given_order(ordered), model.grades_.tolist()
+    return set(model.classes_.tolist()) <= set(listed) and grades == sorted(
+        grades, key=listed.index
+    )
 
 
 def _k(model: Any, k: Any) -> bool:
@@ -179,6 +187,7 @@ def _bounded_threshold(model: Any, bounded: Any) -> bool:
     if not bounded:
         return "threshold" not in model.report_.violations
     low, high = (predictor_of(model).at(ScaledRows.level(model.scaler_, x)).item() for x in (0, 1))
+    high -= FittedCutpoints.from_attributes(model).values[-1]
     return "threshold" in model.report_.violations and max(low, -high) <= _VIOLATED
 
 
@@ -211,6 +220,7 @@ _FORM: _Checks = {
     "scaling": (_scaling, "features or inner_edges"),
     "directions": (_directions, "features"),
     "loss": (_loss, "link"),
+    "ordered": (_ordered, "grades"),
     "covariates": (_covariates, "covariates"),
     "missing": (lambda model, missing: missing == model.scaler_.schema.missing, "missing"),
 }

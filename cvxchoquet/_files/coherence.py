@@ -13,6 +13,8 @@ _ATTRIBUTES = {
     "bias": "bias_",
     "precision": "precision_",
     "classes": "classes_",
+    "grades": "classes_",
+    "cutpoints": "classes_",
     "selection": "cv_results_",
 }
 

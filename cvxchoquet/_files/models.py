@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-import numpy as np
+import narwhals as nw
 
 from cvxchoquet._capacity.serialization import read_capacity
 from cvxchoquet._errors import warn
@@ -14,6 +14,7 @@ from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
 from cvxchoquet._files.agreement import contradictions, explains_ridge, lacks_bands
+from cvxchoquet._files.classes import has_grades, read_classes, write_classes
 from cvxchoquet._files.coherence import check_coherence
 from cvxchoquet._files.losses import read_link, write_link
 from cvxchoquet._files.parameters import read_parameter, write_parameter
@@ -21,8 +22,8 @@ from cvxchoquet._files.reports import read_report, write_report
 from cvxchoquet._files.scalers import read_scaler, write_scaler
 from cvxchoquet._files.schemas import read_schema, write_schema
 from cvxchoquet._files.searches import read_selection, write_selection
-from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._input.frames import is_indexed_series
+from cvxchoquet._input.fields import Fields
+from cvxchoquet._input.frames import as_column, entries_of
 from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 MODELS: dict[str, Any] = {
@@ -39,10 +40,10 @@ MODELS: dict[str, Any] = {
 # parameters differ from the fit, and saving the model again cannot vouch for more than it did.
 _UNVOUCHED = "_unvouched_"
 _NOT_AS_FITTED = "not_as_fitted"
-_GRIDS = ("ks", "levels", "alphas")
+_LISTS = ("ks", "levels", "alphas", "covariates", "ordered")
 # The first format that has each. They are left out at their defaults, for older releases' sake.
-_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3}
-_NEWS = {2: "an edit, duals, a link or a Loss", 3: "a covariate or a learned gap"}
+_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3}
+_NEWS = {2: "an edit, duals, a link or a Loss", 3: "a covariate, a learned gap or a grade"}
 
 
 def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
@@ -55,15 +56,11 @@ def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
         fitted["bands"] = len(model.level_capacities_)
     fitted |= {"features": write_scaler(predictor.scaler), "report": write_report(model.report_)}
     if isinstance(model, Classification):
-        fitted["classes"] = [plain_name(label) for label in model.classes_]
-        fitted["classes_dtype"] = (
-            "text" if model.classes_.dtype.kind in "UT" else model.classes_.dtype.name
-        )
+        fitted |= write_classes(model)
     given = model.get_params(deep=False)
     if isinstance(model, Selection):
         fitted["selection"] = write_selection(model)
-        # As a mapping, a grid would come back as its index.
-        given |= {name: list(given[name]) for name in _GRIDS if is_indexed_series(given[name])}
+    given |= {name: _as_list(given[name]) for name in _LISTS if name in given}
     unused = _LATER_PARAMETERS.keys() - _later_parameters(model)
     parameters = {
         name: write_parameter(value) for name, value in given.items() if name not in unused
@@ -115,12 +112,18 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
     return model
 
 
+def _as_list(value: Any) -> Any:
+    """A column or an index as its entries: as a mapping, a Series would come back as its index."""
+    column = as_column(value)
+    return entries_of(column).tolist() if isinstance(column, nw.Series) else value
+
+
 def _oldest_format(model: ChoquetModel) -> int:
     has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
     has_link = predictor_of(model).link is not None
     return max(
         2 if has_link or has_loss_object or model.report_.duals else 1,
-        1 if model.scaler_.schema.is_plain else 3,
+        1 if model.scaler_.schema.is_plain and not has_grades(model) else 3,
         *map(_LATER_PARAMETERS.__getitem__, _later_parameters(model)),
     )
 
@@ -151,7 +154,7 @@ def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
     attributes = FittedPredictor(read_scaler(fitted, schema), blocks, link).attributes()
     attributes["report_"] = read_report(fitted.child("report"))
     if isinstance(model, Classification):
-        attributes["classes_"] = _read_classes(fitted)
+        attributes |= read_classes(fitted)
     if isinstance(model, Selection):
         attributes |= read_selection(fitted.child("selection"), attributes["level_capacities_"])
     if "bands" not in fitted:
@@ -159,20 +162,3 @@ def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
     model.__dict__.update(attributes)
     check_coherence(model, fitted)
     return model
-
-
-def _read_classes(fitted: Fields) -> Any:
-    labels, name = fitted.names("classes"), fitted.get("classes_dtype", str)
-    try:
-        dtype = np.dtype(str if name == "text" else name)
-        if name not in ("text", dtype.name) or dtype.kind == "V":  # which could be of any size
-            raise TypeError(name)
-        classes = np.array(labels, dtype=dtype)
-    except (TypeError, ValueError, OverflowError, SyntaxError) as error:
-        raise fitted.fault("classes_dtype", "does not fit the classes") from error
-    same_type = len({isinstance(label, str) for label in labels}) == 1
-    if classes.tolist() != labels or len(labels) != 2 or not same_type:
-        raise fitted.fault("classes", "must be two labels of the type classes_dtype")
-    if not classes[0] < classes[1]:
-        raise fitted.fault("classes", "must ascend")
-    return classes

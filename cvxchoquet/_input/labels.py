@@ -1,15 +1,26 @@
 """The labels of a classifier."""
 
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Set
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.multiclass import type_of_target
 
-from cvxchoquet._errors import FILTERS_LOCK, warn
-from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.frames import entries_of, is_missing, order_of
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import check_flag, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.frames import entries_of, is_missing, order_of, plain_label
 from cvxchoquet._input.tables import read_vector, single_column
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
+
+
+class Classes(NamedTuple):
+    """`labels` are sorted, and `order` has their positions from the worst to the best."""
+
+    labels: Any
+    order: Ints
+
+    def of(self, places: Floats) -> Any:
+        """The labels at these places in the order, as scikit-learn can read them."""
+        return readable_classes(self.labels)[self.order[places.astype(np.intp)]]
 
 
 def label_array(y: Table, count: int) -> Any:
@@ -29,29 +40,83 @@ def label_array(y: Table, count: int) -> Any:
     return labels
 
 
-def read_labels(y: Table, count: int) -> tuple[Any, Floats]:
-    """The classes, and each row's as a sign."""
-    labels = label_array(y, count)
-    classes = np.unique(labels)
-    with FILTERS_LOCK:
-        target_type = type_of_target(classes)
-    if target_type == "continuous":
+def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
+    """The classes, and each row's place in their order."""
+    classes, positions = np.unique(label_array(y, count), return_inverse=True)
+    own = order_of(single_column(y, "y"))
+    # Half marks are grades too, if they repeat as grades do.
+    are_grades = is_collection(ordered) or (ordered and (own or classes.size <= count / 2))
+    if classes.dtype.kind == "f" and not (_are_whole(classes) or are_grades):
         raise ValueError("Unknown label type: y is continuous. Use ChoquetRegressor.")
-    if classes.size > 2:
+    if is_collection(ordered):
+        order = _order_by(given_order(ordered), classes)
+    elif check_flag(ordered, "ordered"):
+        order = _order_by(own, classes) if own else _numeric_order(classes)
+    else:
+        _check_binary(classes, own or [])
+        order = np.arange(classes.size)
+    return Classes(classes, order), np.argsort(order)[positions].astype(np.float64)
+
+
+def is_ordinal(ordered: Any) -> bool:
+    return is_collection(ordered) or bool(ordered)
+
+
+def given_order(ordered: Any) -> list[Hashable]:
+    if isinstance(ordered, Set | Mapping | Iterator):
         raise ValueError(
-            f"Only binary classification is supported, but y has {classes.size} classes: "
-            f"{listing(classes.tolist(), 5)}. Wrap the model in OneVsRestClassifier."
+            f"ordered must be True, False or a list of grades from worst to best; got {ordered!r}."
         )
-    order = [label for label in order_of(single_column(y, "y")) or [] if label in classes.tolist()]
-    if order not in ([], classes.tolist()) and len(order) == 2:
-        warn(
-            f"y is ordered {listing(order)}, but classes are sorted as in scikit-learn, so the "
-            f"positive class, which directions refer to, is {order[0]!r}. Pass y == {order[1]!r}."
-        )
-    return classes, np.where(labels == classes[-1], 1.0, -1.0)
+    grades = [_plain(grade) for grade in ordered]
+    refuse_duplicates(grades, "grades in ordered")
+    return grades
 
 
 def readable_classes(classes: Any) -> Any:
-    """The classes, or 0 and 1 for those that scikit-learn refuses, such as intervals."""
-    is_known = classes.dtype != object or isinstance(classes[0], str)
+    """The classes, or their positions if scikit-learn refuses them, as intervals and half marks."""
+    kind = classes.dtype.kind
+    is_known = _are_whole(classes) if kind == "f" else kind != "O" or isinstance(classes[0], str)
     return classes if is_known else np.arange(classes.size)
+
+
+def _order_by(grades: list[Hashable], classes: Any) -> Ints:
+    places = {grade: place for place, grade in enumerate(grades)}
+    labels = [_plain(label) for label in classes]
+    unknown = [label for label in labels if label not in places]
+    if unknown:
+        raise ValueError(
+            f"y holds {listing(unknown, 5)}, but ordered lists only the grades {listing(grades)}."
+        )
+    return np.argsort([places[label] for label in labels])
+
+
+def _numeric_order(classes: Any) -> Ints:
+    if classes.dtype.kind not in "biuf":
+        raise ValueError(
+            f"The grades {listing(classes.tolist(), 5)} have no order of their own. List them from "
+            "worst to best, as ordered=[...], or make y an ordered categorical."
+        )
+    return np.arange(classes.size)
+
+
+def _check_binary(classes: Any, own_order: list[Hashable]) -> None:
+    if classes.size > 2:
+        raise ValueError(
+            f"Only binary classification is supported without an order, but y has {classes.size} "
+            f"classes: {listing(classes.tolist(), 5)}. If they are grades, pass ordered=True, or "
+            "list them from worst to best. Otherwise wrap the model in OneVsRestClassifier."
+        )
+    order = [label for label in own_order if label in classes.tolist()]
+    if order != classes.tolist() and len(order) == 2:
+        warn(
+            f"y is ordered {listing(order)}, but classes are sorted as in scikit-learn, so the "
+            f"positive class, which directions refer to, is {order[0]!r}. Pass ordered=True."
+        )
+
+
+def _are_whole(numbers: Floats) -> bool:
+    return bool((numbers == numbers.round()).all())
+
+
+def _plain(label: Any) -> Hashable:
+    return plain_label(label.item() if isinstance(label, np.generic) else label)

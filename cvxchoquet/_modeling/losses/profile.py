@@ -61,6 +61,8 @@ class Profile:
     is_self_concordant
         In the generalized sense, as the logistic loss is: the curvature changes so slowly that
         Newton's method needs no damping, and that a small Newton decrement proves convergence.
+    is_barrier
+        Whether it is finite only for positive predictions, and stands beside a loss of many rows.
     ordinary_share
         The share of `size` that is left without outliers.
     """
@@ -73,6 +75,7 @@ class Profile:
     divergence: str | None = None
     is_quadratic: bool = False
     is_self_concordant: bool = False
+    is_barrier: bool = False
     ordinary_share: float = 1.0
 
 

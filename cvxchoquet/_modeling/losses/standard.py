@@ -70,6 +70,38 @@ class LogisticLoss(StandardLoss):
 
 
 @dataclass(frozen=True)
+class WidthBarrier(StandardLoss):
+    """What a grade costs beside its two logistic losses: ``-log(1 - exp(-width))``.
+
+    The width between its cutpoints is the prediction times y, its expected width. `size` is that
+    of the profile.
+    """
+
+    size: float
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        return -cp.log(1 - cp.exp(cp.multiply(-y, prediction)))
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        return np.asarray(-np.log(-np.expm1(-y * prediction)))
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        slope = y / np.expm1(y * prediction)
+        return -slope, slope * (y + slope)
+
+    def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
+        return Profile(
+            center=1.0,
+            response=np.ones(y.size),
+            spread=1.0,
+            curvature=1.0,
+            size=self.size,
+            is_self_concordant=True,
+            is_barrier=True,
+        )
+
+
+@dataclass(frozen=True)
 class ResidualLoss(StandardLoss):
     """A function of y less the prediction."""
 

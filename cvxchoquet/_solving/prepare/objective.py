@@ -82,7 +82,8 @@ class SplitObjective:
     @property
     def stride(self) -> int:
         """Every so many rows suffice for the rough, early steps of Newton's method."""
-        rows = min((loss.rows.size for loss in self.all_losses), default=0)
+        sampled = (loss for loss in self.all_losses if not loss.profile.is_barrier)
+        rows = min((loss.rows.size for loss in sampled), default=0)
         least = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
         return 1 if self.is_quadratic else max(1, rows // least)
 
@@ -109,7 +110,7 @@ class SplitObjective:
         value, gradient = 0.0, np.zeros(size)
         hessian = np.zeros((size, size) if curvature else (0, 0))
         for loss in losses:
-            for rows, block in loss.rows.blocks(stride):
+            for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
                 part, slopes, curvatures = loss.at(block.T @ x + loss.rows.constant_at(rows), rows)
                 if directions is not None:
                     block = (block.T @ directions).T

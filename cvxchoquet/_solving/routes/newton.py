@@ -42,6 +42,8 @@ _DAMPING_FACTOR, _LEAST_DAMPING = 10.0, 1e-6
 _DIVERGING_STEPS, _DIVERGING_SHARE = 3, 0.05
 # How far the surrogates' responses go from a constant, in the attempts at a first point.
 _START_SHARES = (1.0, 0.25, 0.0)
+# The weights of the barriers' surrogates, in the attempts at a step that stays in their domain.
+_STIFFNESSES = (1.0, 1e2, 1e4, 1e6)
 
 
 class NewtonRoute(Route):
@@ -98,7 +100,7 @@ class Descent:
             # On many rows, a few steps on a sample come close to the optimum at little cost.
             x = preconditioner.start if start is None else start
             for _ in range(1 if split.stride == 1 else 3):
-                self._solve_model(x, preconditioner.expand(x, split.losses, stride=split.stride))
+                self._step_into_domain(x)
                 x = self._layout.read()
             return
         constant = sum(loss.value_at_center() for loss in split.losses) / preconditioner.scale
@@ -132,9 +134,11 @@ class Descent:
             # Unlike the decrease that a step promises, this is not drowned by heavy terms.
             length = float(u @ damped.hessian @ u) / 2
             decrement = length / self._part(model.value + abs(rest))
-            if self._program.rough and self._self_concordant and decrement < _ROUGH_TOLERANCE:
+            is_inside = self._is_inside(self._layout.read())
+            is_rough = self._program.rough and self._self_concordant
+            if is_rough and is_inside and decrement < _ROUGH_TOLERANCE:
                 return self._optimum(0.0)
-            if decrement > _TOLERANCE:
+            if decrement > _TOLERANCE or not is_inside:
                 model = self._line_search(here, model, rest, slope, length)
                 continue
             moves_far = self._moves_far(self._layout.read() - x)
@@ -156,6 +160,25 @@ class Descent:
     def _optimum(self, decrement: float) -> Optimum:
         solution = self._solution._replace(gap=self._solution.gap + decrement)
         return Optimum(self._preconditioner, solution)
+
+    def _step_into_domain(self, x: Floats) -> None:
+        """A full step on a sample. As x may be infeasible, no line search can shorten it."""
+        split = self._split
+        attempts = [split.losses] if self._is_inside(x) else []
+        attempts += [
+            [t.surrogate().times(weight) if t.profile.is_barrier else t for t in split.losses]
+            for weight in _STIFFNESSES
+        ]
+        for losses in attempts:
+            self._solve_model(x, self._preconditioner.expand(x, losses, stride=split.stride))
+            if self._is_inside(self._layout.read()):
+                return
+        raise self._failure("found no point in the loss's domain")
+
+    def _is_inside(self, x: Floats) -> bool:
+        """Whether all barriers are finite."""
+        barriers = (loss for loss in self._split.losses if loss.profile.is_barrier)
+        return all((barrier.rows.at(x) > 0).all() for barrier in barriers)
 
     def _first_models(self, start: Floats | None) -> Iterator[tuple[Floats, Expansion]]:
         """Points with quadratic models whose minima may serve as a first point, best first."""
