@@ -239,7 +239,8 @@ def test_the_lasso_leaves_exact_zeros(kind, k, solver):
 @pytest.mark.parametrize("k", [2, None])
 def test_a_criterion_that_is_removed_has_no_mass_at_all(k):
     model = cc.ChoquetRegressor(k=k, constraints=[cc.monotone], penalty=cc.group_lasso)
-    capacity = model.fit(X, X[:, :3].sum(axis=1) - X[:, 3] / 10).capacity_
+    with pytest.warns(cc.FitWarning, match="Monotonicity holds 3"):
+        capacity = model.fit(X, X[:, :3].sum(axis=1) - X[:, 3] / 10).capacity_
     assert not capacity.moebius(containing=3).any()
     assert capacity.shapley(0) > 0.1
 

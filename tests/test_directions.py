@@ -57,3 +57,48 @@ def test_copies_of_a_column_share_their_direction():
     rows, score = suppressed()
     model = cc.ChoquisticClassifier().fit(rows[:, [0, 1, 1, 0]] * [1, 1, 1, -2], score > 0)
     assert model.directions_.tolist() == [1, -1, -1, -1]
+
+
+ROWS, SCORE = suppressed()
+ROWS = np.column_stack([ROWS, np.random.default_rng(1).normal(size=len(ROWS))])
+MONOTONE = {"constraints": [cc.monotone]}
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (cc.ChoquisticClassifier(directions=1), SCORE > 0),
+        (cc.ChoquisticClassifier(directions=1, levels=3, solver="OSQP"), SCORE > 0),
+        (cc.ChoquisticClassifier(directions=1, covariates=[0]), SCORE + ROWS[:, 2] > 0),
+        (cc.ChoquisticClassifierCV(directions=1, ordered=True), np.digitize(SCORE, [-2, 0, 2])),
+        (cc.ChoquetRegressor(**MONOTONE), 1e6 * SCORE),
+        (cc.ChoquetRegressor(**MONOTONE), -ROWS[:, 1]),
+        (cc.ChoquetRegressor(loss="absolute", **MONOTONE), SCORE),
+        (cc.ChoquetRegressor(loss="poisson", k=1, **MONOTONE), np.round(np.exp(SCORE / 4))),
+        (cc.FuzzyMeasureRegressor(), -ROWS[:, 1] / 2 + ROWS[:, 2]),
+    ],
+)
+def test_a_criterion_held_against_the_data_gets_a_warning(model, y):
+    with pytest.warns(cc.FitWarning, match="Monotonicity holds (0, )?1 at next to no") as caught:
+        model.fit(ROWS, y)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (cc.ChoquisticClassifier(), SCORE > 0),
+        (cc.ChoquetRegressor(), SCORE),
+        (cc.ChoquetRegressor(directions={1: -1}, **MONOTONE), SCORE),
+        (cc.ChoquetRegressor(covariates=[1], **MONOTONE), SCORE),
+        (cc.ChoquetRegressor(constraints=[lambda mu: cc.monotone(mu, criteria=[0, 2])]), SCORE),
+        (cc.ChoquetRegressor(alpha=0, **MONOTONE), ROWS[:, 0]),
+        (cc.ChoquetRegressor(alpha=1e4, **MONOTONE), ROWS[:, 0]),
+        (cc.FuzzyMeasureRegressor(), ROWS[:, 0] / 2),
+        (cc.FuzzyMeasureRegressor(), SCORE),
+    ],
+)
+def test_a_useless_criterion_gets_no_warning(model, y, recwarn):
+    for weight in (1, 1e4):
+        model.fit(ROWS, y, sample_weight=np.full(len(y), weight))
+    assert [str(warning.message) for warning in recwarn] == []

@@ -147,7 +147,8 @@ def test_a_mapping_leaves_the_other_directions_at_the_default():
         1,
         1,
     ]
-    model = cc.ChoquisticClassifier(directions={"b": 1}).fit(-FRAME, LABELS)
+    with pytest.warns(cc.FitWarning, match="Monotonicity holds 'b'"):
+        model = cc.ChoquisticClassifier(directions={"b": 1}).fit(-FRAME, LABELS)
     assert model.directions_.tolist() == [-1, 1, -1, -1]
 
 

@@ -58,6 +58,7 @@ def test_one_feature_in_far_smaller_units(solver):
     assert_allclose(model.fit(X * units, Y).predict(NEW * units), expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Monotonicity holds")
 @pytest.mark.parametrize("k", [2, None])
 def test_raw_airfoil(table, k, solver):
     X, y = table("regression/airfoil")

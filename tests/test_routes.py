@@ -61,6 +61,7 @@ def test_hand_built_problems_with_covariates_and_two_losses(solver):
 
 
 @pytest.mark.parametrize("d", [3, 6])
+@pytest.mark.filterwarnings("ignore:Monotonicity holds")
 def test_compact_pairwise_monotonicity_equals_all_edges(d, solver):
     X, _, _ = reference.sample(d=d)
     y = X.max(axis=1) + X[:, 0] - X[:, 1]

@@ -70,6 +70,10 @@ class ChoquisticProblem(ModelProblem):
             store(nu, np.zeros(nu.size))
         return certificate
 
+    def _check_directions(self) -> None:
+        if self._integral.has_signal():  # or the solve has warned already
+            super()._check_directions()
+
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.
 

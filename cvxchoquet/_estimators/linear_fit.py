@@ -5,6 +5,9 @@ import scipy.sparse as sp
 
 from cvxchoquet._input.types import Floats, Matrix
 
+# Of a column that others explain but for this share of its variance, only rounding is left.
+_COLLINEAR = 1e-8
+
 
 def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) -> Floats:
     """Of dense columns whose weighted means are 0, and then the columns of sparse matrices."""
@@ -21,3 +24,19 @@ def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) 
     varies = np.diagonal(own) > 1e-13 * means**2
     own, mixed = own * np.outer(varies, varies), mixed * varies[:, None]
     return np.block([[centered.T @ weighted, mixed.T], [mixed, own]])
+
+
+def partial_residuals(
+    targets: Floats, dense: Floats, others: list[Matrix], shares: Floats
+) -> Floats:
+    """What least squares on a constant and these columns leaves of each target, in some unit."""
+    columns, count = np.hstack([targets, dense]), targets.shape[1]
+    columns -= shares @ columns
+    columns /= np.maximum(np.abs(columns).max(axis=0), np.finfo(float).tiny)
+    moments = covariances(columns, others, shares)
+    slopes = np.linalg.lstsq(moments[count:, count:], moments[count:, :count], rcond=1e-12)[0]
+    left = columns[:, :count] - columns[:, count:] @ slopes[: dense.shape[1]]
+    if others:
+        left -= sp.hstack(others, "csr") @ slopes[dense.shape[1] :]
+        left -= shares @ left
+    return np.asarray(left * (shares @ left**2 > _COLLINEAR * np.diagonal(moments)[:count]))

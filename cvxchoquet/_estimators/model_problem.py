@@ -8,6 +8,7 @@ import cvxpy as cp
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.opposed_criteria import warn_of_opposed_criteria
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
@@ -118,12 +119,20 @@ class ModelProblem(Problem):
         """
         report = self._current_report()
         warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
+        if not self._origin.rough:
+            self._check_directions()
         model = copy.copy(self._origin.estimator)
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
         attributes = self._predictor.fitted().attributes() | self._origin.attributes
         vars(model).update(attributes, report_=report)
         return model
+
+    def _check_directions(self) -> None:
+        if "loss" in self.objective and self._loss.is_part_of(self.objective["loss"]):
+            constraints = self._declared().all_constraints()
+            has_directions = hasattr(self._origin.estimator, "directions")
+            warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)
 
     def _current_report(self) -> Report:
         if self._last_solve is None:
