@@ -250,7 +250,7 @@ def test_counts_that_are_all_zero_in_a_group_are_reported():
 def test_searches_score_by_the_models_own_loss(loss, y, metric):
     folds = KFold(3)
     search = cc.ChoquetRegressorCV(loss=loss, ks=[1, 2], levels=[1], cv=folds).fit(X, y)
-    assert search.k_ == 2
+    assert search.cv_results_["k"][search.cv_results_["mean_test_score"].argmax()] == 2
     chosen = cc.ChoquetRegressor(loss=loss, k=search.k_, alpha=search.alpha_)
     scores = cross_val_score(
         chosen, X, y, cv=folds, scoring=lambda m, X, y: metric(y, m.predict(X))

@@ -1,10 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import reference
 from numpy.testing import assert_allclose
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    cross_val_score,
+)
 
 import cvxchoquet as cc
 
@@ -88,6 +96,8 @@ def test_the_search_is_deterministic_in_parallel_too(capsys):
         ({"ks": []}, "ks is empty"),
         ({"alphas": [-1]}, "alphas"),
         ({"cv": 1}, "cv"),
+        ({"penalty_weights": [1, 2]}, "no penalty"),
+        ({"penalty_weights": [-1], "penalty": cc.lasso}, "penalty_weights"),
         ({"scoring": "?"}, "scoring"),
     ],
 )
@@ -112,3 +122,83 @@ def test_splits_are_taken_as_given():
     )
     with pytest.raises(ValueError, match="training fold of cv has only one class"):
         cc.ChoquisticClassifierCV(cv=KFold(2)).fit(X, np.arange(300) > 200)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2", "neg_mean_absolute_error"])
+def test_on_few_rows_of_a_linear_model_the_search_stays_linear(scoring):
+    for seed in range(8 if scoring else 40):
+        generator = np.random.default_rng(seed)
+        rows = generator.normal(size=(40, 4))
+        y = rows @ [1, 2, 3, 4] + generator.normal(size=40)
+        model = cc.ChoquetRegressorCV(scoring=scoring).fit(rows, y)
+        assert (model.k_, model.levels_) == (1, 1)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2", lambda model, X, y: model.score(X, y)])
+def test_a_clear_interaction_is_found_on_few_rows(scoring):
+    y = X[:40].sum(axis=1) + X[:40, :2].min(axis=1)
+    assert cc.ChoquetRegressorCV(scaling=None, scoring=scoring).fit(X[:40], y).k_ >= 2
+
+
+def test_best_params_give_the_same_model():
+    search = cc.ChoquetRegressorCV().fit(X, Y)
+    assert search.best_params_ == {"k": search.k_, "levels": search.levels_, "alpha": search.alpha_}
+    assert cc.ChoquetRegressor(**search.best_params_).fit(X, Y).capacity_ == search.capacity_
+    assert not hasattr(cc.ChoquetRegressorCV(), "best_params_")
+
+
+def test_the_penalty_weight_is_that_of_a_full_grid_search():
+    rows, y, _ = reference.sample(60, d=8)
+    weights, shared = [1e-3, 0.03, 0.3, 10], {"penalty": cc.lasso, "scaling": None}
+    search = cc.ChoquetRegressorCV(
+        ks=2, levels=1, alphas=[1e-3, 1e-2], penalty_weights=weights, cv=KFold(3), **shared
+    ).fit(rows, y)
+    grid = {"alpha": [1e-3, 1e-2], "penalty_weight": weights}
+    full = GridSearchCV(
+        cc.ChoquetRegressor(**shared), grid, cv=KFold(3), scoring="neg_mean_squared_error"
+    ).fit(rows, y)
+    assert search.best_params_ == full.best_params_ | {"k": 2, "levels": 1}
+    assert search.best_score_ == pytest.approx(full.best_score_)
+    assert search.capacity_ == full.best_estimator_.capacity_
+    assert set(search.cv_results_["penalty_weight"]) == set(weights)
+
+
+@pytest.mark.parametrize("cv", [None, 3, GroupKFold(3), LeaveOneGroupOut()])
+@pytest.mark.parametrize(
+    ("kind", "y"),
+    [
+        (cc.ChoquetRegressorCV, Y),
+        (cc.ChoquisticClassifierCV, LABELS),
+        (partial(cc.ChoquisticClassifierCV, ordered=True), np.round(5 * Y)),
+    ],
+)
+def test_groups_are_held_out_whole(kind, y, cv):
+    groups, seen = np.array(list("abcdef"))[np.arange(300) % 6], []
+    search = kind(ks=1, levels=1, alphas=1, cv=cv, edit=lambda _, X, y: seen.append(X.index))
+    search.fit(pd.DataFrame(X), y, groups=groups)
+    assert len(seen) > 3
+    for rows in seen[:-1]:
+        assert 300 > len(rows) == 50 * len(set(groups[rows]))
+
+
+def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
+    rows, y = X[:40].repeat(8, axis=0), np.random.default_rng(0).normal(size=40).repeat(8)
+    assert cc.ChoquetRegressorCV().fit(rows, y).levels_ == 8
+    search = cc.ChoquetRegressorCV().fit(rows, y, groups=np.arange(320) // 8)
+    assert (search.k_, search.levels_) == (1, 1)
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.parametrize(
+    ("cv", "groups", "message"),
+    [
+        (KFold(3), np.arange(300) % 6, "group that it also trains on"),
+        (GroupKFold(3), None, r"fit\(X, y, groups=...\)"),
+        (None, np.zeros(300), "groups has 1"),
+        (None, np.arange(5), "groups must have one label for each of 300 rows"),
+        (None, [None, *"a" * 299], "groups contains NaN"),
+    ],
+)
+def test_bad_groups_are_named(cv, groups, message):
+    with pytest.raises(ValueError, match=message):
+        cc.ChoquetRegressorCV(cv=cv).fit(X, Y, groups=groups)

@@ -83,14 +83,7 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         self
         """
-        refuse_unsaved(vars(self))
-        _forget(self)
-        problem = self.problem(
-            X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
-        )
-        self._solve(problem)
-        self.__dict__.update(_fitted_attributes(problem.to_estimator()))
-        return self
+        return self._fit(X, y, sample_weight=sample_weight)
 
     def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
         """The problem that `fit` would solve, open for editing. The estimator is not changed.
@@ -108,9 +101,8 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
             With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
             ``"loss"``, ``"ridge"`` and, where they apply, ``"covariate ridge"`` and ``"penalty"``.
         """
-        refuse_unsaved(vars(self))
-        data = self._read(X, y, sample_weight)
-        return self._problem(data, Origin(_forget(copy.copy(self))))
+        origin = self._origin()
+        return self._problem(self._read(X, y, sample_weight), origin)
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's prediction.
@@ -147,6 +139,19 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
         """
         inputs = inputs_of(self, X)
         return Coverage(self.scaler_, inputs)
+
+    def _fit(self, X: Table, y: Table, **columns: Table) -> Self:
+        refuse_unsaved(vars(self))
+        _forget(self)
+        # An override of `problem` need not take those that are not given.
+        problem = self.problem(X, y, **{name: c for name, c in columns.items() if c is not None})
+        self._solve(problem)
+        self.__dict__.update(_fitted_attributes(problem.to_estimator()))
+        return self
+
+    def _origin(self) -> Origin:
+        refuse_unsaved(vars(self))
+        return Origin(_forget(copy.copy(self)))
 
     @abstractmethod
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem: ...

@@ -5,7 +5,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 
 from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._errors import FILTERS_LOCK, TooLargeError
@@ -24,25 +30,40 @@ class Fold:
 
 
 def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
-    """A count of folds is shuffled with a fixed seed, since real tables are often sorted."""
-    classify = data.classes is not None
     used = np.arange(data.y.size) if data.weights is None else np.flatnonzero(data.weights)
-    if cv is None or isinstance(cv, Integral):
+    groups = None if data.groups is None else np.unique(data.groups, return_inverse=True)[1]
+    if cv is not None and not isinstance(cv, Integral):
+        folds = _given_folds(cv, data, used)
+    elif groups is None:
         return _counted_folds(cv, default, data, used)
+    else:
+        folds = _grouped_folds(cv, default, data, used, groups[used])
+    if groups is not None and any(np.isin(groups[f.test], groups[f.train]).any() for f in folds):
+        raise ValueError(
+            "cv holds out rows of a group that it also trains on. With groups, give cv as a "
+            "number of folds, or as a splitter such as GroupKFold."
+        )
+    if data.classes is not None and any(np.unique(data.y[f.train]).size < 2 for f in folds):
+        remedy = "Use a stratified splitter." if groups is None else "Each needs several groups."
+        raise ValueError(f"A training fold of cv has only one class. {remedy}")
+    return folds
+
+
+def _given_folds(cv: Any, data: TrainingData, used: Ints) -> list[Fold]:
     everything, (X, y) = np.arange(data.y.size), data.source
+    groups = [] if data.groups is None else [data.groups]
     try:
         with FILTERS_LOCK:
-            splitter, X = check_cv(cv, classifier=classify), as_matrix(X)[0]
+            splitter, X = check_cv(cv, classifier=data.classes is not None), as_matrix(X)[0]
             # A user's splitter need not know its count.
             if type(splitter).__module__.startswith("sklearn"):
-                _check_splits(splitter.get_n_splits(X, y), data)
-            splits = list(splitter.split(X, y))
+                _check_splits(splitter.get_n_splits(X, y, *groups), data)
+            splits = list(splitter.split(X, y, *groups))
     except TooLargeError:
         raise
     except ValueError as error:
-        raise ValueError(
-            f"cv cannot split the data: {error} For groups, pass list(cv.split(X, y, groups))."
-        ) from error
+        advice = "" if groups else " For groups, call fit(X, y, groups=...)."
+        raise ValueError(f"cv cannot split the data: {error}{advice}") from error
     folds = [
         Fold(*(rows[np.isin(rows, used)] for rows in (everything[a], everything[b])))
         for a, b in splits
@@ -50,12 +71,25 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     folds = [fold for fold in folds if fold.test.size]
     if not folds:
         raise ValueError("cv gave no splits. An iterator is spent by one fit: pass a list.")
-    if classify and any(np.unique(data.y[fold.train]).size < 2 for fold in folds):
-        raise ValueError("A training fold of cv has only one class. Use a stratified splitter.")
     return folds
 
 
+def _grouped_folds(
+    cv: Any, default: int, data: TrainingData, used: Ints, groups: Ints
+) -> list[Fold]:
+    most, y = np.unique(groups).size, data.y[used]
+    count = max(min(default, most), 2) if cv is None else check_count(cv, "cv", 2)
+    if count > most:
+        raise ValueError(f"{count} folds need as many groups, but groups has {most}.")
+    _check_splits(count, data)
+    stratify = data.classes is not None and np.unique(y, return_counts=True)[1].min() >= count
+    with FILTERS_LOCK:
+        splits = (StratifiedGroupKFold if stratify else GroupKFold)(count).split(used, y, groups)
+        return [Fold(used[a], used[b]) for a, b in splits if b.size]
+
+
 def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
+    """They are shuffled with a fixed seed, since real tables are often sorted."""
     y = data.y[used]
     sizes = np.unique(y, return_counts=True)[1] if data.classes is not None else np.array([y.size])
     count = min(default, y.size if sizes.size > 2 else sizes.min())

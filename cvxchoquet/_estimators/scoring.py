@@ -33,9 +33,13 @@ class Scoring(ABC):
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         """Higher is better."""
 
-    def reference(self, rows: Ints) -> float:
-        """The score from which an improvement's relative size is counted."""
+    def perfect(self, rows: Ints) -> float:
+        """The best that any predictions could score."""
         return 0.0
+
+    def distance(self, score: float, perfect: float) -> float:
+        """What an improvement on this score is a share of."""
+        return abs(perfect - score)
 
     def curvature_unit(self) -> float:
         """The loss's curvature over that of the squared loss, in whole decades."""
@@ -61,8 +65,8 @@ class LossScoring(Scoring):
             )
         return -float(np.average(losses, weights=test.weights))
 
-    def reference(self, rows: Ints) -> float:
-        """The best that any predictions could score, as a loss may hold any constant."""
+    def perfect(self, rows: Ints) -> float:
+        """A loss may hold any constant."""
         if self._profile is None:
             return 0.0
         test = self._data.take(rows).weighty()
@@ -96,6 +100,7 @@ class ScorerScoring(Scoring):
 
     def __init__(self, scoring: Any, data: TrainingData) -> None:
         self._scorer, self._data = get_scorer(scoring), data
+        self._reaches_one = isinstance(scoring, str) and not scoring.startswith("neg_")
         classes = data.classes
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Text has no distances, which an error such as the absolute one needs.
@@ -114,6 +119,10 @@ class ScorerScoring(Scoring):
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         with self._guard:
             return self._score(model, rows)
+
+    def distance(self, score: float, perfect: float) -> float:
+        """Scorers are negated errors, or reach 1. Of a function, only its value tells which."""
+        return abs(1 - score if self._reaches_one or 0 < score <= 1 else score)
 
     def _score(self, model: ChoquetModel, rows: Ints) -> float:
         data = self._data

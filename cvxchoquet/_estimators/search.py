@@ -1,4 +1,4 @@
-"""The greedy search over k, levels and alpha."""
+"""The greedy search over k, levels, alpha and the penalty's weight."""
 
 import sys
 from collections.abc import Callable
@@ -21,8 +21,13 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.workers import FIT_FAILURES, fit_folds
 from cvxchoquet._input.types import Floats
 
-# A larger model must beat a smaller one by this share of the score, from its reference.
+# Gains are shares of the distance from the best score so far to a perfect one. A smaller is none.
 _WORTHWHILE = 1e-3
+# The step from the smallest model must gain this over the number of held-out rows, as chance may
+# give it that much. Even on the fewest rows, a fit that is all but exact wins.
+_CHARGE, _LARGEST_CHARGE = 20.0, 0.99
+# A larger model is tuned only if it comes this close to winning as it is.
+_PROMISING = 1e-2
 
 
 class Shape(NamedTuple):
@@ -33,6 +38,22 @@ class Shape(NamedTuple):
 class Candidate(NamedTuple):
     shape: Shape
     alpha: int  # a place in the grid
+    penalty_weight: int
+
+
+class Grid(NamedTuple):
+    """Ascending values. Without `penalty_weights`, the model keeps its own."""
+
+    ks: list[int]
+    levels: list[int]
+    alphas: Floats
+    penalty_weights: list[float]
+
+    def parameters(self, candidate: Candidate) -> dict[str, Any]:
+        found = candidate.shape._asdict() | {"alpha": float(self.alphas[candidate.alpha])}
+        if self.penalty_weights:
+            found["penalty_weight"] = self.penalty_weights[candidate.penalty_weight]
+        return found
 
 
 class Search:
@@ -42,28 +63,31 @@ class Search:
         self,
         model: DeclaredModel,
         data: TrainingData,
-        alphas: Floats,
+        grid: Grid,
         folds: list[Fold] | None,
         scoring: Scoring,
         parallel: Parallel,
         verbose: bool,
     ) -> None:
-        self._model, self._data, self._alphas, self._folds = model, data, alphas, folds
+        self._model, self._data, self._grid, self._folds = model, data, grid, folds
         self._scoring, self._parallel, self._verbose = scoring, parallel, verbose
-        self._reference = float(np.mean([scoring.reference(f.test) for f in folds] if folds else 0))
+        self._perfect = float(np.mean([scoring.perfect(f.test) for f in folds] if folds else 0))
+        held_out = np.unique(np.concatenate([f.test for f in folds])) if folds else data.weighty().y
+        self._charge = min(max(_CHARGE / held_out.size, _WORTHWHILE), _LARGEST_CHARGE)
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
         self._fits: dict[Candidate, list[FittedPredictor]] = {}
 
-    def run(self, ks: list[int], levels: list[int], max_coefficients: int) -> Candidate:
-        best = self._first(ks, levels[0])
+    def run(self, max_coefficients: int) -> Candidate:
+        ks, levels = self._grid.ks, self._grid.levels
+        best, margin = self._first(ks, levels[0]), self._charge
         while True:
             k, count = best.shape
             larger = [Shape(_after(ks, k), count), Shape(k, _after(levels, count))]
             rival = self._best_of(larger, best, max_coefficients)
-            if not self._beats(rival, best, _WORTHWHILE):
+            if not self._beats(rival, best, margin):
                 break
-            best = rival
+            best, margin = rival, _WORTHWHILE
         for candidate, error in self._failures.items():
             if isinstance(error, SolverFailedError | InfiniteLossError):
                 warn(f"The search skipped {self._label(candidate)}: {error}")
@@ -73,15 +97,15 @@ class Search:
         d = len(self._data.criteria)
         fitting = [s for s in shapes if 0 < count_subsets(d, s.k) * s.levels <= max_coefficients]
         rival = max((self._entry(s, best.alpha) for s in fitting), key=self._score, default=best)
-        close = rival != best and self._beats(rival, best, -10 * _WORTHWHILE)
+        close = rival != best and self._beats(rival, best, -_PROMISING)
         return self._tuned(rival) if close else rival
 
     def _first(self, ks: list[int], levels: int) -> Candidate:
         """The smallest model that can be fitted: constraints on interactions rule out k=1."""
         for k in ks:
-            first = self._entry(Shape(k, levels), self._alphas.size // 2)
+            first = self._entry(Shape(k, levels), self._grid.alphas.size // 2)
             while isinstance(self._failures.get(first), InfiniteLossError):
-                if first.alpha + 1 == self._alphas.size:
+                if first.alpha + 1 == self._grid.alphas.size:
                     break
                 first = self._entry(first.shape, first.alpha + 1)
             if first in self.scores:
@@ -92,15 +116,27 @@ class Search:
 
     def _entry(self, shape: Shape, alpha: int) -> Candidate:
         """A shape at the alpha that has served so far, or at its best if all come at once."""
-        self._score(Candidate(shape, alpha))
+        # All weights, as a penalty may matter in one shape only. The heaviest wins a tie.
+        weights = reversed(range(len(self._grid.penalty_weights) or 1))
+        candidates = [Candidate(shape, alpha, weight) for weight in weights]
+        for candidate in candidates:
+            self._score(candidate)
         scored = [candidate for candidate in self.scores if candidate.shape == shape]
-        return max(scored, key=self._score, default=Candidate(shape, alpha))
+        return max(scored, key=self._score, default=candidates[-1])
 
     def _tuned(self, best: Candidate) -> Candidate:
-        """Walk along the alphas while the score improves."""
+        """Choose alpha and the penalty's weight in turn, until the weight stays."""
+        while True:
+            walked = self._along_alphas(best)
+            best = self._entry(walked.shape, walked.alpha)
+            if self._score(best) <= self._score(walked):
+                return walked
+
+    def _along_alphas(self, best: Candidate) -> Candidate:
+        """Walk while the score improves."""
         for direction in (1, -1):
             start = best
-            while 0 <= best.alpha + direction < self._alphas.size:
+            while 0 <= best.alpha + direction < self._grid.alphas.size:
                 neighbour = best._replace(alpha=best.alpha + direction)
                 if self._score(neighbour) <= self._score(best):
                     break
@@ -113,7 +149,7 @@ class Search:
 
     def _beats(self, rival: Candidate, best: Candidate, margin: float) -> bool:
         score = self._score(best)
-        return self._score(rival) > score + margin * abs(score - self._reference)
+        return self._score(rival) > score + margin * self._scoring.distance(score, self._perfect)
 
     def _score(self, candidate: Candidate) -> float:
         if candidate not in self.scores and candidate not in self._failures:
@@ -132,8 +168,7 @@ class Search:
             file=sys.stdout,
             disable=not self._verbose,
         ) as bar:
-            alpha = float(self._alphas[candidate.alpha])
-            model = clone(self._model).set_params(**candidate.shape._asdict(), alpha=alpha)
+            model = clone(self._model).set_params(**self._grid.parameters(candidate))
             if self._folds is None:
                 candidate = self._leave_one_out(model, candidate.shape)
                 bar.update()
@@ -147,10 +182,10 @@ class Search:
         data = self._data.weighty()
         with without_fit_warnings():  # the final fit gives its own
             problem = problem_of(model, data, Origin(model))
-        errors, spreads = leave_one_out(problem, data, self._alphas / model.alpha)
+        errors, spreads = leave_one_out(problem, data, self._grid.alphas / model.alpha)
         for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
-            self.scores[Candidate(shape, place)] = -float(error), float(spread)
-        return Candidate(shape, int(np.argmin(errors)))
+            self.scores[Candidate(shape, place, 0)] = -float(error), float(spread)
+        return Candidate(shape, int(np.argmin(errors)), 0)
 
     def _cross_validate(
         self, model: DeclaredModel, candidate: Candidate, folds: list[Fold], tick: Callable[[], Any]
@@ -176,11 +211,16 @@ class Search:
         ]
         if not usable:
             return None
-        return self._fits[max(usable, key=lambda c: (c.shape, -abs(c.alpha - candidate.alpha)))]
+
+        def nearness(other: Candidate) -> tuple[Shape, int]:
+            weights = abs(other.penalty_weight - candidate.penalty_weight)
+            return other.shape, -abs(other.alpha - candidate.alpha) - weights
+
+        return self._fits[max(usable, key=nearness)]
 
     def _label(self, candidate: Candidate) -> str:
-        k, levels = candidate.shape
-        return f"k={k}, levels={levels}, alpha={self._alphas[candidate.alpha]:.3g}"
+        named = self._grid.parameters(candidate).items()
+        return ", ".join(f"{name}={value:.3g}" for name, value in named)
 
 
 def _after(values: list[int], value: int) -> int:

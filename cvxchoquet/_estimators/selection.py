@@ -3,7 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel
@@ -19,11 +20,17 @@ from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
 from cvxchoquet._estimators.scaling import mean_variance
 from cvxchoquet._estimators.scoring import LikelihoodScoring, LossScoring, ScorerScoring, Scoring
-from cvxchoquet._estimators.search import Search
+from cvxchoquet._estimators.search import Grid, Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.labels import label_array
+from cvxchoquet._input.names import check_same_rows
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.built_in import LossLike
+
+_SEARCHED = ("k", "levels", "alpha", "penalty_weight")
+# Over the number of rows. A fit that all but interpolates them can win leave-one-out by chance.
+_LEAST_ALPHA = 2.0
 
 
 class Selection(ChoquetModel):
@@ -37,14 +44,58 @@ class Selection(ChoquetModel):
     scoring: Any
     n_jobs: int | None
 
+    penalty_weights: Iterable[float] | None = None  # for the pickles that lack it
+
     _model: ClassVar[type[DeclaredModel]]
     _default_folds: ClassVar[int]
+
+    def fit(self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None) -> Self:
+        """Search, and fit the winner to all rows. After an error the model is unfitted.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            Non-negative. A row is held out with all its weight.
+        groups : array-like of shape (n,), optional
+            A label for each row. Rows with one label are held out together.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups)
+
+    def problem(
+        self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None
+    ) -> ModelProblem:
+        """Search, and give the winner's problem, open for editing. The estimator is not changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+
+        Returns
+        -------
+        Problem
+        """
+        origin, data = self._origin(), self._read(X, y, sample_weight)
+        if groups is not None:
+            check_same_rows({"X": X, "y": y, "groups": groups})
+            data = replace(data, groups=label_array(groups, data.y.size, "groups"))
+        return self._problem(data, origin)
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        """What the search chose, as arguments of the plain estimator."""
+        return _parameters(self.cv_results_, self.best_index_)
 
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
         results, best = self._search(data)
         origin.attributes |= search_attributes(results, best)
-        chosen = {name: results[name][best].item() for name in ("k", "levels", "alpha")}
-        return problem_of(self._template().set_params(**chosen), data, origin)
+        return problem_of(self._template().set_params(**_parameters(results, best)), data, origin)
 
     def _solve(self, problem: ModelProblem) -> None:
         solve_for(self, problem)  # here `verbose` is about the search
@@ -52,35 +103,37 @@ class Selection(ChoquetModel):
     def _search(self, data: TrainingData) -> tuple[dict[str, Any], int]:
         if data.classes is not None:
             check_two_classes(data.weighty())
-        ks = _grid(self.ks, "ks", lambda k: resolve_k(k, len(data.criteria)))
-        levels = _grid(self.levels, "levels", lambda count: check_count(count, "levels"))
-        check_learned(len(data.criteria), ks[0], levels[0])
-        limit = check_count(self.max_coefficients, "max_coefficients")
         own = self._own_scoring(data)
-        if self.alphas is None:
-            alphas = (
-                self._relative_alphas() * self._alpha_unit(data.weighty()) * own.curvature_unit()
-            )
-        else:
-            alphas = np.array(
-                _grid(self.alphas, "alphas", lambda a: check_non_negative(a, "alphas"))
-            )
-        closed_form = self._has_closed_form() and alphas[0] > 0
+        grid, limit = self._grid(data, own), check_count(self.max_coefficients, "max_coefficients")
+        closed_form = self._has_closed_form(data) and grid.alphas[0] > 0
         folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
         scoring = own if self.scoring is None else ScorerScoring(self.scoring, data)
         verbose = check_flag(self.verbose, "verbose")
         with Parallel(self.n_jobs if folds else 1) as parallel:
-            search = Search(self._template(), data, alphas, folds, scoring, parallel, verbose)
-            best = search.run(ks, levels, limit)
-        tried = list(search.scores)
-        results = {
-            "k": np.array([candidate.shape.k for candidate in tried]),
-            "levels": np.array([candidate.shape.levels for candidate in tried]),
-            "alpha": alphas[[candidate.alpha for candidate in tried]],
-            "mean_test_score": np.array([mean for mean, _ in search.scores.values()]),
-            "std_test_score": np.array([spread for _, spread in search.scores.values()]),
-        }
-        return results, tried.index(best)
+            search = Search(self._template(), data, grid, folds, scoring, parallel, verbose)
+            best = search.run(limit)
+        tried = [grid.parameters(candidate) for candidate in search.scores]
+        results = {name: np.array([one[name] for one in tried]) for name in tried[0]}
+        results["mean_test_score"], results["std_test_score"] = np.array(
+            [*search.scores.values()]
+        ).T
+        return results, list(search.scores).index(best)
+
+    def _grid(self, data: TrainingData, own: Scoring) -> Grid:
+        ks = _ascending(self.ks, "ks", lambda k, _: resolve_k(k, len(data.criteria)))
+        levels = _ascending(self.levels, "levels", check_count)
+        check_learned(len(data.criteria), ks[0], levels[0])
+        weights = []
+        if self.penalty_weights is not None:
+            weights = _ascending(self.penalty_weights, "penalty_weights", check_non_negative)
+            if self.penalty is None:
+                raise ValueError("penalty_weights is given, but there is no penalty to weigh.")
+        if self.alphas is not None:
+            alphas = np.array(_ascending(self.alphas, "alphas", check_non_negative))
+        else:
+            data = data.weighty()
+            alphas = self._relative_alphas(data) * self._alpha_unit(data) * own.curvature_unit()
+        return Grid(ks, levels, alphas, weights)
 
     @abstractmethod
     def _own_scoring(self, data: TrainingData) -> Scoring:
@@ -98,10 +151,10 @@ class Selection(ChoquetModel):
         weight = 1.0 if data.weights is None else float(data.weights.mean())
         return variance * 10.0 ** math.floor(math.log10(2 * weight))
 
-    def _relative_alphas(self) -> Floats:
+    def _relative_alphas(self, data: TrainingData) -> Floats:
         return np.logspace(-3, 3, 7)
 
-    def _has_closed_form(self) -> bool:
+    def _has_closed_form(self, data: TrainingData) -> bool:
         return False
 
 
@@ -109,8 +162,9 @@ class ChoquetRegressorCV(Regression, Selection):
     """`ChoquetRegressor` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps
-    more, while the score improves. With the squared loss, and without constraints, a penalty,
-    `edit`, `cv` or `scoring`, it scores by closed-form leave-one-out.
+    more, while the score improves; the first step must gain more than chance explains. With the
+    squared loss, and without constraints, a penalty, `edit`, `cv`, `scoring` or groups, it scores
+    by closed-form leave-one-out.
 
     Parameters
     ----------
@@ -118,6 +172,8 @@ class ChoquetRegressorCV(Regression, Selection):
     levels : sequence of int, default=(1, 8)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
+    penalty_weights : sequence of float, optional
+        The values of `penalty_weight` to choose from. All are tried for each k and levels.
     max_coefficients : int, default=1000
         Do not grow the model beyond this size.
     cv : int, splitter or list of splits, optional
@@ -137,9 +193,11 @@ edit, solver, solver_options
     ----------
     k_, levels_ : int
     alpha_ : float
+    best_params_ : dict
+        ``k``, ``levels``, ``alpha`` and, with `penalty_weights`, ``penalty_weight``.
     cv_results_ : dict of arrays
-        ``k``, ``levels``, ``alpha``, ``mean_test_score`` and ``std_test_score`` of each
-        candidate that was scored.
+        Those parameters, ``mean_test_score`` and ``std_test_score`` of each candidate that was
+        scored. A larger model may have scored better than the winner, but not by enough.
     best_index_ : int
     best_score_ : float
     capacity_, intercept_, bias_, level_capacities_, level_edges_, scaler_, directions_, report_
@@ -155,6 +213,7 @@ edit, solver, solver_options
         ks: Iterable[int | None] = (1, 2, 3, 4),
         levels: Iterable[int] = (1, 8),
         alphas: Iterable[float] | None = None,
+        penalty_weights: Iterable[float] | None = None,
         max_coefficients: int = 1000,
         cv: Any = None,
         scoring: Any = None,
@@ -176,6 +235,7 @@ edit, solver, solver_options
         self.ks = ks
         self.levels = levels
         self.alphas = alphas
+        self.penalty_weights = penalty_weights
         self.max_coefficients = max_coefficients
         self.cv = cv
         self.scoring = scoring
@@ -197,11 +257,15 @@ edit, solver, solver_options
     def _own_scoring(self, data: TrainingData) -> Scoring:
         return LossScoring(self._loss(), data)
 
-    def _relative_alphas(self) -> Floats:
-        return np.logspace(-3, 4, 22) if self._has_closed_form() else np.logspace(-2, 4, 7)
+    def _relative_alphas(self, data: TrainingData) -> Floats:
+        if not self._has_closed_form(data):
+            return np.logspace(-2, 4, 7)
+        alphas = np.logspace(-3, 4, 22)
+        return alphas[alphas >= _LEAST_ALPHA / data.y.size]
 
-    def _has_closed_form(self) -> bool:
+    def _has_closed_form(self, data: TrainingData) -> bool:
         plain = self.cv is None and self.scoring is None and self.penalty is None
+        plain = plain and data.groups is None
         return plain and self.loss == "squared" and not self.constraints and self.edit is None
 
 
@@ -209,7 +273,8 @@ class ChoquisticClassifierCV(Classification, Selection):
     """`ChoquisticClassifier` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps
-    more, while the cross-validated score improves.
+    more, while the cross-validated score improves; the first step must gain more than chance
+    explains.
 
     Parameters
     ----------
@@ -217,6 +282,8 @@ class ChoquisticClassifierCV(Classification, Selection):
     levels : sequence of int, default=(1, 3)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
+    penalty_weights : sequence of float, optional
+        The values of `penalty_weight` to choose from. All are tried for each k and levels.
     max_coefficients : int, default=500
         Do not grow the model beyond this size.
     cv : int, splitter or list of splits, optional
@@ -235,9 +302,11 @@ penalty_weight, constraints, edit, solver, solver_options
     ----------
     k_, levels_ : int
     alpha_ : float
+    best_params_ : dict
+        ``k``, ``levels``, ``alpha`` and, with `penalty_weights`, ``penalty_weight``.
     cv_results_ : dict of arrays
-        ``k``, ``levels``, ``alpha``, ``mean_test_score`` and ``std_test_score`` of each
-        candidate that was scored.
+        Those parameters, ``mean_test_score`` and ``std_test_score`` of each candidate that was
+        scored. A larger model may have scored better than the winner, but not by enough.
     best_index_ : int
     best_score_ : float
     capacity_, precision_, thresholds_, classes_, grades_, level_capacities_, level_edges_, report_
@@ -253,6 +322,7 @@ penalty_weight, constraints, edit, solver, solver_options
         ks: Iterable[int | None] = (1, 2, 3, 4),
         levels: Iterable[int] = (1, 3),
         alphas: Iterable[float] | None = None,
+        penalty_weights: Iterable[float] | None = None,
         max_coefficients: int = 500,
         cv: Any = None,
         scoring: Any = None,
@@ -275,6 +345,7 @@ penalty_weight, constraints, edit, solver, solver_options
         self.ks = ks
         self.levels = levels
         self.alphas = alphas
+        self.penalty_weights = penalty_weights
         self.max_coefficients = max_coefficients
         self.cv = cv
         self.scoring = scoring
@@ -300,19 +371,18 @@ penalty_weight, constraints, edit, solver, solver_options
 
 def search_attributes(results: dict[str, Any], best: int) -> dict[str, Any]:
     """The fitted attributes that describe a search."""
-    return {
-        "cv_results_": results,
-        "best_index_": best,
-        "k_": int(results["k"][best]),
-        "levels_": int(results["levels"][best]),
-        "alpha_": float(results["alpha"][best]),
-        "best_score_": float(results["mean_test_score"][best]),
-    }
+    chosen = {f"{name}_": value for name, value in _parameters(results, best).items()}
+    score = float(results["mean_test_score"][best])
+    return {"cv_results_": results, "best_index_": best, "best_score_": score, **chosen}
 
 
-def _grid(values: Any, name: str, check: Callable[[Any], Any]) -> list[Any]:
+def _parameters(results: dict[str, Any], index: int) -> dict[str, Any]:
+    return {name: results[name][index].item() for name in _SEARCHED if name in results}
+
+
+def _ascending(values: Any, name: str, check: Callable[[Any, str], Any]) -> list[Any]:
     values = listed(values, MAX_GRID_VALUES, name) if is_collection(values) else [values]
-    grid = sorted({check(value) for value in values})
+    grid = sorted({check(value, name) for value in values})
     if not grid:
         raise ValueError(f"{name} is empty: at least one value is needed.")
     return grid

@@ -35,6 +35,8 @@ class TrainingData:
         All of y as the user gave it.
     kept
         Which of the source's rows these are; None for all.
+    groups
+        A label for each of the source's rows, if a search is to keep groups together.
     """
 
     criteria: Criteria
@@ -46,6 +48,7 @@ class TrainingData:
     source: tuple[Table, Table]
     given_y: Table
     kept: Ints | None = None
+    groups: Any = None
 
     def take(self, keep: Ints) -> "TrainingData":
         weights = None if self.weights is None else self.weights[keep]

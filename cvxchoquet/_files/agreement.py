@@ -146,6 +146,8 @@ def _loss(model: Any, loss: Any) -> bool:
 
 def _grid(column: str, read: Callable[[Any, Any], object]) -> Callable[[Any, Any], bool]:
     def agrees(model: Any, grid: Any) -> bool:
+        if column not in model.cv_results_:
+            return grid is None
         if grid is None and column == "alpha":
             return True
         if isinstance(grid, Mapping):  # a dict stands for its keys, and a Series for its values
@@ -177,7 +179,7 @@ def _penalty(model: Any, penalty: Any) -> bool:
 
 
 def _penalty_weight(model: Any, weight: Any) -> bool:
-    weighs = check_non_negative(weight, "penalty_weight") > 0
+    weighs = check_non_negative(getattr(model, "penalty_weight_", weight), "penalty_weight") > 0
     return weighs or model.edit is not None or not model.report_.terms.get("penalty")
 
 
@@ -229,6 +231,7 @@ _SEARCHED: _Checks = {
     "ks": (_grid("k", lambda model, k: resolve_k(k, _criteria(model))), "selection.k"),
     "levels": (_grid("levels", lambda _, count: count), "selection.levels"),
     "alphas": (_grid("alpha", lambda _, alpha: alpha), "selection.alpha"),
+    "penalty_weights": (_grid("penalty_weight", lambda _, w: w), "selection.penalty_weight"),
 }
 _TRACES: _Checks = {
     "max_coefficients": (_max_coefficients, "selection"),

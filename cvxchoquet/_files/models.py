@@ -40,10 +40,13 @@ MODELS: dict[str, Any] = {
 # parameters differ from the fit, and saving the model again cannot vouch for more than it did.
 _UNVOUCHED = "_unvouched_"
 _NOT_AS_FITTED = "not_as_fitted"
-_LISTS = ("ks", "levels", "alphas", "covariates", "ordered")
+_LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered")
 # The first format that has each. They are left out at their defaults, for older releases' sake.
-_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3}
-_NEWS = {2: "an edit, duals, a link or a Loss", 3: "a covariate, a learned gap or a grade"}
+_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3, "penalty_weights": 3}
+_NEWS = {
+    2: "an edit, duals, a link or a Loss",
+    3: "a covariate, a learned gap, a grade or a searched penalty_weight",
+}
 
 
 def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
@@ -123,7 +126,8 @@ def _oldest_format(model: ChoquetModel) -> int:
     has_link = predictor_of(model).link is not None
     return max(
         2 if has_link or has_loss_object or model.report_.duals else 1,
-        1 if model.scaler_.schema.is_plain and not has_grades(model) else 3,
+        1 if model.scaler_.schema.is_plain else 3,
+        3 if has_grades(model) or hasattr(model, "penalty_weight_") else 1,
         *map(_LATER_PARAMETERS.__getitem__, _later_parameters(model)),
     )
 

@@ -7,11 +7,12 @@ from cvxchoquet._estimators.selection import Selection, search_attributes
 from cvxchoquet._input.fields import Fields
 
 _COUNTS = ("k", "levels")
-_COLUMNS = (*_COUNTS, "alpha", "mean_test_score", "std_test_score")
+_OPTIONAL = "penalty_weight"
+_COLUMNS = (*_COUNTS, "alpha", _OPTIONAL, "mean_test_score", "std_test_score")
 
 
 def write_selection(model: Selection) -> dict[str, Any]:
-    results = {key: model.cv_results_[key].tolist() for key in _COLUMNS}
+    results = {key: column.tolist() for key, column in model.cv_results_.items()}
     return {"best_index": model.best_index_, **results}
 
 
@@ -20,13 +21,14 @@ def read_selection(selection: Fields, bands: list[Capacity]) -> dict[str, Any]:
     count, best = len(selection.get("k", list)), selection.get("best_index", int)
     if not 0 <= best < count:
         raise selection.fault("best_index", "is out of range")
-    results = {key: selection.numbers(key, count) for key in _COLUMNS}
+    keys = [key for key in _COLUMNS if key != _OPTIONAL or key in selection]
+    results = {key: selection.numbers(key, count) for key in keys}
     for key, most in zip(_COUNTS, (len(bands[0].criteria), 2**53), strict=True):
         if (results[key] != results[key].round().clip(1, most)).any():
             raise selection.fault(key, f"must hold whole numbers from 1 to {most:,}")
         results[key] = results[key].astype(int)
-    for key in ("alpha", "std_test_score"):
-        if (results[key] < 0).any():
+    for key in ("alpha", _OPTIONAL, "std_test_score"):
+        if key in results and (results[key] < 0).any():
             raise selection.fault(key, "must not be negative")
     k, levels, scores = results["k"], results["levels"], results["mean_test_score"]
     if k[best] != bands[0].k:

@@ -23,20 +23,22 @@ class Classes(NamedTuple):
         return readable_classes(self.labels)[self.order[places.astype(np.intp)]]
 
 
-def label_array(y: Table, count: int) -> Any:
+def label_array(y: Table, count: int, name: str = "y") -> Any:
     """One label a row, in a type of NumPy's own where there is one."""
-    labels = entries_of(single_column(y, "y"))
+    labels = entries_of(single_column(y, name))
     if labels.shape != (count,):
-        raise ValueError(f"y must have one label for each of {count} rows, got {labels.shape}.")
+        raise ValueError(
+            f"{name} must have one label for each of {count} rows, got {labels.shape}."
+        )
     if labels.dtype.kind == "O":
         missing = [row for row, label in enumerate(labels) if is_missing(label)]
         if missing:
-            raise ValueError(f"y contains NaN (a missing label) at row {missing[0]}.")
+            raise ValueError(f"{name} contains NaN (a missing label) at row {missing[0]}.")
         if len({isinstance(label, str) for label in labels}) > 1:
-            raise ValueError("y mixes text and numbers. Use labels of one type.")
+            raise ValueError(f"{name} mixes text and numbers. Use labels of one type.")
         labels = labels if isinstance(labels[0], str) else np.array(labels.tolist())
     if labels.dtype.kind in "fc":
-        read_vector(labels, "y")
+        read_vector(labels, name)
     return labels
 
 
