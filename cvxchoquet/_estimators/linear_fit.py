@@ -7,6 +7,8 @@ from cvxchoquet._input.types import Floats, Matrix
 
 # Of a column that others explain but for this share of its variance, only rounding is left.
 _COLLINEAR = 1e-8
+# Rows are weighted so many at a time, which spares a copy of them all.
+_CHUNK_ROWS = 2**13
 
 
 def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) -> Floats:
@@ -14,16 +16,18 @@ def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) 
     shares = (
         np.full(len(centered), 1 / len(centered)) if weights is None else weights / weights.sum()
     )
-    weighted = centered * shares[:, None]
+    chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(centered), _CHUNK_ROWS))
+    dense = np.sum([(centered[rows].T * shares[rows]) @ centered[rows] for rows in chunks], axis=0)
     if not others:
-        return np.asarray(centered.T @ weighted)
+        return np.asarray(dense)
     sparse = sp.hstack(others, "csr")
-    means, mixed = shares @ sparse, sparse.T @ weighted
-    own = (sparse.T @ sp.diags_array(shares) @ sparse).toarray() - np.outer(means, means)
+    weighted = sparse.T @ sp.diags_array(shares)
+    means, mixed = shares @ sparse, weighted @ centered
+    own = (weighted @ sparse).toarray() - np.outer(means, means)
     # A constant's variance is now the rounding of its square.
     varies = np.diagonal(own) > 1e-13 * means**2
     own, mixed = own * np.outer(varies, varies), mixed * varies[:, None]
-    return np.block([[centered.T @ weighted, mixed.T], [mixed, own]])
+    return np.block([[dense, mixed.T], [mixed, own]])
 
 
 def partial_residuals(

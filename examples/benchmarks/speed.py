@@ -16,6 +16,7 @@ from workloads import (
     Expectile,
     ExpressionOnly,
     make_data,
+    make_grades,
     textbook_choquistic,
     textbook_fuzzy_measure,
 )
@@ -76,15 +77,16 @@ def losses(_):
 
 
 def million(_):
-    X, _, labels = make_data(1_000_000, 10)
+    X, y, labels = make_data(1_000_000, 10)
     model = cc.ChoquisticClassifier(scaling=None)
     boosting = HistGradientBoostingClassifier(monotonic_cst=[1] * 10, random_state=0)
-    (ours, _), (tenth, _), (quantile, _), (theirs, _) = race(
+    (ours, _), (tenth, _), (quantile, _), (graded, _), (theirs, _) = race(
         fitting(model, X, labels),
         fitting(model, X[:100_000], labels[:100_000]),
         fitting(cc.ChoquisticClassifier(), X, labels),
+        fitting(cc.ChoquisticClassifier(scaling=None, ordered=True), X, make_grades(y, 5)),
         partial(boosting.fit, X, labels),
-        budget=25,
+        budget=40,
     )
     tracemalloc.start()
     model.fit(X, labels)
@@ -95,6 +97,7 @@ def million(_):
     print(f"  a tenth of the rows: {tenth:.2f}s, so 10x the rows take {ours / tenth:.1f}x the time")
     print(f"  extra memory: {extra / X.nbytes:.1f}x the input")
     print(f"  with the default quantile scaling: {quantile:.2f}s")
+    print(f"  with five grades: {graded:.2f}s, {graded / ours:.1f}x")
     for k in (2, 3, None):
         [(seconds, _)] = race(partial(cc.Capacity.random(10, k, random_state=0).integral, X))
         print(f"Capacity.integral, k={k}, d=10: {len(X) / seconds / 1e6:.1f} million rows a second")

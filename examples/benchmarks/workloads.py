@@ -22,6 +22,12 @@ def make_data(n, d, seed=0):
     return X, signal + 0.05 * rng.normal(size=n), labels.astype(int)
 
 
+def make_grades(y, count):
+    """Equally frequent grades of a noisy y."""
+    noisy = 2 * y / y.std() + np.random.default_rng(1).logistic(size=y.size)
+    return np.searchsorted(np.quantile(noisy, np.arange(1, count) / count), noisy)
+
+
 class Expectile(cc.Loss):
     """A loss as a user would write it."""
 

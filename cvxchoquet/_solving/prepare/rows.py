@@ -12,6 +12,9 @@ from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._input.types import Floats, Matrix
 
+# With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
+_FEW_COEFFICIENTS = 8
+
 
 class AffineRows:
     """A vector expression as a constant plus a matrix, which is formed in blocks of rows."""
@@ -23,6 +26,7 @@ class AffineRows:
         self._sparse = all(
             linear.basis.sparse_design for *_, linear in self.maps if isinstance(linear, Integrals)
         )
+        self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
 
     def blocks(self, stride: int = 1) -> Iterator[tuple[slice, Matrix]]:
         """Coefficients by rows, a block at a time. The caller must not write to them."""
@@ -45,9 +49,13 @@ class AffineRows:
     def constant_at(self, rows: slice) -> Any:
         return self.constant[rows] if np.size(self.constant) > 1 else self.constant
 
+    def _as_sliced(self, linear: Any) -> Any:
+        is_narrow = sp.issparse(linear) and linear.shape[0] <= _FEW_COEFFICIENTS
+        return linear.toarray() if is_narrow and not self._sparse else linear
+
     def _block(self, rows: slice, count: int) -> Matrix:
         found: dict[int, Matrix] = {}
-        for key, sign, linear in self.maps:
+        for key, sign, linear in self._maps:
             part = self._part(linear, rows, count)
             part = part if sign == 1 else sign * part
             found[key] = found[key] + part if key in found else part
