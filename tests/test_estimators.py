@@ -29,6 +29,23 @@ def test_check_estimator(model):
     assert {result["status"] for result in check_estimator(model())} == {"passed"}
 
 
+@pytest.mark.filterwarnings("ignore::cvxchoquet.FitWarning")
+@pytest.mark.parametrize(
+    ("model", "departures"),
+    [
+        (cc.ChoquetRegressor(missing="learn"), []),
+        # Grades have one score and a median, where classes have a score each and a mode.
+        (
+            cc.ChoquisticClassifier(ordered=True),
+            ["check_classifiers_train", "check_classifiers_classes"],
+        ),
+    ],
+)
+def test_check_estimator_with_options(model, departures):
+    results = check_estimator(model, on_fail=None)
+    assert {r["check_name"] for r in results if r["status"] != "passed"} == set(departures)
+
+
 @each_model
 def test_pipelines_and_parallel_grid_search(model, y):
     pipeline = make_pipeline(

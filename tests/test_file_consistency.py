@@ -17,6 +17,7 @@ X, Y, LABELS = reference.sample(40, d=3)
 FRAME = pd.DataFrame(X, columns=list("abc"))
 FRAME["c"] = pd.cut(FRAME["c"], 3, labels=["low", "mid", "high"])
 BINARY = 1.0 * (X > 0.5)
+GRADES = np.digitize(Y, np.quantile(Y, [0.25, 0.5, 0.75]))
 GONE = object()
 MODELS = {
     "plain": cc.ChoquetRegressor(),
@@ -26,6 +27,7 @@ MODELS = {
     "edited": cc.ChoquetRegressor(levels=2, edit=lambda problem, X, y: None),
     "measure": cc.FuzzyMeasureRegressor(constraints=[lambda mu: mu["a"] >= 0.1]),
     "classifier": cc.ChoquisticClassifier(levels=2, class_weight={1: 2}, bounded_threshold=True),
+    "grades": cc.ChoquisticClassifier(ordered=[0, 1, 2, 3], covariates=["a"], missing="learn"),
     "search": cc.ChoquetRegressorCV(ks=[2, 3], levels=[2], alphas=[0.1, 1, 10]),
 }
 
@@ -36,7 +38,7 @@ def output(model, rows=FRAME):
 
 @cache
 def fitted(name):
-    return clone(MODELS[name]).fit(FRAME, LABELS if name == "classifier" else Y)
+    return clone(MODELS[name]).fit(FRAME, {"classifier": LABELS, "grades": GRADES}.get(name, Y))
 
 
 @pytest.fixture
@@ -73,6 +75,19 @@ def test_an_honest_file_needs_no_excuse(name, path):
     [
         *[(name, LOST, "level_capacities") for name in ("levels", "no ridge", "edited", "search")],
         ("levels", {"fitted.level_capacities.2": GONE, "fitted.inner_edges.1": GONE}, "3 entries"),
+        ("grades", {"fitted.cutpoints": GONE}, "cutpoints is missing"),
+        ("grades", {"fitted.cutpoints.1": GONE}, "1 entries where 2"),
+        ("grades", {"fitted.cutpoints.1": 1e-9}, "cutpoints must be positive, and ascend"),
+        ("grades", {"fitted.grades": GONE}, "unless there are grades"),
+        ("grades", {"fitted.grades.0": 7}, "grades must be"),
+        ("grades", {"fitted.grades": [3, 2, 1, 0]}, "parameters.ordered"),
+        ("grades", {"parameters.ordered": GONE}, "parameters.ordered"),
+        ("grades", {"fitted.covariates": GONE}, "covariates is missing"),
+        ("grades", {"fitted.columns.1.median": GONE}, "median is missing"),
+        ("grades", {"parameters.covariates": ["b"]}, "parameters.covariates"),
+        ("grades", {"parameters.missing": GONE}, "parameters.missing"),
+        ("classifier", {"fitted.cutpoints": [1.0]}, "1 entries where 0"),
+        ("plain", {"fitted.cutpoints": [1.0]}, "no part of a ChoquetRegressor"),
         ("levels", {"fitted.level_capacities": []}, "level_capacities is empty"),
         ("levels", {f"fitted.capacity.{MASS}": 7.0}, "capacity is no weighted average"),
         ("levels", {"parameters.levels": 2}, "parameters.levels"),

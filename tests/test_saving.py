@@ -16,7 +16,23 @@ X, Y, LABELS = reference.sample(40, d=3)
 FRAME = pd.DataFrame(X, columns=["größe", "b", "c"])
 FRAME["c"] = pd.cut(FRAME["c"], 3, labels=["low", "mid", "high"])
 WORDS = np.array(["no", "yes"])[LABELS]
+RAW = FRAME.assign(town=["north", "süd", None, "west"] * 10, age=np.where(X[:, 0] > 0.8, None, Y))
+RAW = RAW.astype({"age": float})
+GRADES = np.array(["poor", "fair", "good"])[np.digitize(Y, np.quantile(Y, [0.3, 0.7]))]
+REAL = {"covariates": ["town", "age", "c"], "missing": "learn"}
+ORDINAL = cc.ChoquisticClassifier(ordered=["poor", "fair", "good"], levels=2, **REAL)
 FITS = [
+    (ORDINAL, RAW, GRADES),
+    (cc.ChoquisticClassifier(ordered=["yes", "no"]), X, WORDS),
+    (cc.ChoquisticClassifier(ordered=True, bounded_threshold=True), X, np.round(4 * Y) / 2),
+    (
+        cc.ChoquisticClassifierCV(ks=1, ordered=True),
+        X,
+        pd.Categorical(GRADES, ORDINAL.ordered, True),
+    ),
+    (cc.ChoquetRegressor(bias=None, **REAL), RAW, Y),
+    (cc.ChoquetRegressorCV(covariates=[1]), X, Y),
+    (cc.ChoquetRegressor(missing="learn"), np.where(X > 0.9, np.nan, X), Y),
     (cc.ChoquetRegressor(k=None, bias="chain", directions={"b": -1}), FRAME, Y),
     (cc.ChoquetRegressor(levels=3, bias="max", directions=(1, -1, 1), scaling="minmax"), X, Y),
     (
@@ -37,6 +53,8 @@ SAVED = Path(__file__).parent / "saved"
 
 
 def output(model, rows):
+    if is_classifier(model) and model.classes_.size > 2:
+        return model.predict_proba(rows)
     return model.decision_function(rows) if is_classifier(model) else model.predict(rows)
 
 
@@ -93,11 +111,31 @@ def test_files_of_every_format_keep_opening_whole(file, path):
         ({"edit": lambda problem, X, y: None}, 2),
         ({"loss": "poisson"}, 2),
         ({"loss": cc.HuberLoss()}, 2),
+        ({"covariates": [0]}, 3),
+        ({"missing": "learn"}, 3),
     ],
 )
 def test_a_file_has_the_oldest_format_that_holds_it(parameters, version, path):
     cc.save(cc.ChoquetRegressor(**parameters).fit(X, Y), path)
     assert json.loads(path.read_bytes())["format_version"] == version
+
+
+def test_lists_that_were_given_as_columns_come_back(path):
+    model = clone(ORDINAL).set_params(
+        covariates=RAW.columns[2:], ordered=pd.Series(ORDINAL.ordered)
+    )
+    cc.save(model.fit(RAW, GRADES), path)
+    assert (output(cc.load(path).fit(RAW, GRADES), RAW) == output(model, RAW)).all()
+
+
+def test_a_searched_penalty_weight_comes_back(path):
+    model = cc.ChoquetRegressorCV(
+        ks=2, penalty=cc.lasso, penalty_weight=0, penalty_weights=[0.01, 1]
+    )
+    cc.save(model.fit(X, Y), path)
+    assert "not_as_fitted" not in json.loads(path.read_bytes())
+    assert cc.load(path).best_params_ == model.best_params_
+    assert_equal(cc.load(path).cv_results_, model.cv_results_)
 
 
 class Mine(cc.PoissonLoss):
@@ -169,10 +207,12 @@ def places(node):
     [
         cc.ChoquisticClassifier(levels=2),
         cc.ChoquetRegressor(loss=cc.PoissonLoss(), constraints=[lambda mu: [mu.shapley() >= 0]]),
+        ORDINAL,
     ],
 )
 def test_damage_anywhere_is_an_error_or_harmless(model, path):
-    model = clone(model).fit(FRAME, WORDS if is_classifier(model) else Y)
+    rows, labels = (RAW, GRADES) if model.covariates else (FRAME, WORDS)
+    model = clone(model).fit(rows, labels if is_classifier(model) else Y)
     cc.save(model, path)
     content = json.loads(path.read_bytes())
     for node, key in places(content):
@@ -182,10 +222,10 @@ def test_damage_anywhere_is_an_error_or_harmless(model, path):
             path.write_text(json.dumps(content))
             try:
                 loaded = cc.load(path)
-                found = output(loaded, FRAME)
+                found = output(loaded, rows)
             except ValueError:
                 continue
-            assert (found == output(model, FRAME)).all(), (key, junk)
+            assert (found == output(model, rows)).all(), (key, junk)
         node[key] = original
 
 

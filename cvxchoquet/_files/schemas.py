@@ -65,8 +65,9 @@ def _labels(fields: Fields, key: str) -> list[Hashable]:
 
 
 def _levels(entry: Fields) -> list[Hashable]:
-    items = entry.items("levels")
-    levels = [None if items.get(place) is None else items.name(place) for place in items]
+    levels: list[Hashable] = entry.get("levels", list)
+    if any(isinstance(level, list | dict) or level != level for level in levels):
+        raise entry.fault("levels", "must hold text, numbers or null")
     refuse_duplicates(levels, "levels")
     if None in levels[:-1]:
         raise entry.fault("levels", "may have null, the level of a gap, only in the last place")
