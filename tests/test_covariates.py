@@ -191,6 +191,12 @@ def test_levels_that_differ_only_in_spelling_get_a_warning():
         model.predict(TABLE.assign(town="West "))
 
 
+def test_an_accent_is_one_letter_however_it_is_stored():
+    composed, apart = (TABLE.replace({"town": {"south": name}}) for name in ("s\xfcd", "su\u0308d"))
+    model = cc.ChoquetRegressor(**OPTIONS).fit(composed, Y)
+    assert np.array_equal(model.predict(apart), model.predict(composed))
+
+
 def test_a_raw_credit_table_fits_saves_and_loads(data_folder, tmp_path):
     table = pd.read_csv(data_folder / "raw" / "credit.csv")
     bad = table.pop("Bad")

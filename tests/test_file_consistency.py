@@ -82,6 +82,7 @@ def test_an_honest_file_needs_no_excuse(name, path):
         ("grades", {"fitted.grades.0": 7}, "grades must be"),
         ("grades", {"fitted.grades": [3, 2, 1, 0]}, "parameters.ordered"),
         ("grades", {"parameters.ordered": GONE}, "parameters.ordered"),
+        ("grades", {"fitted.missing_effects.0": GONE}, "missing_effects must list"),
         ("grades", {"fitted.covariates": GONE}, "covariates is missing"),
         ("grades", {"fitted.columns.1.median": GONE}, "median is missing"),
         ("grades", {"parameters.covariates": ["b"]}, "parameters.covariates"),

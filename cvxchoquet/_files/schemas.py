@@ -6,6 +6,7 @@ from typing import Any
 from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.names import Names
+from cvxchoquet._input.nominal import as_level
 from cvxchoquet._input.schema import Schema
 
 
@@ -68,6 +69,7 @@ def _levels(entry: Fields) -> list[Hashable]:
     levels: list[Hashable] = entry.get("levels", list)
     if any(isinstance(level, list | dict) or level != level for level in levels):
         raise entry.fault("levels", "must hold text, numbers or null")
+    levels = list(map(as_level, levels))
     refuse_duplicates(levels, "levels")
     if None in levels[:-1]:
         raise entry.fault("levels", "may have null, the level of a gap, only in the last place")

@@ -1,6 +1,7 @@
 """Columns of labels without an order: text, and unordered categoricals."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -32,7 +33,7 @@ def levels_of(column: Table, where: str) -> list[Hashable]:
     """The distinct labels, sorted, and last None if there are gaps."""
     counts: Counter[Hashable] = Counter()
     for entry, count in Counter(_entries(column, where)).items():
-        counts[_level(entry)] += count
+        counts[as_level(entry)] += count
     gap = [None] if counts.pop(None, 0) else []
     if len(counts) > _FEW_LEVELS and not is_categorical(column):
         _check_are_labels(counts, where)
@@ -44,7 +45,7 @@ def levels_of(column: Table, where: str) -> list[Hashable]:
 def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: bool) -> Floats:
     """Each entry's place among the levels, or -1."""
     entries, places = _entries(column, where), {level: i for i, level in enumerate(levels)}
-    found = {entry: _level(entry) for entry in entries}
+    found = {entry: as_level(entry) for entry in entries}
     if not allows_gaps and None in found.values():
         row = next(row for row, entry in enumerate(entries) if found[entry] is None)
         raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
@@ -71,10 +72,12 @@ def _entries(column: Table, where: str) -> list[Any]:
     return entries
 
 
-def _level(entry: Any) -> Hashable:
+def as_level(entry: Any) -> Hashable:
     if is_missing(entry) or (isinstance(entry, str) and not entry.strip()):
         return None
     label = plain_label(entry.item() if isinstance(entry, np.generic) else entry)
+    if isinstance(label, str):  # an accent may be stored with its letter, or after it
+        return unicodedata.normalize("NFC", label)
     # In pandas, a gap turns a column's whole numbers into floats.
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
@@ -105,11 +108,15 @@ def _is_number(label: Any) -> bool:
 
 
 def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where: str) -> None:
-    known = {level.strip().casefold(): level for level in levels if isinstance(level, str)}
+    known = {_spelling(level): level for level in levels if isinstance(level, str)}
     for label in labels:
-        if isinstance(label, str) and (twin := known.get(label.strip().casefold(), label)) != label:
+        if isinstance(label, str) and (twin := known.get(_spelling(label), label)) != label:
             warn(
-                f"{where} holds {label!r}, which differs from the level {twin!r} only in case or "
-                "spaces, and counts as another level. If they are one, spell them alike."
+                f"{where} holds {label!r}, which differs from the level {twin!r} only in case, "
+                "spaces or the like, and counts as another level. If they are one, spell them alike."
             )
             return
+
+
+def _spelling(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._estimators.blocks.linear import FittedLinearBlock, LinearBlock
 from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
@@ -36,17 +35,16 @@ class FittedGaps(FittedLinearBlock):
         return cls(getattr(model, "missing_effects_", {}))
 
     def write(self, schema: Schema) -> dict[str, Any]:
-        gaps = [{"name": plain_name(n), "effect": float(e)} for n, e in self.offsets.items()]
+        gaps = [{"name": plain_name(n), "effect": self.offsets.get(n)} for n in schema.medians]
         return {"missing_effects": gaps} if schema.missing == "learn" else {}
 
     @classmethod
     def read(cls, fields: Fields, schema: Schema) -> Self:
         gaps = fields.children("missing_effects") if schema.missing == "learn" else []
-        refuse_duplicates((gap.name("name") for gap in gaps), "names in missing_effects")
-        for gap in gaps:
-            if gap.name("name") not in schema.medians:
-                raise gap.fault("name", "is no column that has a median")
-        return cls({gap.name("name"): gap.number("effect") for gap in gaps})
+        if [gap.name("name") for gap in gaps] != list(schema.medians):
+            raise fields.fault("missing_effects", "must list the columns that have a median")
+        known = [gap for gap in gaps if gap.get("effect") is not None]
+        return cls({gap.name("name"): gap.number("effect") for gap in known})
 
 
 class Gaps(LinearBlock):
