@@ -79,3 +79,33 @@ def test_a_part_beside_the_built_in_whole_is_pointed_out(kind):
     X, _, labels = reference.sample()
     with pytest.warns(cc.FitWarning, match="name it 'monotone'"):
         kind(constraints={"some": lambda mu: cc.monotone(mu, [0])}).fit(X, labels)
+
+
+def hump(slope=0):
+    """Rises with the first column, has no use for the second, and peaks in the third."""
+    generator = np.random.default_rng(0)
+    rows = generator.random((3000, 3))
+    logits = 2 * rows[:, 0] - 30 * (rows[:, 2] - 0.5) ** 2 + slope * (rows[:, 2] - 0.5) + 1.5
+    return rows, logits + generator.logistic(size=3000) > 0
+
+
+FIRST_TWO = {"monotone": lambda mu: cc.monotone(mu, criteria=[0, 1])}
+
+
+def test_a_free_criterion_may_make_a_band_fall(solver, tmp_path):
+    model = cc.ChoquisticClassifier(k=1, levels=3, constraints=FIRST_TWO, solver=solver).fit(
+        *hump()
+    )
+    assert model.level_capacities_[-1].total < 0
+    assert model.precision_ * model.capacity_.shapley()[:2] == pytest.approx([2, 0], abs=0.4)
+    cc.save(model, tmp_path / "model.json")
+    assert cc.load(tmp_path / "model.json").level_capacities_ == model.level_capacities_
+
+
+def test_a_total_that_is_held_at_zero_gets_a_warning():
+    model = cc.ChoquisticClassifier(k=1, levels=3, directions=1, constraints=FIRST_TWO)
+    with pytest.warns(cc.FitWarning, match="criteria that may fall outweigh the others"):
+        assert model.fit(*hump(-8)).precision_ == 0
+    model.set_params(constraints=FIRST_TWO | {"share": lambda mu: mu.shapley(0) >= 0.1})
+    with pytest.warns(cc.FitWarning, match="A band's total is held at 0"):
+        model.fit(*hump())

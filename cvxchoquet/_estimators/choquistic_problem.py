@@ -58,14 +58,26 @@ class ChoquisticProblem(ModelProblem):
         self._warn_of_fixed_targets()
         self._find_neutral(solver)
         certificate = optimize(program, solver, shortcuts, warm)
-        if not integral.has_signal():
+        if integral.has_signal():
+            if integral.has_cancelling_band():
+                warn(
+                    "A band's total is held at 0, as the constraints need it non-negative. Some "
+                    "criteria then get importance only to offset others that fall there. Make "
+                    "those covariates, or constrain nothing but monotone(mu, criteria=[...])."
+                )
+        elif len(integral.bands_of_rounding()) == len(integral.levels):
             warn(
                 "There is no monotone signal: the best precision is 0, so the criteria have no "
                 "effect and the capacity says nothing about the data. Check the directions."
             )
-            if len(integral.bands_of_rounding()) < len(integral.levels):  # it is not monotone
-                zeros = [nu == 0 for nu in integral.unknowns]
-                certificate = optimize(replace(program, implied=zeros), solver, shortcuts)
+        else:
+            warn(
+                "There is no monotone signal in total: the criteria that may fall outweigh the "
+                "others, so the precision is held at 0, and no criterion has any effect. Reverse "
+                "the directions of those that fall, or make them covariates."
+            )
+            zeros = [nu == 0 for nu in integral.unknowns]
+            certificate = optimize(replace(program, implied=zeros), solver, shortcuts)
         for nu in integral.bands_of_rounding():
             store(nu, np.zeros(nu.size))
         return certificate

@@ -102,7 +102,13 @@ class ScaledIntegral(Integral):
         return FittedScaledIntegral(capacity, levels, self._bands.edges, precision)
 
     def has_signal(self) -> bool:
-        return any(number_of(total) > self._negligible for total in self._totals)
+        is_positive = number_of(self.precision) > self._negligible * self._bands.shares.min()
+        return is_positive and any(number_of(total) > self._negligible for total in self._totals)
+
+    def has_cancelling_band(self) -> bool:
+        """Whether a band is not flat, and yet has a total of 0, as at its bound."""
+        zero = sum(abs(number_of(total)) <= self._negligible for total in self._totals)
+        return zero > len(self.bands_of_rounding())
 
     def bands_of_rounding(self) -> list[cp.Variable]:
         """The unknowns that are zero but for the solver's accuracy."""

@@ -44,7 +44,8 @@ class Homogenization(Rewrite):
             name: [part for c in group for part in self._multiplied(c, f"The constraint {name!r}")]
             for name, group in program.constraints.items()
         }
-        implied = [*program.implied, *(total >= 0 for total in self._totals)]
+        totals = [self._precision] if self._lets_bands_fall(program) else self._totals
+        implied = [*program.implied, *(total >= 0 for total in totals)]
         return replace(program, constraints=constraints, implied=implied)
 
     def apply_to_range(
@@ -66,6 +67,16 @@ class Homogenization(Rewrite):
         return Program({}, constraints, constraints, implied), substitute(
             expression, self._numerators
         )
+
+    def _lets_bands_fall(self, program: Program) -> bool:
+        """Whether some criteria are left free, and no constraint needs a band normalized."""
+        hints = [
+            hint_of(constraint)
+            for constraint in program.all_constraints()
+            if any(variable.id in self._quotients for variable in variables_of([constraint]))
+        ]
+        held = [hint for hint in hints if isinstance(hint, Monotonicity)]
+        return 0 < len(held) == len(hints) and all(len(h.positions) < h.basis.d for h in held)
 
     def _multiplied(self, constraint: cp.Constraint, what: str) -> list[cp.Constraint]:
         denominator = self._denominator(constraint, what)
