@@ -202,3 +202,11 @@ def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
 def test_bad_groups_are_named(cv, groups, message):
     with pytest.raises(ValueError, match=message):
         cc.ChoquetRegressorCV(cv=cv).fit(X, Y, groups=groups)
+
+
+@pytest.mark.parametrize("n", [15, 30, 100])
+def test_a_precise_difference_of_like_columns_gets_a_weak_ridge(n):
+    revenue, margin, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    rows, y = np.column_stack([20 * revenue, 20 * revenue - margin]), margin + 0.05 * noise
+    model = cc.ChoquetRegressorCV().fit(rows[:n], y[:n])
+    assert np.std(model.predict(rows[n:]) - y[n:]) < 0.1

@@ -26,6 +26,8 @@ _WORTHWHILE = 1e-3
 # The step from the smallest model must gain this over the number of held-out rows, as chance may
 # give it that much. Even on the fewest rows, a fit that is all but exact wins.
 _CHARGE, _LARGEST_CHARGE = 20.0, 0.99
+# A weak alpha pays that charge too, up to this.
+_LARGEST_ALPHA_CHARGE = 0.25
 # A larger model is tuned only if it comes this close to winning as it is.
 _PROMISING = 1e-2
 
@@ -42,12 +44,16 @@ class Candidate(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Ascending values. Without `penalty_weights`, the model keeps its own."""
+    """Ascending values. Without `penalty_weights`, the model keeps its own.
+
+    The first `weak_alphas` all but interpolate the rows, and can win leave-one-out by chance.
+    """
 
     ks: list[int]
     levels: list[int]
     alphas: Floats
     penalty_weights: list[float]
+    weak_alphas: int = 0
 
     def parameters(self, candidate: Candidate) -> dict[str, Any]:
         found = candidate.shape._asdict() | {"alpha": float(self.alphas[candidate.alpha])}
@@ -183,9 +189,12 @@ class Search:
         with without_fit_warnings():  # the final fit gives its own
             problem = problem_of(model, data, Origin(model))
         errors, spreads = leave_one_out(problem, data, self._grid.alphas / model.alpha)
-        for place, (error, spread) in enumerate(zip(errors, spreads, strict=True)):
-            self.scores[Candidate(shape, place, 0)] = -float(error), float(spread)
-        return Candidate(shape, int(np.argmin(errors)), 0)
+        first = self._grid.weak_alphas
+        if errors.min() < (1 - min(self._charge, _LARGEST_ALPHA_CHARGE)) * errors[first:].min():
+            first = 0
+        for place in range(first, errors.size):
+            self.scores[Candidate(shape, place, 0)] = -float(errors[place]), float(spreads[place])
+        return Candidate(shape, first + int(np.argmin(errors[first:])), 0)
 
     def _cross_validate(
         self, model: DeclaredModel, candidate: Candidate, folds: list[Fold], tick: Callable[[], Any]

@@ -29,8 +29,8 @@ from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.built_in import LossLike
 
 _SEARCHED = ("k", "levels", "alpha", "penalty_weight")
-# Over the number of rows. A fit that all but interpolates them can win leave-one-out by chance.
-_LEAST_ALPHA = 2.0
+# In units of the default alphas, over the number of rows.
+_WEAK_ALPHA = 2.0
 
 
 class Selection(ChoquetModel):
@@ -130,10 +130,11 @@ class Selection(ChoquetModel):
                 raise ValueError("penalty_weights is given, but there is no penalty to weigh.")
         if self.alphas is not None:
             alphas = np.array(_ascending(self.alphas, "alphas", check_non_negative))
-        else:
-            data = data.weighty()
-            alphas = self._relative_alphas(data) * self._alpha_unit(data) * own.curvature_unit()
-        return Grid(ks, levels, alphas, weights)
+            return Grid(ks, levels, alphas, weights)
+        data = data.weighty()
+        relative = self._relative_alphas(data)
+        alphas = relative * self._alpha_unit(data) * own.curvature_unit()
+        return Grid(ks, levels, alphas, weights, int(np.sum(relative < _WEAK_ALPHA / data.y.size)))
 
     @abstractmethod
     def _own_scoring(self, data: TrainingData) -> Scoring:
@@ -258,10 +259,7 @@ edit, solver, solver_options
         return LossScoring(self._loss(), data)
 
     def _relative_alphas(self, data: TrainingData) -> Floats:
-        if not self._has_closed_form(data):
-            return np.logspace(-2, 4, 7)
-        alphas = np.logspace(-3, 4, 22)
-        return alphas[alphas >= _LEAST_ALPHA / data.y.size]
+        return np.logspace(-3, 4, 22) if self._has_closed_form(data) else np.logspace(-2, 4, 7)
 
     def _has_closed_form(self, data: TrainingData) -> bool:
         plain = self.cv is None and self.scoring is None and self.penalty is None
