@@ -102,3 +102,9 @@ def test_a_useless_criterion_gets_no_warning(model, y, recwarn):
     for weight in (1, 1e4):
         model.fit(ROWS, y, sample_weight=np.full(len(y), weight))
     assert [str(warning.message) for warning in recwarn] == []
+
+
+def test_a_clear_pull_is_seen_on_few_rows():
+    rows = np.random.default_rng(0).normal(size=(15, 3))
+    with pytest.warns(cc.FitWarning, match="Monotonicity holds 1 at"):
+        cc.ChoquetRegressor(k=1, **MONOTONE).fit(rows[:, :2], rows @ [1, -1, 0.05])

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import stdtrit
 
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import value_of
@@ -17,8 +18,9 @@ from cvxchoquet._modeling.hints import Monotonicity
 
 # Below this share of the average importance, a criterion has next to none.
 _UNIMPORTANT = 0.25
-# A pull is clear from so many standard errors, and matters from this correlation.
-_CLEAR, _LEAST_CORRELATION = 4.0, 0.02
+# A pull is clear if its chance is below this, as at 4 standard errors, and matters from this
+# correlation.
+_CHANCE, _LEAST_CORRELATION = 3e-5, 0.02
 # Less than this share of the predictions' usual spread is the solvers' inaccuracy.
 _NEGLIGIBLE = 1e-3
 # So many rows show the least correlation clearly.
@@ -28,7 +30,7 @@ _SAMPLE_ROWS = 50_000
 def warn_of_opposed_criteria(
     constraints: Iterable[cp.Constraint], term: DataTerm, predictor: Predictor, has_directions: bool
 ) -> None:
-    """A score test at the optimum, of a negative slope for each such criterion."""
+    """Tests at the optimum whether each such criterion asks for a negative slope."""
     integral, loss = predictor.integral, term.row_loss.loss
     held = np.zeros(term.rows.inputs.shape[1], dtype=bool)
     for hint in map(hint_of, constraints):
@@ -95,11 +97,18 @@ def _fall_with(
     columns = np.column_stack([*responses, inputs[:, idle]])
     left = partial_residuals(columns, inputs[:, ~idle], others, shares)
     falls, own = idle.copy(), left[:, len(responses) :]
+    variances = shares @ own**2
+    spare_rows = len(inputs) - 2 - np.count_nonzero(~idle) - sum(m.shape[1] for m in others)
+    # For the standard errors: few rows make them too small, and their tails heavy.
+    factor = (
+        -stdtrit(spare_rows, _CHANCE) * (len(inputs) / spare_rows) ** 0.5
+        if spare_rows > 0
+        else np.inf
+    )
     for response in left.T[: len(responses)]:
-        scores = (shares * response)[:, None] * own
-        errors = np.linalg.norm(scores, axis=0)
-        largest = np.sqrt((shares @ response**2) * (shares @ own**2))
-        falls[idle] &= -scores.sum(axis=0) > np.maximum(
-            _CLEAR * errors, _LEAST_CORRELATION * largest
-        )
+        covariances = (shares * response) @ own
+        slopes = covariances / np.where(variances > 0, variances, 1)
+        errors = np.linalg.norm(shares[:, None] * own * (response[:, None] - slopes * own), axis=0)
+        least = _LEAST_CORRELATION * np.sqrt((shares @ response**2) * variances)
+        falls[idle] &= (-covariances > least) & (-covariances / factor > errors)
     return falls
