@@ -164,6 +164,7 @@ def test_a_search_survives_a_level_and_a_gap_that_one_row_has(search, y):
         ({"covariates": ["town"]}, TABLE, "missing value.*missing='learn'"),
         (OPTIONS, TABLE.assign(c=np.nan), "'c' of X is entirely missing"),
         (OPTIONS, TABLE.assign(town=None), "'town' of X is entirely missing"),
+        (OPTIONS, TABLE.assign(c=["7"] * 299 + ["1,000"]), "'c'.*such as '1,000'"),
         (OPTIONS, TABLE.assign(c=np.inf), "'c'.*infinit"),
         (OPTIONS, TABLE[["age", "town"]], "No criteria are left"),
         (OPTIONS, TABLE.drop(columns="age"), "covariates names 'age'"),
@@ -189,6 +190,19 @@ def test_levels_that_differ_only_in_spelling_get_a_warning():
     model = cc.ChoquetRegressor(**OPTIONS).fit(TABLE, Y)
     with pytest.warns(UserWarning, match="'West ', which differs from the level 'west'"):
         model.predict(TABLE.assign(town="West "))
+
+
+def test_a_recoded_covariate_gets_a_warning():
+    model = cc.ChoquetRegressor(**OPTIONS).fit(TABLE, Y)
+    with pytest.warns(cc.FitWarning, match="none of the training levels"):
+        model.predict(TABLE.assign(town=TABLE["town"].str[0]))
+
+
+def test_a_baseline_needs_only_the_criteria():
+    model, row = cc.ChoquetRegressor(**OPTIONS).fit(TABLE, Y), TABLE.iloc[3]
+    expected = model.contributions(TABLE, row.tolist())
+    for baseline in (row, row[["c", "a", "b"]].to_dict(), TABLE.loc[[3], ["a", "b", "c"]]):
+        assert_allclose(model.contributions(TABLE, baseline), expected)
 
 
 def test_an_accent_is_one_letter_however_it_is_stored():

@@ -11,7 +11,7 @@ import reference
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.metrics import log_loss
+from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import KFold, cross_val_predict
 
 import cvxchoquet as cc
@@ -147,11 +147,13 @@ def test_weights_count_as_repeated_rows_and_a_weightless_grade_as_absent():
 
 def test_class_weights_multiply_the_sample_weights():
     for given, weights in [
-        ({"good": 3, "poor": 0.5}, np.array([0.5, 1, 3, 1, 1])),
+        ({"good": 3, "poor": 0.5, "unused": 9}, np.array([0.5, 1, 3, 1, 1])),
         ("balanced", 60 / np.bincount(GRADES)),
     ]:
         expected = cc.ChoquisticClassifier(ordered=WORDS).fit(X, TEXT, weights[GRADES])
-        assert_allclose(fit(TEXT, WORDS, class_weight=given).thresholds_, expected.thresholds_)
+        assert_allclose(
+            fit(TEXT, [*WORDS, "unused"], class_weight=given).thresholds_, expected.thresholds_
+        )
 
 
 @pytest.mark.parametrize("weight", [1e-9, 1e-3, 1e5])
@@ -177,8 +179,11 @@ def test_a_search_scores_by_the_held_out_likelihood():
     assert search.best_score_ == pytest.approx(-log_loss(GRADES, held_out), rel=5e-3)
 
 
-@pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error", "neg_log_loss", "accuracy"])
-@pytest.mark.parametrize("cv", [None, 3, KFold(3)])
+@pytest.mark.parametrize(
+    "scoring",
+    [None, "neg_mean_absolute_error", "neg_log_loss", "roc_auc_ovo", get_scorer("neg_log_loss")],
+)
+@pytest.mark.parametrize("cv", [None, KFold(3)])
 def test_a_search_survives_grades_that_a_fold_lacks(cv, scoring):
     y = TEXT.astype(object)
     y[[0, 150, 299]] = "awful", "middling", "perfect"
@@ -194,7 +199,7 @@ def test_a_search_survives_grades_that_a_fold_lacks(cv, scoring):
         (TEXT, True, "no order of their own"),
         (pd.Categorical(TEXT), True, "no order of their own"),
         (TEXT, WORDS[:-1], "y holds 'best', but ordered lists only"),
-        (GRADES, list("01234"), "y holds 0, 1"),
+        (GRADES, list("01234"), "y holds 0, 1.*has recoded y"),
         (TEXT, [*WORDS, "poor"], "Duplicate grades"),
         (TEXT, set(WORDS), "list of grades"),
         (TEXT, "poor", "ordered must be"),

@@ -107,9 +107,10 @@ class ChoquetModel(BaseEstimator, ABC):  # type: ignore[misc]
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's prediction.
 
-        A row's contributions add up to its prediction before any link (so to the logit, for
-        the classifier), less the integral at the baseline, less the row's bias and the effects
-        of its covariates and gaps. A missing criterion contributes as its training median does.
+        A row's contributions add up to its prediction before any link, less the integral at the
+        baseline, less the row's bias and the effects of its covariates and gaps. For a classifier,
+        that is the logit of a grade above ``grades_[0]``. A missing criterion contributes as its
+        training median does.
 
         Parameters
         ----------

@@ -153,7 +153,7 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     places, classes = data.y.astype(np.intp), data.classes.labels.tolist()
     by_class = by_name(class_weight)
     if by_class is not None:
-        unknown = [label for label in by_class if label not in classes]
+        unknown = [label for label in by_class if label not in [*classes, *data.classes.stated]]
         if unknown:
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."

@@ -17,6 +17,7 @@ from cvxchoquet._estimators.ties import (
     with_exact_ties,
 )
 from cvxchoquet._input.arguments import check_choice
+from cvxchoquet._input.names import by_name, column_names, only_counts
 from cvxchoquet._input.schema import Labels, Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -51,8 +52,15 @@ class Scaler:
         return self.schema.categories
 
     def transform(self, X: Table) -> Floats:
-        """The integral's inputs for raw rows of shape (..., d), directions included."""
-        return self.apply(self.schema.criteria_in(self.schema.read(X)))
+        """The integral's inputs for raw rows of shape (..., d), directions included.
+
+        Rows with names need not have the covariates.
+        """
+        schema, named = self.schema, by_name(X)
+        names = column_names(X) if named is None else tuple(named)
+        if schema.covariates and names and not only_counts(names) and not only_counts(schema.names):
+            schema = schema.without_covariates()
+        return self.apply(schema.criteria_in(schema.read(X)))
 
     def apply(self, rows: Floats) -> Floats:
         """`transform` for the criteria's columns, checked. The result is always a fresh array."""

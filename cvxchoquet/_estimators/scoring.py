@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from typing import Any, cast
 
 import numpy as np
-from sklearn.metrics import brier_score_loss, get_scorer, log_loss, make_scorer
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer
 
 from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._estimators.base import ChoquetModel, predictor_of
@@ -16,12 +17,9 @@ from cvxchoquet._estimators.classification import class_attributes, grade_positi
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.labels import Classes, readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
-from cvxchoquet._input.types import Ints
+from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.losses.base import Loss, checked
 from cvxchoquet._modeling.losses.profile import row_minima
-
-# These take the classes from the held-out rows, which may lack a grade, unless they are told.
-_NEED_LABELS = {"neg_log_loss": log_loss, "neg_brier_score": brier_score_loss}
 
 
 class InfiniteLossError(ValueError):
@@ -105,14 +103,6 @@ class ScorerScoring(Scoring):
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Text has no distances, which an error such as the absolute one needs.
         self._by_places = has_grades and not _are_numbers(cast(Classes, classes))
-        if has_grades and scoring in _NEED_LABELS:
-            self._by_places, labels = True, np.arange(cast(Classes, classes).order.size)
-            self._scorer = make_scorer(
-                _NEED_LABELS[scoring],
-                response_method="predict_proba",
-                greater_is_better=False,
-                labels=labels,
-            )
         # A user's function may wait for threads of its own that need the lock.
         self._guard = FILTERS_LOCK if isinstance(scoring, str) else nullcontext()
 
@@ -134,13 +124,38 @@ class ScorerScoring(Scoring):
                 model.__dict__.update(class_attributes(np.arange(labels.size), seen))
             else:
                 model.classes_, y = labels, data.classes.of(y)
-        if data.weights is None:
+        weights = None if data.weights is None else data.weights[rows]
+        try:
+            return self._call(model, X, y, weights)
+        except ValueError:
+            if data.classes is None or not 2 <= np.unique(y).size < model.classes_.size:
+                raise
+        # Scorers of probabilities need every class among the rows.
+        return self._call(_GivenGrades(model, np.unique(y)), X, y, weights)
+
+    def _call(self, model: Any, X: Table, y: Any, weights: Floats | None) -> float:
+        if weights is None:
             return float(self._scorer(model, X, y))
         try:
-            return float(self._scorer(model, X, y, sample_weight=data.weights[rows]))
+            return float(self._scorer(model, X, y, sample_weight=weights))
         except TypeError as error:
             error.add_note("With sample weights, scoring must take the keyword sample_weight.")
             raise
+
+
+class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A model's probabilities, given that the grade is one of some."""
+
+    def __init__(self, model: Any, grades: Any) -> None:
+        self.model, self.grades, self.classes_ = model, grades, grades
+
+    def predict(self, X: Table) -> Any:
+        return self.model.predict(X)
+
+    def predict_proba(self, X: Table) -> Floats:
+        kept = self.model.predict_proba(X)[:, np.isin(self.model.classes_, self.classes_)]
+        kept += np.finfo(float).tiny
+        return np.asarray(kept / kept.sum(axis=1, keepdims=True))
 
 
 def _places_of_grades(model: ChoquetModel, classes: Classes) -> Ints:

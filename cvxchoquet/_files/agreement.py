@@ -17,7 +17,7 @@ from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._files.classes import has_grades
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
-from cvxchoquet._input.labels import given_order
+from cvxchoquet._input.labels import given_order, is_ordinal
 from cvxchoquet._input.schema import chosen_covariates
 from cvxchoquet._modeling.losses.base import link_of
 from cvxchoquet._modeling.losses.built_in import as_loss
@@ -169,7 +169,8 @@ def _max_coefficients(model: Any, limit: Any) -> bool:
 
 def _class_weight(model: Any, weights: Any) -> bool:
     if isinstance(weights, Mapping):
-        return all(label in model.classes_.tolist() for label in weights)
+        # Grades may be weighted that did not occur.
+        return is_ordinal(model.ordered) or all(c in model.classes_.tolist() for c in weights)
     return weights in (None, "balanced")
 
 

@@ -41,7 +41,14 @@ def read_column(
         places = {label: place for place, label in enumerate(labels)}
         array = np.array([_place(entry, places, where) for entry in array.tolist()])
     elif array.dtype.kind not in "biuf":
-        array = np.array([_number(entry, where) for entry in array.tolist()])
+        entries = array.tolist()
+        if texts := [entry for entry in entries if isinstance(entry, str | bytes)]:
+            obstacle = next((text for text in texts if not spells_number(text)), texts[0])
+            raise UnorderedError(
+                f"{where} holds text, such as {obstacle!r}. Convert it to numbers "
+                "or to an ordered categorical."
+            )
+        array = np.array([_number(entry, where) for entry in entries])
     result: Floats = array.astype(np.float64)
     refused = np.isinf(result) if allows_gaps else ~np.isfinite(result)
     if refused.any():
@@ -67,6 +74,14 @@ def all_numbers(entries: Sequence[object]) -> bool:
     return all(isinstance(entry, Number) for entry in entries)
 
 
+def spells_number(label: Any) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True
+
+
 def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
     if is_missing(entry):
         return np.nan
@@ -77,11 +92,6 @@ def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float
 
 
 def _number(entry: Any, where: str) -> float:
-    if isinstance(entry, str | bytes):
-        raise UnorderedError(
-            f"{where} holds text, such as {entry!r}. Convert it to numbers "
-            "or to an ordered categorical."
-        )
     try:
         return np.nan if is_missing(entry) else float(entry)
     except (TypeError, ValueError) as error:

@@ -85,6 +85,7 @@ def plain_name(name: Any) -> Any:
     if not isinstance(name, str | int | float):
         raise ValueError(
             f"Cannot save the label {name!r}: names of criteria, categories and classes "
-            "must be text, numbers or tuples of them. Convert them, as with .astype(str)."
+            "must be text, numbers or tuples of them. Convert them, as with .astype(str), or "
+            ".cat.rename_categories(str) to keep an order."
         )
     return name

@@ -13,10 +13,14 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 
 class Classes(NamedTuple):
-    """`labels` are sorted, and `order` has their positions from the worst to the best."""
+    """`labels` are sorted, and `order` has their positions from the worst to the best.
+
+    `stated` are the grades that the user has listed, whether or not they occur.
+    """
 
     labels: Any
     order: Ints
+    stated: list[Hashable]
 
     def of(self, places: Floats) -> Any:
         """The labels at these places in the order, as scikit-learn can read them."""
@@ -51,13 +55,15 @@ def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
     if classes.dtype.kind == "f" and not (_are_whole(classes) or are_grades):
         raise ValueError("Unknown label type: y is continuous. Use ChoquetRegressor.")
     if is_collection(ordered):
-        order = _order_by(given_order(ordered), classes)
+        stated = given_order(ordered)
+        order = _order_by(stated, classes)
     elif check_flag(ordered, "ordered"):
-        order = _order_by(own, classes) if own else _numeric_order(classes)
+        stated = own or []
+        order = _order_by(stated, classes) if stated else _numeric_order(classes)
     else:
         _check_binary(classes, own or [])
-        order = np.arange(classes.size)
-    return Classes(classes, order), np.argsort(order)[positions].astype(np.float64)
+        stated, order = [], np.arange(classes.size)
+    return Classes(classes, order, stated), np.argsort(order)[positions].astype(np.float64)
 
 
 def is_ordinal(ordered: Any) -> bool:
@@ -86,8 +92,13 @@ def _order_by(grades: list[Hashable], classes: Any) -> Ints:
     labels = [_plain(label) for label in classes]
     unknown = [label for label in labels if label not in places]
     if unknown:
+        advice = (
+            " If a tool such as cross_val_predict has recoded y, give it each grade's place in the "
+            "order instead, and pass ordered=True."
+        ) * (labels == list(range(len(labels))))
         raise ValueError(
             f"y holds {listing(unknown, 5)}, but ordered lists only the grades {listing(grades)}."
+            + advice
         )
     return np.argsort([places[label] for label in labels])
 

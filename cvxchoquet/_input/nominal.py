@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxchoquet._errors import warn
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.columns import MissingValueError, NotNumericError
+from cvxchoquet._input.columns import MissingValueError, NotNumericError, spells_number
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
@@ -57,7 +57,15 @@ def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: 
                 f"{where} holds {level!r}, but its levels are of another type: "
                 f"{listing(levels, 5)}. Convert it to theirs."
             )
-    _warn_of_spellings(unseen, levels, where)
+    if len(unseen) > 1 and not any(
+        level in places for level in found.values() if level is not None
+    ):
+        warn(
+            f"{where} holds {listing(unseen, 5)}, and none of the training levels "
+            f"{listing(levels, 5)}. All rows get the average effect. Was it recoded?"
+        )
+    else:
+        _warn_of_spellings(unseen, levels, where)
     codes = {entry: places.get(level, -1) for entry, level in found.items()}
     return np.fromiter(map(codes.__getitem__, entries), np.float64, len(entries))
 
@@ -87,7 +95,7 @@ def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
     numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
     are_codes = all(isinstance(label, str) and label.isdigit() for label in counts)
     if 2 * sum(counts[label] for label in numerals) > counts.total() and not are_codes:
-        obstacle = max(counts, key=lambda label: not _is_number(label))
+        obstacle = max(counts, key=lambda label: not spells_number(label))
         raise NotNumericError(
             f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it "
             f"to numbers, as read_csv does with decimal, thousands and na_values. {remedy}"
@@ -99,21 +107,13 @@ def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
         )
 
 
-def _is_number(label: Any) -> bool:
-    try:
-        float(label)
-    except ValueError:
-        return False
-    return True
-
-
 def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where: str) -> None:
     known = {_spelling(level): level for level in levels if isinstance(level, str)}
     for label in labels:
         if isinstance(label, str) and (twin := known.get(_spelling(label), label)) != label:
             warn(
                 f"{where} holds {label!r}, which differs from the level {twin!r} only in case, "
-                "spaces or the like, and counts as another level. If they are one, spell them alike."
+                "spaces or the like, and counts as another. If they are one, spell them alike."
             )
             return
 

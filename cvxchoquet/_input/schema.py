@@ -88,6 +88,9 @@ class Schema:
             columns = zip(self.names, split.columns, strict=True)
             raise UnorderedError(f"{error}{self._advice_on_text(dict(columns))}") from None
 
+    def without_covariates(self) -> Self:
+        return replace(self, names=self.criteria, covariates=(), levels={})
+
     def with_medians(self, rows: Floats, weights: Floats | None) -> Self:
         if self.missing != "learn":
             return self

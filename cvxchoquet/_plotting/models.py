@@ -178,5 +178,8 @@ def _quantities(capacity: Capacity, show: str) -> Floats:
 
 def _output_name(model: Any) -> str:
     if is_classifier(model):
-        return "logit"
+        worst, *better = labels(model.grades_.tolist())
+        if len(better) > 1:
+            return f"logit of a grade above {worst}"
+        return "logit" if model.grades_[0] == model.classes_[0] else f"logit of {better[0]}"
     return "prediction" if predictor_of(model).link is None else "linear predictor"
