@@ -55,7 +55,7 @@ def contributions(
     ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
     rest = output - parts.sum()
     ax.set_title(
-        f"{_output_name(model)} {output:.3g}, from {rest:z.3g} at the baseline", size="medium"
+        f"{_output_name(model)}: {output:.3g}, from {rest:z.3g} at the baseline", size="medium"
     )
     return ax
 
