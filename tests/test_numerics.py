@@ -9,6 +9,9 @@ import sweep
 from numpy.testing import assert_allclose
 
 import cvxchoquet as cc
+from cvxchoquet._conic.program import Point
+from cvxchoquet._solving.drivers import clarabel
+from cvxchoquet._solving.drivers.base import Result
 
 X, Y, LABELS = reference.sample()
 NEW = np.random.default_rng(1).random((50, 4))
@@ -100,6 +103,21 @@ def test_open_biases_take_the_smallest_deviations():
     model = cc.ChoquetRegressor(bias="max", scaling=None).fit(rows, rows.argmax(axis=1))
     assert model.bias_[3] == pytest.approx(0, abs=1e-8)
     assert model.bias_.sum() == pytest.approx(0, abs=1e-8)
+
+
+def test_a_false_proof_of_no_minimum_is_not_believed(monkeypatch):
+    """Only rare rounding draws one from Clarabel, so its first settings are made to give it."""
+    model = cc.ChoquetRegressor(bias="max", scaling=None)
+    expected, solve = model.fit(X, Y).predict(NEW), clarabel.solve
+
+    def unstable(program, call):
+        if "static_regularization_constant" in call.settings:
+            return solve(program, call)
+        ray = Point(np.ones(program.c.size), np.zeros(program.b.size))
+        return Result(cp.UNBOUNDED, "DualInfeasible", ray)
+
+    monkeypatch.setattr(clarabel, "solve", unstable)
+    assert_allclose(model.fit(X, Y).predict(NEW), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(400))

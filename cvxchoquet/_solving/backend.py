@@ -14,6 +14,9 @@ from cvxchoquet._solving.drivers import clarabel, osqp, other
 from cvxchoquet._solving.drivers.base import Call, Result
 from cvxchoquet._solving.solvers import Solver
 
+# Along a direction in which a scaled objective falls for ever, its slope changes less than this.
+_STRAIGHT = 1e-4
+
 
 def run(
     program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
@@ -34,7 +37,7 @@ def run(
         result = _drive(program, call, solver)
         if result.outcome == cp.USER_LIMIT and solver.limited:
             raise failure(solver, result.status)
-        if result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR):
+        if _is_conclusive(result, program):
             break
     if result.point is None or not all(np.isfinite(part).all() for part in result.point):
         return result._replace(point=None)
@@ -52,6 +55,14 @@ def failure(solver: Solver, status: str) -> SolverFailedError:
         f"{advice} a ridge (alpha > 0), scaled features or a smaller k.",
         status,
     )
+
+
+def _is_conclusive(result: Result, program: ConicProgram) -> bool:
+    """After an unstable factorization, Clarabel may offer a curved ray as proof of no minimum."""
+    if result.outcome == cp.UNBOUNDED and result.point is not None:
+        ray = result.point.x
+        return bool(np.abs(program.P @ ray).max() <= _STRAIGHT * np.abs(ray).max())
+    return result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR)
 
 
 def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
