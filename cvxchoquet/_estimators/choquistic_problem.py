@@ -12,8 +12,10 @@ from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
 from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
+from cvxchoquet._estimators.integral_problem import IntegralProblem
+from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.variable import CapacityVariable
@@ -25,7 +27,7 @@ from cvxchoquet._solving.solvers import Solver
 _ZERO = 1e-12
 
 
-class ChoquisticProblem(ModelProblem):
+class ChoquisticProblem(IntegralProblem):
     """The logit is ``C_nu(x) + intercept``, where nu is the precision times the capacity.
 
     Constraints on `capacity` bind the normalized capacity. Terms act on nu.
@@ -39,7 +41,9 @@ class ChoquisticProblem(ModelProblem):
     variables : dict of str to cvxpy.Variable
     """
 
-    def __init__(self, predictor: Predictor, loss: DataTerm, origin: Origin) -> None:
+    def __init__(
+        self, predictor: IntegralPredictor, loss: DataTerm[ScaledRows], origin: Origin
+    ) -> None:
         super().__init__(predictor, loss, origin)
         self._integral = cast(ScaledIntegral, predictor.integral)
         self._stand_in = self._integral.stated.coefficients
@@ -82,9 +86,9 @@ class ChoquisticProblem(ModelProblem):
             store(nu, np.zeros(nu.size))
         return certificate
 
-    def _check_directions(self) -> None:
+    def _warn_of_answer(self) -> None:
         if self._integral.has_signal():  # or the solve has warned already
-            super()._check_directions()
+            super()._warn_of_answer()
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.

@@ -2,65 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.base import ChoquetModel, linear_predictor
-from cvxchoquet._estimators.blocks.covariates import FittedCovariates
-from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
-from cvxchoquet._estimators.blocks.gaps import FittedGaps
-from cvxchoquet._estimators.blocks.intercept import FittedIntercept
-from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral
+from cvxchoquet._estimators.base import Model, linear_predictor
+from cvxchoquet._estimators.blocks.cutpoints import Cutpoints, FittedCutpoints
+from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.labels import is_ordinal, label_array, readable_classes
+from cvxchoquet._input.labels import Classes, is_ordinal, label_array, readable_classes
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Ints, Table
 
 
-class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
+class Classification(ClassifierMixin, Model):  # type: ignore[misc]
     """Prediction for the classifiers."""
 
     classes_: Any
-    precision_: float
-    intercept_: float
     class_weight: str | Mapping[Any, float] | None
 
     # Defaults for the pickles that lack them.
     ordered: Any = False
     _grade_positions_: Ints = np.arange(2)
 
-    _fitted_blocks = (
-        FittedScaledIntegral,
-        FittedIntercept,
-        FittedCovariates,
-        FittedGaps,
-        FittedCutpoints,
-    )
-    _default_direction = "auto"
-
     @property
     def grades_(self) -> Any:
         """The classes from worst to best, but for any whose rows all had weight zero."""
         return self.classes_[self._grade_positions_]
-
-    @property
-    def thresholds_(self) -> Floats:
-        """The integrals at which each grade is as likely passed as not; NaN at precision 0."""
-        above = FittedCutpoints.from_attributes(self).values - self.intercept_
-        return above / (self.precision_ or np.nan)
-
-    @property
-    def threshold_(self) -> float:
-        """The integral at which both classes are equally likely; NaN if the precision is 0."""
-        if self.thresholds_.size > 1:
-            raise AttributeError("With more than two grades, there are several: see thresholds_.")
-        return self.thresholds_.item()
 
     def decision_function(self, X: Table) -> Floats:
         """The logit of ``classes_[1]``; with more classes, that of a grade above the worst.
@@ -141,6 +114,14 @@ class Classification(ClassifierMixin, ChoquetModel):  # type: ignore[misc]
 
     def _ordering(self) -> Any:
         return False if self.ordered is None else self.ordered
+
+    def _grades(self, data: TrainingData, origin: Origin) -> tuple[Ints, Cutpoints]:
+        """Each row's place among the grades that occur, and the cutpoints between those."""
+        check_two_classes(data)
+        classes, places = cast(Classes, data.classes), data.y.astype(np.intp)
+        is_present = np.bincount(places, minlength=classes.order.size) > 0
+        origin.attributes |= class_attributes(classes.labels, classes.order[is_present])
+        return (np.cumsum(is_present) - 1)[places], Cutpoints(int(is_present.sum()))
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         return _with_class_weights(data, self.class_weight)

@@ -1,19 +1,18 @@
 """Choquistic regression."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from cvxchoquet._estimators.base import DeclaredModel
-from cvxchoquet._estimators.blocks.cutpoints import Cutpoints
-from cvxchoquet._estimators.blocks.intercept import Intercept
-from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
+from cvxchoquet._estimators.blocks.covariates import FittedCovariates
+from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
+from cvxchoquet._estimators.blocks.gaps import FittedGaps
+from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
+from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
 from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
 from cvxchoquet._estimators.classification import (
     Classification,
-    check_two_classes,
-    class_attributes,
 )
 from cvxchoquet._estimators.composition import (
     Edit,
@@ -21,18 +20,47 @@ from cvxchoquet._estimators.composition import (
     Statement,
     Statements,
 )
+from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
+from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.likelihood import likelihood_term
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_flag
-from cvxchoquet._input.labels import Classes
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.constraints import monotone
 
 
-class ChoquisticClassifier(Classification, DeclaredModel):
+class ChoquisticClassification(Classification, ChoquetModel):
+    precision_: float
+    intercept_: float
+
+    _fitted_blocks = (
+        FittedScaledIntegral,
+        FittedIntercept,
+        FittedCovariates,
+        FittedGaps,
+        FittedCutpoints,
+    )
+    _default_direction = "auto"
+
+    @property
+    def thresholds_(self) -> Floats:
+        """The integrals at which each grade is as likely passed as not; NaN at precision 0."""
+        above = FittedCutpoints.from_attributes(self).values - self.intercept_
+        return above / (self.precision_ or np.nan)
+
+    @property
+    def threshold_(self) -> float:
+        """The integral at which both classes are equally likely; NaN if the precision is 0."""
+        if self.thresholds_.size > 1:
+            raise AttributeError("With more than two grades, there are several: see thresholds_.")
+        return self.thresholds_.item()
+
+
+class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
     """Choquistic regression: P(y) = sigmoid(precision (C(x) - threshold)), monotone in x.
 
     With `ordered`, y holds grades, and P(y > grade c) has that form with a threshold for each c.
@@ -149,18 +177,16 @@ class ChoquisticClassifier(Classification, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        check_two_classes(data)
-        classes, places = cast(Classes, data.classes), data.y.astype(np.intp)
-        is_present = np.bincount(places, minlength=classes.order.size) > 0
-        origin.attributes |= class_attributes(classes.labels, classes.order[is_present])
-        grades, cutpoints = (np.cumsum(is_present) - 1)[places], Cutpoints(int(is_present.sum()))
+    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
+        grades, cutpoints = self._grades(data, origin)
         self._check_size(data, self.levels)
         features = self._features(data, self.scaling, self.directions)
         rows = features.rows
         bands, span = Bands.fit(self.levels, rows, data.weights), np.ptp(rows.inputs, axis=0).max()
         integral = ScaledIntegral(data.criteria, self.k, bands, float(span))
-        predictor = Predictor(rows.scaler, integral, [Intercept(), *features.blocks, cutpoints])
+        predictor = IntegralPredictor(
+            rows.scaler, integral, [Intercept(), *features.blocks, cutpoints]
+        )
         term = likelihood_term(predictor, cutpoints, rows, grades, data.weights)
         built_in: dict[str, Statement] = {"monotone": monotone}
         if check_flag(self.bounded_threshold, "bounded_threshold"):

@@ -8,8 +8,10 @@ import cvxpy as cp
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._errors import UnknownNameError, warn
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
+from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.model_problem import ModelProblem
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import mean_variance
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.types import Table
@@ -22,10 +24,12 @@ from cvxchoquet._solving.problem import Contents
 Penalty: TypeAlias = Callable[[CapacityVariable], cp.Expression]
 Statement: TypeAlias = Callable[[CapacityVariable], Any]
 Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | None
-Edit: TypeAlias = Callable[[ModelProblem, Table, Table], object]
+Edit: TypeAlias = Callable[[Any, Table, Table], object]
 
 
-def add_ridges(problem: ModelProblem, predictor: Predictor, term: DataTerm, alpha: float) -> None:
+def add_ridges(
+    problem: IntegralProblem, predictor: IntegralPredictor, term: DataTerm[ScaledRows], alpha: float
+) -> None:
     alpha = check_non_negative(alpha, "alpha")
     problem.tiebreak = predictor.integral.ridge()  # which `solve` skips where the optimum is unique
     problem.objective["ridge"] = alpha * problem.tiebreak
@@ -36,7 +40,7 @@ def add_ridges(problem: ModelProblem, predictor: Predictor, term: DataTerm, alph
         problem.objective["covariate ridge"] = weight * total_of(squares)
 
 
-def add_penalty(problem: ModelProblem, penalty: Penalty | None, penalty_weight: float) -> None:
+def add_penalty(problem: IntegralProblem, penalty: Penalty | None, penalty_weight: float) -> None:
     weight = check_non_negative(penalty_weight, "penalty_weight")
     if penalty is None:
         return
@@ -48,7 +52,7 @@ def add_penalty(problem: ModelProblem, penalty: Penalty | None, penalty_weight: 
 
 
 def add_constraints(
-    problem: ModelProblem, built_in: Mapping[str, Statement], statements: Statements
+    problem: IntegralProblem, built_in: Mapping[str, Statement], statements: Statements
 ) -> None:
     """The user's statements merged over the built-in ones: add, swap, or drop with None."""
     merged = dict(built_in)

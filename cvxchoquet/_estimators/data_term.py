@@ -1,22 +1,25 @@
 """An estimator's own loss, with the rows that it sums over."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import cvxpy as cp
 
 from cvxchoquet._cvxpy.summands import summands
 from cvxchoquet._cvxpy.trees import hint_of
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaled_rows import RawRows, ScaledRows
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import RowLoss
 
+RowsT = TypeVar("RowsT", RawRows, ScaledRows)
+
 
 @dataclass(frozen=True, eq=False)
-class DataTerm:
+class DataTerm(Generic[RowsT]):
     """`owners` gives the row of each prediction in the loss, if some rows have several."""
 
     expression: cp.Expression
-    rows: ScaledRows
+    rows: RowsT
     weights: Floats | None
     owners: Ints | None = None
 

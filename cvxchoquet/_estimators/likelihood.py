@@ -3,9 +3,8 @@
 import numpy as np
 
 from cvxchoquet._estimators.blocks.cutpoints import Cutpoints
-from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.data_term import DataTerm, RowsT
 from cvxchoquet._estimators.predictor import Predictor
-from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.base import loss_term
 from cvxchoquet._modeling.losses.profile import without_heavy_rows
@@ -13,8 +12,8 @@ from cvxchoquet._modeling.losses.standard import LogisticLoss, WidthBarrier
 
 
 def likelihood_term(
-    predictor: Predictor, cutpoints: Cutpoints, rows: ScaledRows, y: Ints, weights: Floats | None
-) -> DataTerm:
+    predictor: Predictor, cutpoints: Cutpoints, rows: RowsT, y: Ints, weights: Floats | None
+) -> DataTerm[RowsT]:
     """A logistic loss for each cutpoint next to a row's grade, and a barrier for each inner grade.
 
     In y, every grade from 0 to the best has a row.

@@ -1,4 +1,4 @@
-"""An estimator's problem: a `Problem` that knows its capacity and its predictions."""
+"""An estimator's problem: a `Problem` that knows its predictions, and becomes a fitted model."""
 
 import copy
 from dataclasses import dataclass, field, replace
@@ -8,16 +8,11 @@ import cvxpy as cp
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.opposed_criteria import warn_of_opposed_criteria
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._input.types import Table
 from cvxchoquet._solving.problem import Contents, Problem
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.report import Report
@@ -49,38 +44,14 @@ class Origin:
     contents: Contents | None = None
 
 
-class ModelCapacity(CapacityVariable):
-    """The capacity of an estimator's problem, which knows the estimator's scaling."""
-
-    def __init__(self, coordinates: SymbolicCoordinates, scaler: Scaler) -> None:
-        self._coordinates, self._scaler = coordinates, scaler
-
-    def scale(self, rows: Table) -> Floats:
-        """The integral's inputs for raw rows, after the estimator's directions and scaling."""
-        return self._scaler.transform(rows)
-
-
 class ModelProblem(Problem):
-    """The problem that an estimator solves, open for editing.
+    """The problem that an estimator solves, open for editing."""
 
-    Attributes
-    ----------
-    capacity : CapacityVariable
-        With several levels it stands for each of them: a constraint on it holds in every band,
-        a term is averaged over the bands, and its value is their average, as in `capacity_`.
-    variables : dict of str to cvxpy.Variable
-        ``"capacity"``, and where the model has them ``"intercept"``, ``"bias"``, ``"covariates"``,
-        ``"missing"`` and ``"cutpoints"``.
-    """
-
-    def __init__(self, predictor: Predictor, loss: DataTerm, origin: Origin) -> None:
+    def __init__(self, predictor: Predictor, loss: DataTerm[Any], origin: Origin) -> None:
         super().__init__({"loss": loss.expression})
         self._predictor, self._loss, self._origin = predictor, loss, origin
-        self.capacity = ModelCapacity(predictor.integral.stated, predictor.scaler)
         self.variables = predictor.variables
         self._last_solve: tuple[Report, Contents, Snapshot] | None = None
-        if origin.start is not None:
-            predictor.start_from(origin.start)
 
     def prediction(self, X: Table) -> cp.Expression:
         """The model's output for raw rows, before any link: the logit, or the log of a count.
@@ -94,11 +65,10 @@ class ModelProblem(Problem):
         cvxpy.Expression
             Affine, of shape (n,), or a scalar for one row.
         """
-        scaler = self._predictor.scaler
-        raw = scaler.schema.read(X)
+        raw = self._predictor.schema.read(X)
         if not raw.size:
             raise ValueError("prediction got no rows. Is a group of rows empty in this fit?")
-        rows = self._predictor.at(ScaledRows.of(scaler, raw.reshape(-1, raw.shape[-1])))
+        rows = self._predictor.at(self._predictor.rows(raw.reshape(-1, raw.shape[-1])))
         return rows if raw.ndim == 2 else cp.reshape(rows, raw.shape[:-1], order="C")
 
     def to_estimator(self) -> Any:
@@ -119,8 +89,7 @@ class ModelProblem(Problem):
         """
         report = self._current_report()
         warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
-        if not self._origin.rough:
-            self._check_directions()
+        self._warn_of_answer()
         model = copy.copy(self._origin.estimator)
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
@@ -128,11 +97,8 @@ class ModelProblem(Problem):
         vars(model).update(attributes, report_=report)
         return model
 
-    def _check_directions(self) -> None:
-        if "loss" in self.objective and self._loss.is_part_of(self.objective["loss"]):
-            constraints = self._declared().all_constraints()
-            has_directions = hasattr(self._origin.estimator, "directions")
-            warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)
+    def _warn_of_answer(self) -> None:
+        """Of whatever a model of this kind may get wrong, though it is the optimum."""
 
     def _current_report(self) -> Report:
         if self._last_solve is None:

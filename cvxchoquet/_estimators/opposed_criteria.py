@@ -10,8 +10,9 @@ from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
 from cvxchoquet._estimators.linear_fit import partial_residuals
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._modeling.hints import Monotonicity
@@ -28,7 +29,10 @@ _SAMPLE_ROWS = 50_000
 
 
 def warn_of_opposed_criteria(
-    constraints: Iterable[cp.Constraint], term: DataTerm, predictor: Predictor, has_directions: bool
+    constraints: Iterable[cp.Constraint],
+    term: DataTerm[ScaledRows],
+    predictor: IntegralPredictor,
+    has_directions: bool,
 ) -> None:
     """Tests at the optimum whether each such criterion asks for a negative slope."""
     integral, loss = predictor.integral, term.row_loss.loss
@@ -73,7 +77,7 @@ def warn_of_opposed_criteria(
         )
 
 
-def _slopes(term: DataTerm, predictions: Floats, step: float) -> Floats:
+def _slopes(term: DataTerm[ScaledRows], predictions: Floats, step: float) -> Floats:
     """The derivative of each row's loss in its prediction."""
     loss = term.row_loss.loss
     if loss.is_smooth:

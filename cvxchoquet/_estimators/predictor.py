@@ -1,4 +1,4 @@
-"""A model's predictor: a common scale, a sum of blocks, and a link."""
+"""A model's predictor: a sum of blocks, and a link."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
-from cvxchoquet._estimators.blocks.integral import Integral
-from cvxchoquet._estimators.blocks.linear import LinearBlock
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.scaled_rows import RawRows, Rows
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 
@@ -26,51 +23,40 @@ _CHUNK_ROWS = 2**16
 class FittedPredictor:
     """`link` is the loss whose `inverse_link` applies, if there is one."""
 
-    scaler: Scaler
-    blocks: Sequence[FittedBlock]
+    schema: Schema
+    blocks: Sequence[FittedBlock[Any]]
     link: Loss | None
 
-    @property
-    def integral(self) -> FittedBlock:
-        return self.blocks[0]
+    def rows(self, raw: Floats) -> Rows:
+        return RawRows(raw)
 
-    def at(self, rows: ScaledRows) -> Floats:
+    def at(self, rows: Rows) -> Floats:
         """The linear predictor."""
         return np.asarray(sum(block.predict(rows) for block in self.blocks))
 
     def at_raw(self, raw: Floats) -> Floats:
         chunks = (raw[start : start + _CHUNK_ROWS] for start in range(0, len(raw), _CHUNK_ROWS))
-        return np.concatenate([self.at(ScaledRows.of(self.scaler, chunk)) for chunk in chunks])
-
-    def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
-        return np.asarray(sum(block.contributions(inputs, baseline) for block in self.blocks))
+        return np.concatenate([self.at(self.rows(chunk)) for chunk in chunks])
 
     def attributes(self) -> dict[str, Any]:
         """The estimator's fitted attributes that hold it."""
-        names = self.scaler.schema.names
-        found = {
-            "scaler_": self.scaler,
-            "directions_": self.scaler.directions.copy(),
-            "n_features_in_": len(names),
-            "_link_": self.link,
-        }
+        names = self.schema.names
+        found = self._column_attributes() | {"n_features_in_": len(names), "_link_": self.link}
         if all(isinstance(name, str) for name in names):
             found["feature_names_in_"] = np.array(names, dtype=object)
         for block in self.blocks:
             found |= block.attributes()
         return found
 
+    def _column_attributes(self) -> dict[str, Any]:
+        return {"_schema_": self.schema}
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    scaler: Scaler
-    integral: Integral
-    others: Sequence[Block] = ()
-    link: Loss | None = None
-
-    @property
-    def blocks(self) -> list[Block]:
-        return [self.integral, *self.others]
+    schema: Schema
+    blocks: Sequence[Block[Any]]
+    link: Loss | None
 
     @property
     def variables(self) -> dict[str, cp.Variable]:
@@ -80,23 +66,16 @@ class Predictor:
     def unknowns(self) -> list[cp.Variable]:
         return [unknown for block in self.blocks for unknown in block.unknowns]
 
-    @property
-    def linear_blocks(self) -> list[LinearBlock]:
-        return [block for block in self.others if isinstance(block, LinearBlock) and block.unknowns]
+    def rows(self, raw: Floats) -> Rows:
+        return RawRows(raw)
 
-    def at(self, rows: ScaledRows) -> cp.Expression:
+    def at(self, rows: Rows) -> cp.Expression:
         """The linear predictor."""
         return total_of(chain.from_iterable(block.expressions(rows) for block in self.blocks))
 
     def fitted(self) -> FittedPredictor:
-        return FittedPredictor(self.scaler, [block.fitted() for block in self.blocks], self.link)
+        return FittedPredictor(self.schema, [block.fitted() for block in self.blocks], self.link)
 
-    def start_from(self, fit: FittedPredictor) -> None:
-        """Set the unknowns to a fit of a model that is no larger."""
-        for block, fitted in zip(self.blocks, fit.blocks, strict=True):
-            block.start_from(fitted)
-        intercept = self.variables.get("intercept")
-        if intercept is not None:  # more bands shift the integral by their edges
-            origin = ScaledRows.level(self.scaler, 0.0)
-            shift = fit.at(origin).item() - number_of(self.at(origin))
-            store(intercept, value_of(intercept) + shift)
+    def averages_bands(self, term: cp.Expression) -> bool:
+        """Whether the term is averaged over bands, where predictions are summed."""
+        return False

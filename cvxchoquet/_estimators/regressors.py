@@ -3,11 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
-from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
-
-from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, linear_predictor
-from cvxchoquet._estimators.blocks.base import FittedBlock
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.blocks.bias import Bias, FittedBias
 from cvxchoquet._estimators.blocks.covariates import FittedCovariates
 from cvxchoquet._estimators.blocks.gaps import FittedGaps
@@ -15,26 +11,21 @@ from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
+from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.regression import Regression
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._input.names import check_same_rows
-from cvxchoquet._input.tables import read_vector, read_weights
-from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.losses.base import Loss, link_of, loss_term
-from cvxchoquet._modeling.losses.built_in import LossLike, as_loss
-from cvxchoquet._modeling.losses.validation import as_row_numbers
+from cvxchoquet._modeling.losses.built_in import LossLike
 
 
-class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
-    """Prediction for the regressors."""
-
-    loss: LossLike
-
-    _fitted_blocks: ClassVar[tuple[type[FittedBlock], ...]] = (
+class IntegralRegression(Regression, ChoquetModel):
+    _fitted_blocks: ClassVar[tuple[type[FittedBlock[Any]], ...]] = (
         FittedIntegral,
         FittedIntercept,
         FittedBias,
@@ -42,52 +33,13 @@ class Regression(RegressorMixin, ChoquetModel):  # type: ignore[misc]
         FittedGaps,
     )
 
-    def predict(self, X: Table) -> Floats:
-        """The bias plus the integral of each row, through the loss's inverse link if it has one.
-
-        Parameters
-        ----------
-        X : array-like or DataFrame of shape (n, d)
-            Raw rows. DataFrames are matched by column name.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
-        linear = linear_predictor(self, X)
-        if self._link_ is None:
-            return linear
-        what = f"{type(self._link_).__name__}.inverse_link"
-        return as_row_numbers(self._link_.inverse_link(linear), linear.size, what)
-
-    def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
-        """The coefficient of determination, R².
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As in `fit`.
-
-        Returns
-        -------
-        float
-        """
-        predicted = self.predict(X)
-        targets = read_vector(y, "y", predicted.size, grades=True)
-        weights = read_weights(sample_weight, predicted.size)
-        check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
-        return float(r2_score(targets, predicted, sample_weight=weights))
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "bias_" in state and "_bias_model_" not in state:  # a pickle of an earlier release
             state = state | FittedBias.of_size(state["bias_"], state["n_features_in_"]).attributes()
         super().__setstate__(state)
 
-    def _loss(self) -> Loss:
-        return as_loss(self.loss)
 
-
-class ChoquetRegressor(Regression, DeclaredModel):
+class ChoquetRegressor(IntegralRegression, DeclaredModel):
     """Choquet integral ridge regression: a bias plus the integral under any set function.
 
     Parameters
@@ -191,20 +143,20 @@ class ChoquetRegressor(Regression, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
         loss = self._loss()
         intercept, bias = Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))
         self._check_size(data, self.levels)
         features = self._features(data, self.scaling, self.directions, self.bias is not None)
         rows = features.rows
         integral = Integral(data.criteria, self.k, Bands.fit(self.levels, rows, data.weights))
-        others = [intercept, bias, *features.blocks]
-        predictor = Predictor(rows.scaler, integral, others, link_of(loss))
+        others: list[Block[ScaledRows]] = [intercept, bias, *features.blocks]
+        predictor = IntegralPredictor(rows.scaler, integral, others, link_of(loss))
         term = _data_term(loss, predictor, rows, data)
-        return self._compose(ModelProblem(predictor, term, origin), predictor, term, {})
+        return self._compose(IntegralProblem(predictor, term, origin), predictor, term, {})
 
 
-class FuzzyMeasureRegressor(Regression, DeclaredModel):
+class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
     """The Choquet integral of the inputs as given, under a monotone, normalized capacity.
 
     Predictions lie between a row's smallest and largest input, so the features and y must
@@ -272,16 +224,18 @@ class FuzzyMeasureRegressor(Regression, DeclaredModel):
         tags.regressor_tags.poor_score = True  # it cannot leave the range of its inputs
         return tags
 
-    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
         loss = self._loss()
         self._check_size(data, levels=1)
         rows = self._features(data, scaling=None, directions=1).rows
         integral = Integral(data.criteria, self.k, Bands.single())
-        predictor = Predictor(rows.scaler, integral, link=link_of(loss))
+        predictor = IntegralPredictor(rows.scaler, integral, link=link_of(loss))
         term = _data_term(loss, predictor, rows, data)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
-        return self._compose(ModelProblem(predictor, term, origin), predictor, term, built_in)
+        return self._compose(IntegralProblem(predictor, term, origin), predictor, term, built_in)
 
 
-def _data_term(loss: Loss, predictor: Predictor, rows: ScaledRows, data: TrainingData) -> DataTerm:
+def _data_term(
+    loss: Loss, predictor: IntegralPredictor, rows: ScaledRows, data: TrainingData
+) -> DataTerm[ScaledRows]:
     return DataTerm(loss_term(loss, predictor.at(rows), data.y, data.weights), rows, data.weights)

@@ -2,12 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from cvxchoquet._estimators.scaling import Scaler, tied_inputs
 from cvxchoquet._input.types import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class RawRows:
+    """As the schema has read them."""
+
+    raw: Floats
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.raw[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +49,6 @@ class ScaledRows:
         inputs = self.inputs.T.take(rows, axis=1).T  # which keeps each column contiguous
         raw = None if self.raw is None or self.scaler.schema.is_plain else self.raw[rows]
         return type(self)(self.scaler, inputs, raw)
+
+
+Rows: TypeAlias = RawRows | ScaledRows

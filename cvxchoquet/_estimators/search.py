@@ -11,11 +11,12 @@ from tqdm import tqdm
 
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, warn, without_fit_warnings
-from cvxchoquet._estimators.base import DeclaredModel, predictor_of, problem_of
+from cvxchoquet._estimators.base import problem_of
 from cvxchoquet._estimators.folds import Fold
+from cvxchoquet._estimators.integral_models import DeclaredModel, predictor_of
+from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
 from cvxchoquet._estimators.leave_one_out import leave_one_out
 from cvxchoquet._estimators.model_problem import Origin
-from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.workers import FIT_FAILURES, fit_folds
@@ -82,7 +83,7 @@ class Search:
         self._charge = min(max(_CHARGE / held_out.size, _WORTHWHILE), _LARGEST_CHARGE)
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
-        self._fits: dict[Candidate, list[FittedPredictor]] = {}
+        self._fits: dict[Candidate, list[FittedIntegralPredictor]] = {}
 
     def run(self, max_coefficients: int) -> Candidate:
         ks, levels = self._grid.ks, self._grid.levels

@@ -11,13 +11,14 @@ from joblib import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import MAX_GRID_VALUES, check_learned, listed
-from cvxchoquet._estimators.base import ChoquetModel, DeclaredModel, problem_of, solve_for
-from cvxchoquet._estimators.classification import Classification, check_two_classes
-from cvxchoquet._estimators.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.base import problem_of, solve_for
+from cvxchoquet._estimators.classification import check_two_classes
+from cvxchoquet._estimators.classifier import ChoquisticClassification, ChoquisticClassifier
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements
 from cvxchoquet._estimators.folds import make_folds
+from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.regressors import ChoquetRegressor, Regression
+from cvxchoquet._estimators.regressors import ChoquetRegressor, IntegralRegression
 from cvxchoquet._estimators.scaling import mean_variance
 from cvxchoquet._estimators.scoring import LikelihoodScoring, LossScoring, ScorerScoring, Scoring
 from cvxchoquet._estimators.search import Grid, Search
@@ -159,7 +160,7 @@ class Selection(ChoquetModel):
         return False
 
 
-class ChoquetRegressorCV(Regression, Selection):
+class ChoquetRegressorCV(IntegralRegression, Selection):
     """`ChoquetRegressor` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps
@@ -267,7 +268,7 @@ edit, solver, solver_options
         return plain and self.loss == "squared" and not self.constraints and self.edit is None
 
 
-class ChoquisticClassifierCV(Classification, Selection):
+class ChoquisticClassifierCV(ChoquisticClassification, Selection):
     """`ChoquisticClassifier` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps

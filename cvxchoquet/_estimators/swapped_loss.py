@@ -1,9 +1,10 @@
 """A model predicts by its own blocks and link, whatever an edit made of its loss."""
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.trees import mentions
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.data_term import DataTerm, row_losses
@@ -16,7 +17,9 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 _ROUNDING = 1e-9
 
 
-def warn_of_swapped_loss(term: cp.Expression | None, own: DataTerm, predictor: Predictor) -> None:
+def warn_of_swapped_loss(
+    term: cp.Expression | None, own: DataTerm[Any], predictor: Predictor
+) -> None:
     """`term` stands where the estimator put `own`, and has been solved."""
     term = cp.Constant(0.0) if term is None else term
     if own.is_part_of(term):
@@ -29,7 +32,7 @@ def warn_of_swapped_loss(term: cp.Expression | None, own: DataTerm, predictor: P
             f"The term 'loss' has the variables {listing(foreign)}, which are no part of the "
             "model. Its predictions leave them out."
         )
-    elif _averages_bands(term, predictor) or any(_differ(loss, original) for loss in losses):
+    elif predictor.averages_bands(term) or any(_differ(loss, original) for loss in losses):
         warn(
             "The term 'loss' fits other predictions than the model makes. Pass the loss to the "
             "estimator, or write it in terms of problem.prediction(X)."
@@ -43,12 +46,6 @@ def warn_of_swapped_loss(term: cp.Expression | None, own: DataTerm, predictor: P
 
 def _link(loss: RowLoss) -> object:
     return type(loss.loss.methods).inverse_link
-
-
-def _averages_bands(term: cp.Expression, predictor: Predictor) -> bool:
-    """A term of `problem.capacity` is averaged over the bands, where predictions are summed."""
-    integral = predictor.integral
-    return len(integral.levels) > 1 and mentions(term, integral.stated.coefficients)
 
 
 def _differ(loss: RowLoss, original: RowLoss) -> bool:

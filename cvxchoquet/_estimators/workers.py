@@ -14,8 +14,9 @@ from cvxchoquet._errors import (
     TooLargeError,
     without_fit_warnings,
 )
-from cvxchoquet._estimators.base import DeclaredModel, problem_of, solve_for
+from cvxchoquet._estimators.base import problem_of, solve_for
 from cvxchoquet._estimators.folds import Fold
+from cvxchoquet._estimators.integral_models import DeclaredModel
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.training import TrainingData

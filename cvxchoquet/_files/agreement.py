@@ -7,10 +7,10 @@ import numpy as np
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import count_subsets
-from cvxchoquet._estimators.base import predictor_of
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.composition import named_statements
+from cvxchoquet._estimators.integral_models import predictor_of
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.selection import Selection

@@ -2,8 +2,8 @@
 
 import math
 
-from cvxchoquet._estimators.base import ChoquetModel, predictor_of
 from cvxchoquet._estimators.classification import Classification
+from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._input.fields import Fields
 

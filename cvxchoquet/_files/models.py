@@ -7,10 +7,11 @@ import narwhals as nw
 
 from cvxchoquet._capacity.serialization import read_capacity
 from cvxchoquet._errors import warn
-from cvxchoquet._estimators.base import ChoquetModel, fitted_blocks_of, predictor_of
+from cvxchoquet._estimators.base import fitted_blocks_of
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
-from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
+from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
 from cvxchoquet._files.agreement import contradictions, explains_ridge, lacks_bands
@@ -155,7 +156,7 @@ def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
     schema = read_schema(fitted, criteria, "error" if "missing" in known else None)
     blocks = [block.read(fitted, schema) for block in fitted_blocks_of(model)]
     link = read_link(fitted) if version > 1 or "link" in fitted else None
-    attributes = FittedPredictor(read_scaler(fitted, schema), blocks, link).attributes()
+    attributes = FittedIntegralPredictor(read_scaler(fitted, schema), blocks, link).attributes()
     attributes["report_"] = read_report(fitted.child("report"))
     if isinstance(model, Classification):
         attributes |= read_classes(fitted)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._estimators.base import ChoquetModel
+from cvxchoquet._estimators.integral_models import ChoquetModel
 from cvxchoquet._plotting.style import (
     NEGATIVE,
     NEUTRAL,

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from sklearn.base import clone, is_classifier
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._estimators.base import baseline_of, inputs_of, predictor_of
+from cvxchoquet._estimators.integral_models import baseline_of, inputs_of, predictor_of
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.types import Floats, Table

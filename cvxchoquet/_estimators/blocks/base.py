@@ -2,28 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import cvxpy as cp
 
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.rewrites import Rewrite
 
+RowsT = TypeVar("RowsT", bound=Rows, contravariant=True)
 
-class FittedBlock(ABC):
+
+class FittedBlock(ABC, Generic[RowsT]):
     """A summand of a fitted predictor, in numbers.
 
     An estimator keeps only its `attributes`, from which the block is made again for each use.
     """
 
     @abstractmethod
-    def predict(self, rows: ScaledRows) -> Floats | float:
+    def predict(self, rows: RowsT) -> Floats | float:
         """Its part of the prediction."""
 
-    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+    def effects(self, rows: RowsT) -> dict[Hashable, Floats]:
         """That part by column and with a label, if it is linear in raw columns."""
         return {}
 
@@ -48,7 +50,7 @@ class FittedBlock(ABC):
     def read(cls, fields: Fields, schema: Schema) -> Self: ...
 
 
-class Block(ABC):
+class Block(ABC, Generic[RowsT]):
     """A summand of a predictor, in variables.
 
     Attributes
@@ -65,7 +67,7 @@ class Block(ABC):
         return list(self.variables.values())
 
     @abstractmethod
-    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+    def expressions(self, rows: RowsT) -> list[cp.Expression]:
         """Its part of the prediction, as any number of summands."""
 
     def rewrites(self) -> list[Rewrite]:
@@ -77,7 +79,7 @@ class Block(ABC):
         return []
 
     @abstractmethod
-    def fitted(self) -> FittedBlock:
+    def fitted(self) -> FittedBlock[RowsT]:
         """The block at the current values."""
 
     @abstractmethod

@@ -21,7 +21,7 @@ _MAX_CHAIN_CRITERIA = 12
 
 
 @dataclass(frozen=True, eq=False)
-class FittedBias(FittedBlock):
+class FittedBias(FittedBlock[ScaledRows]):
     """`model` is "max", "chain", or None if there are no deviations."""
 
     model: str | None
@@ -53,7 +53,7 @@ class FittedBias(FittedBlock):
             raise fields.fault("bias", "must have 0, d or 2^d entries") from None
 
 
-class Bias(Block):
+class Bias(Block[ScaledRows]):
     def __init__(self, bias: str | None, d: int) -> None:
         size = _size(bias, d)
         self._model = bias if size else None

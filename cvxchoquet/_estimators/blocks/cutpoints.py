@@ -14,14 +14,14 @@ from scipy.special import expit, log_expit
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class FittedCutpoints(FittedBlock):
+class FittedCutpoints(FittedBlock[Rows]):
     """`later` are all but the first."""
 
     later: Floats
@@ -30,7 +30,7 @@ class FittedCutpoints(FittedBlock):
     def values(self) -> Floats:
         return np.concatenate([[0.0], self.later])
 
-    def predict(self, rows: ScaledRows) -> float:
+    def predict(self, rows: Rows) -> float:
         return 0.0
 
     def probabilities(self, logits: Floats) -> Floats:
@@ -68,7 +68,7 @@ class FittedCutpoints(FittedBlock):
         return np.concatenate([[-np.inf], self.values]), np.concatenate([self.values, [np.inf]])
 
 
-class Cutpoints(Block):
+class Cutpoints(Block[Rows]):
     """They are no part of the prediction: the loss takes them off it."""
 
     def __init__(self, grades: int) -> None:
@@ -76,7 +76,7 @@ class Cutpoints(Block):
         later = {"cutpoints": cp.Variable(grades - 2, name="cutpoints")} if grades > 2 else {}
         self.variables = later
 
-    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+    def expressions(self, rows: Rows) -> list[cp.Expression]:
         return []
 
     def logits(self, prediction: cp.Expression, cuts: Ints) -> cp.Expression:

@@ -32,7 +32,7 @@ _AVERAGE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class FittedIntegral(FittedBlock):
+class FittedIntegral(FittedBlock[ScaledRows]):
     """`capacity` is a weighted average of the `levels`, whose bands have these `edges`."""
 
     capacity: Capacity
@@ -118,7 +118,7 @@ def _is_average(capacity: Capacity, levels: list[Capacity]) -> bool:
     return bool(distance <= _AVERAGE_TOLERANCE)
 
 
-class Integral(Block):
+class Integral(Block[ScaledRows]):
     """The sum over the bands of the integral of the clipped inputs.
 
     Attributes

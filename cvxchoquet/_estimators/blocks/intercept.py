@@ -8,16 +8,16 @@ import numpy as np
 
 from cvxchoquet._cvxpy.values import number_of, store
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 
 
 @dataclass(frozen=True)
-class FittedIntercept(FittedBlock):
+class FittedIntercept(FittedBlock[Rows]):
     value: float
 
-    def predict(self, rows: ScaledRows) -> float:
+    def predict(self, rows: Rows) -> float:
         return self.value
 
     def attributes(self) -> dict[str, Any]:
@@ -35,13 +35,13 @@ class FittedIntercept(FittedBlock):
         return cls(fields.number("intercept"))
 
 
-class Intercept(Block):
+class Intercept(Block[Rows]):
     """It is 0 unless it is `free`."""
 
     def __init__(self, free: bool = True) -> None:
         self.variables = {"intercept": cp.Variable(name="intercept")} if free else {}
 
-    def expressions(self, rows: ScaledRows) -> list[cp.Expression]:
+    def expressions(self, rows: Rows) -> list[cp.Expression]:
         return [*self.unknowns]
 
     def fitted(self) -> FittedIntercept:

@@ -12,12 +12,12 @@ from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.quadratic import sum_of_squares
 
 
-class FittedLinearBlock(FittedBlock):
+class FittedLinearBlock(FittedBlock[ScaledRows]):
     def predict(self, rows: ScaledRows) -> Floats | float:
         return sum(self.effects(rows).values(), 0.0)
 
 
-class LinearBlock(Block):
+class LinearBlock(Block[ScaledRows]):
     """A sparse design times one variable, whose entries are in the units of the prediction."""
 
     def __init__(self, name: str, size: int) -> None:

@@ -1,0 +1,164 @@
+"""What the estimators share that learn one capacity on a common scale."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.limits import check_learned
+from cvxchoquet._estimators.base import Model, rows_of
+from cvxchoquet._estimators.composition import (
+    Penalty,
+    Statement,
+    Statements,
+    add_constraints,
+    add_penalty,
+    add_ridges,
+)
+from cvxchoquet._estimators.coverage import Coverage
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.directions import stated_directions
+from cvxchoquet._estimators.features import Features
+from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor, IntegralPredictor
+from cvxchoquet._estimators.integral_problem import IntegralProblem
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.training import TrainingData, read_training
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.schema import check_missing
+from cvxchoquet._input.types import Floats, Table
+
+
+class ChoquetModel(Model):
+    """A fitted sum of Choquet integrals."""
+
+    penalty: Penalty | None
+    penalty_weight: float
+    constraints: Statements
+
+    capacity_: Capacity
+    level_capacities_: list[Capacity]
+    level_edges_: Floats
+    scaler_: Scaler
+
+    # Defaults for the pickles that lack them.
+    covariates: Any = None
+    missing: str = "error"
+
+    _default_direction: ClassVar[int | str] = 1
+
+    def contributions(self, X: Table, baseline: Table = None) -> Floats:
+        """Each criterion's exact Shapley contribution to each row's prediction.
+
+        A row's contributions add up to its prediction before any link, less the integral at the
+        baseline, less the row's bias and the effects of its covariates and gaps. For a classifier,
+        that is the logit of a grade above ``grades_[0]``. A missing criterion contributes as its
+        training median does.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+        baseline : one raw row, optional
+            Where absent criteria sit. By default at 0 on the common scale: the mean for
+            ``scaling="standard"``, the worst end for ``"minmax"`` and ``"quantile"``.
+
+        Returns
+        -------
+        ndarray of shape (n, number of criteria)
+            Columns in the order of ``capacity_.criteria``.
+        """
+        inputs = inputs_of(self, X)
+        return predictor_of(self).contributions(inputs, baseline_of(self, baseline))
+
+    def coverage(self, X: Table) -> Coverage:
+        """Which subsets these rows reach. The model keeps no rows: pass the training ones.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+
+        Returns
+        -------
+        Coverage
+        """
+        inputs = inputs_of(self, X)
+        return Coverage(self.scaler_, inputs)
+
+    def _predictor(self) -> FittedIntegralPredictor:
+        return FittedIntegralPredictor(self.scaler_, self._blocks(), self._link_)
+
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
+        missing = check_missing(self.missing) if "missing" in self._get_param_names() else None
+        data = read_training(X, y, sample_weight, self.covariates, missing, self._ordering())
+        if missing == "learn":
+            data.schema.check_observed(self._weighted(data).weighty().rows)
+        return data
+
+    def _features(
+        self, data: TrainingData, scaling: str | None, directions: Any, has_intercept: bool = True
+    ) -> Features:
+        stated = stated_directions(directions, self._default_direction, data.schema)
+        return Features.fit(data, scaling, stated, has_intercept)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "learn"
+        return tags
+
+
+class DeclaredModel(ChoquetModel):
+    """A model with given k and alpha, and so with one problem."""
+
+    k: int | None
+    alpha: float
+
+    @abstractmethod
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        """The problem for rows of positive weight."""
+
+    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        return self._edited(self._declare, data, origin)
+
+    def _check_size(self, data: TrainingData, levels: int) -> None:
+        d = len(data.criteria)
+        check_learned(d, resolve_k(self.k, d), check_count(levels, "levels"))
+
+    def _compose(
+        self,
+        problem: IntegralProblem,
+        predictor: IntegralPredictor,
+        term: DataTerm[ScaledRows],
+        built_in: Mapping[str, Statement],
+    ) -> IntegralProblem:
+        add_constraints(problem, built_in, self.constraints)
+        add_ridges(problem, predictor, term, self.alpha)
+        add_penalty(problem, self.penalty, self.penalty_weight)
+        return problem
+
+
+def predictor_of(model: ChoquetModel) -> FittedIntegralPredictor:
+    if not isinstance(model, ChoquetModel):
+        raise TypeError(
+            f"This needs a model with one capacity_, which {type(model).__name__} is not."
+        )
+    check_is_fitted(model)
+    return model._predictor()  # noqa: SLF001
+
+
+def inputs_of(model: ChoquetModel, X: Table) -> Floats:
+    rows = rows_of(model, X)
+    return ScaledRows.of(model.scaler_, rows).inputs
+
+
+def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
+    """One raw row on the common scale; by default zeros."""
+    d = len(model.scaler_.criteria)
+    origin = np.zeros(d) if baseline is None else model.scaler_.transform(baseline)
+    if origin.size != d:
+        raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
+    return origin.ravel()

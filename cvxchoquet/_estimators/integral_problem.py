@@ -1,0 +1,53 @@
+"""The problem of a model that has one capacity."""
+
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.integral_predictor import IntegralPredictor
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.opposed_criteria import warn_of_opposed_criteria
+from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._modeling.variable import CapacityVariable
+
+
+class ModelCapacity(CapacityVariable):
+    """The capacity of an estimator's problem, which knows the estimator's scaling."""
+
+    def __init__(self, coordinates: SymbolicCoordinates, scaler: Scaler) -> None:
+        self._coordinates, self._scaler = coordinates, scaler
+
+    def scale(self, rows: Table) -> Floats:
+        """The integral's inputs for raw rows, after the estimator's directions and scaling."""
+        return self._scaler.transform(rows)
+
+
+class IntegralProblem(ModelProblem):
+    """The problem that an estimator solves, open for editing.
+
+    Attributes
+    ----------
+    capacity : CapacityVariable
+        With several levels it stands for each of them: a constraint on it holds in every band,
+        a term is averaged over the bands, and its value is their average, as in `capacity_`.
+    variables : dict of str to cvxpy.Variable
+        ``"capacity"``, and where the model has them ``"intercept"``, ``"bias"``, ``"covariates"``,
+        ``"missing"`` and ``"cutpoints"``.
+    """
+
+    _predictor: IntegralPredictor
+
+    def __init__(
+        self, predictor: IntegralPredictor, loss: DataTerm[ScaledRows], origin: Origin
+    ) -> None:
+        super().__init__(predictor, loss, origin)
+        self.capacity = ModelCapacity(predictor.integral.stated, predictor.scaler)
+        if origin.start is not None:
+            predictor.start_from(origin.start)
+
+    def _warn_of_answer(self) -> None:
+        has_own_loss = "loss" in self.objective and self._loss.is_part_of(self.objective["loss"])
+        if has_own_loss and not self._origin.rough:
+            constraints = self._declared().all_constraints()
+            has_directions = hasattr(self._origin.estimator, "directions")
+            warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)
