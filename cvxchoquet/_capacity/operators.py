@@ -1,7 +1,7 @@
 """Linear maps of the coefficients that can be applied without forming their matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,7 +20,6 @@ class Operator(ABC):
     `entries` count towards the size limit. `purpose` and `advice` word the error past it.
     """
 
-    basis: Basis
     rows: int
     purpose = advice = ""
 
@@ -35,7 +34,25 @@ class Operator(ABC):
     def matrix(self) -> Matrix: ...
 
 
-class Integrals(Operator):
+class Design(Operator):
+    """A model's features for rows of data, which can be formed a block of rows at a time."""
+
+    is_sparse: bool
+
+    @abstractmethod
+    def design(self, rows: slice) -> Matrix:
+        """Coefficients by rows. The caller must not write to it."""
+
+    @abstractmethod
+    def spread(self, measure: Callable[[Floats], float]) -> float:
+        """How far coefficients of about 1 move the result. `measure` gives that of some series."""
+
+    def matrix(self) -> Matrix:
+        check_entries(self.entries, self.purpose, self.advice)
+        return sp.csr_array(self.design(slice(None)).T)
+
+
+class Integrals(Design):
     """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
 
     advice = (
@@ -45,7 +62,7 @@ class Integrals(Operator):
 
     def __init__(self, basis: Basis, inputs: Floats) -> None:
         self.basis, self.rows = basis, len(inputs)
-        self.columns = inputs.T
+        self.is_sparse, self.columns = basis.sparse_design, inputs.T
         self.purpose = f"Giving the solver all {self.rows:,} rows"
         self._whole_design: Matrix | None = None
 
@@ -54,7 +71,6 @@ class Integrals(Operator):
         return self.rows * (self.basis.d if self.basis.sparse_design else self.basis.size)
 
     def design(self, rows: slice) -> Matrix:
-        """Coefficients by rows. The caller must not write to it."""
         if self.entries > _CACHED_ENTRIES:
             return self.basis.design(self.columns[:, rows])
         if self._whole_design is None:
@@ -68,9 +84,8 @@ class Integrals(Operator):
             result[rows] = self.design(rows).T @ coefficients
         return result
 
-    def matrix(self) -> Matrix:
-        check_entries(self.entries, self.purpose, self.advice)
-        return sp.csr_array(self.design(slice(None)).T)
+    def spread(self, measure: Callable[[Floats], float]) -> float:
+        return measure(self.columns)
 
 
 class Values(Operator):

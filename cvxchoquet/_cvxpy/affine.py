@@ -10,7 +10,7 @@ from cvxpy.atoms.affine.binary_operators import MulExpression
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
-from cvxchoquet._cvxpy.atoms import is_integral_of_variable
+from cvxchoquet._cvxpy.atoms import is_design_times_variable
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import substitute
@@ -21,7 +21,7 @@ from cvxchoquet._input.types import Floats, Matrix
 class LinearMap(NamedTuple):
     """One appearance of a variable.
 
-    `linear` is an `Integrals` operator or a sparse matrix of coefficients by rows. A dense
+    `linear` is a `Design` or a sparse matrix of coefficients by rows. A dense
     column stands for a scalar that is added to every row.
     """
 
@@ -50,7 +50,7 @@ class AffineParts:
             self._add(expression.args[0], -sign)
         elif isinstance(expression, cp.Variable):
             self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
-        elif is_integral_of_variable(expression):
+        elif is_design_times_variable(expression):
             self.maps.append(LinearMap(expression.args[0].id, sign, expression.operator))
         elif _is_matrix_times_variable(expression):
             matrix, variable = expression.args

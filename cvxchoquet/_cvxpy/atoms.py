@@ -8,7 +8,7 @@ import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.lin_ops import lin_utils
 
-from cvxchoquet._capacity.operators import Integrals, Operator
+from cvxchoquet._capacity.operators import Design, Operator
 from cvxchoquet._input.types import Floats
 
 
@@ -51,10 +51,10 @@ class LazyProduct(AffAtom):
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
 
 
-def is_integral_of_variable(expression: object) -> bool:
+def is_design_times_variable(expression: object) -> bool:
     return (
         isinstance(expression, LazyProduct)
-        and isinstance(expression.operator, Integrals)
+        and isinstance(expression.operator, Design)
         and isinstance(expression.args[0], cp.Variable)
     )
 

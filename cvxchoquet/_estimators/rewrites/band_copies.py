@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.operators import Integrals
-from cvxchoquet._cvxpy.atoms import LazyProduct, is_integral_of_variable
+from cvxchoquet._cvxpy.atoms import LazyProduct, is_design_times_variable
 from cvxchoquet._cvxpy.trees import Node, mentions, substitute, total_of
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
@@ -83,7 +83,7 @@ class BandCopies(Rewrite):
         )
 
     def _is_own_integral(self, part: Any) -> bool:
-        return is_integral_of_variable(part) and part.args[0] is self._stand_in
+        return is_design_times_variable(part) and part.args[0] is self._stand_in
 
     def _for_whole(self, part: Node) -> Node:
         """Integrals become those of the model, counted from 0, and the rest that of the average."""

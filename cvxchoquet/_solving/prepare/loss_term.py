@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.operators import Integrals
+from cvxchoquet._capacity.operators import Design
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.base import checked
@@ -45,9 +45,9 @@ class LossTerm:
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
         self.input_spreads = [
-            (key, spread_of(linear.columns if isinstance(linear, Integrals) else linear))
+            (key, linear.spread(spread_of) if isinstance(linear, Design) else spread_of(linear))
             for key, _, linear in self.rows.maps
-            if isinstance(linear, Integrals) or linear.shape[1] > 1
+            if isinstance(linear, Design) or linear.shape[1] > 1
         ]
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)

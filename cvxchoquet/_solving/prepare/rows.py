@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.operators import Integrals, row_blocks
+from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._input.types import Floats, Matrix
@@ -24,7 +24,7 @@ class AffineRows:
         parts = AffineParts(expression)
         self.constant, self.maps = parts.constant, parts.maps
         self._sparse = all(
-            linear.basis.sparse_design for *_, linear in self.maps if isinstance(linear, Integrals)
+            linear.is_sparse for *_, linear in self.maps if isinstance(linear, Design)
         )
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
 
@@ -68,7 +68,7 @@ class AffineRows:
         return sp.vstack(parts, "csc") if self._sparse else np.concatenate(parts)
 
     def _part(self, linear: Any, rows: slice, count: int) -> Matrix:
-        if isinstance(linear, Integrals):
+        if isinstance(linear, Design):
             part = linear.design(rows)
         elif linear.shape[1] == 1:
             part = np.repeat(linear, count, axis=1)
