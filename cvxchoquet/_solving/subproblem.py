@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._conic.bounds import implied_signs
+from cvxchoquet._conic.decoupling import decoupled
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._conic.sizes import distance_to_constraints, fitted_sizes, least_rows
 from cvxchoquet._conic.step import Step
@@ -143,7 +144,10 @@ class Subproblem:
             program = program.without(np.concatenate(list(map(self._compiled.rows_of, ignored))))
         if self.goal.fixed:
             program = replace(program, columns=program.columns.relaxed())
+        change = None
         if step:
+            found = None if tiebreaks else decoupled(step, program, places)
+            step, change = found or (step, None)
             program = step.with_quadratic(step.substituted(program, places), places)
         expected = self._expectations(program, step)
         if (signs := implied_signs(self._program, expected.sizes)) is not None:
@@ -177,7 +181,7 @@ class Subproblem:
         if not (tiebreaks or self.goal.objective.is_constant()):
             size = max(answer.parts.value, answer.parts.required)
             gap = max(gap, self._understatement(x, z, size))
-        return Solution(gap, duals, u)
+        return Solution(gap, duals, u if change is None else change @ u)
 
     def _understatement(self, x: Floats, z: Floats, size: float) -> float:
         """How far the objective's own value is above the one in standard form, as a share of size.
