@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +31,7 @@ from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.schema import check_missing
+from cvxchoquet._input.schema import Schema, check_missing
 from cvxchoquet._input.types import Floats, Table
 
 
@@ -94,7 +95,8 @@ class ChoquetModel(Model):
 
     def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
         missing = check_missing(self.missing) if "missing" in self._get_param_names() else None
-        data = read_training(X, y, sample_weight, self.covariates, missing, self._ordering())
+        schema_of = partial(Schema.of, covariates=self.covariates, missing=missing)
+        data = read_training(X, y, sample_weight, schema_of, self._ordering())
         if missing == "learn":
             data.schema.check_observed(self._weighted(data).weighty().rows)
         return data

@@ -1,5 +1,6 @@
 """Checked training data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from cvxchoquet._capacity.limits import check_grades
 from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.frames import as_column, is_indexed_series
 from cvxchoquet._input.labels import Classes, read_labels, readable_classes
-from cvxchoquet._input.names import check_same_rows, column_names
+from cvxchoquet._input.names import Names, check_same_rows, column_names
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import (
     as_array,
@@ -68,11 +69,15 @@ class TrainingData:
 
 
 def read_training(
-    X: Table, y: Table, sample_weight: Table, covariates: Any, missing: str | None, ordered: Any
+    X: Table,
+    y: Table,
+    sample_weight: Table,
+    schema_of: Callable[[Table, Names], Schema],
+    ordered: Any,
 ) -> TrainingData:
     """`ordered` is None for a regressor. Rows of weight zero stay: see `TrainingData.weighty`."""
     table, (count, d) = as_matrix(X)
-    schema = Schema.of(table, Criteria(column_names(table) or d).names, covariates, missing)
+    schema = schema_of(table, Criteria(column_names(table) or d).names)
     rows = schema.read(table)
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")

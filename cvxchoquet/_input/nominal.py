@@ -29,14 +29,17 @@ def is_nominal(column: Table) -> bool:
     )
 
 
-def levels_of(column: Table, where: str) -> list[Hashable]:
-    """The distinct labels, sorted, and last None if there are gaps."""
+def levels_of(column: Table, where: str, is_named: bool = True) -> list[Hashable]:
+    """The distinct labels, sorted, and last None if there are gaps.
+
+    Where the user has named the column as one of labels, a few numerals or codes pass as such.
+    """
     counts: Counter[Hashable] = Counter()
     for entry, count in Counter(_entries(column, where)).items():
         counts[as_level(entry)] += count
     gap = [None] if counts.pop(None, 0) else []
-    if len(counts) > _FEW_LEVELS and not is_categorical(column):
-        _check_are_labels(counts, where)
+    if not (is_categorical(column) or (is_named and len(counts) <= _FEW_LEVELS)):
+        _check_are_labels(counts, where, is_named)
     levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
     _warn_of_spellings(levels, levels, where)
     return [*levels, *gap]
@@ -90,17 +93,17 @@ def as_level(entry: Any) -> Hashable:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
+def _check_are_labels(counts: Counter[Hashable], where: str, allows_codes: bool) -> None:
     remedy = "If these are labels, make the column a categorical."
     numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
-    are_codes = all(isinstance(label, str) and label.isdigit() for label in counts)
+    are_codes = allows_codes and all(isinstance(label, str) and label.isdigit() for label in counts)
     if 2 * sum(counts[label] for label in numerals) > counts.total() and not are_codes:
         obstacle = max(counts, key=lambda label: not spells_number(label))
         raise NotNumericError(
             f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it "
             f"to numbers, as read_csv does with decimal, thousands and na_values. {remedy}"
         )
-    if 2 * len(counts) > counts.total():
+    if len(counts) > _FEW_LEVELS and 2 * len(counts) > counts.total():
         raise ValueError(
             f"{where} has {len(counts):,} distinct values in {counts.total():,} rows, as an "
             f"identifier does. Drop it. {remedy}"

@@ -51,14 +51,12 @@ class Schema:
     @classmethod
     def of(cls, table: Table, names: Names, covariates: Any, missing: str | None) -> Self:
         """What a training table shows, but for the medians."""
-        orders = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
-        categories = {name: labels for name, labels in orders.items() if labels is not None}
         chosen, levels = chosen_covariates(covariates, names), {}
         if chosen:
             columns = dict(zip(names, split_columns(table, names, "X").columns, strict=True))
             nominal = [name for name in chosen if is_nominal(columns[name])]
-            levels = {name: levels_of(columns[name], _where(name)) for name in nominal}
-        return cls(names, categories, chosen, levels, missing)
+            levels = {name: levels_of(columns[name], column_name(name)) for name in nominal}
+        return cls(names, categories_of(table), chosen, levels, missing)
 
     @cached_property
     def criteria(self) -> Names:
@@ -80,7 +78,9 @@ class Schema:
             return numbers
         named = zip(self.names, split.keys, split.columns, strict=True)
         try:
-            return split.joined(self._read(name, _where(key), part) for name, key, part in named)
+            return split.joined(
+                self._read(name, column_name(key), part) for name, key, part in named
+            )
         except MissingValueError as error:
             advice = " Fill or drop such rows, or fit with missing='learn'." * bool(self.missing)
             raise MissingValueError(f"{error}{advice}") from None
@@ -114,14 +114,16 @@ class Schema:
         for name in () if self.missing != "learn" else self.names:
             column, levels = self.column(rows, name), self.levels.get(name, [])
             if (column == levels.index(None) if None in levels else np.isnan(column)).all():
-                raise ValueError(f"{_where(name)} is entirely missing in the rows to fit. Drop it.")
+                raise ValueError(
+                    f"{column_name(name)} is entirely missing in the rows to fit. Drop it."
+                )
 
     def _read(self, name: Hashable, where: str, column: Table) -> Floats:
         allows_gaps = self.missing == "learn"
         if name in self.levels:
             return read_levels(column, where, self.levels[name], allows_gaps)
         labels = self.categories.get(name)
-        if labels and not all_numbers(labels) and _holds_numbers(column):
+        if labels and not all_numbers(labels) and holds_numbers(column):
             labels = None  # numbers in place of words are places in the order
         elif labels is None and not all_numbers(order_of(column) or []):
             raise ValueError(f"{where} is categorical, but held numbers in training.")
@@ -135,6 +137,11 @@ class Schema:
         if not self.missing or len(wanted) == len(self.covariates):
             return ""
         return f" For an effect a level, fit with covariates=[{listing(wanted)}]."
+
+
+def categories_of(table: Table) -> Labels:
+    orders = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
+    return {name: labels for name, labels in orders.items() if labels is not None}
 
 
 def check_missing(missing: Any) -> str:
@@ -167,7 +174,7 @@ def chosen_covariates(covariates: Any, names: Names) -> Names:
     return tuple(name for name in names if name in given)
 
 
-def _holds_numbers(column: Table) -> bool:
+def holds_numbers(column: Table) -> bool:
     return all_numbers([entry for entry in entries_of(column).tolist() if not is_missing(entry)])
 
 
@@ -181,5 +188,5 @@ def _median(column: Floats, weights: Floats | None) -> float:
     return float(np.quantile(column[known], sides, method="inverted_cdf", weights=shares).mean())
 
 
-def _where(name: Hashable) -> str:
+def column_name(name: Hashable) -> str:
     return f"Column {name!r} of X"

@@ -1,0 +1,49 @@
+"""The columns of a model that takes every table as it comes."""
+
+from collections.abc import Hashable, Mapping
+from typing import Self
+
+import numpy as np
+
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.columns import all_numbers
+from cvxchoquet._input.frames import entries_of, is_missing, plain_label
+from cvxchoquet._input.names import Names
+from cvxchoquet._input.nominal import is_nominal, levels_of
+from cvxchoquet._input.schema import Schema, categories_of, column_name, holds_numbers
+from cvxchoquet._input.tables import split_columns
+from cvxchoquet._input.types import Floats, Table
+
+
+class RawSchema(Schema):
+    """Any column may have levels or gaps. A new label of an ordered column is read as infinity."""
+
+    @classmethod
+    def of_table(cls, table: Table, names: Names) -> Self:
+        columns = zip(names, split_columns(table, names, "X").columns, strict=True)
+        levels = {
+            name: levels_of(column, column_name(name), is_named=False)
+            for name, column in columns
+            if is_nominal(column) or all(map(is_missing, entries_of(column)))
+        }
+        categories = {name: c for name, c in categories_of(table).items() if name not in levels}
+        return cls(names, categories, levels=levels, missing="learn")
+
+    def _read(self, name: Hashable, where: str, column: Table) -> Floats:
+        if self.levels.get(name) == [None]:  # it was empty, and so has no type to hold to
+            return np.zeros(len(column))
+        labels = self.categories.get(name)
+        if not labels or all_numbers(labels) != holds_numbers(column):
+            return super()._read(name, where, column)
+        places = {label: place for place, label in enumerate(labels)}
+        entries = [None if is_missing(e) else plain_label(e) for e in entries_of(column).tolist()]
+        if unseen := [e for e in dict.fromkeys(entries) if e is not None and e not in places]:
+            warn(
+                f"{where} holds {listing(unseen, 5)}, with no place in its order "
+                f"{listing(labels)}. Such rows get the average effect."
+            )
+        return np.array([np.nan if e is None else places.get(e, np.inf) for e in entries], float)
+
+    def _advice_on_text(self, columns: Mapping[Hashable, Table]) -> str:
+        return " It held numbers in training."
