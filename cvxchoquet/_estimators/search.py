@@ -1,13 +1,11 @@
 """The greedy search over k, levels, alpha and the penalty's weight."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel
 from sklearn.base import clone
-from tqdm import tqdm
 
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, warn, without_fit_warnings
@@ -21,6 +19,7 @@ from cvxchoquet._estimators.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.workers import FIT_FAILURES, fit_folds
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.progress import progress_bar
 
 # Gains are shares of the distance from the best score so far to a perfect one. A smaller is none.
 _WORTHWHILE = 1e-3
@@ -167,14 +166,7 @@ class Search:
         return self.scores.get(candidate, (-np.inf, 0))[0]
 
     def _evaluate(self, candidate: Candidate) -> None:
-        with tqdm(
-            total=len(self._folds or [None]),
-            desc=self._label(candidate),
-            bar_format="[{bar:20}] {desc}{postfix}",
-            ascii=".#",
-            file=sys.stdout,
-            disable=not self._verbose,
-        ) as bar:
+        with progress_bar(self._label(candidate), len(self._folds or [None]), self._verbose) as bar:
             model = clone(self._model).set_params(**self._grid.parameters(candidate))
             if self._folds is None:
                 candidate = self._leave_one_out(model, candidate.shape)

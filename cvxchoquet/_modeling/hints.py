@@ -33,7 +33,12 @@ class Total(Hint):
 
 
 @dataclass(frozen=True, eq=False)
-class Monotonicity(Hint):
+class Unpriced(Hint):
+    """A constraint whose rows are the package's own, so that their duals would say nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Monotonicity(Unpriced):
     """The constraint that the criteria at `positions` have no negative gain in `argument`."""
 
     basis: Basis

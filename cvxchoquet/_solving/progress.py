@@ -1,6 +1,10 @@
-"""Progress lines for long solves."""
+"""Progress lines for long solves, and bars for searches."""
 
+import sys
 import time
+from typing import Any
+
+from tqdm import tqdm
 
 
 class Progress:
@@ -23,3 +27,14 @@ class Progress:
         """Say it only after a second of silence."""
         if self._verbose and time.perf_counter() - self._last > 1:
             self.say(message)
+
+
+def progress_bar(label: str, steps: int, verbose: bool) -> Any:
+    return tqdm(
+        total=steps,
+        desc=label,
+        bar_format="[{bar:20}] {desc}{postfix}",
+        ascii=".#",
+        file=sys.stdout,
+        disable=not verbose,
+    )

@@ -14,7 +14,7 @@ from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._modeling.hints import Monotonicity, Unpriced
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
 
@@ -64,7 +64,7 @@ class FeasibleSet:
         if self._working_sets and step and goal.layout.size:
             goal.layout.write(step.origin)
             self._add_violated()
-        priced = [c for c in self._whole if not isinstance(hint_of(c), Monotonicity)]
+        priced = [c for c in self._whole if not isinstance(hint_of(c), Unpriced)]
         while True:
             if self._last is None or self._last.goal is not goal:
                 self._last = None  # it may be large
