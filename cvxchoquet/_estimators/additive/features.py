@@ -1,0 +1,170 @@
+"""What a table needs of one feature: an axis, and smooth functions on it."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._capacity.grid import Axis, Points
+from cvxchoquet._estimators.scaling import mid_ranks
+from cvxchoquet._estimators.ties import tie_groups
+from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.types import Floats, Ints
+
+# A value's position is this share of its rank, and the rest of its size.
+_RANK_SHARE = 0.8
+# The prior variance of a gap's effect, where the ends of the range differ by a variance of 1.
+_GAP_VARIANCE = 0.5
+KERNEL = 0.0
+
+
+class Modes(NamedTuple):
+    """Functions on an axis, each with the mean 0 over the training rows.
+
+    Times independent standard normal weights, they sum to a draw from the prior.
+
+    Attributes
+    ----------
+    values
+        Places by modes.
+    variances
+        Of each mode over the training rows. They descend. A constant has one mode, which is 0.
+    """
+
+    axis: Axis
+    values: Floats
+    variances: Floats
+
+
+class Feature(ABC):
+    """A column of the training rows."""
+
+    @abstractmethod
+    def linear(self) -> Modes:
+        """Those of a linear model."""
+
+    @abstractmethod
+    def smooth(self, knots: int) -> Modes:
+        """Those of a table with at most so many knots. Their variances sum to 1."""
+
+    @property
+    @abstractmethod
+    def is_curved(self) -> bool:
+        """Whether a table of this feature alone can do more than a linear model."""
+
+
+class Nominal(Feature):
+    """Each level has an independent effect."""
+
+    is_curved = False
+
+    def __init__(self, position: int, codes: Floats, weights: Floats, levels: int) -> None:
+        masses = np.bincount(codes.astype(np.intp), weights, levels)
+        shares = masses / masses.sum()
+        seen = np.flatnonzero(shares)
+        kept = descending(shares[seen])[
+            : seen.size if seen.size > 2 else 1
+        ]  # of two, one tells all
+        values = np.zeros((levels, kept.size))
+        values[seen] = (np.arange(seen.size)[:, None] == kept) - shares[seen[kept]]
+        variances = shares @ values**2
+        total = variances.sum() or 1.0
+        axis = Axis(position, np.zeros(0), levels)
+        self._modes = Modes(axis, values / np.sqrt(total), variances / total)
+
+    def linear(self) -> Modes:
+        return self._modes
+
+    def smooth(self, knots: int) -> Modes:
+        return self._modes
+
+
+class Numeric(Feature):
+    """An effect is a Brownian motion along the values' positions, which are mostly their ranks."""
+
+    def __init__(self, position: int, column: Floats, weights: Floats) -> None:
+        is_gap = np.isnan(column)
+        values, places = np.unique(column[~is_gap], return_inverse=True)
+        shares = np.bincount(places, weights[~is_gap]) / weights.sum()
+        groups = tie_groups(values) if values.size else places
+        self._position, self._gap_share = position, float(weights[is_gap].sum() / weights.sum())
+        self._values = values[np.unique(groups, return_index=True)[1]]
+        self._shares = np.bincount(groups, shares)
+        self._modes: dict[int, Modes] = {}
+
+    @property
+    def is_curved(self) -> bool:
+        return self._values.size > 2
+
+    def linear(self) -> Modes:
+        values, gap = self._values, self._gap_share
+        knots = values[:1] if values.size else np.zeros(1)
+        columns: list[Floats] = []
+        if values.size > 1:
+            fractions, shares = _unit(values), self._shares / self._shares.sum()
+            mean = shares @ fractions
+            deviation = np.sqrt(shares @ (fractions - mean) ** 2)
+            knots = values[0] + np.ptp(values) * np.array([mean, mean + deviation])
+            knots[1] = max(knots[1], np.nextafter(knots[0], np.inf))
+            columns.append(np.eye(2 + bool(gap))[1])
+        if gap and values.size:
+            columns.append(np.array([-gap] * knots.size + [1 - gap]) / np.sqrt(gap * (1 - gap)))
+        axis = Axis(self._position, knots, int(gap > 0), extends=True)
+        if not columns:
+            return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
+        return Modes(axis, np.column_stack(columns), np.ones(len(columns)))
+
+    def smooth(self, knots: int) -> Modes:
+        if self._values.size < 2:
+            return self.linear()
+        knots = min(knots, self._values.size)
+        if knots not in self._modes:
+            self._modes[knots] = self._eigenfunctions(knots)
+        return self._modes[knots]
+
+    def _eigenfunctions(self, count: int) -> Modes:
+        values, gap = self._values, self._gap_share
+        positions = _RANK_SHARE * _unit(mid_ranks(self._shares)) + (1 - _RANK_SHARE) * _unit(values)
+        kept = np.arange(count)
+        if count < values.size:
+            # Off the exact midpoints, at which rounding would choose.
+            targets = np.linspace(0, 1, count) - 1e-9
+            kept = np.unique(np.searchsorted((positions[1:] + positions[:-1]) / 2, targets))
+            kept = np.union1d(kept, [values.size - 1])
+        shares = self._shares @ Points(values[:, None]).weights([Axis(0, values[kept])])
+        kernel = _centered(np.minimum.outer(positions[kept], positions[kept]), shares)
+        if gap:
+            kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, gap)
+            kernel[-1, -1] = _GAP_VARIANCE
+            kernel = _centered(kernel, shares)
+        roots = np.sqrt(shares)
+        variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
+        variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
+        if KERNEL:
+            variances = variances / (1 + KERNEL * (variances[0] / variances.clip(1e-12)) ** 0.5)
+        variances /= variances.sum()
+        axis = Axis(self._position, values[kept], int(gap > 0))
+        return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
+
+
+def features_of(schema: Schema, rows: Floats, weights: Floats) -> list[Feature]:
+    return [
+        Nominal(i, rows[:, i], weights, len(schema.levels[name]))
+        if name in schema.levels
+        else Numeric(i, rows[:, i], weights)
+        for i, name in enumerate(schema.names)
+    ]
+
+
+def descending(sizes: Floats) -> Ints:
+    """Their order, with those that differ by rounding alone left as they stand."""
+    return np.argsort(-np.log(np.maximum(sizes, 1e-300)).round(7), kind="stable")
+
+
+def _unit(ascending: Floats) -> Floats:
+    return np.asarray((ascending - ascending[0]) / (ascending[-1] - ascending[0]))
+
+
+def _centered(kernel: Floats, shares: Floats) -> Floats:
+    centering = np.eye(shares.size) - shares / shares.sum()
+    return np.asarray(centering @ kernel @ centering.T)

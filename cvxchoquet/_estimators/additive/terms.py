@@ -1,0 +1,115 @@
+"""The model's terms: each a table whose values are a weighted sum of products of modes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._capacity.grid import Axis, Points, shape_of
+from cvxchoquet._estimators.additive.features import Feature, Modes, descending
+from cvxchoquet._input.types import Floats
+
+# The most knots on an axis, by the number of a table's features.
+MOST_KNOTS = {1: 64, 2: 32, 3: 12, 4: 6, 5: 4}
+# The numbers of knots that are used, which lets tables share their axes.
+_KNOT_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
+# An axis has this many times the knots that the table's columns would fill.
+_KNOTS_PER_MODE = 2.2
+# A column is left out if the data would move it by less than this share of its own estimate.
+_LEAST_SIGNAL = 0.02
+_FEWEST_KEPT = 4
+
+
+class Key(NamedTuple):
+    """Names a term by the positions of its features. Of `order` 0 are the linear terms."""
+
+    order: int
+    features: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """`basis` is grid points by columns."""
+
+    key: Key
+    axes: tuple[Axis, ...]
+    basis: Floats
+
+    @property
+    def size(self) -> int:
+        return self.basis.shape[1]
+
+
+class Spectrum:
+    """The products of the features' modes, with their variances."""
+
+    def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
+        self.key = key
+        self._modes: list[Modes] = [
+            features[i].smooth(knots or MOST_KNOTS[key.order])
+            if key.order
+            else features[i].linear()
+            for i in key.features
+        ]
+
+    @property
+    def grid_points(self) -> int:
+        return int(prod(shape_of([modes.axis for modes in self._modes])))
+
+    @cached_property
+    def _products(self) -> Floats:
+        return reduce(np.multiply.outer, [modes.variances for modes in self._modes])
+
+    @property
+    def variances(self) -> Floats:
+        return self._products.ravel()
+
+    def term(self, columns: int | None = None) -> Term:
+        kept = np.unravel_index(descending(self._products.ravel())[:columns], self._products.shape)
+        basis = np.ones((1, kept[0].size))
+        for modes, picks in zip(self._modes, kept, strict=True):
+            basis = (basis[:, None] * modes.values[:, picks]).reshape(-1, picks.size)
+        return Term(self.key, tuple(modes.axis for modes in self._modes), basis)
+
+
+def allot(
+    features: Sequence[Feature], signals: Mapping[Key, float], budget: int, kept: Collection[Key]
+) -> list[Term]:
+    """Terms with the columns that the data can tell the most about.
+
+    A term's signal is its prior variance over the variance with which the data would measure
+    one standardized column. So strong terms get many columns and fine grids, and weak ones none
+    unless they are to be `kept`. Linear terms get all of theirs, and tables share the `budget`.
+    """
+    terms = [Spectrum(key, features).term() for key in signals if not key.order]
+    tables = [key for key in signals if key.order]
+    strengths = [signals[key] * Spectrum(key, features).variances for key in tables]
+    owners = np.repeat(np.arange(len(tables)), [part.size for part in strengths])
+    joined = np.concatenate([[], *strengths])
+    best = descending(joined)[:budget]
+    counts = np.bincount(owners[best[joined[best] > _LEAST_SIGNAL]], minlength=len(tables))
+    for key, count in zip(tables, counts.tolist(), strict=True):
+        if columns := max(count, _FEWEST_KEPT * (key in kept)):
+            terms.append(Spectrum(key, features, _knots_for(columns, key.order)).term(columns))
+    return terms
+
+
+def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
+    """Rows by the columns of all terms."""
+    points, design = Points(rows), np.empty((len(rows), sum(term.size for term in terms)))
+    for term, columns in zip(terms, columns_of(terms), strict=True):
+        design[:, columns] = points.weights(term.axes) @ term.basis
+    return design
+
+
+def columns_of(terms: Sequence[Term]) -> list[slice]:
+    stops = np.cumsum([term.size for term in terms], dtype=np.int64).tolist()
+    return [slice(stop - term.size, stop) for term, stop in zip(terms, stops, strict=True)]
+
+
+def _knots_for(columns: int, order: int) -> int:
+    wanted = min(_KNOTS_PER_MODE * columns ** (1 / order), MOST_KNOTS[order])
+    return next(count for count in _KNOT_COUNTS if count >= wanted)
