@@ -1,0 +1,183 @@
+"""A ridge fit of given terms, and the prior variances that maximize its marginal likelihood."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from cvxchoquet._estimators.additive.likelihoods import Derivatives, Likelihood
+from cvxchoquet._estimators.additive.terms import Key, Term, columns_of, design_of
+from cvxchoquet._input.types import Floats
+
+# A term's variance is shrunk to that of its order as by so many degrees of freedom.
+_POOLING = 4.0
+_POOLING0 = 4.0
+_VARIANCE_RANGE = (1e-9, 1e3)
+# No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
+# the inverse, and bounds the condition of every Hessian.
+_MOST_SIGNAL = 1e5
+_MAX_HALVINGS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a stage hands on. `noise` is the variance with which a row tells its effect."""
+
+    variances: Mapping[Key, float]
+    effects: Floats
+    offsets: Floats
+    dispersion: float
+    noise: float
+
+
+class Posterior:
+    """Laplace's approximation, at a point that each `update` brings nearer to the mode."""
+
+    coefficients: Floats
+
+    def __init__(
+        self, terms: Sequence[Term], rows: Floats, likelihood: Likelihood, start: Estimate
+    ) -> None:
+        self.terms, self._likelihood = terms, likelihood
+        self._design, shares = design_of(terms, rows), likelihood.weights / likelihood.weights.sum()
+        self.means = shares @ self._design
+        self._design -= self.means
+        self._spreads = np.einsum("i,ij,ij->j", shares, self._design, self._design)
+        self._owners = np.repeat(np.arange(len(terms)), [term.size for term in terms])
+        self._variances = np.array([start.variances[term.key] for term in terms])
+        self._effects, self._offsets = start.effects, start.offsets
+        self._dispersion, self._noise = start.dispersion, start.noise
+        self._plain_gram: Floats | None = None
+        self._expand()
+        self._start_near(start.effects)
+
+    @property
+    def estimate(self) -> Estimate:
+        variances = dict(zip((t.key for t in self.terms), self._variances.tolist(), strict=True))
+        return Estimate(variances, self._effects, self._offsets, self._dispersion, self._noise)
+
+    def prior_variances(self, growth: float = 1.0) -> Floats:
+        """Of each column, for `growth` times as many rows."""
+        likelihood = self._likelihood
+        information = growth * likelihood.weights.sum() * likelihood.typical_curvature
+        signals = self._variances[self._owners] * self._spreads * information / self._dispersion
+        return np.asarray(self._variances[self._owners] / np.maximum(signals / _MOST_SIGNAL, 1))
+
+    def update(self) -> None:
+        """A Newton step, and then MacKay's update of the variances."""
+        self.step()
+        priors, count = self.prior_variances(), len(self.terms)
+        shares = 1 - np.einsum("ij,ij->j", self._inverse_root, self._inverse_root) / priors
+        freedoms = np.bincount(self._owners, shares.clip(1e-12), count)
+        squares = np.bincount(self._owners, self.coefficients**2, count)
+        orders = np.array([term.key.order for term in self.terms], dtype=np.intp)
+        pooled = np.bincount(orders, squares)[orders] / np.bincount(orders, freedoms)[orders]
+        pooling = np.where(orders, _POOLING, _POOLING0)
+        self._variances = np.clip(
+            (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
+        )
+        self._dispersion = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum())
+        self._noise = self._dispersion / self._mean_curvature()
+
+    def step(self) -> None:
+        """Towards the mode, as far as pays."""
+        found, weights, precisions = self.derivatives, self._likelihood.weights, self._factorize()
+        gradient = (weights * found.first) @ self._design - self._regression @ found.gradient
+        move = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
+        shift = -self._regression.T @ move - self._offset_covariance @ found.gradient
+        change = self._design @ move
+
+        def objective(share: float) -> float:
+            losses = self._likelihood.losses(
+                self._effects + share * change, self._offsets + share * shift
+            )
+            squares = (self.coefficients + share * move) ** 2
+            return float(weights @ losses / self._dispersion + precisions @ squares / 2)
+
+        before = objective(0.0)
+        shares = (0.5**halvings for halvings in range(_MAX_HALVINGS))
+        share = next((s for s in shares if objective(s) <= before + 1e-10 * abs(before)), 0.0)
+        self.coefficients = self.coefficients + share * move
+        self._effects, self._offsets = self._effects + share * change, self._offsets + share * shift
+        self._expand()
+
+    def converge(self) -> None:
+        """Near enough to the mode to start a solve from."""
+        for _ in range(3 if np.size(self.derivatives.second) > 1 else 1):
+            self.step()
+
+    def leave_one_out(self) -> float:
+        """The mean loss, if each row's effect took a Newton step towards the fit without it."""
+        found, weights = self.derivatives, self._likelihood.weights
+        mapped = scipy.linalg.blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
+        variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
+        variances += 1 / (weights.sum() * self._mean_curvature())
+        variances *= np.minimum(weights, 1)  # one of its copies is left out
+        moves = found.first * variances / np.maximum(1 - found.second * variances, 1e-6)
+        losses = self._likelihood.losses(self._effects + moves, self._offsets)
+        return float(np.average(losses, weights=weights))
+
+    def strengths(self) -> dict[Key, float]:
+        """The variance of each term's effect over the rows."""
+        weights = self._likelihood.weights
+        parts = (self._design[:, own] @ self.coefficients[own] for own in columns_of(self.terms))
+        return {
+            t.key: float(weights @ p**2 / weights.sum())
+            for t, p in zip(self.terms, parts, strict=True)
+        }
+
+    def _start_near(self, effects: Floats) -> None:
+        """The columns differ from the last stage's, but they can nearly give its effects."""
+        self._factorize()
+        found = self.derivatives
+        moments = (self._likelihood.weights * found.second * effects) @ self._design
+        moments -= self._regression @ (effects @ found.cross)
+        self.coefficients = self._solve(moments / self._dispersion)
+        for _ in range(_MAX_HALVINGS):
+            self._effects = self._design @ self.coefficients
+            if np.isfinite(self._likelihood.losses(self._effects, self._offsets)).all():
+                break
+            self.coefficients /= 2
+        self._expand()
+
+    def _expand(self) -> None:
+        self.derivatives: Derivatives = self._likelihood.derivatives(
+            self._effects, self._offsets, self._noise**0.5
+        )
+
+    def _factorize(self) -> Floats:
+        """The posterior precision, with the offsets eliminated. Returns the prior's."""
+        found, precisions = self.derivatives, 1 / self.prior_variances()
+        cross = (found.cross.T @ self._design).T
+        self._offset_covariance = np.linalg.pinv(found.hessian, hermitian=True)
+        self._regression = cross @ self._offset_covariance
+        precision = self._gram() - self._regression @ cross.T
+        precision /= self._dispersion
+        precision[np.diag_indices_from(precision)] += precisions
+        root = scipy.linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
+        self._inverse_root = scipy.linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+        return precisions
+
+    def _solve(self, vector: Floats) -> Floats:
+        return np.asarray((self._inverse_root @ vector) @ self._inverse_root)
+
+    def _gram(self) -> Floats:
+        second, weights = self.derivatives.second, self._likelihood.weights
+        if np.size(second) > 1:
+            return _weighted_gram(self._design, weights * second)
+        if self._plain_gram is None:
+            self._plain_gram = _weighted_gram(self._design, weights)
+        return np.asarray(second * self._plain_gram)
+
+    def _mean_curvature(self) -> float:
+        weights = self._likelihood.weights
+        return max(float(np.sum(weights * self.derivatives.second) / weights.sum()), 1e-12)
+
+
+def _weighted_gram(design: Floats, weights: Floats) -> Floats:
+    gram = np.zeros((design.shape[1],) * 2)
+    for start in range(0, len(design), 4096):  # which spares a copy of the whole design
+        rooted = design[start : start + 4096] * np.sqrt(weights[start : start + 4096, None])
+        gram += rooted.T @ rooted
+    return gram
