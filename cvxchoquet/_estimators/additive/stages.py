@@ -1,0 +1,161 @@
+"""Choosing the terms and their variances: models of rising order, averaged by their errors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
+from cvxchoquet._estimators.additive.features import Feature, descending
+from cvxchoquet._estimators.additive.likelihoods import Likelihood
+from cvxchoquet._estimators.additive.posterior import Estimate, Posterior
+from cvxchoquet._estimators.additive.screening import Screen
+from cvxchoquet._estimators.additive.terms import Key, Spectrum, allot
+from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.progress import progress_bar
+
+# The updates of the variances in the linear stage, with single tables, with pairs, and after.
+_UPDATES = (15, 12, 6, 4)
+# All pairs among so many features of largest effect are tried, and all others screened among more.
+_PAIRED, _SCREENED = 12, 100
+# The columns that pairs share before their variances are known.
+_PAIR_COLUMNS = 800
+# A screened table must raise the log of the marginal likelihood by this much.
+_LEAST_GAIN = 5.0
+# So many screened pairs join at first; then so many pairs and larger tables in each round.
+_FIRST_JOINING, _JOINING, _ROUNDS = 20, 4, 2
+# Larger tables are sought among the extensions of so many of the strongest.
+_PARENTS = 40
+# New tables start by sharing this part of the noise's variance.
+_FIRST_SHARE = 0.3
+# A stage's error is raised by this many rows' worth for each stage before it, and its weight is
+# this power of the result. The last stage alone overfits small tables.
+_CHARGE, _SHARPNESS = 8.0, -4.0
+# The least signal of a term that must stay, which constraints may call on whatever the data say.
+_LEAST_KEPT_SIGNAL = 0.1
+
+
+class Scope(NamedTuple):
+    """Tables of up to `k` features share `columns`. Interactions are `listed`, or else searched."""
+
+    k: int
+    columns: int
+    listed: list[Key] | None
+
+
+class Stages:
+    """The fits so far, each of which starts from the one before."""
+
+    def __init__(
+        self, features: Sequence[Feature], rows: Floats, likelihood: Likelihood, scope: Scope
+    ) -> None:
+        self._features, self._rows, self._likelihood, self._scope = (
+            features,
+            rows,
+            likelihood,
+            scope,
+        )
+        self._count = float(likelihood.weights.sum())
+        self._kept = set(scope.listed or ())
+        self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
+        self._scored: list[tuple[Estimate, float]] = []
+        self._strengths: dict[Key, float] = {}
+
+    def run(self, verbose: bool) -> None:
+        k, columns, listed = self._scope
+        each = range(len(self._features))
+        rounds = 0 if k == 1 else 1 + max(_ROUNDS, k - 2)
+        with progress_bar("choosing the terms", 2 + rounds, verbose) as bar:
+            self._fit({Key(0, (i,)): 1 / len(each) for i in each}, 0)
+            bar.update()
+            curved = (Key(1, (i,)) for i in each if self._features[i].is_curved)
+            used = self._fit(self._fresh(curved), columns)
+            bar.update()
+            ranked = self._ranked_features()
+            screen = Screen(self._features, ranked[: _SCREENED * (listed is None)], self._rows)
+            for number in range(rounds):
+                if listed is not None:
+                    new = {} if number else self._fresh(listed)
+                elif number:
+                    new = self._missed(screen, [(i,) for i in screen.positions], _JOINING)
+                    new |= self._missed(screen, self._parents(), _JOINING)
+                else:
+                    pairs = (Key(2, pair) for pair in combinations(sorted(ranked[:_PAIRED]), 2))
+                    new = self._missed(screen, [(i,) for i in screen.positions], _FIRST_JOINING)
+                    new |= self._fresh(filter(self._fits_in_a_table, pairs))
+                self._fit(new, columns if number else min(columns, used + _PAIR_COLUMNS))
+                bar.update()
+                if number and not new:
+                    break
+            bar.update(bar.total - bar.n)
+
+    def average(self, growth: float) -> Posterior:
+        """One model that stands for the stages' weighted mean, for `growth` times as many rows."""
+        estimates, errors = zip(*self._scored, strict=True)
+        charged = np.maximum(errors, 1e-12) * (1 + _CHARGE * np.arange(len(errors)) / self._count)
+        shares = (charged / charged.min()) ** _SHARPNESS
+        shares /= shares.sum()
+        noise, dispersion = shares @ [(e.noise, e.dispersion) for e in estimates]
+        variances = {}
+        for key in dict.fromkeys(key for estimate in estimates for key in estimate.variances):
+            own = np.array([estimate.variances.get(key, 0.0) for estimate in estimates])
+            variances[key] = float((shares @ own) * (shares @ (own > 0)))
+            if not key.order or key in self._kept:
+                variances[key] = max(variances[key], _LEAST_KEPT_SIGNAL * noise / self._count)
+        mean = replace(self._last, variances=variances, dispersion=dispersion, noise=noise)
+        posterior = self._posterior(mean, self._scope.columns, growth)
+        posterior.converge()
+        return posterior
+
+    def _fit(self, new: Mapping[Key, float], columns: int) -> int:
+        """One more stage. Returns the number of its tables' columns."""
+        start = replace(self._last, variances={**self._last.variances, **new})
+        posterior = self._posterior(start, columns, 1.0)
+        for _ in range(_UPDATES[min(len(self._scored), len(_UPDATES) - 1)]):
+            posterior.update()
+        posterior.step()
+        self._last, self._derivatives = posterior.estimate, posterior.derivatives
+        self._strengths = posterior.strengths()
+        self._scored.append((self._last, posterior.leave_one_out()))
+        return sum(term.size for term in posterior.terms if term.key.order)
+
+    def _posterior(self, start: Estimate, columns: int, growth: float) -> Posterior:
+        information = growth * self._count / start.noise
+        signals = {key: variance * information for key, variance in start.variances.items()}
+        terms = allot(self._features, signals, columns, self._kept)
+        return Posterior(terms, self._rows, self._likelihood, start)
+
+    def _fresh(self, keys: Iterable[Key]) -> dict[Key, float]:
+        keys = list(keys)
+        return {key: min(_FIRST_SHARE * self._last.noise, 1) / len(keys) for key in keys}
+
+    def _ranked_features(self) -> list[int]:
+        """Those that vary, by descending effect."""
+        owners = [key.features[0] for key in self._strengths]
+        strengths = np.bincount(owners, list(self._strengths.values())).astype(np.float64)
+        return [
+            i for i in descending(strengths).tolist() if self._features[i].linear().variances[0]
+        ]
+
+    def _parents(self) -> list[tuple[int, ...]]:
+        keys = [key for key in self._strengths if 2 <= key.order < self._scope.k]
+        best = descending(np.array([self._strengths[key] for key in keys]))[:_PARENTS]
+        return [keys[i].features for i in best]
+
+    def _missed(
+        self, screen: Screen, parents: list[tuple[int, ...]], most: int
+    ) -> dict[Key, float]:
+        """The extensions of these that gain the most, with their likeliest variances."""
+        weights, rows = self._likelihood.weights / self._last.dispersion, self._derivatives
+        found = screen.extensions(parents, weights * rows.first, weights * rows.second)
+        keys = [Key(len(s), s) for s, candidate in found.items() if candidate.gain > _LEAST_GAIN]
+        keys = [
+            key for key in keys if key not in self._last.variances and self._fits_in_a_table(key)
+        ]
+        best = descending(np.array([found[key.features].gain for key in keys]))[:most]
+        return {keys[i]: found[keys[i].features].variance for i in best}
+
+    def _fits_in_a_table(self, key: Key) -> bool:
+        return Spectrum(key, self._features).grid_points <= MAX_TABLE_POINTS
