@@ -1,0 +1,89 @@
+"""The problem of an additive model."""
+
+import numpy as np
+
+from cvxchoquet._cvxpy.values import store
+from cvxchoquet._estimators.additive.prior import Prior
+from cvxchoquet._estimators.additive.tables import Tables
+from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.scaled_rows import RawRows
+from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.quadratic import sum_of_squares
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._solving.optimize import Certificate, optimize
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.solvers import Solver
+
+
+class DerivedCapacity(CapacityVariable):
+    """A capacity that is a linear function of a model's coefficients."""
+
+    def __init__(self, coordinates: SymbolicCoordinates) -> None:
+        self._coordinates = coordinates
+
+
+class AdditiveProblem(ModelProblem):
+    """The problem that an additive model solves, open for editing.
+
+    Its terms are ``"loss"`` and ``"ridge"``, and its only own constraint is ``"monotone"``.
+
+    Attributes
+    ----------
+    variables : dict of str to cvxpy.Variable
+        ``"tables"``, ``"intercept"`` and, with more than two grades, ``"cutpoints"``.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        tables: Tables,
+        loss: DataTerm[RawRows],
+        prior: Prior,
+        origin: Origin,
+    ) -> None:
+        super().__init__(predictor, loss, origin)
+        self._tables, self._prior = tables, prior
+        self.tiebreak = sum_of_squares(tables.coefficients)
+        self.objective["ridge"] = prior.ridge * self.tiebreak
+        if monotone := tables.monotone():
+            self.constraints["monotone"] = monotone
+
+    def capacity_between(self, low: Table, high: Table) -> CapacityVariable:
+        """The set function ``A -> f(high on A, low elsewhere) - f(low)``, f being `prediction`.
+
+        Parameters
+        ----------
+        low, high : one raw row each
+
+        Returns
+        -------
+        CapacityVariable
+            On all columns of X. Its k is the size of the largest table.
+        """
+        rows = two_rows(self._predictor.schema, low, high)
+        return DerivedCapacity(self._tables.capacity_between(*rows))
+
+    def _optimize(
+        self, program: Program, solver: Solver, shortcuts: bool, warm: bool
+    ) -> Certificate:
+        if not warm:  # choosing the prior has left a good start
+            start = {
+                "intercept": np.array(self._prior.intercept),
+                "cutpoints": self._prior.cutpoints,
+            }
+            self._tables.start_from(self._prior.coefficients)
+            for name in start.keys() & self.variables.keys():
+                store(self.variables[name], start[name])
+        return optimize(program, solver, shortcuts, warm_start=True)
+
+
+def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:
+    rows = {"low": schema.read(low), "high": schema.read(high)}
+    for name, row in rows.items():
+        if row.size != len(schema.names):
+            raise ValueError(f"{name} must be one row, got {row.size // len(schema.names)}.")
+    return rows["low"].ravel(), rows["high"].ravel()
