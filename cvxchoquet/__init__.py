@@ -10,6 +10,7 @@ from cvxchoquet._errors import (
     TooLargeError,
     UnboundedError,
 )
+from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV
@@ -42,6 +43,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Capacity",
     "CapacityVariable",
+    "ChoquetGAMClassifier",
+    "ChoquetGAMRegressor",
     "ChoquetRegressor",
     "ChoquetRegressorCV",
     "ChoquisticClassifier",

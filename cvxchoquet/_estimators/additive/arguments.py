@@ -1,0 +1,114 @@
+"""The additive models' own parameters, checked against a table."""
+
+from collections.abc import Hashable, Sequence
+from itertools import combinations
+from numbers import Real
+from typing import Any
+
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.limits import (
+    MAX_ADDITIVE_FEATURES,
+    MAX_COVARIATE_EFFECTS,
+    MAX_LISTED_TABLES,
+    MAX_TABLE_POINTS,
+    listed,
+)
+from cvxchoquet._errors import TooLargeError, UnknownNameError
+from cvxchoquet._estimators.additive.features import Feature
+from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key, Spectrum
+from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
+from cvxchoquet._input.names import by_name
+from cvxchoquet._input.schema import Schema
+
+
+def check_columns(schema: Schema) -> None:
+    if len(schema.names) > MAX_ADDITIVE_FEATURES:
+        raise TooLargeError(
+            f"X has {len(schema.names):,} features; the limit is {MAX_ADDITIVE_FEATURES:,}."
+        )
+    sizes = {name: len(levels) for name, levels in schema.levels.items()}
+    if sum(sizes.values()) > MAX_COVARIATE_EFFECTS:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise TooLargeError(
+            f"X has {sum(sizes.values()):,} levels, {sizes[largest]:,} of them in {largest!r}; "
+            f"the limit is {MAX_COVARIATE_EFFECTS:,}. Merge rare levels."
+        )
+
+
+def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
+    """1 or -1 for the position of each feature that is held."""
+    names, named = schema.names, by_name(monotone)
+    if named is None and is_collection(monotone):
+        signs = list(monotone)
+        if len(signs) != len(names) or not all(map(_is_sign, signs)):
+            raise ValueError(
+                f"monotone must give signs by name, as in {{{names[0]!r}: 1}}, one sign for all, "
+                f"or a sign for each of the {len(names)} columns; got {listing(signs, 8)}."
+            )
+        named = dict(zip(names, signs, strict=True))
+    elif named is None:
+        if not (monotone is None or _is_sign(monotone)):
+            raise ValueError(f"monotone must be 1, -1, None or signs by name, got {monotone!r}.")
+        named = dict.fromkeys(schema.numeric, monotone or 0)
+    found = {}
+    for name, sign in named.items():
+        position = _position(name, schema, "monotone")
+        if not _is_sign(sign):
+            raise ValueError(f"monotone must be 1, -1 or 0 for {name!r}, got {sign!r}.")
+        if sign and schema.levels.get(name, [None]) != [None]:
+            raise ValueError(
+                f"monotone names {name!r}, but its levels {listing(schema.levels[name], 5)} have "
+                "no order. Make the column an ordered categorical."
+            )
+        if sign and name not in schema.levels:
+            found[position] = int(sign)
+    return dict(sorted(found.items()))
+
+
+def listed_tables(
+    interactions: Any, k: int | None, schema: Schema, features: Sequence[Feature]
+) -> list[Key] | None:
+    """Those that are named, and their parts. None is for "auto"."""
+    if isinstance(interactions, str) and interactions == "auto":
+        return None
+    example = f"[{tuple(schema.names[:2])!r}]"
+    refusal = f"interactions must be 'auto' or a list of tuples of names, such as {example}; got"
+    if not is_collection(interactions) or iter(interactions) is interactions:
+        raise ValueError(f"{refusal} {interactions!r}.")
+    keys = set()
+    for group in listed(interactions, MAX_LISTED_TABLES, "interactions"):
+        if not is_collection(group):
+            raise ValueError(f"{refusal} the entry {group!r}.")
+        refuse_duplicates(group, f"names in the interaction {group!r}")
+        positions = sorted(_position(name, schema, "interactions") for name in group)
+        if k is not None and len(positions) > k:
+            raise ValueError(f"interactions lists {group!r}, which is larger than k={k}. Raise k.")
+        _check_table(group, Key(len(positions), tuple(positions)), features)
+        sizes = range(2, len(positions) + 1)
+        keys |= {Key(size, part) for size in sizes for part in combinations(positions, size)}
+    return sorted(listed(keys, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
+
+
+def _check_table(group: Any, key: Key, features: Sequence[Feature]) -> None:
+    if key.order > max(MOST_KNOTS):
+        raise TooLargeError(
+            f"interactions lists {group!r}; the limit is {max(MOST_KNOTS)} features in a table."
+        )
+    if (points := Spectrum(key, features).grid_points) > MAX_TABLE_POINTS:
+        raise TooLargeError(
+            f"The table of {group!r} would have {points:,} values; "
+            f"the limit is {MAX_TABLE_POINTS:,}. Merge rare levels."
+        )
+
+
+def _position(name: Hashable, schema: Schema, parameter: str) -> int:
+    try:
+        return Criteria(schema.names).position(name)
+    except UnknownNameError:
+        raise UnknownNameError(
+            f"{parameter} names {name!r}, but X has the columns {listing(schema.names)}."
+        ) from None
+
+
+def _is_sign(sign: Any) -> bool:
+    return isinstance(sign, Real) and not isinstance(sign, bool) and sign in (1, 0, -1)

@@ -1,0 +1,102 @@
+"""What the two additive models share."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.limits import check_entries
+from cvxchoquet._estimators.additive.arguments import check_columns, listed_tables, monotone_signs
+from cvxchoquet._estimators.additive.features import features_of
+from cvxchoquet._estimators.additive.likelihoods import Likelihood
+from cvxchoquet._estimators.additive.prior import Prior, choose_prior, evidence_of
+from cvxchoquet._estimators.additive.problem import two_rows
+from cvxchoquet._estimators.additive.stages import Scope
+from cvxchoquet._estimators.additive.tables import FittedTables, Tables
+from cvxchoquet._estimators.additive.terms import MOST_KNOTS
+from cvxchoquet._estimators.base import Model, fitted_predictor
+from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.training import TrainingData, read_training
+from cvxchoquet._input.arguments import check_count, check_flag
+from cvxchoquet._input.raw_schema import RawSchema
+from cvxchoquet._input.types import Floats, Ints, Table
+
+# The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
+_MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_700, 3, 60
+# Where the solver must see every row, the tables get about so many entries of its matrix.
+_MOST_ENTRIES = 1_000_000
+
+
+class AdditiveModel(Model):
+    """A sum of tables, whose terms and penalties are chosen before its problem is declared."""
+
+    k: int | None
+    monotone: Any
+    interactions: Any
+
+    _schema_: RawSchema
+
+    def capacity_between(self, low: Table, high: Table) -> Capacity:
+        """The set function ``A -> f(high on A, low elsewhere) - f(low)``.
+
+        f is the prediction before any link: for a classifier, the logit. So `total` is the
+        difference between the two rows, and `shapley` shares it out among the features.
+
+        Parameters
+        ----------
+        low, high : one raw row each
+            A vector, a Series, a dict, or a DataFrame with one row.
+
+        Returns
+        -------
+        Capacity
+            On all columns of X. Its k is the size of the largest table.
+        """
+        rows = two_rows(fitted_predictor(self).schema, low, high)
+        return FittedTables.from_attributes(self).capacity_between(*rows)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @abstractmethod
+    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        """The problem for rows of positive weight."""
+
+    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
+        return self._edited(self._declare, data, origin)
+
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
+        return read_training(X, y, sample_weight, RawSchema.of_table, self._ordering())
+
+    def _predictor(self) -> FittedPredictor:
+        return FittedPredictor(self._schema_, self._blocks(), self._link_)
+
+    def _tables(
+        self,
+        data: TrainingData,
+        y: Floats | Ints,
+        likelihood_of: Callable[..., Likelihood],
+        is_smooth: bool = True,
+    ) -> tuple[Tables, Prior]:
+        schema, weights = data.schema, np.ones(y.size) if data.weights is None else data.weights
+        k = None if self.k is None else check_count(self.k, "k")
+        signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
+        check_columns(schema)
+        count = round(evidence_of(weights) * weights.sum())
+        columns = min(_MOST_COLUMNS, _FEWEST_COLUMNS + _COLUMNS_PER_ROW * count)
+        if not is_smooth:
+            columns = min(columns, _FEWEST_COLUMNS + _MOST_ENTRIES // y.size)
+            linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
+            purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
+            check_entries(y.size * (columns + linear), purpose, "Use fewer rows, or HuberLoss.")
+        features = features_of(schema, data.rows, weights)
+        listed = listed_tables(self.interactions, k, schema, features)
+        largest = min(k or len(features), len(features), max(MOST_KNOTS))
+        scope = Scope(1 if listed == [] else largest, columns, listed)
+        prior = choose_prior(features, data.rows, y, weights, likelihood_of, scope, verbose)
+        return Tables(schema.names, prior, signs), prior
