@@ -153,8 +153,7 @@ def predictor_of(model: ChoquetModel) -> FittedIntegralPredictor:
 
 
 def inputs_of(model: ChoquetModel, X: Table) -> Floats:
-    rows = rows_of(model, X)
-    return ScaledRows.of(model.scaler_, rows).inputs
+    return predictor_of(model).rows(rows_of(model, X)).inputs
 
 
 def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:

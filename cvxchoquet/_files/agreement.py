@@ -7,6 +7,8 @@ import numpy as np
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import count_subsets
+from cvxchoquet._estimators.additive.base import AdditiveModel
+from cvxchoquet._estimators.base import fitted_predictor
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.composition import named_statements
@@ -15,6 +17,7 @@ from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import Unsaved
+from cvxchoquet._files.additive import interactions_agree, k_agrees, monotone_agrees
 from cvxchoquet._files.classes import has_grades
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
 from cvxchoquet._input.labels import given_order, is_ordinal
@@ -32,13 +35,16 @@ def contradictions(model: Any, strict: bool) -> dict[str, str]:
     Unless `strict`, the parameters that leave no trace in the form of the predictions are let
     be, and there may be fewer bands than `levels`.
     """
-    checks = _SEARCHED if isinstance(model, Selection) else _GIVEN
+    is_additive = isinstance(model, AdditiveModel)
+    checks = _ADDITIVE if is_additive else _SEARCHED if isinstance(model, Selection) else _GIVEN
     parameters = model.get_params(deep=False)
     found = {
         name: parts
         for name, (agrees, parts) in (_FORM | checks | (_TRACES if strict else {})).items()
         if name in parameters and not _holds(agrees, model, parameters[name])
     }
+    if is_additive:
+        return found
     if lacks_bands(model) and (strict or explains_ridge(model) is False):
         found["levels"] = "level_capacities"
     if strict and explains_ridge(model) is False:
@@ -141,7 +147,7 @@ def _directions(model: Any, directions: Any) -> bool:
 
 
 def _loss(model: Any, loss: Any) -> bool:
-    return link_of(as_loss(loss)) == predictor_of(model).link
+    return link_of(as_loss(loss)) == fitted_predictor(model).link
 
 
 def _grid(column: str, read: Callable[[Any, Any], object]) -> Callable[[Any, Any], bool]:
@@ -228,6 +234,11 @@ _FORM: _Checks = {
     "missing": (lambda model, missing: missing == model.scaler_.schema.missing, "missing"),
 }
 _GIVEN: _Checks = {"k": (_k, "capacity.k"), "levels": (_levels, "level_capacities")}
+_ADDITIVE: _Checks = {
+    "k": (k_agrees, "tables"),
+    "interactions": (interactions_agree, "tables"),
+    "monotone": (monotone_agrees, "tables or report.violations"),
+}
 _SEARCHED: _Checks = {
     "ks": (_grid("k", lambda model, k: resolve_k(k, _criteria(model))), "selection.k"),
     "levels": (_grid("levels", lambda _, count: count), "selection.levels"),

@@ -2,8 +2,8 @@
 
 import math
 
+from cvxchoquet._estimators.base import Model, fitted_predictor
 from cvxchoquet._estimators.classification import Classification
-from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._input.fields import Fields
 
@@ -19,12 +19,12 @@ _ATTRIBUTES = {
 }
 
 
-def check_coherence(model: ChoquetModel, fitted: Fields) -> None:
+def check_coherence(model: Model, fitted: Fields) -> None:
     kind = type(model).__name__
     for key, attribute in _ATTRIBUTES.items():
         if key in fitted and not hasattr(model, attribute):
             raise fitted.fault(key, f"is no part of a {kind}")
-    if isinstance(model, Classification) and predictor_of(model).link is not None:
+    if isinstance(model, Classification) and fitted_predictor(model).link is not None:
         raise fitted.fault("link", f'must be "identity" in a {kind}')
     if isinstance(model, FuzzyMeasureRegressor):
         scaler = model.scaler_
@@ -36,7 +36,7 @@ def check_coherence(model: ChoquetModel, fitted: Fields) -> None:
     _check_report(model, fitted.child("report"))
 
 
-def _check_report(model: ChoquetModel, fields: Fields) -> None:
+def _check_report(model: Model, fields: Fields) -> None:
     report = model.report_
     terms = report.terms.values()
     if not math.isclose(report.objective, sum(terms), abs_tol=1e-9 * sum(map(abs, terms))):

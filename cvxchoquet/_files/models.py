@@ -7,13 +7,17 @@ import narwhals as nw
 
 from cvxchoquet._capacity.serialization import read_capacity
 from cvxchoquet._errors import warn
-from cvxchoquet._estimators.base import fitted_blocks_of
+from cvxchoquet._estimators.additive.base import AdditiveModel
+from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
+from cvxchoquet._estimators.base import Model, fitted_blocks_of, fitted_predictor
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
 from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
+from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
+from cvxchoquet._files.additive import read_columns, write_columns
 from cvxchoquet._files.agreement import contradictions, explains_ridge, lacks_bands
 from cvxchoquet._files.classes import has_grades, read_classes, write_classes
 from cvxchoquet._files.coherence import check_coherence
@@ -25,11 +29,14 @@ from cvxchoquet._files.schemas import read_schema, write_schema
 from cvxchoquet._files.searches import read_selection, write_selection
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.frames import as_column, entries_of
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 MODELS: dict[str, Any] = {
     model.__name__: model
     for model in (
+        ChoquetGAMClassifier,
+        ChoquetGAMRegressor,
         ChoquetRegressor,
         ChoquetRegressorCV,
         ChoquisticClassifier,
@@ -47,18 +54,20 @@ _LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3, "pe
 _NEWS = {
     2: "an edit, duals, a link or a Loss",
     3: "a covariate, a learned gap, a grade or a searched penalty_weight",
+    4: "an additive model",
 }
 
 
-def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
+def write_model(model: Model) -> tuple[int, dict[str, Any]]:
     """The oldest format that holds the model, and the content."""
-    predictor = predictor_of(model)
-    fitted = write_schema(predictor.scaler.schema)
+    predictor, is_vouched = fitted_predictor(model), _UNVOUCHED not in vars(model)
+    fitted = (write_schema if isinstance(model, ChoquetModel) else write_columns)(predictor.schema)
     for block in predictor.blocks:
-        fitted |= block.write(predictor.scaler.schema)
-    if _UNVOUCHED not in vars(model):
-        fitted["bands"] = len(model.level_capacities_)
-    fitted |= {"features": write_scaler(predictor.scaler), "report": write_report(model.report_)}
+        fitted |= block.write(predictor.schema)
+    if isinstance(model, ChoquetModel):
+        fitted |= {"bands": len(model.level_capacities_)} if is_vouched else {}
+        fitted["features"] = write_scaler(model.scaler_)
+    fitted["report"] = write_report(model.report_)
     if isinstance(model, Classification):
         fitted |= write_classes(model)
     given = model.get_params(deep=False)
@@ -78,11 +87,11 @@ def write_model(model: ChoquetModel) -> tuple[int, dict[str, Any]]:
         copy = _read_parts(type(model).__name__, Fields(json.loads(json.dumps(content))), version)
     except ValueError as error:
         raise ValueError(f"Cannot save this model, as its file would not open: {error}.") from error
-    differing = sorted(contradictions(copy, strict="bands" in fitted))
+    differing = sorted(contradictions(copy, strict=is_vouched))
     return version, content | ({_NOT_AS_FITTED: differing} if differing else {})
 
 
-def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
+def read_model(kind: str, fields: Fields, version: int) -> Model:
     model = _read_parts(kind, fields, version)
     strict = _UNVOUCHED not in vars(model)
     excused = fields.names(_NOT_AS_FITTED) if _NOT_AS_FITTED in fields else []
@@ -107,6 +116,8 @@ def read_model(kind: str, fields: Fields, version: int) -> ChoquetModel:
         raise fields.fault(
             "format_version", f"says that there is {_NEWS[version]}, but none is there"
         )
+    if isinstance(model, AdditiveModel) and version < _oldest_format(model):
+        raise fields.fault("format_version", f"must be {_oldest_format(model)} for a {kind}")
     doubtful = not strict and "level_capacities" not in fields.child("fitted")
     if doubtful and lacks_bands(model) and explains_ridge(model) is None:
         warn(
@@ -122,7 +133,9 @@ def _as_list(value: Any) -> Any:
     return entries_of(column).tolist() if isinstance(column, nw.Series) else value
 
 
-def _oldest_format(model: ChoquetModel) -> int:
+def _oldest_format(model: Model) -> int:
+    if not isinstance(model, ChoquetModel):
+        return 4
     has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
     has_link = predictor_of(model).link is not None
     return max(
@@ -133,7 +146,7 @@ def _oldest_format(model: ChoquetModel) -> int:
     )
 
 
-def _later_parameters(model: ChoquetModel) -> set[str]:
+def _later_parameters(model: Model) -> set[str]:
     """Those that are not at their defaults."""
     given, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
     return {
@@ -143,27 +156,39 @@ def _later_parameters(model: ChoquetModel) -> set[str]:
     }
 
 
-def _read_parts(kind: str, fields: Fields, version: int) -> ChoquetModel:
+def _read_parts(kind: str, fields: Fields, version: int) -> Model:
     """The model, whose fitted parts agree with each other, though maybe not with its parameters."""
-    model: ChoquetModel = MODELS[kind]()
+    model: Model = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
     known = model.get_params(deep=False).keys()
     for name in sorted({*parameters, *known - _LATER_PARAMETERS.keys()}):
         if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
-    criteria = read_capacity(fitted.child("capacity")).criteria
-    schema = read_schema(fitted, criteria, "error" if "missing" in known else None)
-    blocks = [block.read(fitted, schema) for block in fitted_blocks_of(model)]
-    link = read_link(fitted) if version > 1 or "link" in fitted else None
-    attributes = FittedIntegralPredictor(read_scaler(fitted, schema), blocks, link).attributes()
+    attributes = _read_predictor(model, fitted, version).attributes()
     attributes["report_"] = read_report(fitted.child("report"))
     if isinstance(model, Classification):
         attributes |= read_classes(fitted)
     if isinstance(model, Selection):
         attributes |= read_selection(fitted.child("selection"), attributes["level_capacities_"])
-    if "bands" not in fitted:
+    if isinstance(model, ChoquetModel) and "bands" not in fitted:
         attributes[_UNVOUCHED] = True
     model.__dict__.update(attributes)
     check_coherence(model, fitted)
     return model
+
+
+def _read_predictor(model: Model, fitted: Fields, version: int) -> FittedPredictor:
+    schema: Schema
+    if isinstance(model, ChoquetModel):
+        criteria = read_capacity(fitted.child("capacity")).criteria
+        schema = read_schema(
+            fitted, criteria, "error" if "missing" in model.get_params(deep=False) else None
+        )
+    else:
+        schema = read_columns(fitted)
+    blocks = [block.read(fitted, schema) for block in fitted_blocks_of(model)]
+    link = read_link(fitted) if version > 1 or "link" in fitted else None
+    if isinstance(model, ChoquetModel):
+        return FittedIntegralPredictor(read_scaler(fitted, schema), blocks, link)
+    return FittedPredictor(schema, blocks, link)

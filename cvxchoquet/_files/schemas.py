@@ -31,7 +31,7 @@ def read_schema(fitted: Fields, criteria: Names, default_missing: str | None) ->
     if [feature.name("name") for feature in features] != list(criteria):
         raise fitted.fault("features", "do not match the capacity's criteria")
     named = zip(criteria, features, strict=True)
-    categories = {name: _labels(f, "categories") for name, f in named if "categories" in f}
+    categories = {name: read_labels(f, "categories") for name, f in named if "categories" in f}
     if not {"columns", "missing", "covariates", "missing_effects"} & {*fitted}:
         return Schema(criteria, categories, missing=default_missing)
 
@@ -48,16 +48,16 @@ def read_schema(fitted: Fields, criteria: Names, default_missing: str | None) ->
     entries = fitted.children("covariates") if covariates or "covariates" in fitted else []
     if tuple(entry.name("name") for entry in entries) != covariates:
         raise fitted.fault("covariates", "must be the columns that are no criteria")
-    levels = {entry.name("name"): _levels(entry) for entry in entries if "slope" not in entry}
+    levels = {entry.name("name"): read_levels(entry) for entry in entries if "slope" not in entry}
     for name in covariates:
         if columns[name].get("categories") is not None:
-            categories[name] = _labels(columns[name], "categories")
+            categories[name] = read_labels(columns[name], "categories")
     numeric = [name for name in columns if name not in levels and missing == "learn"]
     medians = {name: columns[name].number("median") for name in numeric}
     return Schema(tuple(columns), categories, covariates, levels, missing, medians)
 
 
-def _labels(fields: Fields, key: str) -> list[Hashable]:
+def read_labels(fields: Fields, key: str) -> list[Hashable]:
     labels = fields.names(key)
     if not labels:
         raise fields.fault(key, "is empty")
@@ -65,7 +65,7 @@ def _labels(fields: Fields, key: str) -> list[Hashable]:
     return labels
 
 
-def _levels(entry: Fields) -> list[Hashable]:
+def read_levels(entry: Fields) -> list[Hashable]:
     levels: list[Hashable] = entry.get("levels", list)
     if any(isinstance(level, list | dict) or level != level for level in levels):
         raise entry.fault("levels", "must hold text, numbers or null")

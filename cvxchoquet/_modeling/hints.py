@@ -52,6 +52,11 @@ class Coefficients(Hint):
     basis: Basis
 
 
+@dataclass(frozen=True, eq=False)
+class Standardized(Hint):
+    """The variable `argument` itself, whose entries are about 1, whatever their rows suggest."""
+
+
 def monotonicity_in(constraints: Iterable[cp.Constraint]) -> list[Monotonicity]:
     """For each variable that these constraints hold monotone, one hint with all such criteria."""
     found: dict[int, Monotonicity] = {}

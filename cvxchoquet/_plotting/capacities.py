@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._errors import TooLargeError
+from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.integral_models import ChoquetModel
 from cvxchoquet._plotting.style import (
     NEGATIVE,
@@ -129,6 +130,11 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
 
 
 def _capacity_of(source: Any) -> Capacity:
+    if isinstance(source, AdditiveModel):
+        raise TypeError(
+            f"A {type(source).__name__} has a capacity only between two rows. "
+            "Pass model.capacity_between(low, high)."
+        )
     if isinstance(source, ChoquetModel):
         check_is_fitted(source)
         return source.capacity_

@@ -18,7 +18,7 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
 from cvxchoquet._solving.ranges import check_affine, minima
 from cvxchoquet._solving.report import Preferences, Report, duals_by_name
-from cvxchoquet._solving.rewrites import FiniteSets, Rewrite
+from cvxchoquet._solving.rewrites import FiniteSets, Rewrite, SummedRows
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import (
     check_constraint,
@@ -233,7 +233,7 @@ class Problem:
         return Program(terms, constraints, constraints, tiebreaks=tiebreaks)
 
     def _rewrites(self) -> list[Rewrite]:
-        return [FiniteSets()]
+        return [FiniteSets(), SummedRows()]
 
     def _rewritten(self, program: Program) -> Program:
         for rewrite in self._rewrites():

@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.reductions import integer_form
+from cvxchoquet._cvxpy.sums import with_rows_summed
 from cvxchoquet._cvxpy.values import Duals, number_of
 from cvxchoquet._solving.program import Program
 
@@ -59,3 +60,18 @@ class FiniteSets(Rewrite):
             for name, group in program.constraints.items()
         }
         return replace(program, constraints=constraints)
+
+
+class SummedRows(Rewrite):
+    """Makes a mean of many predictions one row, so that their matrix is never formed."""
+
+    def apply(self, program: Program) -> Program:
+        constraints = {name: list(map(self._summed, g)) for name, g in program.constraints.items()}
+        terms = {name: with_rows_summed(term) for name, term in program.terms.items()}
+        return replace(program, terms=terms, constraints=constraints)
+
+    def _summed(self, constraint: cp.Constraint) -> cp.Constraint:
+        summed = with_rows_summed(constraint)
+        if summed is not constraint:
+            self._record(constraint, summed)
+        return summed

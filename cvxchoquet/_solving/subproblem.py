@@ -17,10 +17,11 @@ from cvxchoquet._conic.step import Step
 from cvxchoquet._conic.whitening import whitening_step
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.trees import total_of, variables_of
+from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
 from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of, rounding_of
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._solving.certify.answer import AIM, TOLERANCE, Answer, Expectations
 from cvxchoquet._solving.certify.integers import solve_with_integers
 from cvxchoquet._solving.certify.lexicographic import among_optima
@@ -117,6 +118,9 @@ class Subproblem:
         )
         self._tiebreaks = [other.program for other in others]
         self._places = self._compiled.places(goal.layout.variables)
+        self._standardized = self._compiled.places(
+            v for v in self._compiled.variables if isinstance(hint_of(v), Standardized)
+        )
         self._generated, self._program = generated, self._compiled.program
         self._sizes: Floats | None = None
         self._least_rows: Floats | None = None
@@ -209,6 +213,8 @@ class Subproblem:
             self._least_rows = least_rows(self._program, own, lengths)
         stretch = distance_to_constraints(program, self._least_rows)
         if self._sizes is None or stretch != self._stretch:
-            self._sizes = fitted_sizes(program, np.where(program.columns.anchored, stretch, 0))
+            known = np.zeros(own.size)
+            known[self._standardized] = 1
+            self._sizes = fitted_sizes(program, np.where(program.columns.anchored, stretch, known))
         self._stretch = stretch
         return Expectations(self._sizes, self._least_rows, self.goal.part, self.goal.is_bounded)

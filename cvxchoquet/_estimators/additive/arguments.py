@@ -65,39 +65,36 @@ def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
     return dict(sorted(found.items()))
 
 
-def listed_tables(
-    interactions: Any, k: int | None, schema: Schema, features: Sequence[Feature]
-) -> list[Key] | None:
-    """Those that are named, and their parts. None is for "auto"."""
+def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tuple[int, ...]] | None:
+    """The positions in each that is named, and in each of its parts. None is for "auto"."""
     if isinstance(interactions, str) and interactions == "auto":
         return None
     example = f"[{tuple(schema.names[:2])!r}]"
     refusal = f"interactions must be 'auto' or a list of tuples of names, such as {example}; got"
     if not is_collection(interactions) or iter(interactions) is interactions:
         raise ValueError(f"{refusal} {interactions!r}.")
-    keys = set()
+    groups = set()
     for group in listed(interactions, MAX_LISTED_TABLES, "interactions"):
         if not is_collection(group):
             raise ValueError(f"{refusal} the entry {group!r}.")
-        refuse_duplicates(group, f"names in the interaction {group!r}")
         positions = sorted(_position(name, schema, "interactions") for name in group)
+        refuse_duplicates(group, f"names in the interaction {group!r}")
         if k is not None and len(positions) > k:
             raise ValueError(f"interactions lists {group!r}, which is larger than k={k}. Raise k.")
-        _check_table(group, Key(len(positions), tuple(positions)), features)
+        if len(positions) > max(MOST_KNOTS):
+            raise TooLargeError(
+                f"interactions lists {group!r}; the limit is {max(MOST_KNOTS)} features in a table."
+            )
         sizes = range(2, len(positions) + 1)
-        keys |= {Key(size, part) for size in sizes for part in combinations(positions, size)}
-    return sorted(listed(keys, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
+        groups |= {part for size in sizes for part in combinations(positions, size)}
+    return sorted(listed(groups, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
 
 
-def _check_table(group: Any, key: Key, features: Sequence[Feature]) -> None:
-    if key.order > max(MOST_KNOTS):
-        raise TooLargeError(
-            f"interactions lists {group!r}; the limit is {max(MOST_KNOTS)} features in a table."
-        )
+def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
     if (points := Spectrum(key, features).grid_points) > MAX_TABLE_POINTS:
         raise TooLargeError(
-            f"The table of {group!r} would have {points:,} values; "
-            f"the limit is {MAX_TABLE_POINTS:,}. Merge rare levels."
+            f"The table of {listing(schema.names[i] for i in key.features)} would have {points:,} "
+            f"values; the limit is {MAX_TABLE_POINTS:,}. Merge rare levels."
         )
 
 

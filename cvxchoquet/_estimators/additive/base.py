@@ -8,14 +8,19 @@ import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_entries
-from cvxchoquet._estimators.additive.arguments import check_columns, listed_tables, monotone_signs
+from cvxchoquet._estimators.additive.arguments import (
+    check_columns,
+    check_table,
+    listed_groups,
+    monotone_signs,
+)
 from cvxchoquet._estimators.additive.features import features_of
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
 from cvxchoquet._estimators.additive.prior import Prior, choose_prior, evidence_of
 from cvxchoquet._estimators.additive.problem import two_rows
 from cvxchoquet._estimators.additive.stages import Scope
 from cvxchoquet._estimators.additive.tables import FittedTables, Tables
-from cvxchoquet._estimators.additive.terms import MOST_KNOTS
+from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key
 from cvxchoquet._estimators.base import Model, fitted_predictor
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
@@ -25,7 +30,7 @@ from cvxchoquet._input.raw_schema import RawSchema
 from cvxchoquet._input.types import Floats, Ints, Table
 
 # The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
-_MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_700, 3, 60
+_MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
 # Where the solver must see every row, the tables get about so many entries of its matrix.
 _MOST_ENTRIES = 1_000_000
 
@@ -86,6 +91,7 @@ class AdditiveModel(Model):
         schema, weights = data.schema, np.ones(y.size) if data.weights is None else data.weights
         k = None if self.k is None else check_count(self.k, "k")
         signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
+        groups = listed_groups(self.interactions, k, schema)
         check_columns(schema)
         count = round(evidence_of(weights) * weights.sum())
         columns = min(_MOST_COLUMNS, _FEWEST_COLUMNS + _COLUMNS_PER_ROW * count)
@@ -95,7 +101,9 @@ class AdditiveModel(Model):
             purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
             check_entries(y.size * (columns + linear), purpose, "Use fewer rows, or HuberLoss.")
         features = features_of(schema, data.rows, weights)
-        listed = listed_tables(self.interactions, k, schema, features)
+        listed = None if groups is None else [Key(len(group), group) for group in groups]
+        for key in listed or ():
+            check_table(key, features, schema)
         largest = min(k or len(features), len(features), max(MOST_KNOTS))
         scope = Scope(1 if listed == [] else largest, columns, listed)
         prior = choose_prior(features, data.rows, y, weights, likelihood_of, scope, verbose)

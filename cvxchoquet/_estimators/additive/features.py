@@ -15,7 +15,6 @@ from cvxchoquet._input.types import Floats, Ints
 _RANK_SHARE = 0.8
 # The prior variance of a gap's effect, where the ends of the range differ by a variance of 1.
 _GAP_VARIANCE = 0.5
-KERNEL = 0.0
 
 
 class Modes(NamedTuple):
@@ -140,8 +139,6 @@ class Numeric(Feature):
         roots = np.sqrt(shares)
         variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
-        if KERNEL:
-            variances = variances / (1 + KERNEL * (variances[0] / variances.clip(1e-12)) ** 0.5)
         variances /= variances.sum()
         axis = Axis(self._position, values[kept], int(gap > 0))
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)

@@ -12,11 +12,12 @@ from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.schema import Schema
 
 
-def write_tables(tables: Sequence[GridTable], schema: Schema) -> list[dict[str, Any]]:
-    return [
+def write_tables(tables: Sequence[GridTable], schema: Schema) -> dict[str, Any]:
+    entries = [
         {"axes": [_write_axis(axis, schema) for axis in t.axes], "values": t.values.tolist()}
         for t in tables
     ]
+    return {"table_count": len(entries), "tables": entries}
 
 
 def read_tables(fitted: Fields, schema: Schema) -> list[GridTable]:
@@ -28,6 +29,10 @@ def read_tables(fitted: Fields, schema: Schema) -> list[GridTable]:
         if len(axes) > 1 and any(axis.extends and axis.knots.size > 1 for axis in axes):
             raise entry.fault("axes", "may be linear only in a table of one column")
         tables.append(GridTable(axes, entry.numbers("values", prod(shape_of(axes)))))
+    if len(tables) != fitted.get("table_count", int):
+        raise fitted.fault(
+            "tables", f"must have {fitted.get('table_count')} entries, as table_count says"
+        )
     return tables
 
 

@@ -102,7 +102,8 @@ class QuasiLikelihood(Likelihood):
         else:
             first, second = self._secants(effects, offsets, _SMOOTHING * noise)
         cross = (self.weights * second)[:, None]
-        return Derivatives(first, second, self.weights[None] @ first, cross.sum(0)[None], cross)
+        gradient = np.sum(self.weights * first, keepdims=True)
+        return Derivatives(first, second, gradient, cross.sum(0)[None], sp.csr_array(cross))
 
     def dispersion(self, derivatives: Derivatives, freedom: float) -> float:
         count, curvature = self.weights.sum(), derivatives.hessian.item()

@@ -19,6 +19,7 @@ from cvxchoquet._modeling.hints import Unpriced
 
 # A fall of more than this share of the predictions' unit is no rounding, but an edit's doing.
 _LARGEST_REPAIR = 1e-5
+_ROUNDING = 1e-12
 
 
 def monotone_constraint(
@@ -32,8 +33,8 @@ def monotone_constraint(
     each = sp.eye_array(coefficients.size, format="csr")
     slopes, parts = [], []
     for term, own in moving:
-        knots, steps = rises(term.axes, factor * term.basis, feature)
-        matrix = sp.csr_array(steps.reshape(-1, term.size)) @ each[own]
+        knots, steps = rises(term.axes, term.basis, feature)
+        matrix = sp.csr_array(factor * term.cleaned(steps).reshape(-1, term.size)) @ each[own]
         least = cp.Constant(matrix) @ coefficients
         if steps.shape[1] > 1:
             least = cp.min(cp.reshape(least, steps.shape[:2], order="C"), axis=1)
@@ -56,10 +57,7 @@ def held_tables(tables: list[GridTable], feature: int, sign: int, unit: float) -
     merged = _merged_knots(moving, feature)
     if not merged.size:
         return tables
-    least = np.zeros(merged.size - 1)
-    for table in moving:
-        knots, steps = rises(table.axes, sign * table.values, feature)
-        least += _shares(table, knots, merged) @ steps.min(axis=1)
+    least = _least_rises(moving, feature, sign, merged)
     if not -_LARGEST_REPAIR * unit < least.min() < 0:
         return tables
     lifts = sign * np.concatenate([[0.0], np.cumsum(np.maximum(-least, 0))])
@@ -72,6 +70,23 @@ def held_tables(tables: list[GridTable], feature: int, sign: int, unit: float) -
         (Axis(feature, merged, axis.labels),), np.append(values, own.values[axis.knots.size :])
     )
     return [lifted if table is own else table for table in tables]
+
+
+def is_monotone(tables: Sequence[GridTable], feature: int, sign: int) -> bool:
+    moving = [table for table in tables if _moves(table, feature)]
+    if any(sign * (t.values[1] - t.values[0]) < 0 for t in moving if _is_linear(t)):
+        return False
+    merged = _merged_knots(moving, feature)
+    size = max((np.abs(table.values).max() for table in moving), default=0)
+    return not merged.size or _least_rises(moving, feature, sign, merged).min() >= -_ROUNDING * size
+
+
+def _least_rises(moving: list[GridTable], feature: int, sign: int, merged: Floats) -> Floats:
+    least = np.zeros(merged.size - 1)
+    for table in moving:
+        knots, steps = rises(table.axes, sign * table.values, feature)
+        least += _shares(table, knots, merged) @ steps.min(axis=1)
+    return least
 
 
 def _with_held_slope(table: GridTable, sign: int, unit: float) -> GridTable:

@@ -1,23 +1,29 @@
-"""A ridge fit of given terms, and the prior variances that maximize its marginal likelihood."""
+"""A ridge fit of given terms, and the prior variances that maximize its marginal likelihood.
+
+Large products go through SciPy's BLAS, as the factorizations do. NumPy has one of its own, and
+when calls alternate, the idle threads of each take the cores from the other.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import blas
 
 from cvxchoquet._estimators.additive.likelihoods import Derivatives, Likelihood
 from cvxchoquet._estimators.additive.terms import Key, Term, columns_of, design_of
 from cvxchoquet._input.types import Floats
 
-# A term's variance is shrunk to that of its order as by so many degrees of freedom.
-_POOLING = 4.0
-_POOLING0 = 4.0
+# A table's variance is shrunk to that of its order as by so many degrees of freedom. Among the
+# linear terms, only a column of many levels has enough of them to stand out.
+_POOLING, _LINEAR_POOLING = 3.0, 30.0
 _VARIANCE_RANGE = (1e-9, 1e3)
 # No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
 # the inverse, and bounds the condition of every Hessian.
 _MOST_SIGNAL = 1e5
 _MAX_HALVINGS = 30
+_BLOCK_ROWS = 1_024
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +47,7 @@ class Posterior:
     ) -> None:
         self.terms, self._likelihood = terms, likelihood
         self._design, shares = design_of(terms, rows), likelihood.weights / likelihood.weights.sum()
-        self.means = shares @ self._design
+        self.means = self._moments(shares)
         self._design -= self.means
         self._spreads = np.einsum("i,ij,ij->j", shares, self._design, self._design)
         self._owners = np.repeat(np.arange(len(terms)), [term.size for term in terms])
@@ -73,7 +79,7 @@ class Posterior:
         squares = np.bincount(self._owners, self.coefficients**2, count)
         orders = np.array([term.key.order for term in self.terms], dtype=np.intp)
         pooled = np.bincount(orders, squares)[orders] / np.bincount(orders, freedoms)[orders]
-        pooling = np.where(orders, _POOLING, _POOLING0)
+        pooling = np.where(orders, _POOLING, _LINEAR_POOLING)
         self._variances = np.clip(
             (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
         )
@@ -83,10 +89,10 @@ class Posterior:
     def step(self) -> None:
         """Towards the mode, as far as pays."""
         found, weights, precisions = self.derivatives, self._likelihood.weights, self._factorize()
-        gradient = (weights * found.first) @ self._design - self._regression @ found.gradient
+        gradient = self._moments(weights * found.first) - self._regression @ found.gradient
         move = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
         shift = -self._regression.T @ move - self._offset_covariance @ found.gradient
-        change = self._design @ move
+        change = self._times(move)
 
         def objective(share: float) -> float:
             losses = self._likelihood.losses(
@@ -110,7 +116,7 @@ class Posterior:
     def leave_one_out(self) -> float:
         """The mean loss, if each row's effect took a Newton step towards the fit without it."""
         found, weights = self.derivatives, self._likelihood.weights
-        mapped = scipy.linalg.blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
+        mapped = blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
         variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
         variances += 1 / (weights.sum() * self._mean_curvature())
         variances *= np.minimum(weights, 1)  # one of its copies is left out
@@ -131,11 +137,11 @@ class Posterior:
         """The columns differ from the last stage's, but they can nearly give its effects."""
         self._factorize()
         found = self.derivatives
-        moments = (self._likelihood.weights * found.second * effects) @ self._design
+        moments = self._moments(self._likelihood.weights * found.second * effects)
         moments -= self._regression @ (effects @ found.cross)
         self.coefficients = self._solve(moments / self._dispersion)
         for _ in range(_MAX_HALVINGS):
-            self._effects = self._design @ self.coefficients
+            self._effects = self._times(self.coefficients)
             if np.isfinite(self._likelihood.losses(self._effects, self._offsets)).all():
                 break
             self.coefficients /= 2
@@ -152,15 +158,22 @@ class Posterior:
         cross = (found.cross.T @ self._design).T
         self._offset_covariance = np.linalg.pinv(found.hessian, hermitian=True)
         self._regression = cross @ self._offset_covariance
-        precision = self._gram() - self._regression @ cross.T
-        precision /= self._dispersion
+        factor, gram = 1 / self._dispersion, self._gram()
+        precision = blas.dgemm(-factor, self._regression, cross.T, factor, gram, overwrite_c=True)
         precision[np.diag_indices_from(precision)] += precisions
-        root = scipy.linalg.cholesky(precision.T, lower=True, overwrite_a=True, check_finite=False)
+        root = scipy.linalg.cholesky(precision, lower=True, overwrite_a=True, check_finite=False)
         self._inverse_root = scipy.linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
         return precisions
 
     def _solve(self, vector: Floats) -> Floats:
-        return np.asarray((self._inverse_root @ vector) @ self._inverse_root)
+        half = blas.dtrmv(self._inverse_root, vector, lower=True)
+        return np.asarray(blas.dtrmv(self._inverse_root, half, lower=True, trans=1))
+
+    def _times(self, coefficients: Floats) -> Floats:
+        return np.asarray(blas.dgemv(1.0, self._design.T, coefficients, trans=1))
+
+    def _moments(self, values: Floats) -> Floats:
+        return np.asarray(blas.dgemv(1.0, self._design.T, values))
 
     def _gram(self) -> Floats:
         second, weights = self.derivatives.second, self._likelihood.weights
@@ -176,8 +189,10 @@ class Posterior:
 
 
 def _weighted_gram(design: Floats, weights: Floats) -> Floats:
-    gram = np.zeros((design.shape[1],) * 2)
-    for start in range(0, len(design), 4096):  # which spares a copy of the whole design
-        rooted = design[start : start + 4096] * np.sqrt(weights[start : start + 4096, None])
-        gram += rooted.T @ rooted
+    """Its lower triangle."""
+    gram = np.zeros((design.shape[1],) * 2, order="F")
+    for start in range(0, len(design), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        rooted = design[rows] * np.sqrt(weights[rows, None])
+        gram = blas.dsyrk(1.0, rooted.T, 1.0, gram, lower=True, overwrite_c=True)
     return gram

@@ -15,6 +15,8 @@ from cvxchoquet._capacity.grid import GridTable, Points, capacity_map
 from cvxchoquet._capacity.limits import check_stored
 from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._estimators.additive.fields import read_tables, write_tables
 from cvxchoquet._estimators.additive.monotonicity import held_tables, monotone_constraint
@@ -25,7 +27,7 @@ from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.schema import Schema
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 
 
@@ -57,7 +59,7 @@ class FittedTables(FittedBlock[RawRows]):
         return block
 
     def write(self, schema: Schema) -> dict[str, Any]:
-        return {"tables": write_tables(self.tables, schema), "mean_of_tables": self.mean}
+        return write_tables(self.tables, schema) | {"mean_of_tables": self.mean}
 
     @classmethod
     def read(cls, fields: Fields, schema: Schema) -> Self:
@@ -69,7 +71,8 @@ class Tables(Block[RawRows]):
 
     def __init__(self, names: Names, prior: Prior, signs: Mapping[int, int]) -> None:
         self._names, self._prior, self._signs = names, prior, signs
-        self.coefficients = cp.Variable(prior.means.size, name="tables")
+        variable = cp.Variable(prior.means.size, name="tables")
+        self.coefficients = hinted(variable, Standardized(variable))
         self.variables = {"tables": self.coefficients}
         columns = zip(prior.terms, columns_of(prior.terms), strict=True)
         self._varying = [(term, own) for term, own in columns if term.basis.any()]
@@ -88,12 +91,7 @@ class Tables(Block[RawRows]):
     def capacity_between(self, low: Floats, high: Floats) -> SymbolicCoordinates:
         terms = self._prior.terms
         basis = _basis_for([term for term, _ in self._varying], low.size)
-        parts = [
-            capacity_map(term.axes, low, high, basis) @ sp.csr_array(term.basis)
-            if term.basis.any()
-            else sp.csr_array((basis.size, term.size))
-            for term in terms
-        ]
+        parts = [_capacity_columns(term, low, high, basis) for term in terms]
         coefficients: Any = cp.Constant(sp.hstack(parts, "csr")) @ self.coefficients
         return SymbolicCoordinates(Criteria(self._names), basis, coefficients)
 
@@ -142,6 +140,15 @@ class _TableDesign(Design):
 
     def spread(self, measure: Callable[[Floats], float]) -> float:
         return self._prior.unit
+
+
+def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:
+    if not term.basis.any():
+        return sp.csr_array((basis.size, term.size))
+    weights = capacity_map(term.axes, low, high, basis)
+    used = np.flatnonzero(np.diff(weights.indptr))
+    places = sp.csc_array((np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size))
+    return places @ sp.csr_array(term.cleaned(weights[used] @ term.basis))
 
 
 def _basis_for(tables: Sequence[GridTable | Term], d: int) -> Basis:

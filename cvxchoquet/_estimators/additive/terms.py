@@ -13,14 +13,16 @@ from cvxchoquet._estimators.additive.features import Feature, Modes, descending
 from cvxchoquet._input.types import Floats
 
 # The most knots on an axis, by the number of a table's features.
-MOST_KNOTS = {1: 64, 2: 32, 3: 12, 4: 6, 5: 4}
+MOST_KNOTS = {1: 64, 2: 32, 3: 8, 4: 6, 5: 4}
 # The numbers of knots that are used, which lets tables share their axes.
 _KNOT_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
 # An axis has this many times the knots that the table's columns would fill.
 _KNOTS_PER_MODE = 2.2
 # A column is left out if the data would move it by less than this share of its own estimate.
-_LEAST_SIGNAL = 0.02
+_LEAST_SIGNAL = 0.05
 _FEWEST_KEPT = 4
+# That of an eigenvector, as a share of its largest entry.
+_ROUNDING = 1e-12
 
 
 class Key(NamedTuple):
@@ -40,7 +42,11 @@ class Term:
 
     @property
     def size(self) -> int:
-        return self.basis.shape[1]
+        return int(self.basis.shape[1])
+
+    def cleaned(self, rows: Floats) -> Floats:
+        """Differences of the basis's rows, with 0 for rounding, which would mislead the scaling."""
+        return np.where(np.abs(rows) > _ROUNDING * np.abs(self.basis).max(axis=0), rows, 0.0)
 
 
 class Spectrum:
@@ -57,7 +63,7 @@ class Spectrum:
 
     @property
     def grid_points(self) -> int:
-        return int(prod(shape_of([modes.axis for modes in self._modes])))
+        return prod(shape_of([modes.axis for modes in self._modes]))
 
     @cached_property
     def _products(self) -> Floats:
