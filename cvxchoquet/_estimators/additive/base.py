@@ -32,7 +32,7 @@ from cvxchoquet._input.types import Floats, Ints, Table
 # The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
 _MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
 # Where the solver must see every row, the tables get about so many entries of its matrix.
-_MOST_ENTRIES = 1_000_000
+_MOST_ENTRIES = 400_000
 
 
 class AdditiveModel(Model):
@@ -96,7 +96,7 @@ class AdditiveModel(Model):
         count = round(evidence_of(weights) * weights.sum())
         columns = min(_MOST_COLUMNS, _FEWEST_COLUMNS + _COLUMNS_PER_ROW * count)
         if not is_smooth:
-            columns = min(columns, _FEWEST_COLUMNS + _MOST_ENTRIES // y.size)
+            columns = min(columns, _FEWEST_COLUMNS + min(count, _MOST_ENTRIES // y.size))
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
             purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
             check_entries(y.size * (columns + linear), purpose, "Use fewer rows, or HuberLoss.")

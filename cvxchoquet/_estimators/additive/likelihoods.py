@@ -12,8 +12,8 @@ from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.base import Loss, checked, overrides
 from cvxchoquet._modeling.losses.profile import row_minima
 
-# A loss is smoothed over this share of the noise, but no less than the second of the unit.
-_SMOOTHING, _LEAST_SMOOTHING = 0.5, 1e-3
+# A loss is smoothed over the noise's standard deviation, but over at least this share of the unit.
+_LEAST_SMOOTHING = 1e-3
 # The noise counts as at least this share of the unit, which keeps exact fits well conditioned.
 _LEAST_NOISE = 1e-4
 
@@ -100,9 +100,9 @@ class QuasiLikelihood(Likelihood):
             factor = self.unit / self.loss_unit
             first, second = first * factor, np.maximum(second, 0) * factor * self.unit
         else:
-            first, second = self._secants(effects, offsets, _SMOOTHING * noise)
+            first, second = self._secants(effects, offsets, noise)
         cross = (self.weights * second)[:, None]
-        gradient = np.sum(self.weights * first, keepdims=True)
+        gradient = np.array([np.sum(self.weights * first)])
         return Derivatives(first, second, gradient, cross.sum(0)[None], sp.csr_array(cross))
 
     def dispersion(self, derivatives: Derivatives, freedom: float) -> float:

@@ -93,7 +93,11 @@ class Stages:
 
     def average(self, growth: float) -> Posterior:
         """One model that stands for the stages' weighted mean, for `growth` times as many rows."""
-        estimates, errors = zip(*self._scored, strict=True)
+        estimates, errors = [e for e, _ in self._scored], np.array([e for _, e in self._scored])
+        # Under a robust loss, outliers add the same to every error, and would even out the shares.
+        losses = self._likelihood.losses(self._last.effects, self._last.offsets)
+        excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
+        errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
         charged = np.maximum(errors, 1e-12) * (1 + _CHARGE * np.arange(len(errors)) / self._count)
         shares = (charged / charged.min()) ** _SHARPNESS
         shares /= shares.sum()

@@ -16,7 +16,6 @@ from cvxchoquet._capacity.limits import check_stored
 from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._estimators.additive.fields import read_tables, write_tables
 from cvxchoquet._estimators.additive.monotonicity import held_tables, monotone_constraint
@@ -28,6 +27,7 @@ from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 
 
@@ -147,7 +147,9 @@ def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Ma
         return sp.csr_array((basis.size, term.size))
     weights = capacity_map(term.axes, low, high, basis)
     used = np.flatnonzero(np.diff(weights.indptr))
-    places = sp.csc_array((np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size))
+    places = sp.csc_array(
+        (np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size)
+    )
     return places @ sp.csr_array(term.cleaned(weights[used] @ term.basis))
 
 
