@@ -232,7 +232,7 @@ def test_damage_anywhere_is_an_error_or_harmless(model, path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda c: c.update(format_version=4), "version 4.*newer"),
+        (lambda c: c.update(format_version=5), "version 5.*newer"),
         (lambda c: c.update(kind="os.system"), "kind is unknown"),
         (lambda c: c.pop("format"), "not a cvxchoquet file"),
         (
