@@ -60,7 +60,7 @@ def test_ci_runs_the_readmes_test_command():
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
-        ("quickstart", r"worst texture +0\.2000"),
+        ("quickstart", r"with the rule +0\.4\d+ +0\.8\d+ +0\.000(.|\n)*25% by its water"),
         ("constrained_fit", r"share of bmi 0\.400"),
         ("compare_solvers", r"OSQP +objective"),
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
