@@ -44,6 +44,10 @@ _DIVERGING_STEPS, _DIVERGING_SHARE = 3, 0.05
 _START_SHARES = (1.0, 0.25, 0.0)
 # The weights of the barriers' surrogates, in the attempts at a step that stays in their domain.
 _STIFFNESSES = (1.0, 1e2, 1e4, 1e6)
+# After so many steps on many unknowns, a loss that curves on less than this share of the rows is
+# passed on, if a solver can take all the rows at once.
+_STEPS_AMONG_KINKS, _MANY_UNKNOWNS, _FEW_CURVED = 8, 100, 0.1
+_MOST_DIRECT_ENTRIES = 2_000_000
 
 
 class NewtonRoute(Route):
@@ -127,6 +131,8 @@ class Descent:
             self._solver.progress.say(
                 f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
+            if number == _STEPS_AMONG_KINKS and self._is_all_but_kinked(x):
+                raise self._failure("makes little headway, as few rows are where the loss curves")
             damped, u = self._solve_damped(x, model)
             slope = float(model.gradient @ u) + self._rest_value() - rest
             if not np.isfinite(slope):  # rounding, at the edge of a term's domain
@@ -149,6 +155,14 @@ class Descent:
             if diverging == _DIVERGING_STEPS:
                 return replace(self._optimum(decrement), diverges=True)
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
+
+    def _is_all_but_kinked(self, x: Floats) -> bool:
+        """Whether the direct route is the quicker, as for Huber's loss with a tiny delta."""
+        size, losses = self._layout.size, self._split.losses
+        is_short = sum(loss.rows.size for loss in losses) * size <= _MOST_DIRECT_ENTRIES
+        if not (is_short and size >= _MANY_UNKNOWNS and self._solver.name == "CLARABEL"):
+            return False
+        return any(loss.curved_rows(x).mean() < _FEW_CURVED for loss in losses)
 
     def _part(self, objective: float) -> float:
         """What is left to gain at most. Only a self-concordant loss is known to be positive."""
