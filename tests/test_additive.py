@@ -181,6 +181,7 @@ def test_a_clash_is_named():
     with pytest.raises(cc.InfeasibleError) as caught:
         ChoquetGAMRegressor(monotone={"a": 1}, edit=edit).fit(X, Y)
     assert caught.value.conflict == ["monotone", "falls"]
+    assert "list it in interactions" in str(caught.value)
 
 
 def test_a_rule_holds_where_the_data_show_nothing():
@@ -255,7 +256,7 @@ def test_k_and_interactions_choose_the_terms():
 
 
 @pytest.mark.parametrize("name", ["squared", "classes", "grades"])
-def test_whole_weights_are_repeated_rows_and_others_are_relative(name):
+def test_weights_are_repeated_rows_at_any_scale(name):
     (model, y), weights = MODELS[name], np.random.default_rng(0).integers(0, 4, 150)
 
     def fitted(*data):
@@ -263,7 +264,41 @@ def test_whole_weights_are_repeated_rows_and_others_are_relative(name):
 
     repeated = fitted(X.loc[X.index.repeat(weights)], y.repeat(weights))
     assert_allclose(fitted(X, y, weights), repeated, atol=1e-5)
-    assert_allclose(fitted(X, y, weights / 7e3), fitted(X, y, weights * np.pi), atol=1e-5)
+    for scale in (1 / 7e3, 1000):
+        assert_allclose(fitted(X, y, scale * weights), repeated, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        np.random.default_rng(0).integers(1, 4, 150),
+        np.random.default_rng(0).integers(500, 5000, 150),
+        np.where(np.arange(150), 1, 1000.5),
+    ],
+    ids=["copies", "survey", "one heavy row"],
+)
+def test_repeats_are_not_taken_for_an_absence_of_noise(weights, fresh):
+    plain, weighted = (
+        np.median(np.abs(ChoquetGAMRegressor().fit(X, Y, w).predict(fresh[0]) - fresh[1]))
+        for w in (None, weights)
+    )
+    assert weighted < 1.4 * plain
+
+
+def test_a_table_of_counts_is_believed():
+    cells = np.array(list(product((0, 1), repeat=3)))
+    shares = np.array([0.1, 0.8, 0.7, 0.2, 0.3, 0.3, 0.9, 0.4])
+    counts = (1000 * np.concatenate([shares, 1 - shares])).round()
+    model = ChoquetGAMClassifier().fit(np.vstack([cells, cells]), np.repeat([1, 0], 8), counts)
+    assert_allclose(model.predict_proba(cells)[:, 1], shares, atol=0.01)
+
+
+def test_a_huber_loss_that_is_all_but_absolute_is_passed_on(capsys):
+    model = ChoquetGAMRegressor(loss=cc.HuberLoss(1e-5), monotone={"a": 1}, verbose=True)
+    problem = model.problem(X[:60], Y[:60])
+    found = problem.solve(verbose=True).objective
+    assert "step 20" not in capsys.readouterr().out
+    assert found == pytest.approx(problem.solve(shortcuts=False).objective, rel=1e-6)
 
 
 def test_many_rows_choose_the_penalties_on_a_sample_and_fit_all():

@@ -76,6 +76,7 @@ def test_what_is_unseen_gets_the_average_effect(model):
 
 def test_a_gap_has_its_own_effect(model):
     gaps = X.income.isna()
+    assert (model.predict(X.assign(size="")) == model.predict(X.assign(size=None))).all()
     assert abs(model.predict(X[gaps]).mean() - Y[gaps].mean()) < 0.05
 
 
@@ -138,6 +139,8 @@ def test_bad_parameters(parameters, message):
 
 
 def test_bad_rows(model):
+    with pytest.raises(ValueError, match=r"'size' of X holds 3.*places from 0 to 2"):
+        model.predict(X.assign(size=3))
     with pytest.raises(ValueError, match=r"'age' of X holds text.*held numbers in training"):
         model.predict(X.assign(age="old"))
     with pytest.raises(ValueError, match="high must be one row, got 2"):

@@ -10,7 +10,7 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.columns import all_numbers
 from cvxchoquet._input.frames import entries_of, is_missing, plain_label
 from cvxchoquet._input.names import Names
-from cvxchoquet._input.nominal import is_nominal, levels_of
+from cvxchoquet._input.nominal import as_level, is_nominal, levels_of
 from cvxchoquet._input.schema import Schema, categories_of, column_name, holds_numbers
 from cvxchoquet._input.tables import split_columns
 from cvxchoquet._input.types import Floats, Table
@@ -35,9 +35,16 @@ class RawSchema(Schema):
             return np.zeros(len(column))
         labels = self.categories.get(name)
         if not labels or all_numbers(labels) != holds_numbers(column):
-            return super()._read(name, where, column)
+            numbers = super()._read(name, where, column)
+            if labels and (outside := numbers[(numbers < 0) | (numbers > len(labels) - 1)]).size:
+                raise ValueError(
+                    f"{where} holds {outside[0]:g}. Give the labels {listing(labels)}, or their "
+                    f"places from 0 to {len(labels) - 1}."
+                )
+            return numbers
         places = {label: place for place, label in enumerate(labels)}
         entries = [None if is_missing(e) else plain_label(e) for e in entries_of(column).tolist()]
+        entries = [e if e in places or as_level(e) is not None else None for e in entries]
         if unseen := [e for e in dict.fromkeys(entries) if e is not None and e not in places]:
             warn(
                 f"{where} holds {listing(unseen, 5)}, with no place in its order "

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from cvxchoquet._estimators.additive.arguments import (
 )
 from cvxchoquet._estimators.additive.features import features_of
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
-from cvxchoquet._estimators.additive.prior import Prior, choose_prior, evidence_of
+from cvxchoquet._estimators.additive.prior import Prior, choose_prior
 from cvxchoquet._estimators.additive.problem import two_rows
 from cvxchoquet._estimators.additive.stages import Scope
 from cvxchoquet._estimators.additive.tables import FittedTables, Tables
@@ -93,13 +94,13 @@ class AdditiveModel(Model):
         signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
         groups = listed_groups(self.interactions, k, schema)
         check_columns(schema)
-        count = round(evidence_of(weights) * weights.sum())
-        columns = min(_MOST_COLUMNS, _FEWEST_COLUMNS + _COLUMNS_PER_ROW * count)
+        columns = partial(_columns, y.size, is_smooth)
         if not is_smooth:
-            columns = min(columns, _FEWEST_COLUMNS + min(count, _MOST_ENTRIES // y.size))
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
             purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
-            check_entries(y.size * (columns + linear), purpose, "Use fewer rows, or HuberLoss.")
+            check_entries(
+                y.size * (columns(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
+            )
         features = features_of(schema, data.rows, weights)
         listed = None if groups is None else [Key(len(group), group) for group in groups]
         for key in listed or ():
@@ -108,3 +109,10 @@ class AdditiveModel(Model):
         scope = Scope(1 if listed == [] else largest, columns, listed)
         prior = choose_prior(features, data.rows, y, weights, likelihood_of, scope, verbose)
         return Tables(schema.names, prior, signs), prior
+
+
+def _columns(rows: int, is_smooth: bool, observations: int) -> int:
+    more = (
+        _COLUMNS_PER_ROW * observations if is_smooth else min(observations, _MOST_ENTRIES // rows)
+    )
+    return min(_FEWEST_COLUMNS + more, _MOST_COLUMNS)

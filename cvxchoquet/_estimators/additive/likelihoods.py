@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
+from cvxchoquet._estimators.additive.observations import Observations
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.base import Loss, checked, overrides
@@ -44,10 +45,14 @@ class Likelihood(ABC):
         That by which the solver's preconditioner will judge a row.
     """
 
-    weights: Floats
+    observations: Observations
     start: Floats
     unit = loss_unit = 1.0
     typical_curvature: float
+
+    @property
+    def weights(self) -> Floats:
+        return self.observations.weights
 
     @abstractmethod
     def losses(self, effects: Floats, offsets: Floats) -> Floats:
@@ -73,8 +78,9 @@ class QuasiLikelihood(Likelihood):
     Without a link all rows have that mean curvature, which for a loss with kinks is a secant's.
     """
 
-    def __init__(self, loss: Loss, y: Floats, weights: Floats) -> None:
-        self.weights, self._loss = weights, checked(loss, y, weights)
+    def __init__(self, loss: Loss, y: Floats, observations: Observations) -> None:
+        self.observations, weights = observations, observations.weights
+        self._loss = checked(loss, y, weights)
         profile = self._loss.profile()
         self._center, self.unit, self.loss_unit = profile.center, profile.spread, profile.size
         self._is_exact = profile.is_quadratic or (
@@ -108,6 +114,7 @@ class QuasiLikelihood(Likelihood):
     def dispersion(self, derivatives: Derivatives, freedom: float) -> float:
         count, curvature = self.weights.sum(), derivatives.hessian.item()
         found = self.weights @ derivatives.first**2 / curvature * count / max(count - freedom, 1)
+        found *= max(self.observations.design_effect(derivatives.first), 1)
         return float(max(found, _LEAST_NOISE**2 * curvature / count))
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
@@ -131,9 +138,9 @@ class CumulativeLogit(Likelihood):
 
     typical_curvature = 0.5
 
-    def __init__(self, grades: Ints, weights: Floats) -> None:
-        self.weights, self._grades = weights, grades
-        masses = np.bincount(grades, weights)
+    def __init__(self, grades: Ints, observations: Observations) -> None:
+        self.observations, self._grades = observations, grades
+        masses = np.bincount(grades, self.weights)
         self.start = np.log(np.cumsum(masses)[:-1] / np.cumsum(masses[::-1])[-2::-1])
         self._lower, self._upper = (
             sp.eye_array(masses.size, masses.size - 1, k=k, format="csr")[grades] for k in (-1, 0)
@@ -167,7 +174,7 @@ class CumulativeLogit(Likelihood):
         )
 
     def dispersion(self, derivatives: Derivatives, freedom: float) -> float:
-        return 1.0
+        return max(self.observations.design_effect(derivatives.first), _LEAST_NOISE)
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
         return -float(offsets[0]), offsets[1:] - offsets[0]

@@ -114,13 +114,13 @@ class Posterior:
             self.step()
 
     def leave_one_out(self) -> float:
-        """The mean loss, if each row's effect took a Newton step towards the fit without it."""
+        """The mean loss, after a Newton step towards the fit without each row's observation."""
         found, weights = self.derivatives, self._likelihood.weights
         mapped = blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
         variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
         variances += 1 / (weights.sum() * self._mean_curvature())
-        variances *= np.minimum(weights, 1)  # one of its copies is left out
-        moves = found.first * variances / np.maximum(1 - found.second * variances, 1e-6)
+        first, second = map(self._likelihood.observations.totals, (found.first, found.second))
+        moves = first * variances / np.maximum(1 - second * variances, 1e-6)
         losses = self._likelihood.losses(self._effects + moves, self._offsets)
         return float(np.average(losses, weights=weights))
 

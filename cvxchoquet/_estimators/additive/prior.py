@@ -7,6 +7,7 @@ import numpy as np
 
 from cvxchoquet._estimators.additive.features import Feature
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
+from cvxchoquet._estimators.additive.observations import Observations
 from cvxchoquet._estimators.additive.stages import Scope, Stages
 from cvxchoquet._estimators.additive.terms import Term, columns_of
 from cvxchoquet._input.types import Floats, Ints
@@ -40,17 +41,6 @@ class Prior:
     cutpoints: Floats
 
 
-def evidence_of(weights: Floats) -> float:
-    """How many observations a unit of weight is worth.
-
-    Whole weights are repeated rows. Others can only be relative, and get Kish's effective size.
-    """
-    if (weights == weights.round()).all():
-        return 1.0
-    shares = weights / weights.sum()
-    return float(1 / (shares @ shares) / weights.sum())
-
-
 def choose_prior(
     features: Sequence[Feature],
     rows: Floats,
@@ -61,8 +51,9 @@ def choose_prior(
     verbose: bool,
 ) -> Prior:
     """Integers in y are grades."""
-    evidence, sample = evidence_of(weights), _sample(y)
-    likelihood = likelihood_of(y[sample], evidence * weights[sample])
+    sample = _sample(y)
+    observations = Observations.of(rows[sample], y[sample], weights[sample])
+    likelihood = likelihood_of(y[sample], observations)
     growth = float(weights.sum() / weights[sample].sum())
     stages = Stages(features, np.asfortranarray(rows[sample]), likelihood, scope)
     stages.run(verbose)
@@ -74,7 +65,7 @@ def choose_prior(
         [replace(term, basis=term.basis * scales[own]) for term, own in columns],
         posterior.means * scales,
         likelihood.unit,
-        likelihood.loss_unit * estimate.dispersion / (2 * evidence),
+        likelihood.loss_unit * estimate.dispersion / (2 * observations.factor),
         posterior.coefficients / deviations,
         *likelihood.intercept_and_cutpoints(estimate.offsets),
     )

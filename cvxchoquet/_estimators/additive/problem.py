@@ -3,6 +3,7 @@
 import numpy as np
 
 from cvxchoquet._cvxpy.values import store
+from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._estimators.additive.prior import Prior
 from cvxchoquet._estimators.additive.tables import Tables
 from cvxchoquet._estimators.data_term import DataTerm
@@ -78,7 +79,11 @@ class AdditiveProblem(ModelProblem):
             self._tables.start_from(self._prior.coefficients)
             for name in start.keys() & self.variables.keys():
                 store(self.variables[name], start[name])
-        return optimize(program, solver, shortcuts, warm_start=True)
+        try:
+            return optimize(program, solver, shortcuts, warm_start=True)
+        except InfeasibleError as error:
+            advice = "If a rule needs an interaction that the model lacks, list it in interactions."
+            raise InfeasibleError(f"{error} {advice}", error.conflict) from None
 
 
 def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Choosing the terms and their variances: models of rising order, averaged by their errors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -38,10 +38,13 @@ _LEAST_KEPT_SIGNAL = 0.1
 
 
 class Scope(NamedTuple):
-    """Tables of up to `k` features share `columns`. Interactions are `listed`, or else searched."""
+    """Tables have up to `k` features. Interactions are `listed`, or else searched.
+
+    `columns` gives how many the tables share, for a number of observations.
+    """
 
     k: int
-    columns: int
+    columns: Callable[[int], int]
     listed: list[Key] | None
 
 
@@ -58,13 +61,14 @@ class Stages:
             scope,
         )
         self._count = float(likelihood.weights.sum())
+        self._columns = scope.columns(likelihood.observations.count)
         self._kept = set(scope.listed or ())
         self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
         self._scored: list[tuple[Estimate, float]] = []
         self._strengths: dict[Key, float] = {}
 
     def run(self, verbose: bool) -> None:
-        k, columns, listed = self._scope
+        k, columns, listed = self._scope.k, self._columns, self._scope.listed
         each = range(len(self._features))
         rounds = 0 if k == 1 else 1 + max(_ROUNDS, k - 2)
         with progress_bar("choosing the terms", 2 + rounds, verbose) as bar:
@@ -109,7 +113,7 @@ class Stages:
             if not key.order or key in self._kept:
                 variances[key] = max(variances[key], _LEAST_KEPT_SIGNAL * noise / self._count)
         mean = replace(self._last, variances=variances, dispersion=dispersion, noise=noise)
-        posterior = self._posterior(mean, self._scope.columns, growth)
+        posterior = self._posterior(mean, self._columns, growth)
         posterior.converge()
         return posterior
 
