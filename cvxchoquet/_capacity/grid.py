@@ -89,15 +89,16 @@ class Points:
                 for x in (fractions, steps):
                     x[i], x[i + 1] = np.where(swap, x[i + 1], x[i]), np.where(swap, x[i], x[i + 1])
         weights = np.ones((len(self._rows), len(axes) + 1))
-        corners = np.empty(weights.shape, np.intp)
+        corners = np.empty(weights.shape, np.int32)
         corners[:, 0] = sum(
             s * location.places for s, location in zip(strides, located, strict=True)
         )
         for i, (fraction, step) in enumerate(zip(fractions, steps, strict=True)):
             weights[:, i] -= fraction
             weights[:, i + 1], corners[:, i + 1] = fraction, corners[:, i] + step
-        weights[~np.logical_and.reduce([location.is_known for location in located])] = 0
-        starts = np.arange(0, weights.size + 1, len(axes) + 1)
+        for location in located:
+            weights[np.flatnonzero(~location.is_known)] = 0
+        starts = np.arange(0, weights.size + 1, len(axes) + 1, dtype=np.int32)
         return sp.csr_array((weights.ravel(), corners.ravel(), starts), (len(weights), prod(shape)))
 
     def _located(self, axis: Axis) -> Location:

@@ -143,5 +143,6 @@ class Gains(Operator):
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:
     """Blocks that fit the processor's cache, yet are tall enough for fast matrix products."""
-    step = 2**17 if sparse else max(min(2**17 // width, 2**14), min(width, 2048))
+    tall = min(4 * width, max(2**23 // width, 2048))
+    step = 2**17 if sparse else max(min(2**17 // width, 2**14), tall)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

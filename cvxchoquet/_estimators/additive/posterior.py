@@ -23,6 +23,8 @@ _VARIANCE_RANGE = (1e-9, 1e3)
 # the inverse, and bounds the condition of every Hessian.
 _MOST_SIGNAL = 1e5
 _MAX_HALVINGS = 30
+# The rows' information is summed anew once their curvatures have changed by this share.
+_STALE = 0.1
 _BLOCK_ROWS = 1_024
 
 
@@ -54,7 +56,7 @@ class Posterior:
         self._variances = np.array([start.variances[term.key] for term in terms])
         self._effects, self._offsets = start.effects, start.offsets
         self._dispersion, self._noise = start.dispersion, start.noise
-        self._plain_gram: Floats | None = None
+        self._curvatures = np.zeros(len(rows))
         self._expand()
         self._start_near(start.effects)
 
@@ -154,16 +156,23 @@ class Posterior:
 
     def _factorize(self) -> Floats:
         """The posterior precision, with the offsets eliminated. Returns the prior's."""
-        found, precisions = self.derivatives, 1 / self.prior_variances()
-        cross = (found.cross.T @ self._design).T
-        self._offset_covariance = np.linalg.pinv(found.hessian, hermitian=True)
-        self._regression = cross @ self._offset_covariance
-        factor, gram = 1 / self._dispersion, self._gram()
-        precision = blas.dgemm(-factor, self._regression, cross.T, factor, gram, overwrite_c=True)
+        weights, precisions = self._likelihood.weights, 1 / self.prior_variances()
+        curvatures = weights * self.derivatives.second
+        if np.abs(curvatures - self._curvatures).sum() >= _STALE * curvatures.sum():
+            self._sum_information(curvatures)
+        precision = self._information / self._dispersion
         precision[np.diag_indices_from(precision)] += precisions
         root = scipy.linalg.cholesky(precision, lower=True, overwrite_a=True, check_finite=False)
         self._inverse_root = scipy.linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
         return precisions
+
+    def _sum_information(self, curvatures: Floats) -> None:
+        found, gram = self.derivatives, _weighted_gram(self._design, curvatures)
+        cross = found.cross.T @ self._design
+        self._curvatures = curvatures
+        self._offset_covariance = np.linalg.pinv(found.hessian, hermitian=True)
+        self._regression = cross.T @ self._offset_covariance
+        self._information = blas.dgemm(-1.0, self._regression, cross, 1.0, gram, overwrite_c=True)
 
     def _solve(self, vector: Floats) -> Floats:
         half = blas.dtrmv(self._inverse_root, vector, lower=True)
@@ -174,14 +183,6 @@ class Posterior:
 
     def _moments(self, values: Floats) -> Floats:
         return np.asarray(blas.dgemv(1.0, self._design.T, values))
-
-    def _gram(self) -> Floats:
-        second, weights = self.derivatives.second, self._likelihood.weights
-        if np.size(second) > 1:
-            return _weighted_gram(self._design, weights * second)
-        if self._plain_gram is None:
-            self._plain_gram = _weighted_gram(self._design, weights)
-        return np.asarray(second * self._plain_gram)
 
     def _mean_curvature(self) -> float:
         weights = self._likelihood.weights
