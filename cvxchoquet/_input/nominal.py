@@ -16,6 +16,8 @@ from cvxchoquet._input.types import Floats, Table
 
 # With so few distinct values, an effect for each is sound whatever the text stands for.
 _FEW_LEVELS = 12
+# The share of distinct values that marks an identifier. A covariate's rare levels are shrunk less.
+_MOST_DISTINCT, _MOST_DISTINCT_IF_NAMED = 0.8, 0.5
 # Digits with separators, as in an amount or a date, between signs or symbols of a unit.
 _NUMERAL = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+)?")
 
@@ -93,17 +95,18 @@ def as_level(entry: Any) -> Hashable:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _check_are_labels(counts: Counter[Hashable], where: str, allows_codes: bool) -> None:
+def _check_are_labels(counts: Counter[Hashable], where: str, is_named: bool) -> None:
     remedy = "If these are labels, make the column a categorical."
     numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
-    are_codes = allows_codes and all(isinstance(label, str) and label.isdigit() for label in counts)
+    are_codes = is_named and all(isinstance(label, str) and label.isdigit() for label in counts)
     if 2 * sum(counts[label] for label in numerals) > counts.total() and not are_codes:
         obstacle = max(counts, key=lambda label: not spells_number(label))
         raise NotNumericError(
             f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it "
             f"to numbers, as read_csv does with decimal, thousands and na_values. {remedy}"
         )
-    if len(counts) > _FEW_LEVELS and 2 * len(counts) > counts.total():
+    most = _MOST_DISTINCT_IF_NAMED if is_named else _MOST_DISTINCT
+    if len(counts) > _FEW_LEVELS and len(counts) > most * counts.total():
         raise ValueError(
             f"{where} has {len(counts):,} distinct values in {counts.total():,} rows, as an "
             f"identifier does. Drop it. {remedy}"
