@@ -1,42 +1,135 @@
-"""What a capacity's integral owes to each criterion, row by row."""
+"""Shapley values of an integral, row by row. Absent criteria take a background row's values.
 
+The integral is a sum of masses times minima, and each minimum is a small game among its own
+members. Averaged over the background, the worth of a coalition in such a game is a piecewise
+linear function of the coalition's least input. These functions are summed for each coalition
+before any row is looked at, so a row costs no more for many levels or background rows.
+"""
+
+from collections.abc import Iterator, Sequence
 from math import comb
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.types import Floats, Ints
+
+# The entries of a table that is held, and of one that is to stay in the cache.
+_HELD_ENTRIES, _CACHED_ENTRIES = 2**23, 2**17
 
 
-def shapley_contributions(capacity: Capacity, inputs: Floats, baseline: Floats) -> Floats:
-    """Shapley values of the game in which absent criteria sit at `baseline`.
-
-    The integral is a sum of masses times minima, and each minimum is a small game among its
-    own members. So a subset of size s costs 2^s, whatever the number of criteria.
-    """
-    stored = coordinates_of(capacity)
-    subsets = stored.basis.subsets
-    result = np.zeros(inputs.shape)
-    for size, members in subsets.members.items():
-        weights = _shapley_weights(size)
-        masses = stored.masses[subsets.of_size(size)]
-        step = max(1, 2**20 // (len(members) << size))
-        for start in range(0, len(inputs), step):
-            rows = inputs[start : start + step]
-            minima = np.full((1, len(rows), len(members)), np.inf)
-            for member in members.T:
-                absent, present = baseline[member], rows[:, member]
-                minima = np.concatenate([np.minimum(minima, absent), np.minimum(minima, present)])
-            shares = np.tensordot(weights, minima, axes=1) * masses
-            for member, share in zip(members.T, shares, strict=True):
-                np.add.at(result[start : start + step].T, member, share.T)
-    return result
-
-
-def _shapley_weights(size: int) -> Floats:
+def shapley_matrix(size: int) -> Floats:
     """Players by coalitions in binary order: the Shapley value as a matrix."""
     coalitions = np.arange(2**size)
     inside = (coalitions >> np.arange(size)[:, None]) & 1
-    chance = np.array([1 / (size * comb(size - 1, others)) for others in range(size)])
+    chance = np.array([_chance(others, size) for others in range(size)])
     return np.asarray((2 * inside - 1) * chance[np.bitwise_count(coalitions) - inside])
+
+
+def slices(count: int, most: int) -> Iterator[slice]:
+    """Runs of at most so many items, though of at least one."""
+    step = max(most, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def integral_shapley_values(
+    levels: Sequence[Capacity], inner_edges: Floats, inputs: Floats, background: Floats
+) -> Floats:
+    """For the sum of the `levels`' integrals, each over its band of the inputs."""
+    subsets = coordinates_of(levels[0]).basis.subsets
+    masses = np.column_stack([coordinates_of(level).masses for level in levels])
+    result = np.zeros(inputs.shape)
+    for part in slices(len(background), _HELD_ENTRIES // (len(subsets) * subsets.d)):
+        game = _Game(subsets, masses, inner_edges, background[part])
+        result += game.shapley_values(inputs) * (len(background[part]) / len(background))
+    return result
+
+
+class _Game:
+    """The background's values and the edges cut the scale into intervals, the outer ones open."""
+
+    def __init__(
+        self, subsets: Subsets, masses: Floats, inner_edges: Floats, background: Floats
+    ) -> None:
+        self._subsets, self._masses = subsets, masses
+        self._knots = np.union1d(background, inner_edges)
+        self._starts = np.concatenate([self._knots[:1], self._knots])
+        self._bands = np.searchsorted(inner_edges, [-np.inf, *self._knots], "right")
+        places, intervals = np.searchsorted(self._knots, background.T), self._starts.size
+        least = np.vstack([places[members].min(axis=1) for members in subsets.members.values()])
+        least += intervals * np.arange(len(subsets))[:, None]
+        counts = np.bincount(least.ravel(), minlength=len(subsets) * intervals)
+        shares = counts.reshape(-1, intervals) / len(background)
+        # Subsets by intervals: the share of the background in which all members lie above.
+        self._above = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
+
+    def shapley_values(self, inputs: Floats) -> Floats:
+        subsets, columns = self._subsets, np.ascontiguousarray(inputs.T)
+        places = np.searchsorted(self._knots, columns)
+        # Before anyone arrives, each game is worth its minimum in the background.
+        worth = (self._masses[:, self._bands] * self._above)[:, :-1] @ np.diff(self._starts)
+        result = np.tile(-(worth / subsets.sizes) @ subsets.incidence, (len(inputs), 1))
+        for size, members in subsets.members.items():
+            supersets = sum(comb(subsets.d - size, more) for more in range(subsets.k - size + 1))
+            for batch in slices(len(members), _HELD_ENTRIES // (8 * supersets * self._starts.size)):
+                self._add_shares(result, members[batch], columns, places)
+        return result
+
+    def _add_shares(self, result: Floats, coalitions: Ints, columns: Floats, places: Ints) -> None:
+        """What the coalitions' worth adds to their members, and takes from other criteria."""
+        count, intervals = len(coalitions), self._starts.size
+        is_member = np.zeros((count, self._subsets.d), bool)
+        np.put_along_axis(is_member, coalitions, True, axis=1)
+        gain_slopes, loss_slopes = self._slopes(
+            coalitions, np.nonzero(~is_member)[1].reshape(count, -1)
+        )
+        gains, losses = self._integrated(gain_slopes), self._integrated(loss_slopes)
+        members = sp.csr_array(is_member.T, dtype=np.float64)
+        for rows in slices(len(result), _CACHED_ENTRIES // count):
+            least = columns[:, rows][coalitions].min(axis=1)
+            place = places[:, rows][coalitions].min(axis=1)
+            least -= self._starts[place]
+            place += intervals * np.arange(count)[:, None]
+            result[rows] += (members @ (gains.take(place) + gain_slopes.take(place) * least)).T
+            if losses.size:
+                layout = place.T.ravel(), np.arange(0, place.size + 1, count)
+                for factors, table in ((np.ones(place.shape), losses), (least, loss_slopes)):
+                    design = sp.csr_array(
+                        (factors.T.ravel(), *layout), (place.shape[1], gains.size)
+                    )
+                    result[rows] -= design @ table.reshape(gains.size, -1)
+
+    def _slopes(self, coalitions: Ints, outsiders: Ints) -> tuple[Floats, Floats]:
+        """Coalitions by intervals: for each member, and (unless no game has more) by criteria."""
+        subsets, (count, size) = self._subsets, coalitions.shape
+        gains = _chance(size - 1, size) * self._masses[subsets.index(coalitions)][:, self._bands]
+        if size == subsets.k:
+            return gains, np.zeros((*gains.shape, 0))
+        losses = np.zeros((count, subsets.d, self._starts.size))
+        choices = Subsets(subsets.d - size, subsets.k - size)
+        for more, picks in choices.members.items():
+            absent = outsiders[:, picks]
+            present = np.broadcast_to(coalitions[:, None], (count, len(picks), size))
+            games = subsets.index(np.sort(np.concatenate([present, absent], axis=2)))
+            worth = self._masses[games][..., self._bands] * self._above[subsets.index(absent)]
+            gains += _chance(size - 1, size + more) * worth.sum(axis=1)
+            incidence = choices.incidence[choices.of_size(more)].T.toarray()
+            losses[np.arange(count)[:, None], outsiders] += _chance(size, size + more) * (
+                incidence @ worth
+            )
+        return gains, np.ascontiguousarray(losses.transpose(0, 2, 1))
+
+    def _integrated(self, slopes: Floats) -> Floats:
+        """The values at the intervals' starts, counted from the lowest knot."""
+        widths = np.diff(self._starts).reshape(-1, *[1] * (slopes.ndim - 2))
+        values = np.zeros(slopes.shape)
+        np.cumsum(slopes[:, :-1] * widths, axis=1, out=values[:, 1:])
+        return values
+
+
+def _chance(earlier: int, players: int) -> float:
+    """That a player arrives just after a given set of so many others."""
+    return 1 / (players * comb(players - 1, earlier))

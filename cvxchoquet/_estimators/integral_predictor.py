@@ -29,7 +29,10 @@ class FittedIntegralPredictor(FittedPredictor):
         return ScaledRows.of(self.scaler, raw)
 
     def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
-        return np.asarray(sum(block.contributions(inputs, baseline) for block in self.blocks))
+        """The integral's Shapley values, by criterion, from one point of the common scale."""
+        rows, origin = ScaledRows(self.scaler, inputs), ScaledRows(self.scaler, baseline[None])
+        is_criterion = [name not in self.schema.covariates for name in self.schema.names]
+        return np.asarray(self.integral.shapley_values(rows, origin))[:, is_criterion]
 
     def _column_attributes(self) -> dict[str, Any]:
         return {"scaler_": self.scaler, "directions_": self.scaler.directions.copy()}

@@ -38,6 +38,11 @@ class FittedPredictor:
         chunks = (raw[start : start + _CHUNK_ROWS] for start in range(0, len(raw), _CHUNK_ROWS))
         return np.concatenate([self.at(self.rows(chunk)) for chunk in chunks])
 
+    def shapley_values(self, raw: Floats, background: Floats) -> Floats:
+        """Rows by columns. Absent columns take the values of the background rows, averaged."""
+        rows, others = self.rows(raw), self.rows(background)
+        return np.asarray(sum(block.shapley_values(rows, others) for block in self.blocks))
+
     def attributes(self) -> dict[str, Any]:
         """The estimator's fitted attributes that hold it."""
         names = self.schema.names

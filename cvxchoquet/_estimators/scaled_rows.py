@@ -45,6 +45,13 @@ class ScaledRows:
         """The inputs with exact ties, for a block that jumps where they cross."""
         return tied_inputs(self.scaler, self.inputs)
 
+    def by_column(self, by_criterion: Floats) -> Floats:
+        """Numbers for these rows' criteria, with zeros in the places of the covariates."""
+        schema = self.scaler.schema
+        result = np.zeros((len(by_criterion), len(schema.names)))
+        result[:, [name not in schema.covariates for name in schema.names]] = by_criterion
+        return result
+
     def take(self, rows: Ints) -> Self:
         inputs = self.inputs.T.take(rows, axis=1).T  # which keeps each column contiguous
         raw = None if self.raw is None or self.scaler.schema.is_plain else self.raw[rows]

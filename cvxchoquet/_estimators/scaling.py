@@ -1,6 +1,6 @@
 """Scaling: from raw features to inputs that can be compared with each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,13 @@ def tied_inputs(scaler: Scaler, inputs: Floats) -> Floats:
     slack = np.clip(_rounding_of(scaler, inputs[near]), least, widest[near])
     result[near] = with_exact_ties(inputs[near], slack)
     return result
+
+
+def jointly_tied(scaler: Scaler, first: Floats, second: Floats) -> list[Floats]:
+    """`tied_inputs` for pairs of rows, so that any mixture of a pair has exact ties too."""
+    center, width = np.tile(scaler.center, 2), np.tile(scaler.width, 2)
+    doubled = replace(scaler, center=center, width=width, knots=2 * scaler.knots)
+    return np.hsplit(tied_inputs(doubled, np.hstack([first, second])), 2)
 
 
 def _rounding_of(scaler: Scaler, inputs: Floats) -> Floats:

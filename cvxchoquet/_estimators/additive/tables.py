@@ -12,6 +12,7 @@ from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.grid import GridTable, Points, capacity_map
+from cvxchoquet._capacity.grid_attribution import table_shapley_values
 from cvxchoquet._capacity.limits import check_stored
 from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.atoms import LazyProduct
@@ -42,6 +43,9 @@ class FittedTables(FittedBlock[RawRows]):
     def predict(self, rows: RawRows) -> Floats:
         points, start = Points(rows.raw), np.full(len(rows.raw), -self.mean)
         return sum((points.weights(t.axes) @ t.values for t in self.tables), start)
+
+    def shapley_values(self, rows: RawRows, background: RawRows) -> Floats:
+        return table_shapley_values(self.tables, rows.raw, background.raw)
 
     def capacity_between(self, low: Floats, high: Floats) -> Capacity:
         basis = _basis_for(self.tables, low.size)

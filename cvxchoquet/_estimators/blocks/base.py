@@ -29,9 +29,9 @@ class FittedBlock(ABC, Generic[RowsT]):
         """That part by column and with a label, if it is linear in raw columns."""
         return {}
 
-    def contributions(self, inputs: Floats, baseline: Floats) -> Floats | float:
-        """What it credits to each criterion in each row."""
-        return 0.0
+    @abstractmethod
+    def shapley_values(self, rows: RowsT, background: RowsT) -> Floats | float:
+        """Rows by columns of X: that part, less its mean over the background, shared out."""
 
     @abstractmethod
     def attributes(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.blocks.bias_attribution import bias_shapley_values
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.fields import Fields
@@ -34,6 +35,11 @@ class FittedBias(FittedBlock[ScaledRows]):
 
     def predict(self, rows: ScaledRows) -> Floats | float:
         return np.asarray(_design(self.model, rows.tied) @ self.deviations) if self.model else 0.0
+
+    def shapley_values(self, rows: ScaledRows, background: ScaledRows) -> Floats | float:
+        if not self.model:
+            return 0.0
+        return rows.by_column(bias_shapley_values(self.model, self.deviations, rows, background))
 
     def attributes(self) -> dict[str, Any]:
         return {"bias_": self.deviations, "_bias_model_": self.model}

@@ -26,7 +26,7 @@ class FittedCovariates(FittedLinearBlock):
     coefficients: dict[Hashable, Any]
     references: dict[Hashable, float]
 
-    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+    def by_column(self, rows: ScaledRows) -> dict[Hashable, Floats]:
         if rows.raw is None:
             return {}
         schema, found = rows.scaler.schema, {}

@@ -47,6 +47,9 @@ class FittedCutpoints(FittedBlock[Rows]):
     def medians(self, logits: Floats) -> Ints:
         return np.searchsorted(self.values, logits)
 
+    def shapley_values(self, rows: Rows, background: Rows) -> float:
+        return 0.0
+
     def attributes(self) -> dict[str, Any]:
         return {"_cutpoints_": self.later}
 

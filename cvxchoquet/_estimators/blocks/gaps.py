@@ -19,13 +19,16 @@ from cvxchoquet._input.types import Floats, Matrix
 class FittedGaps(FittedLinearBlock):
     offsets: dict[Hashable, float]
 
-    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+    def by_column(self, rows: ScaledRows) -> dict[Hashable, Floats]:
         if rows.raw is None:
             return {}
         return {
-            f"{name} is missing": offset * np.isnan(rows.scaler.schema.column(rows.raw, name))
+            name: offset * np.isnan(rows.scaler.schema.column(rows.raw, name))
             for name, offset in self.offsets.items()
         }
+
+    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+        return {f"{name} is missing": effect for name, effect in self.by_column(rows).items()}
 
     def attributes(self) -> dict[str, Any]:
         return {"missing_effects_": self.offsets}

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.optimize import nnls
 
-from cvxchoquet._capacity.attribution import shapley_contributions
+from cvxchoquet._capacity.attribution import integral_shapley_values
 from cvxchoquet._capacity.capacity import Capacity, multiple_of
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_held, check_learned
@@ -48,9 +48,10 @@ class FittedIntegral(FittedBlock[ScaledRows]):
         parts = zip(self.levels, clip_to_bands(rows.inputs, self.edges), strict=True)
         return np.asarray(self.factor * sum(coordinates_of(mu).integral(x) for mu, x in parts))
 
-    def contributions(self, inputs: Floats, baseline: Floats) -> Floats:
-        rows, origins = (clip_to_bands(x, self.edges) for x in (inputs, baseline))
-        return np.asarray(self.factor * sum(map(shapley_contributions, self.levels, rows, origins)))
+    def shapley_values(self, rows: ScaledRows, background: ScaledRows) -> Floats:
+        inner = self.edges[1:-1]
+        values = integral_shapley_values(self.levels, inner, rows.inputs, background.inputs)
+        return rows.by_column(self.factor * values)
 
     def ridge(self) -> float:
         """The value of `Integral.ridge`."""

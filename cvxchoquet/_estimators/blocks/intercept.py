@@ -20,6 +20,9 @@ class FittedIntercept(FittedBlock[Rows]):
     def predict(self, rows: Rows) -> float:
         return self.value
 
+    def shapley_values(self, rows: Rows, background: Rows) -> float:
+        return 0.0
+
     def attributes(self) -> dict[str, Any]:
         return {"intercept_": self.value}
 

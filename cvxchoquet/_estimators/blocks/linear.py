@@ -1,6 +1,7 @@
 """What the blocks share that are linear in raw columns."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 
 import cvxpy as cp
 import numpy as np
@@ -13,8 +14,22 @@ from cvxchoquet._modeling.quadratic import sum_of_squares
 
 
 class FittedLinearBlock(FittedBlock[ScaledRows]):
+    @abstractmethod
+    def by_column(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+        """Its part of the prediction, by the name of each column that it reads."""
+
+    def effects(self, rows: ScaledRows) -> dict[Hashable, Floats]:
+        return self.by_column(rows)
+
     def predict(self, rows: ScaledRows) -> Floats | float:
-        return sum(self.effects(rows).values(), 0.0)
+        return sum(self.by_column(rows).values(), 0.0)
+
+    def shapley_values(self, rows: ScaledRows, background: ScaledRows) -> Floats:
+        names, usual = rows.scaler.schema.names, self.by_column(background)
+        result = np.zeros((len(rows.inputs), len(names)))
+        for name, effect in self.by_column(rows).items():
+            result[:, names.index(name)] = effect - usual[name].mean()
+        return result
 
 
 class LinearBlock(Block[ScaledRows]):
