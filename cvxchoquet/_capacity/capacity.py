@@ -227,7 +227,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         names = Criteria([new.get(old, old) for old in self.criteria] if by_old_name else criteria)
         if len(names) != self._basis.d:
             raise ValueError(f"criteria has {len(names)} names for {self._basis.d} criteria.")
-        return self._of(names, self._basis, self._coefficients)
+        return self._of(names.flipping(self._criteria.reversed), self._basis, self._coefficients)
 
     def conjugate(self) -> Self:
         """The dual capacity: `total` less the value of the complement. It has the same k.
@@ -305,6 +305,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def summary(self) -> str:
         """A labelled table of the importances and the strongest interactions, to print.
 
+        The capacity of a fitted model marks the criteria whose direction is -1 as reversed.
+
         Returns
         -------
         str
@@ -329,7 +331,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         raise AttributeError("A Capacity is immutable.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.criteria, self.k, self._coefficients)
+        return _unpickle, (self.criteria, self.k, self._coefficients, self._criteria.reversed)
 
     @property
     def _coefficients(self) -> Floats:
@@ -352,5 +354,14 @@ def multiple_of(capacity: Capacity, factor: float) -> Capacity:
     return capacity_from(stored.criteria, stored.basis, factor * stored.coefficients)
 
 
-def _unpickle(names: tuple[Hashable, ...], k: int, coefficients: Floats) -> Capacity:
-    return capacity_from(Criteria(names), basis_for(len(names), k), coefficients)
+def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:
+    """The same capacity, which shows these criteria as reversed."""
+    stored = coordinates_of(capacity)
+    criteria = stored.criteria.flipping(map(stored.criteria.position, names))
+    return capacity_from(criteria, stored.basis, stored.coefficients)
+
+
+def _unpickle(
+    names: tuple[Hashable, ...], k: int, coefficients: Floats, flipped: Iterable[int] = ()
+) -> Capacity:
+    return capacity_from(Criteria(names).flipping(flipped), basis_for(len(names), k), coefficients)

@@ -1,5 +1,6 @@
 """Names of criteria, and the way from names to positions."""
 
+import copy
 from collections.abc import Hashable, Iterable
 from numbers import Number
 from typing import Any
@@ -12,7 +13,12 @@ from cvxchoquet._input.arguments import check_count, is_collection, listing, ref
 
 
 class Criteria:
-    """An ordered collection of distinct names. A count d stands for 0..d-1."""
+    """An ordered collection of distinct names. A count d stands for 0..d-1.
+
+    `reversed` holds the positions of those that a model has flipped. It is only for display.
+    """
+
+    reversed: frozenset[int] = frozenset()
 
     def __init__(self, criteria: int | Iterable[Hashable]) -> None:
         if isinstance(criteria, Number):
@@ -34,6 +40,15 @@ class Criteria:
     @property
     def unnamed(self) -> bool:
         return self.names == tuple(range(len(self)))
+
+    def flipping(self, positions: Iterable[int]) -> "Criteria":
+        marked = copy.copy(self)
+        marked.reversed = frozenset(positions)
+        return marked
+
+    def marks(self) -> list[str]:
+        """What follows each name where it is shown."""
+        return [" (reversed)" * (position in self.reversed) for position in range(len(self))]
 
     def position(self, name: object) -> int:
         if not self._has(name):

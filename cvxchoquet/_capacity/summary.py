@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._capacity.tabulation import text_table
+from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.types import Floats
 
 _SHOWN_PAIRS = 10
 
 
 def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) -> str:
-    names = [str(name) for name in capacity.criteria]
+    names = marked_names(capacity)
     facts = [f"{len(names)} criteria", f"k={capacity.k}", f"total {capacity.total:.4g}"]
     if monotone is not None:
         facts.append("monotone" if monotone else "not monotone")
@@ -27,26 +28,28 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
 
     ranked = np.argsort(-np.abs(shapley), kind="stable")
     rows = [(names[i], number(shapley[i]), number(alone[i])) for i in ranked]
-    sections = ["Capacity: " + ", ".join(facts), _table(("criterion", "Shapley", "alone"), rows)]
+    sections = [
+        "Capacity: " + ", ".join(facts),
+        text_table([("criterion", "Shapley", "alone"), *rows], "<>>"),
+    ]
 
     first, second = np.triu_indices(len(names), 1)
     pairs = capacity.interaction()[first, second]
     strongest = np.argsort(-np.abs(pairs), kind="stable")[:_SHOWN_PAIRS]
     rows = [
-        (f"{names[first[i]]} & {names[second[i]]}", number(pairs[i]), _reading(pairs[i]))
+        (f"{names[first[i]]} & {names[second[i]]}", number(pairs[i]), reading_of(pairs[i]))
         for i in strongest
         if float(number(pairs[i])) != 0
     ]
     if rows:
-        sections.append(_table(("strongest pairs", "interaction", ""), rows))
+        sections.append(text_table([("strongest pairs", "interaction", ""), *rows], "<>>"))
     return "\n\n".join(sections)
 
 
-def _reading(interaction: float) -> str:
+def marked_names(capacity: SetFunction[float, Floats, Any]) -> list[str]:
+    marks = coordinates_of(capacity).criteria.marks()
+    return [f"{name}{mark}" for name, mark in zip(capacity.criteria, marks, strict=True)]
+
+
+def reading_of(interaction: float) -> str:
     return "complements" if interaction > 0 else "substitutes"
-
-
-def _table(header: tuple[str, str, str], rows: list[tuple[str, str, str]]) -> str:
-    lines = [header, *rows]
-    left, middle, right = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join(f"{a:<{left}}  {b:>{middle}}  {c:>{right}}".rstrip() for a, b, c in lines)

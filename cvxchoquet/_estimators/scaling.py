@@ -1,5 +1,6 @@
 """Scaling: from raw features to inputs that can be compared with each other."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,6 +74,11 @@ class Scaler:
         for position, (values, ranks) in enumerate(self.knots):
             inputs[..., position] = np.interp(inputs[..., position], values, ranks)
         return inputs
+
+
+def reversed_criteria(scaler: Scaler) -> list[Hashable]:
+    named = zip(scaler.criteria.names, scaler.directions, strict=True)
+    return [name for name, direction in named if direction < 0]
 
 
 def tied_inputs(scaler: Scaler, inputs: Floats) -> Floats:
