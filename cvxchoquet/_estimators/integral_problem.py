@@ -1,12 +1,17 @@
 """The problem of a model that has one capacity."""
 
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.opposed_criteria import warn_of_opposed_criteria
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
 
@@ -44,6 +49,13 @@ class IntegralProblem(ModelProblem):
         self.capacity = ModelCapacity(predictor.integral.stated, predictor.scaler)
         if origin.start is not None:
             predictor.start_from(origin.start)
+
+    def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
+        scaler, hint = self._predictor.scaler, hint_of(constraint)
+        signs, own = {}, self._predictor.integral.stated.coefficients
+        if isinstance(hint, Monotonicity) and hint.argument is own:
+            signs = {scaler.criteria.names[i]: scaler.directions[i] for i in hint.positions}
+        return np.array([signs.get(name, 0) for name in scaler.schema.names])
 
     def _warn_of_answer(self) -> None:
         has_own_loss = "loss" in self.objective and self._loss.is_part_of(self.objective["loss"])

@@ -1,10 +1,12 @@
 """An estimator's problem: a `Problem` that knows its predictions, and becomes a fitted model."""
 
 import copy
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._estimators.data_term import DataTerm
@@ -12,7 +14,8 @@ from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
 from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.types import Table
+from cvxchoquet._input.types import Ints, Table
+from cvxchoquet._solving.named import as_constraints
 from cvxchoquet._solving.problem import Contents, Problem
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.report import Report
@@ -94,8 +97,20 @@ class ModelProblem(Problem):
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
         attributes = self._predictor.fitted().attributes() | self._origin.attributes
-        vars(model).update(attributes, report_=report)
+        vars(model).update(attributes, report_=report, _held_signs_=self._held_signs())
         return model
+
+    def _held_signs(self) -> dict[str, Ints]:
+        """For each constraint that holds columns monotone, a sign for each column, or 0."""
+        found: dict[str, Ints] = {}
+        for name, item in self.constraints.items():
+            for constraint in as_constraints(item, name):
+                if (signs := self._signs_held_by(constraint)).any():
+                    found[name] = np.sign(found.get(name, 0) + signs)
+        return found
+
+    @abstractmethod
+    def _signs_held_by(self, constraint: cp.Constraint) -> Ints: ...
 
     def _warn_of_answer(self) -> None:
         """Of whatever a model of this kind may get wrong, though it is the optimum."""

@@ -1,6 +1,6 @@
 """A model's predictor: a sum of blocks, and a link."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.scaled_rows import RawRows, Rows
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
@@ -42,6 +42,14 @@ class FittedPredictor:
         """Rows by columns. Absent columns take the values of the background rows, averaged."""
         rows, others = self.rows(raw), self.rows(background)
         return np.asarray(sum(block.shapley_values(rows, others) for block in self.blocks))
+
+    def least_slopes(self, signs: Signs) -> dict[Hashable, float]:
+        """As `FittedBlock.least_slopes`, for columns with an order."""
+        found = [block.least_slopes(self.schema, signs) for block in self.blocks]
+        return {name: min(own[name] for own in found if name in own) for name in signs}
+
+    def with_blocks(self, blocks: Sequence[FittedBlock[Any]]) -> "FittedPredictor":
+        return FittedPredictor(self.schema, blocks, self.link)
 
     def attributes(self) -> dict[str, Any]:
         """The estimator's fitted attributes that hold it."""

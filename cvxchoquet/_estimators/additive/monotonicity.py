@@ -81,6 +81,16 @@ def is_monotone(tables: Sequence[GridTable], feature: int, sign: int) -> bool:
     return not merged.size or _least_rises(moving, feature, sign, merged).min() >= -_ROUNDING * size
 
 
+def least_rise(tables: Sequence[GridTable], feature: int, sign: int) -> float:
+    """The lowest row of the constraint, as a share of the largest value in any table."""
+    moving = [table for table in tables if _moves(table, feature)]
+    least = [sign * (t.values[1] - t.values[0]) for t in moving if _is_linear(t)]
+    if (merged := _merged_knots(moving, feature)).size:
+        least.append(_least_rises(moving, feature, sign, merged).min())
+    size = max((np.abs(table.values).max() for table in tables), default=0)
+    return float(min(least, default=0) / (size or 1))
+
+
 def _least_rises(moving: list[GridTable], feature: int, sign: int, merged: Floats) -> Floats:
     least = np.zeros(merged.size - 1)
     for table in moving:

@@ -1,5 +1,6 @@
 """The problem of an additive model."""
 
+import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.values import store
@@ -11,7 +12,7 @@ from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.schema import Schema
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.quadratic import sum_of_squares
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
@@ -50,8 +51,10 @@ class AdditiveProblem(ModelProblem):
         self._tables, self._prior = tables, prior
         self.tiebreak = sum_of_squares(tables.coefficients)
         self.objective["ridge"] = prior.ridge * self.tiebreak
-        if monotone := tables.monotone():
-            self.constraints["monotone"] = monotone
+        monotone = tables.monotone()
+        self._held = {constraint.id: place for place, constraint in monotone.items()}
+        if monotone:
+            self.constraints["monotone"] = list(monotone.values())
 
     def capacity_between(self, low: Table, high: Table) -> CapacityVariable:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``, f being `prediction`.
@@ -67,6 +70,12 @@ class AdditiveProblem(ModelProblem):
         """
         rows = two_rows(self._predictor.schema, low, high)
         return DerivedCapacity(self._tables.capacity_between(*rows))
+
+    def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
+        signs = np.zeros(len(self._predictor.schema.names), np.int64)
+        if (place := self._held.get(constraint.id)) is not None:
+            signs[place] = self._tables.signs[place]
+        return signs
 
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool

@@ -1,7 +1,7 @@
 """The block of the additive model: a sum of tables, in variables and in numbers."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import cvxpy as cp
@@ -19,10 +19,14 @@ from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._estimators.additive.fields import read_tables, write_tables
-from cvxchoquet._estimators.additive.monotonicity import held_tables, monotone_constraint
+from cvxchoquet._estimators.additive.monotonicity import (
+    held_tables,
+    least_rise,
+    monotone_constraint,
+)
 from cvxchoquet._estimators.additive.prior import Prior
 from cvxchoquet._estimators.additive.terms import Term, columns_of, design_of
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.names import Names
@@ -46,6 +50,13 @@ class FittedTables(FittedBlock[RawRows]):
 
     def shapley_values(self, rows: RawRows, background: RawRows) -> Floats:
         return table_shapley_values(self.tables, rows.raw, background.raw)
+
+    def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
+        return {n: least_rise(self.tables, self.names.index(n), s) for n, s in signs.items()}
+
+    def involving(self, places: Collection[int]) -> Self:
+        tables = [t for t in self.tables if any(axis.feature in places for axis in t.axes)]
+        return replace(self, tables=tables)
 
     def capacity_between(self, low: Floats, high: Floats) -> Capacity:
         basis = _basis_for(self.tables, low.size)
@@ -74,7 +85,7 @@ class Tables(Block[RawRows]):
     """`signs` are those of the features that are to be monotone, by position."""
 
     def __init__(self, names: Names, prior: Prior, signs: Mapping[int, int]) -> None:
-        self._names, self._prior, self._signs = names, prior, signs
+        self._names, self._prior, self.signs = names, prior, signs
         variable = cp.Variable(prior.means.size, name="tables")
         self.coefficients = hinted(variable, Standardized(variable))
         self.variables = {"tables": self.coefficients}
@@ -84,13 +95,14 @@ class Tables(Block[RawRows]):
     def expressions(self, rows: RawRows) -> list[cp.Expression]:
         return [LazyProduct(self.coefficients, _TableDesign(self._prior, rows.raw))]
 
-    def monotone(self) -> list[cp.Constraint]:
+    def monotone(self) -> dict[int, cp.Constraint]:
+        """By position, for the features that move the prediction."""
         terms, unit = self._varying, self._prior.unit
-        found = (
-            monotone_constraint(terms, self.coefficients, i, s / unit)
-            for i, s in self._signs.items()
-        )
-        return [constraint for constraint in found if constraint is not None]
+        found = {
+            i: monotone_constraint(terms, self.coefficients, i, s / unit)
+            for i, s in self.signs.items()
+        }
+        return {i: constraint for i, constraint in found.items() if constraint is not None}
 
     def capacity_between(self, low: Floats, high: Floats) -> SymbolicCoordinates:
         terms = self._prior.terms
@@ -102,7 +114,7 @@ class Tables(Block[RawRows]):
     def fitted(self) -> FittedTables:
         values = value_of(self.coefficients)
         tables = [GridTable(term.axes, term.basis @ values[own]) for term, own in self._varying]
-        for position, sign in self._signs.items():
+        for position, sign in self.signs.items():
             tables = held_tables(tables, position, sign, self._prior.unit)
         return FittedTables(self._names, tables, float(self._prior.means @ values))
 

@@ -1,8 +1,8 @@
 """What a block is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import cvxpy as cp
 
@@ -13,6 +13,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.rewrites import Rewrite
 
 RowsT = TypeVar("RowsT", bound=Rows, contravariant=True)
+Signs: TypeAlias = Mapping[Hashable, int]
 
 
 class FittedBlock(ABC, Generic[RowsT]):
@@ -32,6 +33,17 @@ class FittedBlock(ABC, Generic[RowsT]):
     @abstractmethod
     def shapley_values(self, rows: RowsT, background: RowsT) -> Floats | float:
         """Rows by columns of X: that part, less its mean over the background, shared out."""
+
+    def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
+        """For those of the columns that it varies with, a lower bound on the slope times the sign.
+
+        Only its own sign, and whether it is negligible beside 1, have a meaning.
+        """
+        return {}
+
+    def involving(self, places: Collection[int]) -> Self:
+        """The block, maybe without parts that do not depend on these columns."""
+        return self
 
     @abstractmethod
     def attributes(self) -> dict[str, Any]:

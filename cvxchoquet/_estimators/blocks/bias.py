@@ -1,5 +1,6 @@
 """The ridge paper's bias models: which deviations from the intercept apply to each row."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.blocks.bias_attribution import bias_shapley_values
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
@@ -40,6 +41,9 @@ class FittedBias(FittedBlock[ScaledRows]):
         if not self.model:
             return 0.0
         return rows.by_column(bias_shapley_values(self.model, self.deviations, rows, background))
+
+    def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
+        return dict.fromkeys(signs.keys() & schema.criteria, -np.inf) if self.model else {}
 
     def attributes(self) -> dict[str, Any]:
         return {"bias_": self.deviations, "_bias_model_": self.model}

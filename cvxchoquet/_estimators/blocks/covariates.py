@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.limits import MAX_COVARIATE_EFFECTS
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import TooLargeError
+from cvxchoquet._estimators.blocks.base import Signs
 from cvxchoquet._estimators.blocks.linear import FittedLinearBlock, LinearBlock
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.ties import is_constant
@@ -38,6 +39,10 @@ class FittedCovariates(FittedLinearBlock):
             else:
                 found[name] = coefficient * (column - reference)
         return found
+
+    def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
+        names = signs.keys() & self.coefficients.keys()
+        return {name: signs[name] * float(np.sign(self.coefficients[name])) for name in names}
 
     def attributes(self) -> dict[str, Any]:
         return {"covariate_effects_": self.coefficients, "_covariate_references_": self.references}

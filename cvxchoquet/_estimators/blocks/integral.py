@@ -1,5 +1,6 @@
 """The Choquet integral, with a capacity in each band of the common scale."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -11,12 +12,12 @@ from scipy.optimize import nnls
 from cvxchoquet._capacity.attribution import integral_shapley_values
 from cvxchoquet._capacity.capacity import Capacity, multiple_of
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.limits import check_held, check_learned
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_learned
 from cvxchoquet._capacity.serialization import read_capacity, write_capacity
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock
+from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.levels import Bands, clip_to_bands
 from cvxchoquet._estimators.rewrites.band_copies import BandCopies
 from cvxchoquet._estimators.scaled_rows import ScaledRows
@@ -52,6 +53,16 @@ class FittedIntegral(FittedBlock[ScaledRows]):
         inner = self.edges[1:-1]
         values = integral_shapley_values(self.levels, inner, rows.inputs, background.inputs)
         return rows.by_column(self.factor * values)
+
+    def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
+        """In the inputs, and so after the directions."""
+        basis, names = coordinates_of(self.capacity).basis, self.capacity.criteria
+        if basis.k > 2 and basis.d > MAX_LATTICE_CRITERIA:
+            return dict.fromkeys(signs.keys() & names, -np.inf)
+        bands = self.factor * np.array([coordinates_of(mu).coefficients for mu in self.levels])
+        bands /= np.abs(bands).max() or 1
+        least = {s: np.min([basis.lowest_gains(s * b) for b in bands], axis=0) for s in (1, -1)}
+        return {n: float(least[signs[n]][i]) for i, n in enumerate(names) if n in signs}
 
     def ridge(self) -> float:
         """The value of `Integral.ridge`."""
