@@ -1,8 +1,9 @@
-"""Fitting a candidate on its folds, with the same outcome on every back end of joblib."""
+"""Many fits, with the same outcome on every back end of joblib."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from sklearn.base import clone
@@ -25,6 +26,28 @@ from cvxchoquet._estimators.training import TrainingData
 FIT_FAILURES = (InfeasibleError, TooLargeError, SolverFailedError)
 
 
+Data = TypeVar("Data")
+Result = TypeVar("Result")
+
+
+def outcomes(
+    tasks: Iterable[Callable[[Data], Result]],
+    data: Data,
+    failures: tuple[type[Exception], ...],
+    parallel: Parallel,
+    per_worker: int = 1,
+) -> Iterator[Result | Exception]:
+    """Each task's result or failure, in order: joblib would raise the quickest.
+
+    They are made a round at a time, since not every back end hands over results as they come.
+    """
+    waiting, width = iter(tasks), per_worker * effective_n_jobs(parallel.n_jobs)
+    while batch := list(islice(waiting, width)):
+        calls = (_portable(partial(_attempt, task, failures, next_id())) for task in batch)
+        for outcome in parallel(delayed(call)(data) for call in calls):
+            yield outcome()
+
+
 def fit_folds(
     model: DeclaredModel,
     data: TrainingData,
@@ -32,35 +55,33 @@ def fit_folds(
     starts: Sequence[FittedPredictor | None],
     parallel: Parallel,
 ) -> Iterator[DeclaredModel]:
-    """Each fold's fit, in order, up to the first that fails. `starts` are similar fits.
+    """Each fold's fit, in order, up to the first that fails. `starts` are similar fits."""
+    tasks = (partial(_fit_fold, clone(model), *pair) for pair in zip(folds, starts, strict=True))
+    for outcome in outcomes(tasks, data, FIT_FAILURES, parallel):
+        if isinstance(outcome, Exception):
+            raise outcome
+        yield outcome
 
-    They are made a round at a time, since not every back end hands over results as they come.
-    """
-    width = effective_n_jobs(parallel.n_jobs)
-    for first in range(0, len(folds), width):
-        places = slice(first, first + width)
-        tasks = [
-            delayed(_portable(partial(_fit_fold, clone(model), start, next_id())))(data, fold)
-            for fold, start in zip(folds[places], starts[places], strict=True)
-        ]
-        for outcome in parallel(tasks):
-            yield outcome()
+
+def _attempt(
+    task: Callable[[Data], Any],
+    failures: tuple[type[Exception], ...],
+    ids: int,
+    data: Data,
+) -> Callable[[], Any]:
+    skip_ids_below(ids)  # the model's functions may hold variables or parameters
+    try:
+        with without_fit_warnings():  # the fit to all rows gives its own
+            outcome = task(data)
+    except failures as error:
+        outcome = error.with_traceback(None)  # whose frames would keep the problem alive
+    return _portable(lambda: outcome)
 
 
 def _fit_fold(
-    model: DeclaredModel, start: FittedPredictor | None, ids: int, data: TrainingData, fold: Fold
-) -> Callable[[], DeclaredModel]:
-    """A function that gives the fit or raises its failure: joblib would raise the quickest."""
-    skip_ids_below(ids)  # the model's functions may hold variables or parameters
-    try:
-        with without_fit_warnings():  # the final fit gives its own
-            fitted = _fit(model, data.take(fold.train), start)
-    except FIT_FAILURES as error:
-        return partial(_raise, error)
-    return _portable(lambda: fitted)
-
-
-def _fit(model: DeclaredModel, data: TrainingData, start: FittedPredictor | None) -> DeclaredModel:
+    model: DeclaredModel, fold: Fold, start: FittedPredictor | None, data: TrainingData
+) -> DeclaredModel:
+    data = data.take(fold.train)
     try:
         problem = problem_of(model, data, Origin(model, start=start, rough=True))
     except Exception as error:
@@ -69,10 +90,6 @@ def _fit(model: DeclaredModel, data: TrainingData, start: FittedPredictor | None
     solve_for(model, problem, warm_start=True)
     fitted: DeclaredModel = problem.to_estimator()
     return fitted
-
-
-def _raise(error: Exception) -> Any:
-    raise error
 
 
 def _portable(function: Callable[..., Any]) -> Callable[..., Any]:

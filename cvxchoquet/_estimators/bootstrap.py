@@ -1,0 +1,234 @@
+"""Refits on resampled rows, for intervals of whatever is read from a model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from cvxchoquet._errors import TooLargeError, warn
+from cvxchoquet._estimators.base import Model
+from cvxchoquet._estimators.selection import Selection
+from cvxchoquet._estimators.unsaved import refuse_unsaved
+from cvxchoquet._estimators.workers import outcomes
+from cvxchoquet._input.arguments import check_between, check_count, check_flag, listing
+from cvxchoquet._input.frames import is_indexed_series
+from cvxchoquet._input.labels import label_array
+from cvxchoquet._input.names import by_name, check_same_rows
+from cvxchoquet._input.tables import as_matrix, read_weights, take_rows
+from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._solving.progress import progress_bar
+
+_MOST_REFITS = 100_000
+# So many refits for each worker in a round, at whose end the others wait for the slowest.
+_PER_WORKER = 8
+
+
+class Bootstrap:
+    """The refits that `bootstrap` made.
+
+    Attributes
+    ----------
+    models : list of fitted estimators
+    failures : list of Exception
+        The error of each refit that failed, and so is not among the `models`.
+    """
+
+    def __init__(self, models: list[Any], failures: list[Exception]) -> None:
+        self.models, self.failures = models, failures
+
+    def interval(self, statistic: Callable[[Any], Any], level: float = 0.9) -> tuple[Any, Any]:
+        """The percentile interval of a function of the model, entry by entry.
+
+        Parameters
+        ----------
+        statistic : callable
+            From a fitted model to a number or an array, or to a dict or a Series of them.
+            Those two are matched by name, so the order may differ between the models.
+        level : float, default=0.9
+
+        Returns
+        -------
+        low, high
+            Each of the statistic's own form.
+        """
+        check_between(level, "level", 0, 1)
+        if not callable(statistic):
+            raise TypeError(
+                "statistic must be a function of a fitted model, such as "
+                f"lambda model: model.predict(X); got {type(statistic).__name__}."
+            )
+        results = [statistic(model) for model in self.models]
+        first, ends = results[0], [(1 - level) / 2, (1 + level) / 2]
+        if is_indexed_series(first) and all(first.index.equals(r.index) for r in results):
+            low, high = _quantiles(results, ends)
+        elif isinstance(first, dict) or is_indexed_series(first):
+            low, high = _named_quantiles([by_name(result) or {} for result in results], ends)
+        else:
+            low, high = _quantiles(results, ends)
+        if is_indexed_series(first):
+            low, high = (type(first)(end, index=first.index) for end in (low, high))
+        return low, high
+
+    def __repr__(self) -> str:
+        return f"Bootstrap({len(self.models):,} models, {len(self.failures):,} failures)"
+
+
+class _Sample(NamedTuple):
+    """`units` has the number of each row's group, or its own; -1 if its weight is zero."""
+
+    X: Table
+    y: Table
+    weights: Floats
+    groups: Table
+    units: Ints
+
+
+def bootstrap(
+    model: Any,
+    X: Table,
+    y: Table,
+    n: int = 200,
+    *,
+    groups: Table = None,
+    sample_weight: Table = None,
+    n_jobs: int | None = None,
+    random_state: int | np.random.Generator | None = None,
+    verbose: bool = False,
+) -> Bootstrap:
+    """Fit a model again and again, to rows that are drawn with replacement.
+
+    A row that is drawn twice gets twice its weight, so that no search inside the model holds out
+    a copy of a training row. An edit, or an earlier step of a pipeline, sees each drawn row once.
+    A constraint that binds narrows an interval: it then shows the rule, and not the evidence.
+
+    Parameters
+    ----------
+    model : estimator of this package, or a Pipeline that ends in one
+        Fitted or not. It is cloned, and so left as it is.
+    X, y
+        The training data.
+    n : int, default=200
+        The number of refits.
+    groups : array-like, optional
+        A label for each row. Whole groups are drawn, and a CV estimator gets them too.
+    sample_weight : array-like, optional
+        A row is drawn with all its weight.
+    n_jobs : int, optional
+        The number of refits that joblib makes at once. The draws do not depend on it.
+    random_state : int or numpy.random.Generator, optional
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Bootstrap
+
+    Warns
+    -----
+    FitWarning
+        If some refits failed. Their own warnings are not shown.
+    """
+    refuse_unsaved(vars(_last_step(model)[0]))
+    if check_count(n, "n", 2) > _MOST_REFITS:
+        raise TooLargeError(f"n is {n:,}; the limit is {_MOST_REFITS:,} refits.")
+    sample = _read(X, y, sample_weight, groups)
+    seeds = np.random.default_rng(random_state).integers(2**63, size=n).tolist()
+    tasks = (partial(_refit, clone(model), seed) for seed in seeds)
+    found = Bootstrap([], [])
+    with (
+        Parallel(n_jobs) as parallel,
+        progress_bar("bootstrap", n, check_flag(verbose, "verbose")) as bar,
+    ):
+        for outcome in outcomes(
+            tasks, sample, (Exception,), parallel, _PER_WORKER if n_jobs else 1
+        ):
+            if isinstance(outcome, Exception) and not (found.models or found.failures):
+                _fit(clone(model), sample, sample.weights)  # raises if the draw is not to blame
+            (found.failures if isinstance(outcome, Exception) else found.models).append(outcome)
+            bar.update()
+    if found.failures:
+        first, count = found.failures[0], f"{len(found.failures):,} of {n:,} refits failed"
+        if len(found.models) < 2:
+            first.add_note(f"{count}, though the model fits all rows.")
+            raise first
+        warn(
+            f"{count}, and intervals describe the others alone. "
+            f"The first error was {type(first).__name__}: {first}"
+        )
+    return found
+
+
+def _last_step(model: Any) -> tuple[Model, str]:
+    """The estimator, and the prefix of its arguments to `fit`."""
+    if isinstance(model, Pipeline):
+        name, step = model.steps[-1]
+        last, prefix = _last_step(step)
+        return last, f"{name}__{prefix}"
+    if not isinstance(model, Model):
+        raise TypeError(
+            "model must be an estimator of cvxchoquet, or a Pipeline that ends in one; got "
+            f"{type(model).__name__}. Of a search, pass best_estimator_."
+        )
+    return model, ""
+
+
+def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
+    count = as_matrix(X)[1][0]
+    if y is None or len(y) != count:
+        raise ValueError(f"y must have one entry for each of the {count:,} rows of X.")
+    check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
+    weights = read_weights(sample_weight, count)
+    weights = np.ones(count) if weights is None else weights
+    labels = np.arange(count) if groups is None else label_array(groups, count, "groups")
+    units = np.full(count, -1)
+    units[weights > 0] = np.unique(labels[weights > 0], return_inverse=True)[1]
+    if not units.max():
+        raise ValueError(f"There is only one {'row' if groups is None else 'group'} to draw.")
+    return _Sample(X, y, weights, None if groups is None else labels, units)
+
+
+def _refit(model: Any, seed: int, sample: _Sample) -> Any:
+    count = sample.units.max() + 1
+    draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
+    return _fit(model, sample, sample.weights * draws[sample.units])
+
+
+def _fit(model: Any, sample: _Sample, weights: Floats) -> Any:
+    (last, prefix), X, y = _last_step(model), sample.X, sample.y
+    columns = {"sample_weight": weights}
+    if isinstance(last, Selection) and sample.groups is not None:
+        columns["groups"] = sample.groups
+    if prefix:  # the earlier steps get no weights
+        drawn = np.flatnonzero(weights)
+        X, y = take_rows(X, drawn), take_rows(y, drawn)
+        columns = {prefix + name: column[drawn] for name, column in columns.items()}
+    with config_context(enable_metadata_routing=False):
+        return model.fit(X, y, **columns)
+
+
+def _quantiles(results: list[Any], ends: list[float]) -> list[Any]:
+    if any(result is None for result in results):
+        raise TypeError("statistic returned None. It must return numbers.")
+    try:
+        values = np.array(results, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"statistic must give numbers, in one shape for all models: {error}"
+        ) from error
+    undefined = np.count_nonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+    if undefined:
+        raise ValueError(f"statistic is NaN or infinite for {undefined} of {len(values)} models.")
+    return [end if end.ndim else float(end) for end in np.quantile(values, ends, axis=0)]
+
+
+def _named_quantiles(results: list[dict[Any, Any]], ends: list[float]) -> list[Any]:
+    for result in results:
+        if odd := result.keys() ^ results[0].keys():
+            raise ValueError(f"statistic has {listing(odd)} for some models, and not for others.")
+    found = {name: _quantiles([result[name] for result in results], ends) for name in results[0]}
+    return [{name: pair[side] for name, pair in found.items()} for side in (0, 1)]
