@@ -11,7 +11,9 @@ from cvxchoquet._errors import (
     UnboundedError,
 )
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
+from cvxchoquet._estimators.bootstrap import Bootstrap, bootstrap
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.explaining.explanation import Explanation
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV
 from cvxchoquet._files.saving import load, save
@@ -41,6 +43,7 @@ from cvxchoquet._solving.report import Report
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bootstrap",
     "Capacity",
     "CapacityVariable",
     "ChoquetGAMClassifier",
@@ -49,6 +52,7 @@ __all__ = [
     "ChoquetRegressorCV",
     "ChoquisticClassifier",
     "ChoquisticClassifierCV",
+    "Explanation",
     "FitWarning",
     "FuzzyMeasureRegressor",
     "HuberLoss",
@@ -64,6 +68,7 @@ __all__ = [
     "UnboundedError",
     "absolute_error",
     "belief",
+    "bootstrap",
     "distance",
     "gain_lasso",
     "group_lasso",

@@ -3,8 +3,10 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,16 +15,28 @@ from cvxchoquet._estimators.composition import (
     Edit,
     apply_edit,
 )
+from cvxchoquet._estimators.explaining.explanation import Explanation
+from cvxchoquet._estimators.explaining.rows import as_given, read_some_rows, row_labels, typical_row
+from cvxchoquet._estimators.explaining.summary import Fit, summarize
+from cvxchoquet._estimators.explaining.values import shapley_values
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._input.names import column_names, only_counts
 from cvxchoquet._input.tables import as_matrix
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._solving.problem import Contents
 from cvxchoquet._solving.report import Report
+
+
+class Output(NamedTuple):
+    """The name of the predictor's sum; and that of `sign` times it, which the model reports."""
+
+    name: str
+    reported: str
+    sign: int
 
 
 class Model(BaseEstimator, ABC):  # type: ignore[misc]
@@ -37,6 +51,8 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
     # Defaults for the pickles that lack them.
     edit: Edit | None = None
     _link_: Loss | None = None
+    _typical_row_: Floats | None = None
+    _held_signs_: Mapping[str, Ints] = MappingProxyType({})
 
     _fitted_blocks: ClassVar[tuple[type[FittedBlock[Any]], ...]]
 
@@ -76,6 +92,61 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         origin = self._origin()
         return self._problem(self._read(X, y, sample_weight), origin)
 
+    def explain(self, X: Table, background: Table = None) -> Explanation:
+        """Each column's exact Shapley value in each row's prediction.
+
+        The values add up to the prediction before any link, less its mean over the background.
+        For a classifier, that is `decision_function`. Covariates, biases and gaps are included.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d), or one row
+        background : one or more raw rows, optional
+            Absent columns take these rows' values, averaged. By default one typical row:
+            the medians and modes of the training data.
+
+        Returns
+        -------
+        Explanation
+        """
+        predictor, output = fitted_predictor(self), self._output()
+        schema, rows = predictor.schema, read_some_rows(predictor.schema, X, "X")
+        if background is not None:
+            others = read_some_rows(schema, background, "background")
+        elif self._typical_row_ is not None:
+            others = self._typical_row_[None]
+        else:
+            raise ValueError(
+                "This model is from a file or pickle of an earlier format, which has no typical "
+                "row. Pass background, such as the training rows."
+            )
+        values, base = shapley_values(predictor, rows, others)
+        return Explanation(
+            output.sign * values + 0.0,  # without -0.0
+            np.full(len(rows), output.sign * base),
+            as_given(schema, X, rows),
+            list(schema.names),
+            output.reported,
+            row_labels(X),
+        )
+
+    def summary(self, X: Table = None) -> str:
+        """The features, interactions, constraints and solve, on one page.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d), optional
+            The rows on which importances and interactions are measured, such as the training
+            rows. Without them there are only a capacity's own indices, if the model has one.
+
+        Returns
+        -------
+        str
+            To print. A notebook shows it as HTML, which its ``to_html()`` gives.
+        """
+        predictor, output = fitted_predictor(self), self._output().name
+        return summarize(Fit(self, predictor, output, self._typical_row_, self._held_signs_), X)
+
     def _fit(self, X: Table, y: Table, **columns: Table) -> Self:
         refuse_unsaved(vars(self))
         _forget(self)
@@ -91,6 +162,10 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem: ...
+
+    def _output(self) -> Output:
+        name = "prediction" if self._link_ is None else "linear predictor"
+        return Output(name, name, 1)
 
     def _ordering(self) -> Any:
         """A classifier's `ordered`. With None, y holds numbers."""
@@ -120,6 +195,11 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         origin: Origin,
     ) -> ModelProblem:
         """The problem that is declared for the rows of positive weight, after the user's edit."""
+        if not origin.rough:
+            given = data.weighty()  # class weights do not make a row more typical
+            origin.attributes["_typical_row_"] = typical_row(
+                given.schema, given.rows, given.weights
+            )
         data = self._weighted(data).weighty()
         problem = declare(data, origin)
         if self.edit is not None:
@@ -140,8 +220,15 @@ def fitted_blocks_of(model: Model) -> tuple[type[FittedBlock[Any]], ...]:
 
 
 def fitted_predictor(model: Model) -> FittedPredictor:
+    if not isinstance(model, Model):
+        advice = " Pass its last step, and rows as that gets them." * hasattr(model, "steps")
+        raise TypeError(f"Expected an estimator of cvxchoquet, got {type(model).__name__}.{advice}")
     check_is_fitted(model)
     return model._predictor()  # noqa: SLF001
+
+
+def output_of(model: Model) -> Output:
+    return model._output()  # noqa: SLF001
 
 
 def rows_of(model: Model, X: Table) -> Floats:

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.base import Model, linear_predictor
+from cvxchoquet._estimators.base import Model, Output, linear_predictor
 from cvxchoquet._estimators.blocks.cutpoints import Cutpoints, FittedCutpoints
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.training import TrainingData
@@ -47,8 +47,7 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        logits = linear_predictor(self, X)
-        return -logits if self.classes_.size == 2 and self._grade_positions_[0] else logits
+        return linear_predictor(self, X) * self._output().sign
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class.
@@ -111,6 +110,13 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = is_ordinal(self.ordered)
         return tags
+
+    def _output(self) -> Output:
+        if self.classes_.size > 2:
+            name = f"logit of a grade above {self.grades_[0]}"
+            return Output(name, name, 1)
+        sign = -1 if self._grade_positions_[0] else 1
+        return Output(f"logit of {self.grades_[1]}", f"logit of {self.classes_[1]}", sign)
 
     def _ordering(self) -> Any:
         return False if self.ordered is None else self.ordered

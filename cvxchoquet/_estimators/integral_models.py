@@ -54,7 +54,10 @@ class ChoquetModel(Model):
     _default_direction: ClassVar[int | str] = 1
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
-        """Each criterion's exact Shapley contribution to each row's prediction.
+        """Each criterion's exact Shapley contribution to each row's integral.
+
+        The default baseline is a point of the common scale, and **may lie far outside the data**.
+        For the reasons behind a prediction, use `explain`.
 
         A row's contributions add up to its prediction before any link, less the integral at the
         baseline, less the row's bias and the effects of its covariates and gaps. For a classifier,
@@ -146,7 +149,8 @@ class DeclaredModel(ChoquetModel):
 def predictor_of(model: ChoquetModel) -> FittedIntegralPredictor:
     if not isinstance(model, ChoquetModel):
         raise TypeError(
-            f"This needs a model with one capacity_, which {type(model).__name__} is not."
+            f"This needs a model with one capacity_, which {type(model).__name__} is not. "
+            "Every model has explain(X), for plot.explanation, and plot.shapes."
         )
     check_is_fitted(model)
     return model._predictor()  # noqa: SLF001

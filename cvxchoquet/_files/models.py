@@ -23,6 +23,7 @@ from cvxchoquet._files.classes import has_grades, read_classes, write_classes
 from cvxchoquet._files.coherence import check_coherence
 from cvxchoquet._files.losses import read_link, write_link
 from cvxchoquet._files.parameters import read_parameter, write_parameter
+from cvxchoquet._files.records import has_record, read_record, write_record
 from cvxchoquet._files.reports import read_report, write_report
 from cvxchoquet._files.scalers import read_scaler, write_scaler
 from cvxchoquet._files.schemas import read_schema, write_schema
@@ -68,6 +69,7 @@ def write_model(model: Model) -> tuple[int, dict[str, Any]]:
         fitted |= {"bands": len(model.level_capacities_)} if is_vouched else {}
         fitted["features"] = write_scaler(model.scaler_)
     fitted["report"] = write_report(model.report_)
+    fitted |= write_record(model)
     if isinstance(model, Classification):
         fitted |= write_classes(model)
     given = model.get_params(deep=False)
@@ -134,6 +136,8 @@ def _as_list(value: Any) -> Any:
 
 
 def _oldest_format(model: Model) -> int:
+    if has_record(model):
+        return 5
     if not isinstance(model, ChoquetModel):
         return 4
     has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()
@@ -165,8 +169,10 @@ def _read_parts(kind: str, fields: Fields, version: int) -> Model:
         if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
-    attributes = _read_predictor(model, fitted, version).attributes()
-    attributes["report_"] = read_report(fitted.child("report"))
+    predictor, report = _read_predictor(model, fitted, version), read_report(fitted.child("report"))
+    attributes: dict[str, Any] = predictor.attributes() | {"report_": report}
+    if version >= 5 or "typical_row" in fitted:
+        attributes |= read_record(fitted, predictor.schema, report)
     if isinstance(model, Classification):
         attributes |= read_classes(fitted)
     if isinstance(model, Selection):

@@ -7,15 +7,16 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.capacity import Capacity, with_reversed
 from cvxchoquet._capacity.serialization import read_capacity, write_capacity
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._files.models import MODELS, read_model, write_model
 from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.fields import Fields
 
 # The newest. A file is written in the oldest format that holds it, so that more releases open it.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _MAX_BYTES = 256 * 2**20
 
 
@@ -39,7 +40,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     kind = type(obj).__name__
     if type(obj) is not Capacity and MODELS.get(kind) is not type(obj):
         raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *MODELS])}.")
-    version, content = (1, write_capacity(obj)) if isinstance(obj, Capacity) else write_model(obj)
+    version, content = _write_capacity(obj) if isinstance(obj, Capacity) else write_model(obj)
     header = {"format": "cvxchoquet", "format_version": version, "kind": kind}
     data = (_layout(header | content) + "\n").encode()
     if len(data) > _MAX_BYTES:
@@ -106,7 +107,20 @@ def _read(fields: Fields) -> Any:
     kind = fields.get("kind", str)
     if kind != "Capacity" and kind not in MODELS:
         raise fields.fault("kind", f"is unknown: {kind!r}")
-    return read_capacity(fields) if kind == "Capacity" else read_model(kind, fields, version)
+    return (
+        _read_capacity(fields, version) if kind == "Capacity" else read_model(kind, fields, version)
+    )
+
+
+def _write_capacity(capacity: Capacity) -> tuple[int, dict[str, Any]]:
+    content, flipped = write_capacity(capacity), sorted(coordinates_of(capacity).criteria.reversed)
+    if not flipped:
+        return 1, content
+    return 5, content | {"reversed": [content["criteria"][i] for i in flipped]}
+
+
+def _read_capacity(fields: Fields, version: int) -> Capacity:
+    return with_reversed(read_capacity(fields), fields.names("reversed") if version >= 5 else [])
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

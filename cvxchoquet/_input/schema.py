@@ -94,7 +94,7 @@ class Schema:
     def with_medians(self, rows: Floats, weights: Floats | None) -> Self:
         if self.missing != "learn":
             return self
-        medians = {name: _median(self.column(rows, name), weights) for name in self.numeric}
+        medians = {name: weighted_median(self.column(rows, name), weights) for name in self.numeric}
         return replace(self, medians=medians)
 
     def column(self, rows: Floats, name: Hashable) -> Floats:
@@ -178,7 +178,7 @@ def holds_numbers(column: Table) -> bool:
     return all_numbers([entry for entry in entries_of(column).tolist() if not is_missing(entry)])
 
 
-def _median(column: Floats, weights: Floats | None) -> float:
+def weighted_median(column: Floats, weights: Floats | None) -> float:
     """That of repeated rows. A fold may have no value at all, and any constant then serves."""
     known = ~np.isnan(column)
     if not known.any():

@@ -1,0 +1,96 @@
+"""Shapley values of predictions, and what is read from them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._errors import warn
+from cvxchoquet._input.arguments import check_count, listing
+from cvxchoquet._input.types import Floats
+
+# A solver leaves weights of up to this share on features that the model does not use.
+_NEGLIGIBLE = 1e-7
+
+
+class Explanation:
+    """Each prediction, shared out among the columns. An estimator's `explain` makes it.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n, d)
+        Shapley values. A row's sum, plus its base value, is the model's `output` for it.
+    base_values : ndarray of shape (n,)
+        The mean output over the background, for each row.
+    data : ndarray of shape (n, d)
+        The rows that are explained: numbers, or objects if any column holds labels.
+    feature_names : list
+    output : str
+        What the values add up to, such as ``"logit of bad"``.
+    """
+
+    def __init__(
+        self,
+        values: Floats,
+        base_values: Floats,
+        data: Any,
+        feature_names: list[Hashable],
+        output: str = "prediction",
+        index: Any = None,
+    ) -> None:
+        self.values, self.base_values, self.data = values, base_values, data
+        self.feature_names, self.output, self._index = feature_names, output, index
+
+    def importances(self) -> dict[Hashable, float]:
+        """How much each column moves the predictions of these rows.
+
+        Returns
+        -------
+        dict
+            From names to the mean absolute deviation of their `values`, largest first.
+        """
+        if len(self.values) == 1:
+            warn("Importances are spreads over rows, so those of one row are 0. Read its values.")
+        sizes = mean_deviations(self.values)
+        return {self.feature_names[i]: float(sizes[i]) for i in np.argsort(-sizes, kind="stable")}
+
+    def reasons(self, top: int = 4) -> list[list[Hashable]]:
+        """For each row, the columns that raise its output most.
+
+        Parameters
+        ----------
+        top : int, default=4
+            The most names for a row. One that does not raise the output is never among them.
+
+        Returns
+        -------
+        list of lists of names
+            Strongest first.
+        """
+        order = np.argsort(-self.values, axis=1, kind="stable")[:, : check_count(top, "top")]
+        least = _NEGLIGIBLE * np.abs(self.values).max(axis=1, keepdims=True)
+        counts = (self.values > least).sum(axis=1)
+        rows = zip(order.tolist(), counts.tolist(), strict=True)
+        return [[self.feature_names[i] for i in row[:count]] for row, count in rows]
+
+    def to_frame(self) -> Any:
+        """The `values` as a table. It needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the index of the rows that were explained, if they had one.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.values, self._index, self.feature_names, copy=True)
+
+    def __repr__(self) -> str:
+        rows, names = len(self.values), listing(self.feature_names, 8)
+        return f"Explanation(output={self.output!r}, rows={rows}, feature_names=[{names}])"
+
+
+def mean_deviations(values: Floats) -> Floats:
+    """By column. A constant has exactly 0, which its own mean would not give."""
+    shifted = values - values[0]
+    return np.asarray(np.abs(shifted - shifted.mean(axis=0)).mean(axis=0))
