@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.tabulation import numbers
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.additive.base import AdditiveModel
-from cvxchoquet._estimators.integral_models import ChoquetModel
+from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
 from cvxchoquet._plotting.style import (
     NEGATIVE,
     NEUTRAL,
     POSITIVE,
     axes_for,
-    labels,
-    numbers,
+    colorbar_beside,
+    criteria_labels,
     ranked_bars,
 )
 
@@ -26,7 +26,7 @@ _MOST_ANNOTATED, _MOST_IN_LATTICE = 12, 6
 
 
 def importances(capacity: Any, ax: Axes | None = None) -> Axes:
-    """Bars of the Shapley importances.
+    """Bars of a capacity's Shapley values. For importances on data, see `explanation`.
 
     Parameters
     ----------
@@ -38,7 +38,7 @@ def importances(capacity: Any, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     mu = _capacity_of(capacity)
-    return ranked_bars(ax, labels(mu.criteria), mu.shapley(), "Shapley importance")
+    return ranked_bars(ax, criteria_labels(mu), mu.shapley(), "Shapley value of the capacity")
 
 
 def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
@@ -54,17 +54,20 @@ def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     mu = _capacity_of(capacity)
-    d, names, matrix = len(mu.criteria), labels(mu.criteria), mu.interaction()
-    ax = axes_for(ax, 5 + 0.36 * d, 3.6 + 0.36 * d)
+    d, names, matrix = len(mu.criteria), criteria_labels(mu), mu.interaction()
+    side = max(0.36 * d, 3.6) + 0.085 * max(len(line) for n in names for line in n.split("\n"))
+    ax = axes_for(ax, 1.9 + 1.07 * side, 0.6 + side)
     # The floor keeps rounding errors of an additive capacity from showing as colour.
     limit = max(np.abs(matrix).max(), 0.01 * np.abs(mu.shapley()).max()) or 1.0
     ax.set_facecolor("#dddddd")
     image = ax.imshow(
-        np.ma.masked_array(matrix, np.eye(d, dtype=bool)), cmap="RdBu", vmin=-limit, vmax=limit
+        np.ma.masked_array(matrix, np.eye(d, dtype=bool)),
+        cmap="RdBu",
+        aspect="auto",
+        vmin=-limit,
+        vmax=limit,
     )
-    ax.figure.colorbar(
-        image, ax=ax, shrink=0.8, label="substitutes  ←  interaction  →  complements"
-    )
+    colorbar_beside(ax, image, "substitutes  ←  →  complements")
     angle = 90 if any("\n" in name for name in names) else 45  # slanted double lines collide
     ax.set_xticks(range(d), names, rotation=angle, ha="right", va="center", rotation_mode="anchor")
     ax.set_yticks(range(d), names)
@@ -98,7 +101,7 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
             f"A lattice of 2^{d} subsets cannot be read; the limit is {_MOST_IN_LATTICE} criteria. "
             "Use importances and interactions."
         )
-    ax = axes_for(ax, 3.5 + 0.6 * comb(d, d // 2), 1.5 + 0.9 * d)
+    ax = axes_for(ax, 5 + 0.62 * comb(d, d // 2), 1.5 + 0.9 * d)
     values = {frozenset(subset): value for subset, value in mu.to_dict().items()}
     places: dict[frozenset[Any], tuple[float, float]] = {}
     for size in range(d + 1):
@@ -113,8 +116,9 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
         LineCollection(lines, linewidths=0.3 + 4 * abs(relative), colors=colors, alpha=0.5)
     )
 
-    short = all(len(str(name)) <= 2 for name in mu.criteria)
-    codes = labels(mu.criteria) if short else [str(i + 1) for i in range(d)]
+    names = criteria_labels(mu)
+    short = all(len(name) <= 2 for name in names)
+    codes = names if short else [str(i + 1) for i in range(d)]
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
     for subset, text in zip(values, numbers(np.array([*values.values()])), strict=True):
         members = ",".join(c for c, name in zip(codes, mu.criteria, strict=True) if name in subset)
@@ -122,7 +126,7 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
             *places[subset], f"{members or '∅'}\n{text}", ha="center", va="center", size=8, bbox=box
         )
     if not short:
-        key = "\n".join(f"{c}  {name}" for c, name in zip(codes, labels(mu.criteria), strict=True))
+        key = "\n".join(f"{c}  {name}" for c, name in zip(codes, names, strict=True))
         ax.text(1.01, 1, key, transform=ax.transAxes, va="top", size="small")
     ax.set(xlim=(0, 1), ylim=(-0.4, d + 0.4))
     ax.set_axis_off()
@@ -133,11 +137,10 @@ def _capacity_of(source: Any) -> Capacity:
     if isinstance(source, AdditiveModel):
         raise TypeError(
             f"A {type(source).__name__} has a capacity only between two rows. "
-            "Pass model.capacity_between(low, high)."
+            "Pass model.capacity_between(low, high), or see plot.explanation for importances."
         )
     if isinstance(source, ChoquetModel):
-        check_is_fitted(source)
-        return source.capacity_
+        return predictor_of(source).capacity
     if not isinstance(source, Capacity):
         raise TypeError(f"Expected a Capacity or a fitted estimator, got {type(source).__name__}.")
     return source

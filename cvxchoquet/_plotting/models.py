@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.summary import marked_names
+from cvxchoquet._estimators.base import output_of
+from cvxchoquet._estimators.explaining.dependence import usual_range
 from cvxchoquet._estimators.integral_models import baseline_of, inputs_of, predictor_of
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
@@ -15,6 +18,8 @@ from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,
     axes_for,
+    criteria_labels,
+    label,
     labels,
     legend_beside,
     line_style,
@@ -28,6 +33,8 @@ def contributions(
     model: Any, row: Table, ax: Axes | None = None, *, baseline: Table = None
 ) -> Axes:
     """Bars of each criterion's contribution to one prediction, and of its covariates and gaps.
+
+    The default baseline may lie far outside the data. `explanation` compares with a typical row.
 
     Parameters
     ----------
@@ -51,19 +58,18 @@ def contributions(
     effects = [(name, effect) for name, effect in effects if effect.any()]
     own = predictor.contributions(rows.inputs, baseline_of(model, baseline))[0]
     parts, output = np.concatenate([own, *(effect for _, effect in effects)]), predictor.at(rows)[0]
-    names = labels([*model.capacity_.criteria, *(name for name, _ in effects)])
-    ax = ranked_bars(ax, names, parts, f"contribution to the {_output_name(model)}")
+    names = [*criteria_labels(predictor.capacity), *labels(name for name, _ in effects)]
+    ax = ranked_bars(ax, names, parts, f"contribution to the {label(output_of(model).name, 40)}")
     rest = output - parts.sum()
-    ax.set_title(
-        f"{_output_name(model)}: {output:.3g}, from {rest:z.3g} at the baseline", size="medium"
-    )
+    ax.set_title(f"{output:.3g}, from {rest:z.3g} at the baseline", size="medium")
     return ax
 
 
 def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     """Each criterion's effect along the common scale: its partial dependence, less the mean.
 
-    Dotted lines mark the edges between levels. Biases and covariates are left out.
+    Dotted lines mark the edges between levels. Biases and covariates are left out, and a thin,
+    long tail is cut. `shapes` shows the whole model, in raw units.
 
     Parameters
     ----------
@@ -83,19 +89,22 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
         return float(np.mean(integral.predict(ScaledRows(model.scaler_, points))))
 
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
-    mean, names = mean_at(sample), labels(model.capacity_.criteria, 40)
-    ax = axes_for(ax, 8.5, max(4.5, 0.3 * len(names)))
-    for position, name in enumerate(names):
-        low, high = inputs[:, position].min(), inputs[:, position].max()
+    mean, names = mean_at(sample), criteria_labels(predictor_of(model).capacity, 40)
+    height = 0.6 + sum(0.06 + 0.14 * len(name.splitlines()) for name in names)
+    ax, lines = axes_for(ax, 9, max(4.5, height)), []
+    for position in range(len(names)):
+        low, high = usual_range(inputs[:, position])
         grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
         chosen = np.arange(len(names)) == position
         curve = [mean_at(np.where(chosen, x, sample)) - mean for x in grid]
-        flipped = " (reversed)" if model.directions_[position] < 0 else ""
-        ax.plot(grid, curve, label=name + flipped, **line_style(position))
+        lines += ax.plot(grid, curve, label=names[position], **line_style(position))
     for edge in edges:
         ax.axvline(edge, color=NEUTRAL, linestyle=":", linewidth=0.8)
-    ax.set(xlabel="input on the common scale", ylabel=f"effect on the {_output_name(model)}")
-    legend_beside(ax)
+    ax.set(
+        xlabel="input on the common scale",
+        ylabel=f"effect on the {label(output_of(model).name, 40)}",
+    )
+    legend_beside(ax, lines, names)
     return ax
 
 
@@ -140,32 +149,34 @@ def regularization_path(
     lines = np.array([_quantities(capacity, show) for capacity in path])
     strongest = np.argsort(-np.abs(lines).max(axis=0), kind="stable")[:_MOST_LINES]
     subsets = path[0].subsets
-    names, key = _subset_labels([subsets[i] for i in strongest], path[0].criteria)
-    ax = axes_for(ax, 10 if key else 8.5, max(4.5, 1 + 0.32 * len(key)))
+    names, key = _subset_labels([subsets[i] for i in strongest], path[0])
+    ax = axes_for(ax, 11 if key else 8.5, max(4.5, 1 + 0.36 * len(key)))
+    drawn = []
     for index, (column, name) in enumerate(zip(strongest, names, strict=True)):
-        ax.semilogx(grid, lines[:, column], label=name, **line_style(index))
+        drawn += ax.semilogx(grid, lines[:, column], label=name, **line_style(index))
     ax.axhline(0, color=NEUTRAL, linewidth=0.8)
     quantity = {"values": "value", "moebius": "Möbius mass", "shapley": "Shapley importance"}[show]
     ax.set(xlabel=parameter, ylabel=quantity)
     for entry in key:
-        ax.plot([], [], linestyle="", label=entry)
-    hidden = lines.shape[1] > _MOST_LINES
-    legend_beside(
-        ax, f"largest {_MOST_LINES} of {lines.shape[1]}" if hidden else None, 1 + bool(key)
-    )
+        drawn += ax.plot([], [], linestyle="", label=entry)
+    title = f"largest {_MOST_LINES} of {lines.shape[1]}" if lines.shape[1] > _MOST_LINES else None
+    legend_beside(ax, drawn, [*names, *key], title, 1 + bool(key))
     return ax
 
 
 def _subset_labels(
-    subsets: list[tuple[Hashable, ...]], criteria: tuple[Hashable, ...]
+    subsets: list[tuple[Hashable, ...]], capacity: Capacity
 ) -> tuple[list[str], list[str]]:
     """Subsets by their members' names; if those are too long, by numbers and a key to them."""
-    names = [", ".join(map(str, subset)) for subset in subsets]
+    criteria = capacity.criteria
+    marked = dict(zip(criteria, marked_names(capacity), strict=True))
+    names = [", ".join(marked[name] for name in subset) for subset in subsets]
     if max(map(len, names)) <= 40:
         return labels(names, 40), []
     used = [name for name in criteria if any(name in subset for subset in subsets)]
     codes = [", ".join(str(used.index(name) + 1) for name in subset) for subset in subsets]
-    key = labels((f"{number}: {name}" for number, name in enumerate(used, 1)), 36)
+    shown = dict(zip(criteria, criteria_labels(capacity, 32), strict=True))
+    key = [f"{number}: {shown[name]}" for number, name in enumerate(used, 1)]
     rows = max(len(codes), len(key))  # the legend's two columns must be equally long
     return codes, [" "] * (rows - len(codes)) + key + [" "] * (rows - len(key))
 
@@ -174,12 +185,3 @@ def _quantities(capacity: Capacity, show: str) -> Floats:
     if show == "values":
         return np.array([capacity[subset] for subset in capacity.subsets])
     return capacity.shapley() if show == "shapley" else capacity.moebius()
-
-
-def _output_name(model: Any) -> str:
-    if is_classifier(model):
-        worst, *better = labels(model.grades_.tolist())
-        if len(better) > 1:
-            return f"logit of a grade above {worst}"
-        return "logit" if model.grades_[0] == model.classes_[0] else f"logit of {better[0]}"
-    return "prediction" if predictor_of(model).link is None else "linear predictor"

@@ -1,6 +1,7 @@
 """What the pictures share."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.tabulation import numbers
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.types import Floats
 
 POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#b2182b", "#888888"
@@ -17,10 +21,30 @@ def axes_for(ax: Axes | None, width: float, height: float) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
-def labels(names: Iterable[Hashable], width: int = 28) -> list[str]:
-    """Long names on two lines. Dollar signs would start mathematical text."""
-    wrapped = (textwrap.fill(str(name), width, max_lines=2, placeholder="…") for name in names)
-    return [label.replace("$", r"\$") for label in wrapped]
+def label(name: Hashable, width: int = 28, lines: int = 2) -> str:
+    """A name on so many lines. One that is too long keeps both its ends, where names differ."""
+    text = " ".join(str(name).split())
+    wrapped = textwrap.wrap(text, width)
+    if len(wrapped) > lines == 1:
+        wrapped = [f"{text[: width // 2]}…{text[1 - width // 2 :]}"]
+    elif len(wrapped) > lines:
+        wrapped = [*wrapped[: lines - 1], f"…{textwrap.wrap(text[::-1], width - 1)[0][::-1]}"]
+    return "\n".join(wrapped).replace("$", r"\$")  # or it would start mathematical text
+
+
+def labels(names: Iterable[Hashable], width: int = 28, lines: int = 2) -> list[str]:
+    """Those that shortening would make alike get their number among the names."""
+    texts = list(map(str, names))
+    short = {text: label(text, width, lines) for text in texts}
+    counts = Counter(short.values())
+    return [short[text] + f" [{i}]" * (counts[short[text]] > 1) for i, text in enumerate(texts)]
+
+
+def criteria_labels(capacity: Capacity, width: int = 28) -> list[str]:
+    named = zip(
+        labels(capacity.criteria, width), coordinates_of(capacity).criteria.marks(), strict=True
+    )
+    return [name + mark for name, mark in named]
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -28,8 +52,12 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
 
-def legend_beside(ax: Axes, title: str | None = None, columns: int = 1) -> None:
-    ax.legend(
+def legend_beside(
+    ax: Axes, lines: Sequence[Any], names: Sequence[str], title: str | None = None, columns: int = 1
+) -> None:
+    legend = ax.legend(
+        lines,
+        ["-"] * len(names),  # matplotlib may drop a label that starts with an underscore
         loc="upper left",
         bbox_to_anchor=(1, 1),
         frameon=False,
@@ -37,6 +65,13 @@ def legend_beside(ax: Axes, title: str | None = None, columns: int = 1) -> None:
         title=title,
         ncols=columns,
     )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+
+
+def colorbar_beside(ax: Axes, colors: Any, quantity: str) -> None:
+    """As tall as the axes, and part of them, so that the layout makes room for both."""
+    ax.figure.colorbar(colors, cax=ax.inset_axes((1.03, 0, 0.035, 1)), label=quantity)
 
 
 def ranked_bars(ax: Axes | None, names: Sequence[str], values: Floats, quantity: str) -> Axes:
@@ -54,9 +89,3 @@ def ranked_bars(ax: Axes | None, names: Sequence[str], values: Floats, quantity:
     ax.set_xlabel(quantity)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def numbers(values: Floats, digits: int = 3) -> list[str]:
-    """With the decimals that give the largest one this many digits."""
-    decimals = max(0, digits - 1 - int(np.floor(np.log10(np.abs(values).max() or 1))))
-    return [f"{value:z.{decimals}f}" for value in values.ravel()]
