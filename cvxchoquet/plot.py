@@ -1,16 +1,21 @@
-"""Pictures of capacities and fitted models. They need matplotlib, from the ``plot`` extra.
+"""Pictures of fitted models and capacities. They need matplotlib, from the ``plot`` extra.
 
-Each function draws on `ax`, or on a new figure, and returns the axes.
+Each function returns the axes on which it drew. All but `shapes` take `ax`, or make a new figure.
 """
 
 from cvxchoquet._plotting.capacities import importances, interactions, lattice
+from cvxchoquet._plotting.dependence import pair, shapes
+from cvxchoquet._plotting.explanations import explanation
 from cvxchoquet._plotting.models import contributions, effects, regularization_path
 
 __all__ = [
     "contributions",
     "effects",
+    "explanation",
     "importances",
     "interactions",
     "lattice",
+    "pair",
     "regularization_path",
+    "shapes",
 ]

@@ -1,0 +1,308 @@
+"""Pictures of how a prediction depends on features, in their own units."""
+
+from collections.abc import Hashable, Iterable
+from math import ceil
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from cvxchoquet._errors import TooLargeError, UnknownNameError
+from cvxchoquet._estimators.base import fitted_predictor, output_of
+from cvxchoquet._estimators.bootstrap import Bootstrap
+from cvxchoquet._estimators.explaining.dependence import Grid, grid_of, partial_dependence
+from cvxchoquet._estimators.explaining.explanation import mean_deviations
+from cvxchoquet._estimators.explaining.rows import (
+    entry_text,
+    read_many_rows,
+    sample_of,
+    typical_row,
+    with_flags,
+)
+from cvxchoquet._estimators.explaining.values import shapley_values
+from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._plotting.style import (
+    NEUTRAL,
+    POSITIVE,
+    axes_for,
+    colorbar_beside,
+    label,
+    labels,
+)
+
+_MOST_PANELS, _MOST_LEVELS = 60, 12
+# The rows that are averaged, and the points on an axis: for a curve, and for a map.
+_CURVE_ROWS, _CURVE_POINTS, _MAP_ROWS, _MAP_POINTS = 300, 50, 150, 36
+_RANKING_ROWS = _DOTTED_ROWS = 2_000
+_BINS = 30
+# The share of a panel's height that the data's distribution may fill.
+_DISTRIBUTION_HEIGHT = 0.22
+
+
+def shapes(
+    model: Any,
+    X: Table,
+    features: Iterable[Hashable] | None = None,
+    *,
+    bootstrap: Bootstrap | None = None,
+    level: float = 0.9,
+) -> Any:
+    """A panel for each feature: its partial dependence in raw units, above the data's distribution.
+
+    That is the mean of what `explain` shares out, with the feature set to each value in a sample
+    of the rows. Each effect averages 0, and all panels have one scale. A thin, long tail is cut.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    X : array-like or DataFrame of shape (n, d)
+        Raw rows, such as the training rows.
+    features : name or list of names, optional
+        At most 60. By default all, or the 60 most important, by falling importance.
+    bootstrap : Bootstrap, optional
+        Of this model and table. It gives pointwise bands.
+    level : float, default=0.9
+        That of the bands.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        One for each feature, on a new figure.
+    """
+    predictor, output = fitted_predictor(model), output_of(model)
+    rows, schema = read_many_rows(predictor.schema, X), with_flags(predictor.schema, X)
+    check_between(level, "level", 0, 1)
+    if bootstrap is not None:
+        _check_bootstrap(bootstrap, predictor.schema)
+    places, sample = _chosen(predictor, rows, features), sample_of(rows, _CURVE_ROWS)
+    columns = min(len(places), 4 if len(places) <= 24 else 5)
+    figure = plt.figure(
+        figsize=(max(1 + 3.2 * columns, 6), 1 + 2.7 * ceil(len(places) / columns)),
+        layout="constrained",
+    )
+    panels: list[Axes] = []
+    titles = labels(schema.names, 32)
+    for index, place in enumerate(places):
+        name = schema.names[place]
+        grid = grid_of(schema, name, rows, _CURVE_POINTS, _MOST_LEVELS)
+
+        def effect_in(fit: Any, place: int = place, grid: Grid = grid) -> Floats:
+            return output.sign * partial_dependence(fitted_predictor(fit), sample, [place], [grid])
+
+        effect = effect_in(model)
+        band = None if bootstrap is None else np.array(bootstrap.interval(effect_in, level))
+        ax = figure.add_subplot(
+            ceil(len(places) / columns), columns, index + 1, sharey=panels[0] if panels else None
+        )
+        if grid.is_discrete:
+            _draw_bars(ax, grid, effect, band, _tick_texts(schema, name, grid))
+        else:
+            _label_numbers(ax.xaxis, schema, name, schema.column(rows, name))
+            _draw_curve(ax, grid, effect, band, schema.column(rows, name))
+        ax.axhline(0, color=NEUTRAL, linewidth=0.6, zorder=1)
+        ax.set_title(titles[place], size="medium")
+        ax.set_xlabel(_hidden_text(grid), size="x-small", color="#555555")
+        ax.tick_params(labelsize="small", labelleft=index % columns == 0)
+        ax.spines[["top", "right"]].set_visible(False)
+        panels.append(ax)
+    low, high = panels[0].get_ylim()
+    panels[0].set_ylim(low - _DISTRIBUTION_HEIGHT * (high - low), high)
+    notes = ["grey: the data", *[f"bands: {100 * level:.4g}% intervals"] * (bootstrap is not None)]
+    if features is None and len(places) < len(schema.names):
+        notes.append(f"{len(places)} of {len(schema.names)} features")
+    figure.suptitle(
+        f"Effect on the {label(output.reported, 50)}\n{'; '.join(notes)}", size="medium"
+    )
+    return np.array(panels, dtype=object)
+
+
+def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None) -> Axes:
+    """A heat map of two features' joint partial dependence, in raw units, with the rows as dots.
+
+    It holds their own effects as well as their interaction. Where there are no dots, the model
+    extrapolates.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    X : array-like or DataFrame of shape (n, d)
+    a, b : names
+        The features across and up.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    predictor, output = fitted_predictor(model), output_of(model)
+    rows, schema = read_many_rows(predictor.schema, X), with_flags(predictor.schema, X)
+    places = _places(schema, [a, b])
+    grids = [grid_of(schema, name, rows, _MAP_POINTS, _MOST_LEVELS) for name in (a, b)]
+    effect = output.sign * partial_dependence(predictor, sample_of(rows, _MAP_ROWS), places, grids)
+    ax, dotted, dots, edges = axes_for(ax, 8, 6), sample_of(rows, _DOTTED_ROWS), [], []
+    jitter = np.random.default_rng(0).uniform(-0.35, 0.35, (2, len(dotted)))
+    for index, (axis, name, grid) in enumerate(
+        zip((ax.xaxis, ax.yaxis), (a, b), grids, strict=True)
+    ):
+        column = schema.column(dotted, name)
+        if grid.is_discrete:
+            cells = np.arange(grid.with_gap.size)
+            edges.append(np.append(cells, cells.size) - 0.5)
+            matches = np.isclose(column[:, None], grid.with_gap, 0, 0, equal_nan=True)
+            dots.append(
+                np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan) + jitter[index]
+            )
+            axis.set_ticks(cells, _tick_texts(schema, name, grid))
+        else:
+            points, margin = grid.points, np.ptp(grid.points) / _MAP_POINTS
+            edges.append(
+                np.r_[points[0] - margin, (points[1:] + points[:-1]) / 2, points[-1] + margin]
+            )
+            dots.append(np.where((column < points[0]) | (column > points[-1]), np.nan, column))
+            _label_numbers(axis, schema, name, column)
+            if grid.gap_share:  # a strip of its own, beyond a blank one
+                edges[-1] = np.append(edges[-1], points[-1] + margin * np.array([3, 6]))
+                effect = np.insert(effect, -1, np.nan, axis=index)
+                middle = points[-1] + 4.5 * margin
+                dots[-1] = np.where(np.isnan(column), middle + 3 * margin * jitter[index], dots[-1])
+                _add_gap_tick(axis, points, middle)
+        axis.set_label_text("\n".join(filter(None, [label(name, 50), _hidden_text(grid)])))
+    limit = np.nanmax(np.abs(effect)) or 1.0
+    mesh = ax.pcolormesh(*edges, effect.T, cmap="RdBu", vmin=-limit, vmax=limit)
+    ax.plot(*dots, ".", color="black", markersize=2, alpha=0.3)
+    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    if grids[0].is_discrete:
+        _slant_if_crowded(ax, 70)
+    colorbar_beside(ax, mesh, f"effect on the {label(output.reported, 40)}")
+    return ax
+
+
+def _places(schema: Schema, names: list[Hashable]) -> list[int]:
+    unknown = [n for n in names if is_collection(n) and not isinstance(n, tuple)]
+    if unknown := unknown or [name for name in names if name not in schema.names]:
+        raise UnknownNameError(
+            f"Unknown feature {listing(unknown)}. The features are {listing(schema.names)}."
+        )
+    refuse_duplicates(names, "features")
+    return [schema.names.index(name) for name in names]
+
+
+def _chosen(predictor: FittedPredictor, rows: Floats, features: Any) -> list[int]:
+    schema = predictor.schema
+    if features is None:
+        rows = sample_of(rows, _RANKING_ROWS)
+        values, _ = shapley_values(predictor, rows, typical_row(schema, rows, None)[None])
+        return [*np.argsort(-mean_deviations(values), kind="stable")[:_MOST_PANELS]]
+    is_one = not is_collection(features) or (
+        isinstance(features, tuple) and features in schema.names
+    )
+    places = _places(schema, [features] if is_one else list(features))
+    if not places:
+        raise ValueError("features is empty: at least one is needed.")
+    if len(places) > _MOST_PANELS:
+        raise TooLargeError(f"features has {len(places)} names; the limit is {_MOST_PANELS}.")
+    return places
+
+
+def _check_bootstrap(bootstrap: Bootstrap, schema: Schema) -> None:
+    if not isinstance(bootstrap, Bootstrap):
+        raise TypeError(
+            f"bootstrap must be what cvxchoquet.bootstrap returns, got {type(bootstrap).__name__}."
+        )
+    for refit in bootstrap.models:
+        own = fitted_predictor(refit).schema
+        if (own.names, own.levels, own.categories) != (
+            schema.names,
+            schema.levels,
+            schema.categories,
+        ):
+            raise ValueError(
+                "bootstrap's models have other columns or levels than this one. "
+                "Make it from the table to which the model was fitted."
+            )
+
+
+def _draw_curve(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, column: Floats) -> None:
+    points, span = grid.points, np.ptp(grid.points)
+    ax.plot(points, effect[: points.size], color=POSITIVE)
+    if band is not None:
+        ax.fill_between(points, *band[:, : points.size], color=POSITIVE, alpha=0.2, linewidth=0)
+    shown = column[(column >= points[0]) & (column <= points[-1])]
+    centers, counts = np.unique(shown, return_counts=True)
+    width = max(0.6 * np.diff(centers).min(), span / 100)
+    if centers.size > _BINS:
+        # Bins of whole steps: otherwise they would hold whole numbers in turns of two and three.
+        step = np.diff(centers).min()
+        width = step * np.ceil(span / _BINS / step)
+        counts = np.bincount(((shown - points[0] + step / 2) // width).astype(np.intp))
+        centers = points[0] + (width - step) / 2 + width * np.arange(counts.size)
+    if grid.gap_share:
+        place = points[-1] + 0.22 * span
+        ax.plot([place], effect[-1:], "D", color=POSITIVE, markersize=5)
+        if band is not None:
+            ax.vlines(place, *band[:, -1], color=POSITIVE)
+        _add_gap_tick(ax.xaxis, points, place)
+        centers, counts = np.append(centers, place), np.append(counts, grid.gap_share * column.size)
+    _draw_distribution(ax, centers, counts, width)
+
+
+def _draw_bars(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, texts: list[str]) -> None:
+    places = np.arange(effect.size)
+    ax.bar(places, effect, 0.6, color=POSITIVE, zorder=2)
+    if band is not None:
+        ax.vlines(places, *band, color="black", linewidth=1, zorder=3)
+    ax.set_xticks(places, texts)
+    ax.use_sticky_edges = False
+    _slant_if_crowded(ax, 36)
+    _draw_distribution(ax, places, grid.shares_with_gap, 0.6)
+
+
+def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> None:
+    """Along the bottom, without a say in the scale of the effects."""
+    heights = 0.8 * _DISTRIBUTION_HEIGHT * counts / counts.max()
+    heights = np.where(counts > 0, heights.clip(0.008), 0)  # a few rows must not look like none
+    corners = [
+        [(x - width / 2, 0), (x - width / 2, y), (x + width / 2, y), (x + width / 2, 0)]
+        for x, y in zip(centers, heights, strict=True)
+    ]
+    bars = PolyCollection(
+        corners, transform=ax.get_xaxis_transform(), facecolor="#c8c8c8", zorder=0
+    )
+    ax.add_collection(bars, autolim=False)
+    ax.update_datalim([(centers.min() - width / 2, 0), (centers.max() + width / 2, 0)])
+
+
+def _label_numbers(axis: Any, schema: Schema, name: Hashable, column: Floats) -> None:
+    """In full, as an offset or a power of ten in the corner is easily missed."""
+    is_whole = not (column[np.isfinite(column)] % 1).any()
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: label(entry_text(schema, name, x), 12)))
+
+
+def _add_gap_tick(axis: Any, points: Floats, place: float) -> None:
+    ticks = axis.get_major_locator().tick_values(points[0], points[-1])
+    ticks = ticks[(ticks >= points[0]) & (ticks <= points[-1] - 0.03 * np.ptp(points))]
+    formatter = axis.get_major_formatter()
+    axis.set_ticks([*ticks, place], [*map(formatter, ticks), "missing"])
+
+
+def _tick_texts(schema: Schema, name: Hashable, grid: Grid) -> list[str]:
+    return labels((entry_text(schema, name, code) for code in grid.with_gap), 20, lines=1)
+
+
+def _slant_if_crowded(ax: Axes, characters: int) -> None:
+    ticks = ax.get_xticklabels()
+    if len(ticks) * max(len(tick.get_text()) + 1 for tick in ticks) > characters:
+        plt.setp(ticks, rotation=45, ha="right", rotation_mode="anchor")
+
+
+def _hidden_text(grid: Grid) -> str:
+    rows = f"{grid.hidden:,} row{'s' * (grid.hidden > 1)}"
+    where = "of other levels" if grid.is_discrete else "beyond this range"
+    return f"not shown: {rows} {where}" if grid.hidden else ""
