@@ -75,7 +75,11 @@ def _checked(
             "very large factor on one allows. Make that factor smaller, or use solver='HIGHS'.",
             "not certified",
         ) from None
-    missed = abs(_rise(program, answer.original().x, claimed)) + TOLERANCE * unit
+    x, z = answer.original()
+    # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
+    # apart by the last digits of its slack.
+    rise = _rise(program, x, claimed)
+    missed = min(abs(rise), abs(rise + z @ rest.slack(x))) + TOLERANCE * unit
     return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
 
 
