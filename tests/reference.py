@@ -90,7 +90,8 @@ class Textbook:
 
 def minimum(objective, constraints=()):
     problem = cp.Problem(cp.Minimize(objective), list(constraints))
-    problem.solve(solver="CLARABEL")
+    # With full steps, Clarabel stalls on some processors near the boundary of exponential cones.
+    problem.solve(solver="CLARABEL", max_step_fraction=0.9)
     assert problem.status == "optimal"
     return problem.value
 
