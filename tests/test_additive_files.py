@@ -85,7 +85,7 @@ def text(tmp_path_factory):
         (lambda f: f["fitted"].pop("mean_of_tables"), "mean_of_tables is missing"),
         (lambda f: f["parameters"].update(loss="poisson"), "loss contradicts"),
         (lambda f: f["parameters"].update(interactions=[]), "interactions contradicts"),
-        (lambda f: f.update(format_version=3), "must be 4"),
+        (lambda f: f.update(format_version=3), "must be 5"),
     ],
 )
 def test_damage_is_named(text, path, damage, message):

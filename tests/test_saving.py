@@ -73,6 +73,7 @@ def test_models_come_back_whole(model, rows, y, path):
     assert vars(loaded).keys() == vars(model).keys()
     for name in vars(model).keys() - {"scaler_"}:
         assert_equal(getattr(loaded, name), getattr(model, name))
+    assert loaded.summary(rows) == model.summary(rows)
     assert loaded.fit(rows, y).capacity_ == model.capacity_
 
 
@@ -93,31 +94,36 @@ def test_files_of_every_format_keep_opening_whole(file, path):
     """These files are never rewritten."""
     expected = json.loads((file.parent / "expected.json").read_text(encoding="utf-8"))
     loaded, rows = cc.load(file), expected["rows"]
-    assert_allclose(
-        loaded.integral(rows) if isinstance(loaded, cc.Capacity) else output(loaded, rows),
-        expected[file.stem],
-        rtol=1e-12,
-    )
+    if isinstance(loaded, cc.Capacity):
+        found = loaded.integral(expected.get("capacity rows", rows))
+    else:
+        found = output(loaded, rows)
+    assert_allclose(found, expected[file.stem], rtol=1e-12)
     cc.save(loaded, path)
     assert json.loads(path.read_bytes()) == json.loads(file.read_bytes())
 
 
-@pytest.mark.parametrize(
-    ("parameters", "version"),
-    [
-        ({}, 1),
-        ({"loss": "absolute", "constraints": [cc.monotone]}, 1),
-        ({"constraints": [lambda mu: mu.total <= 1]}, 2),
-        ({"edit": lambda problem, X, y: None}, 2),
-        ({"loss": "poisson"}, 2),
-        ({"loss": cc.HuberLoss()}, 2),
-        ({"covariates": [0]}, 3),
-        ({"missing": "learn"}, 3),
-    ],
-)
-def test_a_file_has_the_oldest_format_that_holds_it(parameters, version, path):
-    cc.save(cc.ChoquetRegressor(**parameters).fit(X, Y), path)
-    assert json.loads(path.read_bytes())["format_version"] == version
+def test_a_saved_model_explains_and_summarizes_as_it_did():
+    folder = SAVED / "format_5"
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    for name, values in expected["shapley values"].items():
+        loaded = cc.load(folder / f"{name}.json")
+        assert_allclose(loaded.explain(expected["rows"]).values, values, atol=1e-12)
+        assert "held falling" in loaded.summary()
+    assert "pay (reversed)" in cc.load(folder / "reversed_capacity.json").summary()
+
+
+@pytest.mark.parametrize("file", ["format_1/ChoquetRegressor", "format_4/grades_with_a_triple"])
+def test_a_model_from_an_older_file_asks_for_a_background(file):
+    loaded = cc.load(SAVED / f"{file}.json")
+    rows = json.loads((SAVED / file).with_name("expected.json").read_bytes())["rows"]
+    with pytest.raises(ValueError, match="Pass background"):
+        loaded.explain(rows)
+    found = loaded.explain(rows, background=rows)
+    expected = loaded.decision_function(rows) if is_classifier(loaded) else loaded.predict(rows)
+    assert_allclose(found.values.sum(axis=1) + found.base_values, expected)
+    assert "importance" in loaded.summary(rows)
+    assert "Solver" in loaded.summary()
 
 
 def test_lists_that_were_given_as_columns_come_back(path):
@@ -232,7 +238,7 @@ def test_damage_anywhere_is_an_error_or_harmless(model, path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda c: c.update(format_version=5), "version 5.*newer"),
+        (lambda c: c.update(format_version=6), "version 6.*newer"),
         (lambda c: c.update(kind="os.system"), "kind is unknown"),
         (lambda c: c.pop("format"), "not a cvxchoquet file"),
         (

@@ -50,7 +50,7 @@ MODELS: dict[str, Any] = {
 _UNVOUCHED = "_unvouched_"
 _NOT_AS_FITTED = "not_as_fitted"
 _LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered")
-# The first format that has each. They are left out at their defaults, for older releases' sake.
+# The first format that has each. Formats before 5 leave them out at their defaults.
 _LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3, "penalty_weights": 3}
 _NEWS = {
     2: "an edit, duals, a link or a Loss",
@@ -76,11 +76,11 @@ def write_model(model: Model) -> tuple[int, dict[str, Any]]:
     if isinstance(model, Selection):
         fitted["selection"] = write_selection(model)
     given |= {name: _as_list(given[name]) for name in _LISTS if name in given}
-    unused = _LATER_PARAMETERS.keys() - _later_parameters(model)
+    version = _oldest_format(model)
+    unused = _optional_parameters(version) - _later_parameters(model)
     parameters = {
         name: write_parameter(value) for name, value in given.items() if name not in unused
     }
-    version = _oldest_format(model)
     if version > 1:
         fitted["link"] = write_link(predictor.link)
     content = {"parameters": parameters, "fitted": fitted}
@@ -150,6 +150,10 @@ def _oldest_format(model: Model) -> int:
     )
 
 
+def _optional_parameters(version: int) -> set[str]:
+    return {name for name, first in _LATER_PARAMETERS.items() if version < max(first, 5)}
+
+
 def _later_parameters(model: Model) -> set[str]:
     """Those that are not at their defaults."""
     given, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
@@ -165,7 +169,7 @@ def _read_parts(kind: str, fields: Fields, version: int) -> Model:
     model: Model = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
     known = model.get_params(deep=False).keys()
-    for name in sorted({*parameters, *known - _LATER_PARAMETERS.keys()}):
+    for name in sorted({*parameters, *known - _optional_parameters(version)}):
         if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))
