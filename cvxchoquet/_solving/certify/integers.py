@@ -79,7 +79,7 @@ def _checked(
     # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
     # apart by the last digits of its slack.
     rise = _rise(program, x, claimed)
-    missed = min(abs(rise), abs(rise + z @ rest.slack(x))) + TOLERANCE * unit
+    missed = min(abs(rise), abs(rise + float(z @ rest.slack(x)))) + TOLERANCE * unit
     return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
 
 
