@@ -86,7 +86,9 @@ def test_values_add_up_to_the_prediction(name):
     model, rows = fitted(name)
     for background in (None, rows):
         found = model.explain(rows, background)
-        assert_allclose(found.values.sum(axis=1) + found.base_values, output(model, rows), atol=1e-9)
+        assert_allclose(
+            found.values.sum(axis=1) + found.base_values, output(model, rows), atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("name", ["grades", "tables"])
