@@ -40,7 +40,7 @@ _MOST_PANELS, _MOST_LEVELS = 60, 12
 # The rows that are averaged, and the points on an axis: for a curve, and for a map.
 _CURVE_ROWS, _CURVE_POINTS, _MAP_ROWS, _MAP_POINTS = 300, 50, 150, 36
 _RANKING_ROWS = _DOTTED_ROWS = 2_000
-_BINS = 30
+_BINS, _PANEL_CHARACTERS = 30, 36
 # The share of a panel's height that the data's distribution may fill.
 _DISTRIBUTION_HEIGHT = 0.22
 
@@ -103,7 +103,7 @@ def shapes(
         if grid.is_discrete:
             _draw_bars(ax, grid, effect, band, _tick_texts(schema, name, grid))
         else:
-            _label_numbers(ax.xaxis, schema, name, schema.column(rows, name))
+            _label_numbers(ax.xaxis, schema, name, grid, schema.column(rows, name))
             _draw_curve(ax, grid, effect, band, schema.column(rows, name))
         ax.axhline(0, color=NEUTRAL, linewidth=0.6, zorder=1)
         ax.set_title(titles[place], size="medium")
@@ -165,7 +165,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
                 np.r_[points[0] - margin, (points[1:] + points[:-1]) / 2, points[-1] + margin]
             )
             dots.append(np.where((column < points[0]) | (column > points[-1]), np.nan, column))
-            _label_numbers(axis, schema, name, column)
+            _label_numbers(axis, schema, name, grid, column)
             if grid.gap_share:  # a strip of its own, beyond a blank one
                 edges[-1] = np.append(edges[-1], points[-1] + margin * np.array([3, 6]))
                 effect = np.insert(effect, -1, np.nan, axis=index)
@@ -178,7 +178,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     ax.plot(*dots, ".", color="black", markersize=2, alpha=0.3)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if grids[0].is_discrete:
-        _slant_if_crowded(ax, 70)
+        _slant_if_crowded(ax, 2 * _PANEL_CHARACTERS)
     colorbar_beside(ax, mesh, f"effect on the {label(output.reported, 40)}")
     return ax
 
@@ -259,7 +259,7 @@ def _draw_bars(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, texts:
         ax.vlines(places, *band, color="black", linewidth=1, zorder=3)
     ax.set_xticks(places, texts)
     ax.use_sticky_edges = False
-    _slant_if_crowded(ax, 36)
+    _slant_if_crowded(ax, _PANEL_CHARACTERS)
     _draw_distribution(ax, places, grid.shares_with_gap, 0.6)
 
 
@@ -278,11 +278,20 @@ def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> Non
     ax.update_datalim([(centers.min() - width / 2, 0), (centers.max() + width / 2, 0)])
 
 
-def _label_numbers(axis: Any, schema: Schema, name: Hashable, column: Floats) -> None:
+def _label_numbers(axis: Any, schema: Schema, name: Hashable, grid: Grid, column: Floats) -> None:
     """In full, as an offset or a power of ten in the corner is easily missed."""
+
+    def text(x: float, _: object = None) -> str:
+        return label(entry_text(schema, name, x), 12) if name in schema.categories else f"{x:z.12g}"
+
     is_whole = not (column[np.isfinite(column)] % 1).any()
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: label(entry_text(schema, name, x), 12)))
+    for count in range(5, 1, -1):
+        locator = MaxNLocator(count, steps=[1, 2, 5, 10], integer=is_whole)
+        ticks = locator.tick_values(grid.points[0], grid.points[-1])
+        if count * max(len(text(x)) + 2 for x in ticks) <= _PANEL_CHARACTERS:
+            break
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(FuncFormatter(text))
 
 
 def _add_gap_tick(axis: Any, points: Floats, place: float) -> None:

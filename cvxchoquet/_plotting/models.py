@@ -19,6 +19,7 @@ from cvxchoquet._plotting.style import (
     NEUTRAL,
     axes_for,
     criteria_labels,
+    fit_height_to_legend,
     label,
     labels,
     legend_beside,
@@ -90,10 +91,10 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
 
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
     mean, names = mean_at(sample), criteria_labels(predictor_of(model).capacity, 40)
-    height = 0.6 + sum(0.06 + 0.14 * len(name.splitlines()) for name in names)
-    ax, lines = axes_for(ax, 9, max(4.5, height)), []
+    is_new, ax, lines = ax is None, axes_for(ax, 9, 4.5), []
+    shared = usual_range(inputs.ravel())  # or a rare flag would stretch the axis
     for position in range(len(names)):
-        low, high = usual_range(inputs[:, position])
+        low, high = np.clip(usual_range(inputs[:, position]), *shared)
         grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
         chosen = np.arange(len(names)) == position
         curve = [mean_at(np.where(chosen, x, sample)) - mean for x in grid]
@@ -105,6 +106,8 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
         ylabel=f"effect on the {label(output_of(model).name, 40)}",
     )
     legend_beside(ax, lines, names)
+    if is_new:
+        fit_height_to_legend(ax)
     return ax
 
 
@@ -150,8 +153,7 @@ def regularization_path(
     strongest = np.argsort(-np.abs(lines).max(axis=0), kind="stable")[:_MOST_LINES]
     subsets = path[0].subsets
     names, key = _subset_labels([subsets[i] for i in strongest], path[0])
-    ax = axes_for(ax, 11 if key else 8.5, max(4.5, 1 + 0.36 * len(key)))
-    drawn = []
+    is_new, ax, drawn = ax is None, axes_for(ax, 11 if key else 8.5, 4.5), []
     for index, (column, name) in enumerate(zip(strongest, names, strict=True)):
         drawn += ax.semilogx(grid, lines[:, column], label=name, **line_style(index))
     ax.axhline(0, color=NEUTRAL, linewidth=0.8)
@@ -161,6 +163,8 @@ def regularization_path(
         drawn += ax.plot([], [], linestyle="", label=entry)
     title = f"largest {_MOST_LINES} of {lines.shape[1]}" if lines.shape[1] > _MOST_LINES else None
     legend_beside(ax, drawn, [*names, *key], title, 1 + bool(key))
+    if is_new:
+        fit_height_to_legend(ax)
     return ax
 
 

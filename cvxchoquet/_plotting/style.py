@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.tabulation import numbers
@@ -67,6 +68,14 @@ def legend_beside(
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
+
+
+def fit_height_to_legend(ax: Axes) -> None:
+    """For a figure that was made here. A legend that hangs below the axes would be cut."""
+    figure, legend = ax.get_figure(), ax.get_legend()
+    if isinstance(figure, Figure) and legend is not None:
+        needed = legend.get_window_extent().height / figure.dpi + 0.8
+        figure.set_figheight(max(figure.get_figheight(), needed))
 
 
 def colorbar_beside(ax: Axes, colors: Any, quantity: str) -> None:
