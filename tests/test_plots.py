@@ -7,6 +7,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import partial_dependence
+from sklearn.pipeline import make_pipeline
 
 import cvxchoquet as cc
 from cvxchoquet import plot
@@ -172,6 +173,8 @@ def test_bad_input_is_named(additive, model):
         plot.explanation(additive.explain(RAW), 200)
     with pytest.raises(ValueError, match="other columns"):
         plot.shapes(additive, RAW, bootstrap=cc.bootstrap(model, FRAME, Y, 2))
+    with pytest.raises(TypeError, match="bootstrap the last step"):
+        plot.shapes(model, FRAME, bootstrap=cc.bootstrap(make_pipeline(model), FRAME, Y, 2))
 
 
 PICTURES = {

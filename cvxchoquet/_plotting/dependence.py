@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from sklearn.pipeline import Pipeline
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.base import fitted_predictor, output_of
@@ -216,6 +217,11 @@ def _check_bootstrap(bootstrap: Bootstrap, schema: Schema) -> None:
             f"bootstrap must be what cvxchoquet.bootstrap returns, got {type(bootstrap).__name__}."
         )
     for refit in bootstrap.models:
+        if isinstance(refit, Pipeline):
+            raise TypeError(
+                "bootstrap holds pipelines, whose steps may give other units in each refit. "
+                "For bands, bootstrap the last step, on rows as that gets them."
+            )
         own = fitted_predictor(refit).schema
         if (own.names, own.levels, own.categories) != (
             schema.names,
