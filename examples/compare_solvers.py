@@ -1,6 +1,12 @@
-"""The same two models on every installed solver."""
+"""
+Swap the solver
+===============
+
+The same two models on every installed solver.
+"""
 
 import cvxpy as cp
+import matplotlib.pyplot as plt
 from sklearn.datasets import load_diabetes
 
 import cvxchoquet as cc
@@ -10,8 +16,10 @@ fits = {
     "monotone regression": (cc.ChoquetRegressor(directions="auto", constraints=[cc.monotone]), y),
     "choquistic regression": (cc.ChoquisticClassifier(), y > y.mean()),
 }
-for title, (model, target) in fits.items():
+_, axes = plt.subplots(1, 2, figsize=(9, 3), layout="constrained")
+for ax, (title, (model, target)) in zip(axes, fits.items(), strict=True):
     print(title)
+    ax.set(title=title, xlabel="seconds")
     for solver in cp.installed_solvers():
         try:
             report = model.set_params(solver=solver).fit(X, target).report_
@@ -19,3 +27,5 @@ for title, (model, target) in fits.items():
             print(f"  {solver:<10}{error}")
         else:
             print(f"  {solver:<10}objective {report.objective:<14.9g}{report.seconds:.3f} s")
+            ax.barh(solver, report.seconds, color="C0")
+plt.show()

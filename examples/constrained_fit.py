@@ -1,9 +1,16 @@
-"""Edit an estimator's problem: add, swap and drop constraints, and add a penalty."""
+"""
+Edit a problem
+==============
+
+Add, swap and drop an estimator's constraints, and add a penalty.
+"""
 
 import cvxpy as cp
+import matplotlib.pyplot as plt
 from sklearn.datasets import load_diabetes
 
 import cvxchoquet as cc
+from cvxchoquet import plot
 
 diabetes = load_diabetes()
 X, y = diabetes.data, diabetes.target
@@ -31,3 +38,6 @@ show("swapped: bmi at least 40%")
 del problem.constraints["bmi"]
 problem.objective["sparse"] = 5_000 * cp.norm1(mu.moebius(min_size=2))
 show("dropped, and few interactions")
+
+plot.importances(mu.value.renamed(diabetes.feature_names))
+plt.show()

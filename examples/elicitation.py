@@ -1,8 +1,15 @@
-"""Choose a flat from a buyer's statements alone, with no training data."""
+"""
+Choose a flat
+=============
+
+A capacity from a buyer's statements alone, with no training data.
+"""
 
 import cvxpy as cp
+import matplotlib.pyplot as plt
 
 import cvxchoquet as cc
+from cvxchoquet import plot
 
 criteria = ["price", "space", "commute", "quiet"]
 flats = {  # invented satisfactions, from 0 to 10
@@ -62,3 +69,6 @@ for a, name in enumerate(flats):
     surely = [other for b, other in enumerate(flats) if necessary[a, b] and a != b]
     never = [other for b, other in enumerate(flats) if not possible[a, b]]
     print(f"  {name}: always matches {', '.join(surely) or '-'}; never {', '.join(never) or '-'}")
+
+plot.lattice(mu.value).set_title("The capacity of the widest margin")
+plt.show()

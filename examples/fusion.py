@@ -1,5 +1,17 @@
-"""Fuse four classifiers of handwritten digits with one fuzzy measure."""
+"""
+Fuse classifiers
+================
 
+A fuzzy measure learns how far to trust four classifiers of digits, alone and when they agree.
+
+Each image and class is one row of the sources' scores, so one capacity serves all classes. The
+scores are taken out of fold: on its own training rows, an overconfident source would look perfect.
+
+Naive Bayes drags the plain mean below the best source. It does not drag down the integral, whose
+lead is only about two images in 899. Fused scores need not sum to 1 over the classes.
+"""
+
+import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
@@ -9,6 +21,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 
 import cvxchoquet as cc
+from cvxchoquet import plot
 
 SOURCES = {
     "logistic": LogisticRegression(max_iter=1000),
@@ -54,3 +67,5 @@ for name in runs[0][0]:
     print(f"{name:<16}{accuracy:>10.4f}{brier:>13.4f}")
 print()
 print(runs[0][1].renamed(SOURCES).summary())
+plot.lattice(runs[0][1].renamed(SOURCES))
+plt.show()

@@ -1,13 +1,21 @@
-"""Write a regularizer, tune its weight, and trace its path."""
+"""
+Write a regularizer
+===================
+
+One line, then a search for its weight, and its path. A ``cp.Parameter`` changes the weight without
+declaring the problem again. It must be ``nonneg``, or CVXPY cannot tell that the product is convex.
+"""
 
 import cvxpy as cp
+import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV
 
 import cvxchoquet as cc
+from cvxchoquet import plot
 
-X, y = load_diabetes(return_X_y=True)
+X, y = load_diabetes(return_X_y=True, as_frame=True)
 y = y / y.std()
 
 
@@ -29,3 +37,6 @@ for weight.value in weights:
     loss = problem.solve().terms["loss"]
     pairs = np.sum(problem.capacity.value.moebius(min_size=2) < -1e-6)
     print(f"{weight.value:6g}  {loss:8.2f}  {pairs:3d}")
+
+plot.regularization_path(model, X, y, weights, parameter="penalty_weight", show="moebius")
+plt.show()

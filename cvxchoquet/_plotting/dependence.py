@@ -82,9 +82,10 @@ def shapes(
     if bootstrap is not None:
         _check_bootstrap(bootstrap, predictor.schema)
     places, sample = _chosen(predictor, rows, features), sample_of(rows, _CURVE_ROWS)
-    columns = min(len(places), 4 if len(places) <= 24 else 5)
+    lines = ceil(len(places) / (4 if len(places) <= 24 else 5))
+    columns = ceil(len(places) / lines)
     figure = plt.figure(
-        figsize=(max(1 + 3.2 * columns, 6), 1 + 2.7 * ceil(len(places) / columns)),
+        figsize=(max(1 + 3.2 * columns, 6), 1 + 2.7 * lines),
         layout="constrained",
     )
     panels: list[Axes] = []
@@ -98,9 +99,7 @@ def shapes(
 
         effect = effect_in(model)
         band = None if bootstrap is None else np.array(bootstrap.interval(effect_in, level))
-        ax = figure.add_subplot(
-            ceil(len(places) / columns), columns, index + 1, sharey=panels[0] if panels else None
-        )
+        ax = figure.add_subplot(lines, columns, index + 1, sharey=panels[0] if panels else None)
         if grid.is_discrete:
             _draw_bars(ax, grid, effect, band, _tick_texts(schema, name, grid))
         else:

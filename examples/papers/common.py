@@ -34,7 +34,7 @@ def parse_options(description, sets=None, repeats=None):
         parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     if not (options.data / "published").is_dir():
-        parser.error(f"no data in {options.data}. docs/papers.md describes the folder.")
+        parser.error(f"no data in {options.data}. docs/accuracy.md describes the folder.")
     return options
 
 

@@ -81,13 +81,17 @@ def _measure(fit: Fit, rows: Floats) -> _Measured:
 
 
 def _title(fit: Fit) -> str:
-    model, facts = fit.model, [f"{len(fit.predictor.schema.names)} features"]
+    model, facts = fit.model, [_counted(len(fit.predictor.schema.names), "feature")]
     if fit.capacity is None:
-        facts.append(f"{sum(len(term) > 1 for term in model.terms_)} interaction tables")
+        facts.append(_counted(sum(len(term) > 1 for term in model.terms_), "interaction table"))
     else:
         bands = len(model.level_capacities_)
         facts += [f"k={fit.capacity.k}", *[f"{bands} levels"] * (bands > 1)]
     return f"{type(model).__name__} for the {fit.output}: {', '.join(facts)}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _features(fit: Fit, schema: Schema, measured: _Measured | None) -> Section:

@@ -38,8 +38,8 @@ def main():
     for name, model in MODELS.items():
         model.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS])
         predict, one = seconds(model.predict, X), seconds(model.explain, X)
-        many = seconds(model.explain, X, X[:100])
-        print(f"{name}: {one:.2f} s, {one / predict:.1f}x predict; 100 background rows {many:.2f} s")
+        many = seconds(model.explain, X, X[:20])
+        print(f"{name}: {one:.2f} s, {one / predict:.1f}x predict; 20 background rows {many:.2f} s")
     covered = Parallel(n_jobs=-1)(delayed(is_covered)(seed) for seed in range(TABLES))
     print(f"90% intervals cover {np.mean(covered):.1%} of the Shapley values of {TABLES} tables")
 
