@@ -33,18 +33,20 @@ def test_pages_run_print_what_they_show_and_link_to_what_exists(page, capsys):
     for code, shown in BLOCK.findall(text):
         exec(code, namespace)
         printed = capsys.readouterr().out
-        assert not shown or printed == shown
+        # Three dots stand for digits that depend on the processor.
+        pattern = ".*".join(map(re.escape, re.split(r" *\.\.\.", shown)))
+        assert not shown or re.fullmatch(pattern, printed, re.DOTALL), printed
     for link in re.findall(r"\]\(([\w./]+)[#)]", text):
         assert (page.parent / link).exists(), link
 
 
 def test_the_reference_names_everything_public():
+    listed = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"(?m)^   (\w+)$", listed)) == sorted([*cc.__all__, *plot.__all__])
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     classes = [cc.Capacity, cc.CapacityVariable, cc.Problem]
     members = [name for kind in classes for name in dir(kind) if not name.startswith("_")]
-    assert [
-        n for n in [*cc.__all__, *plot.__all__, *members] if not re.search(rf"\b{n}\b", text)
-    ] == []
+    assert [name for name in members if not re.search(rf"\b{name}\b", text)] == []
 
 
 @pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem])
@@ -61,6 +63,7 @@ def test_ci_runs_the_readmes_test_command():
     ("script", "expected"),
     [
         ("quickstart", r"with the rule +0\.4\d+ +0\.8\d+ +0\.000(.|\n)*25% by its water"),
+        ("explanations", r"age +held rising"),
         ("constrained_fit", r"share of bmi 0\.400"),
         ("compare_solvers", r"OSQP +objective"),
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
@@ -69,9 +72,11 @@ def test_ci_runs_the_readmes_test_command():
         ("fusion", r"Choquet +0\.97"),
     ],
 )
-def test_examples(script, expected, capsys):
+def test_examples(script, expected, capsys, monkeypatch):
+    monkeypatch.setattr(plt, "show", lambda: None)
     runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
     assert re.search(expected, capsys.readouterr().out)
+    assert plt.get_fignums()
 
 
 @pytest.mark.parametrize(
