@@ -331,3 +331,14 @@ def test_plots_of_one_capacity_say_what_they_need():
         cvxchoquet.plot.importances(model)
     with pytest.raises(TypeError, match="one capacity"):
         cvxchoquet.plot.effects(model, X)
+
+
+@pytest.mark.parametrize("rare", [np.nan, True, "rare"])
+def test_one_row_does_not_decide_all_later_rows_like_it(rare):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": rng.normal(size=2000), "b": rng.normal(size=2000)})
+    y = rng.random(2000) < 1 / (1 + np.exp(1 - rows["a"]))
+    usual = rows["b"] if rare is np.nan else False if rare is True else "usual"
+    rows["b"] = np.where(rows.index == y.argmax(), rare, usual)
+    model = cc.ChoquetGAMClassifier().fit(rows, y)
+    assert model.predict_proba(rows.assign(b=rare))[:, 1].mean() < 0.7

@@ -15,6 +15,10 @@ from cvxchoquet._input.types import Floats, Ints
 _RANK_SHARE = 0.8
 # The prior variance of a gap's effect, where the ends of the range differ by a variance of 1.
 _GAP_VARIANCE = 0.5
+# A rare flag, level or gap is standardized as if it had this variance. By its own, its effect would
+# hardly be shrunk, and one training row would decide every later row like it. It is just below
+# that of the effect of any continuous feature.
+_LEAST_VARIANCE = 0.1
 
 
 class Modes(NamedTuple):
@@ -67,7 +71,7 @@ class Nominal(Feature):
         values = np.zeros((levels, kept.size))
         values[seen] = (np.arange(seen.size)[:, None] == kept) - shares[seen[kept]]
         variances = shares @ values**2
-        total = variances.sum() or 1.0
+        total = max(variances.sum(), _LEAST_VARIANCE)
         axis = Axis(position, np.zeros(0), levels)
         self._modes = Modes(axis, values / np.sqrt(total), variances / total)
 
@@ -99,19 +103,24 @@ class Numeric(Feature):
         values, gap = self._values, self._gap_share
         knots = values[:1] if values.size else np.zeros(1)
         columns: list[Floats] = []
+        variances: list[float] = []
         if values.size > 1:
             fractions, shares = _unit(values), self._shares / self._shares.sum()
             mean = shares @ fractions
-            deviation = np.sqrt(shares @ (fractions - mean) ** 2)
+            variance = shares @ (fractions - mean) ** 2
+            deviation = np.sqrt(variance if self.is_curved else max(variance, _LEAST_VARIANCE))
+            variances.append(variance / deviation**2)
             knots = values[0] + np.ptp(values) * np.array([mean, mean + deviation])
             knots[1] = max(knots[1], np.nextafter(knots[0], np.inf))
             columns.append(np.eye(2 + bool(gap))[1])
         if gap and values.size:
-            columns.append(np.array([-gap] * knots.size + [1 - gap]) / np.sqrt(gap * (1 - gap)))
+            deviation = np.sqrt(max(gap * (1 - gap), _LEAST_VARIANCE))
+            variances.append(gap * (1 - gap) / deviation**2)
+            columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
         axis = Axis(self._position, knots, int(gap > 0), extends=True)
         if not columns:
             return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
-        return Modes(axis, np.column_stack(columns), np.ones(len(columns)))
+        return Modes(axis, np.column_stack(columns), np.array(variances))
 
     def smooth(self, knots: int) -> Modes:
         if self._values.size < 2:
@@ -139,7 +148,7 @@ class Numeric(Feature):
         roots = np.sqrt(shares)
         variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
-        variances /= variances.sum()
+        variances /= max(variances.sum(), _LEAST_VARIANCE)
         axis = Axis(self._position, values[kept], int(gap > 0))
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
 
