@@ -125,6 +125,20 @@ def test_failed_refits_are_counted_and_reported():
     assert all(isinstance(error, cc.InfeasibleError) for error in refits.failures)
 
 
+def test_a_draw_that_lacks_a_grade_counts_as_failed():
+    grades = np.where(np.argmin(Y) == np.arange(len(Y)), -1, LABELS)
+    with pytest.warns(cc.FitWarning, match="No row of the class -1"):
+        refits = cc.bootstrap(cc.ChoquisticClassifier(ordered=True), X, grades, 10, random_state=0)
+    assert {len(model.grades_) for model in refits.models} == {3}
+
+
+def test_a_table_keeps_its_labels():
+    rows = pd.DataFrame(X, columns=list("abc"))
+    refits = cc.bootstrap(LINEAR, rows, Y, 5, random_state=0)
+    low, _ = refits.interval(lambda model: model.explain(rows[3:5]).to_frame())
+    assert low.loc[4, "b"] == refits.interval(lambda model: model.explain(rows).values[4, 1])[0]
+
+
 def test_a_model_that_fits_no_rows_raises_its_own_error():
     with pytest.raises(cc.InfeasibleError):
         cc.bootstrap(cc.FuzzyMeasureRegressor(constraints=[lambda mu: mu[0] >= 2]), X, Y)
@@ -153,7 +167,7 @@ def test_bad_arguments_are_named(changes, error, message):
         (importances, 90, "level"),
         (lambda model: np.nan, 0.9, "NaN or infinite for 2 of 2"),
         (lambda model: model.capacity_, 0.9, "must give numbers"),
-        (lambda model: {id(model): 1}, 0.9, "not for others"),
+        (lambda model: {id(model): 1}, 0.9, "keys differ"),
     ],
 )
 def test_bad_statistics_are_named(statistic, level, message):

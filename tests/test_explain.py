@@ -128,6 +128,7 @@ def test_what_an_explanation_gives():
     assert found.importances() == pytest.approx({"b": 10 / 3, "a": 4 / 3, "c": 0})
     assert found.reasons() == [["a"], ["b", "a"], []]
     assert found.reasons(top=1) == [["a"], ["b"], []]
+    assert found.reasons(lower=True) == [["b"], [], ["b", "a"]]
     with pytest.raises(ValueError, match="top"):
         found.reasons(top=-1)
 

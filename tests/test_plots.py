@@ -173,6 +173,10 @@ def test_bad_input_is_named(additive, model):
         plot.explanation(additive.explain(RAW), 200)
     with pytest.raises(ValueError, match="other columns"):
         plot.shapes(additive, RAW, bootstrap=cc.bootstrap(model, FRAME, Y, 2))
+    with pytest.raises(ValueError, match="another model"):
+        plot.shapes(model, FRAME, bootstrap=cc.bootstrap(cc.ChoquetRegressor(k=1), FRAME, Y, 2))
+    with pytest.raises(TypeError, match="alpha"):
+        plot.regularization_path(additive, RAW, Y, [1, 2])
     with pytest.raises(TypeError, match="bootstrap the last step"):
         plot.shapes(model, FRAME, bootstrap=cc.bootstrap(make_pipeline(model), FRAME, Y, 2))
 

@@ -35,6 +35,12 @@ def test_features_have_directions_and_importances():
     assert re.search(r"Solver CLARABEL: optimal, gap \d", text)
 
 
+def test_grades_against_their_sorting_get_a_note_on_signs():
+    y = np.array(["good", "bad"])[LABELS]
+    text = cc.ChoquisticClassifier(ordered=["good", "bad"]).fit(X, y).summary()
+    assert re.search(r"(?s)for the logit of bad.*logit of good: signs are opposite", text)
+
+
 def only_space(mu):
     return cc.monotone(mu, criteria=["space"])
 

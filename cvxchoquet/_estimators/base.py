@@ -144,8 +144,9 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         str
             To print. A notebook shows it as HTML, which its ``to_html()`` gives.
         """
-        predictor, output = fitted_predictor(self), self._output().name
-        return summarize(Fit(self, predictor, output, self._typical_row_, self._held_signs_), X)
+        predictor, (output, explained, _) = fitted_predictor(self), self._output()
+        fit = Fit(self, predictor, output, explained, self._typical_row_, self._held_signs_)
+        return summarize(fit, X)
 
     def _fit(self, X: Table, y: Table, **columns: Table) -> Self:
         refuse_unsaved(vars(self))

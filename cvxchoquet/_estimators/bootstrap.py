@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel
 from sklearn import config_context
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from cvxchoquet._errors import TooLargeError, warn
@@ -16,7 +16,7 @@ from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._estimators.workers import outcomes
 from cvxchoquet._input.arguments import check_between, check_count, check_flag, listing
-from cvxchoquet._input.frames import is_indexed_series
+from cvxchoquet._input.frames import index_of, is_frame, is_indexed_series
 from cvxchoquet._input.labels import label_array
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import as_matrix, read_weights, take_rows
@@ -47,8 +47,8 @@ class Bootstrap:
         Parameters
         ----------
         statistic : callable
-            From a fitted model to a number or an array, or to a dict or a Series of them.
-            Those two are matched by name, so the order may differ between the models.
+            From a fitted model to a number, an array or a pandas DataFrame, or to a dict or a
+            Series. The last two are matched by name, so their order may differ between models.
         level : float, default=0.9
 
         Returns
@@ -64,7 +64,13 @@ class Bootstrap:
             )
         results = [statistic(model) for model in self.models]
         first, ends = results[0], [(1 - level) / 2, (1 + level) / 2]
-        if is_indexed_series(first) and all(first.index.equals(r.index) for r in results):
+        if is_frame(first) and index_of(first) is not None:
+            if not all(
+                a.equals(b) for r in results for a, b in zip(first.axes, r.axes, strict=True)
+            ):
+                raise ValueError("statistic must give the same index and columns for all models.")
+            low, high = (type(first)(end, *first.axes) for end in _quantiles(results, ends))
+        elif is_indexed_series(first) and all(first.index.equals(r.index) for r in results):
             low, high = _quantiles(results, ends)
         elif isinstance(first, dict) or is_indexed_series(first):
             low, high = _named_quantiles([by_name(result) or {} for result in results], ends)
@@ -117,7 +123,7 @@ def bootstrap(
     groups : array-like, optional
         A label for each row. Whole groups are drawn, and a CV estimator gets them too.
     sample_weight : array-like, optional
-        A row is drawn with all its weight.
+        Pass those that the fit had. A row is drawn with all its weight.
     n_jobs : int, optional
         The number of refits that joblib makes at once. The draws do not depend on it.
     random_state : int or numpy.random.Generator, optional
@@ -131,7 +137,7 @@ def bootstrap(
     Warns
     -----
     FitWarning
-        If some refits failed. Their own warnings are not shown.
+        If some refits failed, or lacked a class. Their own warnings are not shown.
     """
     refuse_unsaved(vars(_last_step(model)[0]))
     if check_count(n, "n", 2) > _MOST_REFITS:
@@ -195,7 +201,12 @@ def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
 def _refit(model: Any, seed: int, sample: _Sample) -> Any:
     count = sample.units.max() + 1
     draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
-    return _fit(model, sample, sample.weights * draws[sample.units])
+    weights = sample.weights * draws[sample.units]
+    if is_classifier(model):  # without a class, logits and thresholds would mean something else
+        labels = label_array(sample.y, weights.size)
+        if lost := set(labels[sample.weights > 0].tolist()) - set(labels[weights > 0].tolist()):
+            raise ValueError(f"No row of the class {listing(lost)} was drawn. Merge rare classes.")
+    return _fit(model, sample, weights)
 
 
 def _fit(model: Any, sample: _Sample, weights: Floats) -> Any:
@@ -229,6 +240,9 @@ def _quantiles(results: list[Any], ends: list[float]) -> list[Any]:
 def _named_quantiles(results: list[dict[Any, Any]], ends: list[float]) -> list[Any]:
     for result in results:
         if odd := result.keys() ^ results[0].keys():
-            raise ValueError(f"statistic has {listing(odd)} for some models, and not for others.")
+            raise ValueError(
+                f"statistic's keys differ between the models, in {listing(odd)}, as when a rare "
+                "level was not drawn. Return only the keys that you need."
+            )
     found = {name: _quantiles([result[name] for result in results], ends) for name in results[0]}
     return [{name: pair[side] for name, pair in found.items()} for side in (0, 1)]

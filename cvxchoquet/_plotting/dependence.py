@@ -80,7 +80,7 @@ def shapes(
     rows, schema = read_many_rows(predictor.schema, X), with_flags(predictor.schema, X)
     check_between(level, "level", 0, 1)
     if bootstrap is not None:
-        _check_bootstrap(bootstrap, predictor.schema)
+        _check_bootstrap(bootstrap, model)
     places, sample = _chosen(predictor, rows, features), sample_of(rows, _CURVE_ROWS)
     lines = ceil(len(places) / (4 if len(places) <= 24 else 5))
     columns = ceil(len(places) / lines)
@@ -210,7 +210,8 @@ def _chosen(predictor: FittedPredictor, rows: Floats, features: Any) -> list[int
     return places
 
 
-def _check_bootstrap(bootstrap: Bootstrap, schema: Schema) -> None:
+def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
+    schema = fitted_predictor(model).schema
     if not isinstance(bootstrap, Bootstrap):
         raise TypeError(
             f"bootstrap must be what cvxchoquet.bootstrap returns, got {type(bootstrap).__name__}."
@@ -231,6 +232,15 @@ def _check_bootstrap(bootstrap: Bootstrap, schema: Schema) -> None:
                 "bootstrap's models have other columns or levels than this one. "
                 "Make it from the table to which the model was fitted."
             )
+        if _settings(refit) != _settings(model):
+            raise ValueError(f"bootstrap is of another model than this one: {refit!r}.")
+
+
+def _settings(model: Any) -> tuple[type, dict[str, Any]]:
+    """Those that can be compared, and change the fit."""
+    given = model.get_params(deep=False).items()
+    plain = {name: value for name, value in given if isinstance(value, str | float | int | None)}
+    return type(model), plain | dict.fromkeys(("verbose", "n_jobs", "solver"))
 
 
 def _draw_curve(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, column: Floats) -> None:

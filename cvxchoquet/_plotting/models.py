@@ -143,6 +143,8 @@ def regularization_path(
     """
     check_choice(parameter, "parameter", ("alpha", "penalty_weight"))
     check_choice(show, "show", ("values", "moebius", "shapley"))
+    if not hasattr(model, parameter):
+        raise TypeError(f"A {type(model).__name__} has no {parameter} that could vary.")
     grid = np.sort(np.array([*weights], dtype=np.float64))
     if not grid.size or grid[0] <= 0:
         raise ValueError("weights must be positive, as the axis is logarithmic.")

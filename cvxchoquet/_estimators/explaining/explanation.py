@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._errors import warn
-from cvxchoquet._input.arguments import check_count, listing
+from cvxchoquet._input.arguments import check_count, check_flag, listing
 from cvxchoquet._input.types import Floats
 
 # A solver leaves weights of up to this share on features that the model does not use.
@@ -54,22 +54,25 @@ class Explanation:
         sizes = mean_deviations(self.values)
         return {self.feature_names[i]: float(sizes[i]) for i in np.argsort(-sizes, kind="stable")}
 
-    def reasons(self, top: int = 4) -> list[list[Hashable]]:
+    def reasons(self, top: int = 4, *, lower: bool = False) -> list[list[Hashable]]:
         """For each row, the columns that raise its output most.
 
         Parameters
         ----------
         top : int, default=4
             The most names for a row. One that does not raise the output is never among them.
+        lower : bool, default=False
+            Give those that lower it instead, as when the output is the logit of a good outcome.
 
         Returns
         -------
         list of lists of names
             Strongest first.
         """
-        order = np.argsort(-self.values, axis=1, kind="stable")[:, : check_count(top, "top")]
-        least = _NEGLIGIBLE * np.abs(self.values).max(axis=1, keepdims=True)
-        counts = (self.values > least).sum(axis=1)
+        values = -self.values if check_flag(lower, "lower") else self.values
+        order = np.argsort(-values, axis=1, kind="stable")[:, : check_count(top, "top")]
+        least = _NEGLIGIBLE * np.abs(values).max(axis=1, keepdims=True)
+        counts = (values > least).sum(axis=1)
         rows = zip(order.tolist(), counts.tolist(), strict=True)
         return [[self.feature_names[i] for i in row[:count]] for row, count in rows]
 

@@ -31,11 +31,15 @@ _NEGLIGIBLE = 1e-6
 
 
 class Fit(NamedTuple):
-    """`typical` is None and `held` is empty if the model's file did not have them."""
+    """`typical` is None and `held` is empty if the model's file did not have them.
+
+    Directions speak of the `output`. What is `explained` is that, or its negative.
+    """
 
     model: Any
     predictor: FittedPredictor
     output: str
+    explained: str
     typical: Floats | None
     held: Mapping[str, Ints]
 
@@ -98,6 +102,10 @@ def _features(fit: Fit, schema: Schema, measured: _Measured | None) -> Section:
     capacity, directions = fit.capacity, fit.directions
     columns = [Column("feature", list(map(str, schema.names)))]
     notes = ['monotone: "held" is by a constraint, at all inputs but missing ones.']
+    if fit.output != fit.explained:
+        notes.append(
+            f"explain and the plots of it speak of the {fit.explained}: signs are opposite."
+        )
     order = np.arange(len(schema.names))
     if capacity is not None:
         words = {1: "+1", -1: "-1 (reversed)", 0: "covariate"}
@@ -111,7 +119,7 @@ def _features(fit: Fit, schema: Schema, measured: _Measured | None) -> Section:
     else:
         columns.append(Column("importance", numbers(measured.importances), True))
         notes.append(
-            f"importance: how far the feature moves the {fit.output} from its mean, on average "
+            f"importance: the mean absolute deviation of its part in the {fit.output}, "
             f"over the {measured.rows:,} rows given."
         )
         order = np.argsort(-measured.importances, kind="stable")
@@ -186,10 +194,9 @@ def _constraints(fit: Fit) -> Section:
         Column("violation", [f"{size:.1g}" for size in report.violations.values()], True),
         Column("binds", binds),
     ]
-    note = (
-        "dual: the objective's slope in a lower bound, or minus its slope in any other. "
-        "Of several, the largest."
-    )
+    note = "dual: what the objective gains for each unit of loosening; of several, the largest."
+    if any(dual.startswith("-") for dual in duals):
+        note += " An equality's is negative if its right side should fall."
     return Section(columns, [note] if any(duals) else [])
 
 
