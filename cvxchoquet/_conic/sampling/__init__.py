@@ -1,0 +1,1 @@
+"""Uniform draws from a polytope."""

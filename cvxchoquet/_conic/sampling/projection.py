@@ -1,0 +1,158 @@
+"""A polyhedron's shadow on some of its columns, without listing the shadow's facets.
+
+There can be exponentially many. But if all lower bounds of a column are known, the largest of
+them is its best value, as its other rows only gain from a small one. So the shadow is where some
+rows hold, once such columns have been set to maxima, one layer after the other.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._input.types import Bools, Floats, Ints
+
+_MOST_COMBINED_ROWS = 20_000
+# What is left of a difference, as a share of its terms, is rounding below this.
+_CANCELLED = 1e-12
+
+
+class Layer(NamedTuple):
+    """New columns, each the largest of `width` rows in the constant 1 and all earlier columns."""
+
+    rows: Floats
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Polytope:
+    """The points x for which ``rows @ (1, x, the layers' columns) <= 0``."""
+
+    layers: list[Layer]
+    rows: Floats
+
+    @property
+    def dimension(self) -> int:
+        return int((self.layers[0].rows if self.layers else self.rows).shape[1] - 1)
+
+    @property
+    def entries(self) -> int:
+        return self.rows.size + sum(layer.rows.size for layer in self.layers)
+
+    def moved(self, origin: Floats, axes: Floats) -> "Polytope":
+        """In the coordinates y for which x is ``origin + y @ axes``."""
+
+        def of(rows: Floats) -> Floats:
+            constant, own, rest = np.hsplit(rows, [1, 1 + origin.size])
+            return np.hstack([constant + own @ origin[:, None], own @ axes.T, rest])
+
+        return Polytope([Layer(of(rows), width) for rows, width in self.layers], of(self.rows))
+
+    def widened(self, share: float, size: float) -> "Polytope":
+        """By this share of each row's terms at points of this size, which become its unit."""
+        sizes = np.append(1.0, np.full(self.dimension, size))
+        for rows, width in self.layers:
+            sizes = np.append(sizes, (np.abs(rows) @ sizes).reshape(width, -1).max(axis=0))
+        units = np.abs(self.rows) @ sizes
+        rows = self.rows[units > 0] / units[units > 0, None]
+        rows[:, 0] -= share
+        return Polytope(self.layers, rows)
+
+    def split(self) -> tuple[Floats, "Polytope"]:
+        """The rows that need no layer, and the rest."""
+        is_nested = self.rows[:, 1 + self.dimension :].any(axis=1)
+        plain = self.rows[~is_nested, : 1 + self.dimension]
+        return plain, Polytope(self.layers, self.rows[is_nested])
+
+    def worst_facets(self, points: Floats, least: float) -> tuple[Ints, Floats, Floats]:
+        """The points, one a column, that violate a row by over `least`; by how much; its normal."""
+        columns, values = np.ones((self.rows.shape[1], points.shape[1])), []
+        columns[1 : 1 + self.dimension] = points
+        for rows, width in self.layers:
+            start, count = rows.shape[1], len(rows) // width
+            values.append((rows @ columns[:start]).reshape(width, count, -1))
+            values[-1].max(axis=0, out=columns[start : start + count])
+        excess = self.rows @ columns
+        outside = np.flatnonzero(excess.max(axis=0) > least)
+        worst = excess[:, outside].argmax(axis=0)
+        slopes = self.rows.T[:, worst]
+        for (rows, _), pieces in zip(self.layers[::-1], values[::-1], strict=True):
+            start = rows.shape[1]
+            is_active = pieces[..., outside] == columns[start : len(slopes), outside]
+            shares = is_active * (slopes[start:] / is_active.sum(axis=0))
+            slopes = slopes[:start] + rows.T @ shares.reshape(len(rows), -1)
+        return outside, excess[worst, outside], slopes[1:]
+
+
+def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
+    """Rows act on (1, the `kept` columns, the others), and are 0 or at most 0.
+
+    The equalities that remain among the kept columns are left out.
+    """
+    rows = _substituted(equalities, inequalities, 1 + kept)
+    order: list[int] = [*range(1 + kept)]
+    layers: list[Layer] = []
+    while True:
+        rows = _without_one_sided(rows, order)
+        is_open = np.count_nonzero(rows, axis=0) > 0
+        is_open[order] = False
+        if not is_open.any():
+            return Polytope(layers, rows[:, order])
+        is_coupled = np.count_nonzero(rows[:, is_open], axis=1) > 1
+        below, above = (is_open & ~(s * rows[is_coupled] > 0).any(axis=0) for s in (-1, 1))
+        if not (below | above).any():
+            rows = _combined(rows, is_open)
+            continue
+        rows = rows * np.where(above & ~below, -1, 1)  # a minimum is a maximum, negated
+        widths = np.where(below | above, (rows < 0).sum(axis=0), 0)
+        for width in np.unique(widths[widths > 0]).tolist():
+            new = np.flatnonzero(widths == width)
+            bounds = np.nonzero(rows[:, new].T < 0)[1].reshape(-1, width).T
+            pieces = rows[bounds][..., order] / -rows[bounds, new][..., None]
+            layers.append(Layer(pieces.reshape(-1, len(order)), width))
+            rows = np.delete(rows, bounds.ravel(), axis=0)
+            order += new.tolist()
+
+
+def _substituted(equalities: Floats, inequalities: Floats, known: int) -> Floats:
+    """The inequalities, less the further columns that equalities determine."""
+    rows = np.vstack([equalities, inequalities])
+    for place in range(len(equalities)):
+        if rows[place, known:].any():
+            column = known + np.abs(rows[place, known:]).argmax()
+            pivot, others = rows[place] / rows[place, column], np.flatnonzero(rows[:, column])
+            rows[others] = _sum(rows[others], -rows[others, column, None] * pivot)
+    return rows[len(equalities) :]
+
+
+def _without_one_sided(rows: Floats, known: list[int]) -> Floats:
+    """A column that is bounded on one side alone can meet all its rows."""
+    while True:
+        is_one_sided = (rows > 0).any(axis=0) != (rows < 0).any(axis=0)
+        is_one_sided[known] = False
+        if not is_one_sided.any():
+            return rows
+        rows = rows[~rows[:, is_one_sided].any(axis=1)]
+
+
+def _combined(rows: Floats, is_open: Bools) -> Floats:
+    """Fourier-Motzkin elimination of the column that adds the fewest rows."""
+    upper, lower = (rows > 0).sum(axis=0), (rows < 0).sum(axis=0)
+    column = np.where(is_open, upper * lower - upper - lower, np.inf).argmin()
+    if len(rows) + upper[column] * lower[column] > _MOST_COMBINED_ROWS:
+        raise TooLargeError(
+            "The constraints tie the capacity to other variables in too many ways to sample it: "
+            f"without those they take over {_MOST_COMBINED_ROWS:,} rows. State them in mu alone."
+        )
+    entries = rows[:, column]
+    first, second = (
+        rows[side] / np.abs(entries[side, None]) for side in (entries > 0, entries < 0)
+    )
+    sums = _sum(first[:, None], second).reshape(-1, rows.shape[1])
+    return np.unique(np.vstack([rows[entries == 0], sums]), axis=0)
+
+
+def _sum(first: Floats, second: Floats) -> Floats:
+    total = first + second
+    return np.where(np.abs(total) > _CANCELLED * np.abs(first), total, 0.0)
