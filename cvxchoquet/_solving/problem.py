@@ -7,18 +7,21 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._capacity.capacity import capacity_from
 from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import SolverFailedError
-from cvxchoquet._input.arguments import check_flag, check_non_negative, listing
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, listing
+from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
+from cvxchoquet._solving.preferences import preferences_over, warn_of_free_margins
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.progress import Progress
-from cvxchoquet._solving.ranges import check_affine, minima
+from cvxchoquet._solving.ranges import Range, check_affine
 from cvxchoquet._solving.report import Preferences, Report, duals_by_name
 from cvxchoquet._solving.rewrites import FiniteSets, Rewrite, SummedRows
+from cvxchoquet._solving.sampling import Draws, uniform_values
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.diagnosis import (
     check_constraint,
@@ -26,9 +29,6 @@ from cvxchoquet._solving.verify.diagnosis import (
     check_term,
 )
 from cvxchoquet._solving.verify.feasibility import violations
-
-# Scores that differ by less than the solvers' accuracy tie, even if no others differ more.
-_SMALLEST_DIFFERENCE = 1e-11
 
 
 class Problem:
@@ -178,9 +178,10 @@ class Problem:
         InfeasibleError
         """
         check_affine(expression, "expression")
-        each = np.eye(expression.size)
-        found = self._minima(expression, np.vstack([each, -each]), solver, options)
-        lower, negated = found.reshape(2, *expression.shape)
+        chosen, each = Solver.checked(solver, options, Progress()), np.eye(expression.size)
+        values = Range(*self._over_constraints(expression), chosen)
+        found = [values.least(row) for row in np.vstack([each, -each])]
+        lower, negated = np.reshape(found, (2, *expression.shape))
         return (lower, -negated) if expression.shape else (float(lower), -float(negated))
 
     def preferences(
@@ -201,17 +202,51 @@ class Problem:
         -------
         Preferences
             The boolean matrices `necessary` and `possible`.
+
+        Warns
+        -----
+        FitWarning
+            If a margin or slack variable, which only the objective holds, voids constraints.
         """
         check_affine(scores, "scores")
         if scores.ndim != 1:
             raise ValueError(f"scores must be a vector, got shape {scores.shape}.")
-        each = np.eye(scores.size)
-        first, second = np.nonzero(1 - each)
-        least = np.zeros_like(each)
-        least[first, second] = self._minima(scores, each[first] - each[second], solver, options)
-        largest = np.abs(least[np.isfinite(least)]).max()
-        tie = max(check_non_negative(tol, "tol") * largest, _SMALLEST_DIFFERENCE)
-        return Preferences(least >= -tie, tie >= least.T)
+        tol, chosen = check_non_negative(tol, "tol"), Solver.checked(solver, options, Progress())
+        program, vector = self._over_constraints(scores)
+        found = preferences_over(Range(program, vector, chosen), scores.size, tol)
+        warn_of_free_margins(program, vector, chosen)
+        return found
+
+    def sample(
+        self,
+        mu: CapacityVariable,
+        n: int,
+        random_state: int | np.random.Generator | None = None,
+    ) -> Draws:
+        """Capacities that are uniform on all that the constraints allow.
+
+        The objective plays no part, and other variables may take any values that fit.
+
+        Parameters
+        ----------
+        mu : CapacityVariable
+            The constraints must hold it in a bounded polytope, which may be thin or flat.
+        n : int
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        list of Capacity
+            Its ``effective_sample_size`` says how many independent draws they are worth.
+
+        Raises
+        ------
+        InfeasibleError, UnboundedError, TooLargeError
+        """
+        own, rng = symbolic_coordinates(mu), np.random.default_rng(random_state)
+        program, vector = self._over_constraints(own.coefficients)
+        rows, effective = uniform_values(program, vector, check_count(n, "n"), rng)
+        return Draws((capacity_from(own.criteria, own.basis, row) for row in rows), effective)
 
     def __repr__(self) -> str:
         terms, constraints = listing(self.objective), listing(self.constraints)
@@ -258,12 +293,6 @@ class Problem:
         for rewrite in self._rewrites():
             program, expression = rewrite.apply_to_range(program, expression)
         return program, expression
-
-    def _minima(
-        self, expression: cp.Expression, weights: Floats, solver: str, options: dict[str, Any]
-    ) -> Floats:
-        chosen = Solver.checked(solver, options, Progress())
-        return minima(*self._over_constraints(expression), weights, chosen)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,57 @@
+"""Many linear objectives over one polyhedron, each solved by HiGHS from the last one's basis."""
+
+from dataclasses import replace
+
+import highspy
+import numpy as np
+
+from cvxchoquet._conic.gap import measure
+from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._conic.scaling import Scaling
+from cvxchoquet._conic.sizes import fitted_sizes
+from cvxchoquet._input.types import Floats
+
+_OPTIONS: dict[str, bool | float | str] = {
+    "output_flag": False,
+    "solver": "simplex",
+    "presolve": "off",
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "small_matrix_value": 1e-12,
+}
+_ACCURACY = 1e-9
+
+
+class Simplex:
+    """For a polyhedral program without integers, whose own objective is ignored."""
+
+    def __init__(self, program: ConicProgram) -> None:
+        self._scaling = Scaling(program, fitted_sizes(program, np.zeros(program.c.size)))
+        own, lp = self._scaling.program, highspy.HighsLp()
+        free = np.full(own.c.size, np.inf)
+        lp.num_row_, lp.num_col_ = own.A.shape
+        lp.col_cost_, lp.col_lower_, lp.col_upper_ = np.zeros(free.size), -free, free
+        lp.row_lower_ = np.where(np.arange(own.b.size) < own.cones.zero, own.b, -np.inf)
+        lp.row_upper_ = own.b
+        matrix = lp.a_matrix_
+        matrix.start_, matrix.index_, matrix.value_ = own.A.indptr, own.A.indices, own.A.data
+        self._highs = highspy.Highs()
+        for name, value in _OPTIONS.items():
+            self._highs.setOptionValue(name, value)
+        self._highs.passModel(lp)
+
+    def minimizer(self, cost: Floats) -> Floats | None:
+        """None unless there is one, and it is measured to be right."""
+        cost = cost * self._scaling.sizes
+        cost /= np.abs(cost).max() or 1
+        self._highs.changeColsCost(cost.size, np.arange(cost.size, dtype=np.int32), cost)
+        self._highs.run()
+        if self._highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            return None
+        solution, own = self._highs.getSolution(), replace(self._scaling.program, c=cost)
+        x, z = np.array(solution.col_value), -np.array(solution.row_dual)
+        z[own.cones.zero :] = np.maximum(z[own.cones.zero :], 0)
+        radii = np.maximum(np.abs(x), 1)
+        errors = measure(own, Point(x, z), radii)
+        is_right = max(errors.gap / radii.max(), errors.violation) <= _ACCURACY
+        return x * self._scaling.sizes if is_right else None

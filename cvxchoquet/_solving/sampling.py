@@ -1,0 +1,100 @@
+"""Uniform draws of the capacities that some constraints allow."""
+
+from collections.abc import Iterable
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._conic.sampling.billiard import pilot_draws, uniform_draws
+from cvxchoquet._conic.sampling.hull import spanning_box
+from cvxchoquet._conic.sampling.projection import Polytope, project
+from cvxchoquet._cvxpy.compiled import Compiled
+from cvxchoquet._cvxpy.patterns import is_polyhedral
+from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.values import is_discrete
+from cvxchoquet._errors import TooLargeError, UnboundedError, warn
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.ranges import Range
+from cvxchoquet._solving.solvers import Solver
+
+_MOST_COEFFICIENTS, _MOST_DRAWS, _MOST_ENTRIES = 300, 10**6, 3 * 10**7
+# Draws times dimensions times the entries of the rows. So many take some minutes.
+_MOST_WORK, _USUAL_ROUNDINGS = 10**12, 5
+_POOR_EFFICIENCY = 0.05
+
+
+class Draws(list[Capacity]):
+    """Capacities, and how many independent ones they are worth."""
+
+    def __init__(self, capacities: Iterable[Capacity], effective_sample_size: float) -> None:
+        super().__init__(capacities)
+        self.effective_sample_size = effective_sample_size
+
+    def __repr__(self) -> str:
+        return (
+            f"<{len(self):,} capacities, effective sample size {self.effective_sample_size:,.0f}>"
+        )
+
+
+def uniform_values(
+    program: Program, vector: cp.Expression, count: int, rng: np.random.Generator
+) -> tuple[Floats, float]:
+    """Rows that are uniform on the vector's range, and their effective sample size."""
+    if vector.size > _MOST_COEFFICIENTS or count > _MOST_DRAWS:
+        raise TooLargeError(
+            f"Sampling takes up to {_MOST_COEFFICIENTS} coefficients and {_MOST_DRAWS:,} draws, "
+            f"got {vector.size:,} and {count:,}. Use a smaller k or n."
+        )
+    _check_polyhedral(program)
+    polytope = _polytope(program, vector)
+    most = _MOST_WORK // (vector.size * polytope.entries + 1)
+    most -= _USUAL_ROUNDINGS * pilot_draws(vector.size)
+    if count > most:
+        advice = f"At most {most:,} fit" if most > 0 else "Use a smaller k, or fewer criteria"
+        raise TooLargeError(f"{count:,} draws under so many constraints take too long. {advice}.")
+    values = Range(program, vector, Solver())
+
+    def lowest(direction: Floats) -> Floats:
+        if (point := values.minimizer(direction)) is None:
+            raise UnboundedError(
+                "The constraints do not bound the capacity, so no distribution is uniform on it. "
+                "Add some, such as monotone(mu) and mu.total == 1."
+            )
+        return point
+
+    draws, effective = uniform_draws(polytope, spanning_box(lowest, vector.size), count, rng)
+    if effective < _POOR_EFFICIENCY * count:
+        warn(f"The {count:,} draws are worth only {effective:,.0f} independent ones.")
+    return draws, effective
+
+
+def _check_polyhedral(program: Program) -> None:
+    refused = [
+        name
+        for name, group in program.constraints.items()
+        if not all(map(is_polyhedral, group)) or any(map(is_discrete, variables_of(group)))
+    ]
+    if refused:
+        raise ValueError(
+            f"Sampling needs a polytope: linear or piecewise-linear constraints without integers. "
+            f"That rules out {listing(refused)}."
+        )
+
+
+def _polytope(program: Program, vector: cp.Expression) -> Polytope:
+    image = cp.Variable(vector.size)
+    compiled = Compiled(cp.Constant(0.0), [image == vector, *program.all_constraints()], {})
+    own, kept = compiled.program, compiled.places([image])
+    if not own.cones.is_polyhedral:
+        raise ValueError("Sampling needs a polytope, but a variable is held in a curved cone.")
+    if own.b.size * own.c.size > _MOST_ENTRIES:
+        raise TooLargeError(
+            f"The constraints have {own.b.size:,} rows in {own.c.size:,} unknowns, and sampling "
+            f"takes {_MOST_ENTRIES:,} entries. Use a smaller k, or fewer criteria."
+        )
+    order = np.concatenate([kept, np.setdiff1d(np.arange(own.c.size), kept)])
+    rows = np.column_stack([-own.b, own.A[:, order].toarray()])
+    return project(rows[: own.cones.zero], rows[own.cones.zero :], kept.size)
