@@ -1,6 +1,6 @@
 """A capacity as numbers."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.bounded import criteria_within
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.grouping import grouped
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.reading import (
@@ -228,6 +229,24 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         if len(names) != self._basis.d:
             raise ValueError(f"criteria has {len(names)} names for {self._basis.d} criteria.")
         return self._of(names.flipping(self._criteria.reversed), self._basis, self._coefficients)
+
+    def grouped(self, groups: Mapping[Hashable, Any]) -> Self:
+        """The set function of groups of criteria: a set of groups has the value of their union.
+
+        Its indices speak of a level of a hierarchy. A group's Shapley value need not be the sum of
+        its members' if k is above 2.
+
+        Parameters
+        ----------
+        groups : mapping from names to lists of criteria
+            Each criterion must be in exactly one.
+
+        Returns
+        -------
+        Capacity
+        """
+        found = grouped(self._coordinates, groups)
+        return self._of(found.criteria, found.basis, found.coefficients)
 
     def conjugate(self) -> Self:
         """The dual capacity: `total` less the value of the complement. It has the same k.

@@ -13,11 +13,15 @@ from cvxchoquet._capacity.lattice import contexts
 from cvxchoquet._capacity.limits import check_entries, check_lattice
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._errors import TooLargeError
 from cvxchoquet._input.arguments import check_count, check_non_negative, refuse_duplicates
 from cvxchoquet._input.types import Bools, Matrix
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
+
+# More take the solver hours.
+_MOST_MAXITIVE = 8
 
 
 def monotone(
@@ -170,6 +174,39 @@ def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[
     slope = last_gains[0] if K is None else (1 - K) / removable * mu.total
     higher = _differences_at_top(unknown, (sizes >= 2) & (sizes <= removable))
     return [last_gains == slope, *_vanish(unknown, higher)]
+
+
+def k_maxitive(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
+    """Every subset has the value of its best k criteria, in a normalized capacity.
+
+    The formula is ``mu(S) == max(mu(S - i) for i in S)`` whenever ``|S| > k``, and ``mu(N) == 1``.
+    It is not convex, and takes a boolean for each member of each such subset. So add `monotone`,
+    and use ``solver="HIGHS"`` with a linear objective, such as the absolute loss with no ridge.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+        With at most 8 criteria, and as a rule with ``k=None``.
+    k : int
+        Unrelated to ``mu.k``. With 1 the capacity is a possibility measure.
+
+    Returns
+    -------
+    list of cvxpy.Constraint
+    """
+    unknown, normalized = symbolic_coordinates(mu), [mu.total == 1]
+    d = unknown.basis.d
+    if check_count(k, "k") >= d:
+        return normalized
+    if d > _MOST_MAXITIVE:
+        raise TooLargeError(f"k_maxitive takes up to {_MOST_MAXITIVE} criteria, got {d}.")
+    rests = [rest[np.bitwise_count(rest) >= k] for rest in (contexts(d, [i]) for i in range(d))]
+    rows = sp.vstack([unknown.basis.differences([i], rest) for i, rest in enumerate(rests)], "csr")
+    wholes = np.concatenate([rest | 1 << i for i, rest in enumerate(rests)])
+    members = sp.csr_array(1.0 * (np.unique(wholes)[:, None] == wholes))
+    gains = cp.Constant(rows) @ unknown.coefficients
+    is_idle = cp.Variable(wholes.size, boolean=True)
+    return [*normalized, gains >= 0, gains <= 1 - is_idle, cp.Constant(members) @ is_idle >= 1]
 
 
 def no_interaction(

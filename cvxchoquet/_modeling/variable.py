@@ -1,13 +1,14 @@
 """A capacity as CVXPY expressions."""
 
-from collections.abc import Hashable, Iterable
-from typing import cast
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.bounded import criteria_within
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.grouping import grouped
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
@@ -65,6 +66,24 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         """
         return np.array(read_rows(rows, self._criteria.names))
 
+    def grouped(self, groups: Mapping[Hashable, Any]) -> "CapacityVariable":
+        """The set function of groups of criteria: a set of groups has the value of their union.
+
+        Its indices speak of a level of a hierarchy. A group's Shapley value need not be the sum of
+        its members' if k is above 2.
+
+        Parameters
+        ----------
+        groups : mapping from names to lists of criteria
+            Each criterion must be in exactly one.
+
+        Returns
+        -------
+        CapacityVariable
+            A linear function of this one, with no unknowns of its own.
+        """
+        return DerivedCapacity(grouped(self._coordinates, groups))
+
     def entropy(self) -> cp.Expression:
         """Marichal's entropy, for a capacity that is constrained to total 1.
 
@@ -96,6 +115,13 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
 
     def __repr__(self) -> str:
         return f"CapacityVariable(criteria=[{listing(self.criteria, most=8)}], k={self.k})"
+
+
+class DerivedCapacity(CapacityVariable):
+    """A capacity that is a linear function of other variables."""
+
+    def __init__(self, coordinates: SymbolicCoordinates) -> None:
+        self._coordinates = coordinates
 
 
 class _RoundedGains(Gains):

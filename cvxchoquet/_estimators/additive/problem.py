@@ -14,18 +14,10 @@ from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.quadratic import sum_of_squares
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
-
-
-class DerivedCapacity(CapacityVariable):
-    """A capacity that is a linear function of a model's coefficients."""
-
-    def __init__(self, coordinates: SymbolicCoordinates) -> None:
-        self._coordinates = coordinates
 
 
 class AdditiveProblem(ModelProblem):
