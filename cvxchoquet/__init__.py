@@ -2,6 +2,8 @@
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.lattice import monotonicity_matrix, ridge_matrix
+from cvxchoquet._decisions.elicitation import Elicitation
+from cvxchoquet._decisions.results import Acceptabilities, Solution
 from cvxchoquet._errors import (
     FitWarning,
     InfeasibleError,
@@ -20,6 +22,7 @@ from cvxchoquet._files.saving import load, save
 from cvxchoquet._modeling.constraints import (
     belief,
     k_interactive,
+    k_maxitive,
     k_tolerant,
     monotone,
     no_interaction,
@@ -43,6 +46,7 @@ from cvxchoquet._solving.report import Report
 __version__ = "0.1.0"
 
 __all__ = [
+    "Acceptabilities",
     "Bootstrap",
     "Capacity",
     "CapacityVariable",
@@ -52,6 +56,7 @@ __all__ = [
     "ChoquetRegressorCV",
     "ChoquisticClassifier",
     "ChoquisticClassifierCV",
+    "Elicitation",
     "Explanation",
     "FitWarning",
     "FuzzyMeasureRegressor",
@@ -63,6 +68,7 @@ __all__ = [
     "Problem",
     "QuantileLoss",
     "Report",
+    "Solution",
     "SolverFailedError",
     "TooLargeError",
     "UnboundedError",
@@ -73,6 +79,7 @@ __all__ = [
     "gain_lasso",
     "group_lasso",
     "k_interactive",
+    "k_maxitive",
     "k_tolerant",
     "lasso",
     "load",

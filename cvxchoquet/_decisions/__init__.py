@@ -1,0 +1,1 @@
+"""Decision analysis: capacities from statements about a table of alternatives."""

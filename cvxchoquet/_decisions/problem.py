@@ -1,0 +1,131 @@
+"""The problem behind an elicitation, and the ranges of ranks and grades over it."""
+
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.values import is_discrete
+from cvxchoquet._decisions.statements import Comparison, Example
+from cvxchoquet._decisions.table import Alternatives
+from cvxchoquet._errors import UnsuitableSolverError
+from cvxchoquet._estimators.integral_problem import ModelCapacity
+from cvxchoquet._estimators.scaling import reversed_criteria
+from cvxchoquet._input.types import Bools, Floats
+from cvxchoquet._modeling.constraints import monotone
+from cvxchoquet._modeling.penalties import ridge
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._solving.preferences import preferences_over
+from cvxchoquet._solving.problem import Problem
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.ranges import Range
+from cvxchoquet._solving.report import Preferences
+from cvxchoquet._solving.solvers import Solver
+
+BUILT_IN = ("monotone", "normalized", "strict", "ordered grades")
+# Of the largest possible lead. It is far below a strict preference.
+_TIE = 1e-8
+
+
+class ElicitationProblem(Problem):
+    """The widest margin in the statements, and then the least variance.
+
+    Attributes
+    ----------
+    capacity : CapacityVariable
+    scores : cvxpy.Expression
+        Those of the alternatives, on a scale from 0 to 1.
+    """
+
+    def __init__(self, table: Alternatives, k: int | None, grades: int) -> None:
+        names = table.scaler.criteria
+        criteria = Criteria(names.names).flipping(
+            map(names.position, reversed_criteria(table.scaler))
+        )
+        mu = self.capacity = ModelCapacity(SymbolicCoordinates.unknown(criteria, k), table.scaler)
+        self._unit = (table.inputs - table.ends[0]) / table.span
+        self._strict, self.scores = table.strict / table.span, mu.integral(self._unit)
+        self._margin = cp.Variable(name="margin")
+        self._thresholds = [cp.Variable(name="threshold") for _ in range(grades - 1)]
+        super().__init__({"margin": -self._margin}, tiebreak=ridge(mu))
+        self.constraints["monotone"], self.constraints["normalized"] = monotone(mu), mu.total == 1
+        self.constraints["strict"] = [self._margin >= self._strict, self._margin <= 1]
+        if grades > 2:
+            thresholds = cp.hstack(self._thresholds)
+            self.constraints["ordered grades"] = thresholds[:-1] <= thresholds[1:]
+        for name in table.without_scale:
+            self.constraints[f"{name} is constant"] = mu.moebius(containing=[name]) == 0
+
+    def stating(self, statement: Comparison | Example) -> list[cp.Constraint]:
+        """The constraints that say it."""
+        if isinstance(statement, Example):
+            return [gap >= self._margin / 2 for gap in self._gaps(statement)]
+        lead = self._score(statement.better) - self._score(statement.worse)
+        return [lead >= self._margin if statement.is_strict else lead == 0]
+
+    def solver(self) -> str:
+        """One that takes the constraints."""
+        return "HIGHS" if self._has_integers() else "CLARABEL"
+
+    def relations(self) -> Preferences:
+        """Those of the alternatives."""
+        return preferences_over(self._range(self.scores), self.scores.size, _TIE)
+
+    def grade_is_possible(self, example: Example) -> bool:
+        """Whether the example could be added without a clash."""
+        room = cp.Variable()
+        rules = [room <= 1, *(gap >= room for gap in self._gaps(example))]
+        # Here the least margin serves, and a tenth of it is far more than rounding.
+        return -self._range(room, rules).least(-np.ones(1)) >= 0.45 * self._strict
+
+    def rank_range(self, place: int) -> tuple[int, int]:
+        """A rank is 1 more than the number of alternatives that are strictly better."""
+        leads = self._range(self.scores - self._score(place))
+        each = np.eye(self.scores.size)
+        found = np.array([leads.minimizer(row) for row in np.vstack([each, -each])])
+        least, most = found.min(axis=0), found.max(axis=0)
+        always, is_open = least > _TIE, (least <= _TIE) & (most > _TIE)
+        best = always.sum() + is_open.sum() - self._most_behind(place, is_open, 1, 0 * most, most)
+        strict = np.clip(most / 100, _TIE, self._strict)  # less for a near copy
+        worst = always.sum() + self._most_behind(place, is_open, -1, strict, -least)
+        return 1 + int(best), 1 + int(max(worst, best))
+
+    def _most_behind(
+        self, place: int, rivals: Bools, sign: int, by: Floats, largest: Floats
+    ) -> int:
+        """The most rivals whose lead, times the sign, is at most -by. `largest` bounds that."""
+        if rivals.sum() < 2:
+            return int(rivals.sum())
+        is_behind = cp.Variable(int(rivals.sum()), boolean=True)
+        leads = (
+            sign * (self.capacity.integral(self._unit[rivals]) - self._score(place)) + by[rivals]
+        )
+        rules = [leads <= cp.multiply((largest + by)[rivals], 1 - is_behind)]
+        try:
+            return round(-self._range(cp.sum(is_behind), rules, "HIGHS").least(-np.ones(1)))
+        except UnsuitableSolverError as error:
+            raise UnsuitableSolverError(
+                f"A range of ranks is an integer program, so all must be linear. {error}",
+                error.status,
+            ) from None
+
+    def _range(
+        self, expression: cp.Expression, rules: list[cp.Constraint] | None = None, solver: str = ""
+    ) -> Range:
+        own = self._rewritten(self._declared())
+        program = Program({}, own.constraints, own.stated, rules or [])
+        return Range(program, expression, Solver(solver or self.solver()))
+
+    def _has_integers(self) -> bool:
+        constraints = self._rewritten(self._declared()).all_constraints()
+        return any(map(is_discrete, variables_of(constraints)))
+
+    def _score(self, place: int) -> cp.Expression:
+        score: cp.Expression = self.capacity.integral(self._unit[place])
+        return score
+
+    def _gaps(self, example: Example) -> list[cp.Expression]:
+        """From the score to the thresholds on either side."""
+        score, grade = self._score(example.alternative), example.grade
+        below, above = self._thresholds[:grade][-1:], self._thresholds[grade:][:1]
+        return [*(score - t for t in below), *(t - score for t in above)]

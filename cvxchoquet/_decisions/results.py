@@ -1,0 +1,151 @@
+"""What an elicitation concludes: from one capacity, or from many."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cvxchoquet._capacity.attribution import integral_shapley_values
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.tabulation import numbers, text_table
+from cvxchoquet._decisions.labelled import LabelledArray
+from cvxchoquet._decisions.table import Alternatives
+from cvxchoquet._estimators.explaining.explanation import Explanation
+from cvxchoquet._input.names import Names
+from cvxchoquet._input.types import Floats, Ints
+
+
+class Solution:
+    """One representative capacity, and what follows from it. `Elicitation.solve` makes it.
+
+    Attributes
+    ----------
+    capacity : Capacity
+    ranking : list
+        The alternatives, best first.
+    scores, ranks : dict
+        By alternative, best first. A rank is 1 more than the number of better alternatives.
+    grades : dict
+        Likewise. It is empty if there are no grades.
+    thresholds : dict
+        The score from which each grade but the worst begins.
+    """
+
+    def __init__(
+        self,
+        table: Alternatives,
+        capacity: Capacity,
+        thresholds: dict[Hashable, float],
+        grades: Sequence[Hashable],
+    ) -> None:
+        scores = capacity.integral(table.inputs)
+        ranks = 1 + (scores[:, None] < scores - table.solved_tie).sum(axis=1)
+        order = np.argsort(ranks, kind="stable").tolist()
+        self._table, self.capacity, self.thresholds = table, capacity, thresholds
+        self.ranking = [table.names[i] for i in order]
+        self.scores = {table.names[i]: float(scores[i]) for i in order}
+        self.ranks = {table.names[i]: int(ranks[i]) for i in order}
+        self.grades = {table.names[i]: grades[i] for i in order if grades}
+
+    def explain(self, a: Hashable, b: Hashable) -> Explanation:
+        """Why one alternative beats another, or does not: each criterion's part in its lead.
+
+        Parameters
+        ----------
+        a, b : names of alternatives
+
+        Returns
+        -------
+        Explanation
+            Of one row: Shapley values that add up to a's score less b's.
+        """
+        table, schema = self._table, self._table.scaler.schema
+        first, second = [table.position(a)], [table.position(b)]
+        inputs = table.inputs[first], table.inputs[second]
+        values = integral_shapley_values([self.capacity], np.zeros(0), *inputs)
+        values[np.abs(values) < table.tie] = 0
+        data = table.raw[first].astype(object if schema.categories else np.float64)
+        for name, labels in schema.categories.items():
+            place = schema.names.index(name)
+            data[0, place] = labels[int(data[0, place])]
+        base = np.array([self.scores[b]])
+        return Explanation(values, base, data, list(schema.names), f"score of {a}, against {b}")
+
+    def to_frame(self) -> Any:
+        """The ranks, scores and grades as a table, best first. It needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        import pandas as pd
+
+        columns: dict[str, Any] = {"rank": self.ranks, "score": self.scores, "grade": self.grades}
+        return pd.DataFrame({n: [*c.values()] for n, c in columns.items() if c}, self.ranking)
+
+    def __repr__(self) -> str:
+        columns = [
+            ["", *map(str, self.ranking)],
+            ["rank", *map(str, self.ranks.values())],
+            ["score", *numbers(np.array([*self.scores.values()]))],
+            *[["grade", *map(str, self.grades.values())]] * bool(self.grades),
+        ]
+        return text_table(list(zip(*columns, strict=True)), "<>><"[: len(columns)])
+
+
+class Acceptabilities:
+    """Shares of uniformly drawn capacities. `Elicitation.sample` makes them.
+
+    Each matrix is an ndarray with a row for each alternative. It prints with their names, and has
+    ``to_frame()``.
+
+    Attributes
+    ----------
+    rank_acceptability : ndarray of shape (alternatives, ranks)
+        Alternatives that tie share the better rank.
+    pairwise : ndarray of shape (alternatives, alternatives)
+        The share in which the row's alternative is strictly better than the column's.
+    grade_acceptability : ndarray of shape (alternatives, grades), or None
+    capacities : list of Capacity
+    effective_sample_size : float
+        The standard error of a share is about ``0.5 / sqrt(effective_sample_size)`` at most.
+    """
+
+    def __init__(
+        self,
+        table: Alternatives,
+        capacities: Any,
+        scores: Floats,
+        grades: Names,
+        assigned: Ints | None,
+    ) -> None:
+        names, count = table.names, len(table.names)
+        pairwise, ranks = np.empty((count, count)), np.empty(scores.shape, np.int64)
+        for place in range(count):
+            is_ahead = scores > scores[:, [place]] + table.tie
+            pairwise[:, place], ranks[:, place] = is_ahead.mean(axis=0), is_ahead.sum(axis=1)
+        self.capacities, self.effective_sample_size = capacities, capacities.effective_sample_size
+        self.pairwise = LabelledArray.of(pairwise, names, names, "better than")
+        self.rank_acceptability = _shares(ranks, names, tuple(range(1, count + 1)), "rank")
+        self.grade_acceptability = (
+            None if assigned is None else _shares(assigned, names, grades, "grade")
+        )
+
+    def to_frame(self) -> Any:
+        """The `rank_acceptability` as a table. It needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return self.rank_acceptability.to_frame()
+
+    def __repr__(self) -> str:
+        draws = f"{len(self.capacities):,} draws, worth {self.effective_sample_size:,.0f}"
+        parts = [f"{draws} independent ones", self.rank_acceptability, self.grade_acceptability]
+        return "\n\n".join(str(part) for part in parts if part is not None)
+
+
+def _shares(places: Ints, rows: Names, columns: Names, heading: str) -> LabelledArray:
+    counts = [np.bincount(column, minlength=len(columns)) for column in places.T]
+    return LabelledArray.of(np.array(counts) / len(places), rows, columns, heading)

@@ -1,0 +1,136 @@
+"""The alternatives: their names, and their scores on one scale."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cvxchoquet._errors import TooLargeError, UnknownNameError, warn
+from cvxchoquet._estimators.directions import stated_directions
+from cvxchoquet._estimators.scaling import Scaler, fit_scaler
+from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
+from cvxchoquet._input.columns import MissingValueError, UnorderedError
+from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of, is_missing
+from cvxchoquet._input.names import Names, column_names
+from cvxchoquet._input.schema import Schema, categories_of
+from cvxchoquet._input.tables import as_matrix
+from cvxchoquet._input.types import Floats, Table
+
+_MOST_ALTERNATIVES = 1_000
+# Unscaled criteria that never overlap, and differ so many times in size, have different units.
+_OTHER_UNITS = 20
+# As shares of the scale: the least lead that is a strict preference; and the largest that ties,
+# in a draw and in a solver's answer.
+_STRICT, _TIE, _SOLVED_TIE = 1e-5, 1e-9, 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Alternatives:
+    """`raw` has the rows as they were read, and `inputs` the same on the common scale."""
+
+    names: Names
+    scaler: Scaler
+    raw: Floats
+    inputs: Floats
+    is_scaled: bool
+
+    @classmethod
+    def read(cls, table: Table, labels: Any, directions: Any, scaling: str | None) -> Self:
+        table, (count, width) = as_matrix(table)
+        if count > _MOST_ALTERNATIVES:
+            raise TooLargeError(f"There are {count:,} alternatives; the limit is 1,000.")
+        criteria = column_names(table) or tuple(range(width))
+        if labels is not None and not is_collection(labels):
+            columns = columns_of(table) or {}
+            if labels not in columns:
+                raise UnknownNameError(
+                    f"alternatives is {labels!r}, but must be a list of names, or the name of "
+                    f"one of the table's columns: {listing(criteria)}."
+                )
+            criteria, labels = tuple(c for c in criteria if c != labels), columns[labels]
+        names = _names(index_of(table) if labels is None else labels, count)
+        schema = Schema(criteria, {c: o for c, o in categories_of(table).items() if c in criteria})
+        try:
+            raw = np.array(schema.read(table))
+        except UnorderedError as error:
+            raise UnorderedError(
+                f"{error} If it holds the names, pass its name as alternatives."
+            ) from None
+        except MissingValueError as error:
+            raise MissingValueError(f"{error} Fill it in, or drop that alternative.") from None
+        signs = stated_directions(directions, 1, schema)
+        if "auto" in signs:
+            raise ValueError("directions must be 1 or -1: there are no data to learn them from.")
+        scaler = fit_scaler(scaling, raw, None, np.array(signs, dtype=np.int64), schema)
+        read = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
+        if _are_constant(read.inputs, read.is_scaled).all():
+            raise ValueError("No criterion varies: at least two alternatives must differ.")
+        if scaling is None:
+            _warn_of_units(read.inputs, scaler)
+        return read
+
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """Every score lies between them."""
+        return float(self.inputs.min()), float(self.inputs.max())
+
+    @property
+    def span(self) -> float:
+        return self.ends[1] - self.ends[0]
+
+    @property
+    def strict(self) -> float:
+        return _STRICT * self.span
+
+    @property
+    def tie(self) -> float:
+        return _TIE * self.span
+
+    @property
+    def solved_tie(self) -> float:
+        return _SOLVED_TIE * self.span
+
+    @property
+    def without_scale(self) -> list[Hashable]:
+        """The criteria that are constant, and so have no place on a scale that the table gives."""
+        constant = _are_constant(self.inputs, self.is_scaled) & self.is_scaled
+        return [self.scaler.criteria.names[i] for i in np.flatnonzero(constant)]
+
+    def position(self, name: Hashable) -> int:
+        if (is_collection(name) and not isinstance(name, tuple)) or name not in self.names:
+            raise UnknownNameError(
+                f"Unknown alternative {name!r}. The alternatives are {listing(self.names)}."
+            )
+        return self.names.index(name)
+
+
+def _names(labels: Any, count: int) -> Names:
+    if labels is None:
+        return tuple(range(count))
+    given = labels if isinstance(labels, list | tuple) else entries_of(as_column(labels)).tolist()
+    names = tuple(given if isinstance(given, list | tuple) else labels)
+    if len(names) != count:
+        raise ValueError(f"alternatives has {len(names)} names for {count} rows.")
+    if unnamed := [row for row, name in enumerate(names) if is_missing(name)]:
+        raise ValueError(f"The alternative at row {unnamed[0]} has no name.")
+    refuse_duplicates(names, "names of alternatives")
+    return names
+
+
+def _are_constant(inputs: Floats, is_scaled: bool) -> Any:
+    """Scaling leaves the rounding of a constant column as it is."""
+    return np.ptp(inputs, axis=0) <= (_STRICT if is_scaled else 0)
+
+
+def _warn_of_units(inputs: Floats, scaler: Scaler) -> None:
+    low, high = inputs.max(axis=0).argmin(), inputs.min(axis=0).argmax()
+    sizes = np.abs(inputs[:, [low, high]]).max(axis=0)
+    differ = sizes.max() > _OTHER_UNITS * sizes.min() > 0 or scaler.directions[low] < 0
+    if differ and inputs[:, low].max() < inputs[:, high].min():
+        names = scaler.criteria.names
+        warn(
+            f"With scaling=None, {names[low]!r} is always below {names[high]!r}, but the integral "
+            "compares criteria with each other. Put them on one scale, or use scaling='minmax'."
+        )
