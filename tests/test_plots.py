@@ -220,3 +220,32 @@ def test_nothing_is_clipped(picture, count):
     drawn = figure.get_tightbbox()
     assert (drawn.min >= -0.01).all()
     assert (drawn.max <= figure.get_size_inches() + 0.01).all()
+
+
+@pytest.fixture(scope="module")
+def elicitation():
+    table = {"_top": [9, 9], r"$\a{$": [8, 2], "left": [2, 8], "twin": [2, 8], "low": [1, 1]}
+    return cc.Elicitation(pd.DataFrame(table).T, grades=["bad", "good"])
+
+
+def test_acceptabilities_run_from_the_best_down(elicitation, ax):
+    draws = elicitation.sample(200, random_state=0)
+    assert plot.acceptabilities(draws, ax) is ax
+    names = [name.replace(r"\$", "$") for name in ticks_of(ax.yaxis)]
+    assert (names[0], names[-1]) == ("_top", "low")
+    assert_allclose(ax.images[0].get_array(), draws.to_frame().loc[names])
+    assert ticks_of(plot.acceptabilities(draws.grade_acceptability).xaxis) == ["bad", "good"]
+    pairs = plot.acceptabilities(draws.pairwise)
+    assert ticks_of(pairs.xaxis) == ticks_of(pairs.yaxis)
+    with pytest.raises(TypeError, match="whole"):
+        plot.acceptabilities(draws.pairwise[:2])
+
+
+def test_a_hasse_diagram_has_the_covering_pairs_alone(elicitation, ax):
+    assert plot.hasse(elicitation.preferences(), ax) is ax
+    boxes = {text.get_position(): text.get_text() for text in ax.texts}
+    edges = {tuple(boxes[tuple(end)] for end in line.get_xydata()[[0, -1]]) for line in ax.lines}
+    middle = [r"\$\a{\$", "left =\ntwin"]
+    assert edges == {("_top", name) for name in middle} | {(name, "low") for name in middle}
+    with pytest.raises(ValueError, match="necessary"):
+        plot.hasse(np.array([[1, 1, 0], [0, 1, 1], [0, 0, 1]]) > 0)

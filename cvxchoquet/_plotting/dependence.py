@@ -35,6 +35,7 @@ from cvxchoquet._plotting.style import (
     colorbar_beside,
     label,
     labels,
+    slant_ticks,
 )
 
 _MOST_PANELS, _MOST_LEVELS = 60, 12
@@ -323,7 +324,7 @@ def _tick_texts(schema: Schema, name: Hashable, grid: Grid) -> list[str]:
 def _slant_if_crowded(ax: Axes, characters: int) -> None:
     ticks = ax.get_xticklabels()
     if len(ticks) * max(len(tick.get_text()) + 1 for tick in ticks) > characters:
-        plt.setp(ticks, rotation=45, ha="right", rotation_mode="anchor")
+        slant_ticks(ax)
 
 
 def _hidden_text(grid: Grid) -> str:

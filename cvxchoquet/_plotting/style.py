@@ -53,6 +53,10 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
 
+def slant_ticks(ax: Axes) -> None:
+    plt.setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
+
+
 def legend_beside(
     ax: Axes, lines: Sequence[Any], names: Sequence[str], title: str | None = None, columns: int = 1
 ) -> None:

@@ -1,0 +1,150 @@
+"""Pictures of an elicitation's conclusions."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from cvxchoquet._decisions.results import Acceptabilities
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._input.types import Bools, Floats, Ints
+from cvxchoquet._plotting.style import (
+    NEUTRAL,
+    POSITIVE,
+    axes_for,
+    colorbar_beside,
+    labels,
+    slant_ticks,
+)
+from cvxchoquet._solving.report import Preferences
+
+_MOST_ALTERNATIVES, _MOST_ANNOTATED_COLUMNS, _SWEEPS = 60, 20, 8
+
+
+def acceptabilities(shares: Any, ax: Axes | None = None) -> Axes:
+    """A heat map of how likely each alternative is to take each rank or grade, or to win each pair.
+
+    Parameters
+    ----------
+    shares : Acceptabilities, or one of its matrices
+        From `Elicitation.sample`, with at most 60 alternatives. By default the ranks are shown.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    shares = shares.rank_acceptability if isinstance(shares, Acceptabilities) else shares
+    if not getattr(shares, "rows", ()) or shares.dtype == bool:
+        raise TypeError(
+            "Expected what Elicitation.sample returns, or one of its matrices, whole; "
+            f"got {type(shares).__name__}."
+        )
+    _check_count(len(shares))
+    values, places = np.asarray(shares), np.arange(len(shares.columns))
+    merits = {"rank": -places, "grade": places}.get(shares.heading, np.ones(places.size))
+    order = np.argsort(-values @ merits, kind="stable")
+    places = places if shares.heading in ("rank", "grade") else order
+    rows, columns = labels(shares.rows), labels(shares.columns, 20, lines=1)
+    is_annotated, longest = places.size <= _MOST_ANNOTATED_COLUMNS, max(map(len, columns))
+    width = max(places.size * (0.45 if is_annotated else 0.24), 4)
+    is_slanted = 0.1 * longest * places.size > width
+    ax = axes_for(ax, 3.2 + width, 1 + max(0.34 * len(rows), 2.5) + 0.06 * longest * is_slanted)
+    values = values[order][:, places]
+    image = ax.imshow(values, cmap="Blues", vmin=0, vmax=values.max() or 1, aspect="auto")
+    ax.set_xticks(range(places.size), [columns[i] for i in places])
+    if is_slanted:
+        slant_ticks(ax)
+    ax.set_yticks(range(len(rows)), [rows[i] for i in order])
+    ax.set_xlabel(shares.heading)
+    for row, column in np.argwhere(values) if is_annotated else ():
+        share = values[row, column]
+        text = "<.01" if share < 0.005 else ">.99" if 0.995 <= share < 1 else f"{share:.2f}"
+        color = "white" if share > 0.6 * values.max() else "black"
+        ax.text(column, row, text, ha="center", va="center", color=color, size=8)
+    colorbar_beside(ax, image, "share of the draws")
+    return ax
+
+
+def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
+    """The necessary relation: a line runs down from each alternative to those just below it.
+
+    Alternatives that always tie share a box. Two with no path downwards between them are open.
+
+    Parameters
+    ----------
+    preferences : what `Elicitation.preferences` returns, or its first matrix
+        With at most 60 alternatives.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    given = preferences.necessary if isinstance(preferences, Preferences) else preferences
+    relation = np.asarray(given)
+    if relation.dtype != bool or relation.ndim != 2 or relation.shape != relation.T.shape:
+        raise TypeError(f"Expected what preferences() returns, got {type(preferences).__name__}.")
+    _check_count(len(relation))
+    if ((relation @ relation) & ~relation).any() or not relation.diagonal().all():
+        raise ValueError("The relation is no preorder. Pass the necessary one, not the possible.")
+    names = labels(getattr(given, "rows", ()) or range(len(relation)), 16)
+    firsts, classes = np.unique((relation & relation.T).argmax(axis=1), return_inverse=True)
+    above = relation[np.ix_(firsts, firsts)] & ~np.eye(firsts.size, dtype=bool)
+    texts = [
+        " =\n".join(names[i] for i in np.flatnonzero(classes == c)) for c in range(firsts.size)
+    ]
+    depths, paths = _layers(above)
+    widths = np.full(depths.size, 0.15)
+    widths[: len(texts)] = [0.4 + 0.085 * max(map(len, text.split("\n"))) for text in texts]
+    across = _arranged(depths, paths, widths)
+    reach = (np.abs(across) + widths / 2).max()
+    box_height = 0.3 + 0.17 * max(text.count("\n") for text in texts)
+    step = box_height + np.clip(0.15 * reach, 0.35, 1.2)
+    ax = axes_for(ax, max(2 * reach, 4) + 0.3, 0.5 + step * (depths.max() + 1))
+    for path in paths:
+        # Upright beside the boxes, and slanted only between the layers.
+        down = (depths[path, None] + np.array([-1, 0, 1]) * (box_height / 2 / step)).ravel()
+        ax.plot(across[path].repeat(3)[1:-1], down[1:-1], color=POSITIVE, linewidth=1, alpha=0.7)
+    box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
+    for node, text in enumerate(texts):
+        ax.text(across[node], depths[node], text, ha="center", va="center", size=9, bbox=box)
+    ax.set(xlim=(-max(reach, 2), max(reach, 2)), ylim=(depths.max() + 0.5, -0.5))
+    ax.set_title("Necessarily at least as good as those below", size="medium")
+    ax.set_axis_off()
+    return ax
+
+
+def _layers(above: Bools) -> tuple[Ints, list[list[int]]]:
+    """Each node's depth, and each covering edge as a path.
+
+    An edge has a node of its own in each layer that it crosses, so it passes behind no box.
+    """
+    depths = [0] * len(above)
+    for node in np.argsort(above.sum(axis=0)).tolist():
+        depths[node] = max((depths[i] + 1 for i in np.flatnonzero(above[:, node])), default=0)
+    paths = []
+    for upper, lower in np.argwhere(above & ~(above @ above)).tolist():
+        crossed = range(depths[upper] + 1, depths[lower])
+        paths.append([upper, *range(len(depths), len(depths) + len(crossed)), lower])
+        depths += crossed
+    return np.array(depths), paths
+
+
+def _arranged(depths: Ints, paths: list[list[int]], widths: Floats) -> Floats:
+    """Side by side in each layer, in the order of their neighbours' mean places."""
+    links, across = np.zeros((depths.size,) * 2), np.zeros(depths.size)
+    for upper, lower in (link for path in paths for link in pairwise(path)):
+        links[upper, lower] = links[lower, upper] = 1
+    for depth in [*range(depths.max() + 1)] * _SWEEPS:
+        nodes = np.flatnonzero(depths == depth)
+        pulls = links[nodes] @ across / np.maximum(links[nodes].sum(axis=1), 1)
+        nodes = nodes[np.argsort(pulls, kind="stable")]
+        across[nodes] = np.cumsum(widths[nodes]) - (widths[nodes] + widths[nodes].sum()) / 2
+    return across
+
+
+def _check_count(count: int) -> None:
+    if count > _MOST_ALTERNATIVES:
+        raise TooLargeError(f"{count} alternatives cannot be read; the limit is 60.")
