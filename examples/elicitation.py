@@ -2,73 +2,59 @@
 Choose a flat
 =============
 
-A capacity from a buyer's statements alone, with no training data.
+From a table in raw units and a few statements to a ranking, and how sure it is. The flats are
+invented, and so is the buyer, who answers by a capacity of her own.
 """
 
-import cvxpy as cp
 import matplotlib.pyplot as plt
+import pandas as pd
 
 import cvxchoquet as cc
 from cvxchoquet import plot
 
-criteria = ["price", "space", "commute", "quiet"]
-flats = {  # invented satisfactions, from 0 to 10
-    "loft": [3, 9, 8, 4],
-    "cottage": [8, 7, 2, 9],
-    "studio": [9, 2, 9, 3],
-    "terrace": [6, 6, 6, 6],
-    "basement": [7, 4, 5, 3],
-}
-
-mu = cc.CapacityVariable(criteria, k=2)
-score = {name: mu.integral(row) for name, row in flats.items()}
-problem = cc.Problem(
-    objective={"variance": mu.variance()},
-    constraints={
-        "monotone": cc.monotone(mu),
-        "normalized": mu.total == 1,
-        "terrace beats loft": score["terrace"] >= score["loft"] + 0.5,
-        "loft beats studio": score["loft"] >= score["studio"] + 0.5,
-        "price and space go together": mu.interaction("price", "space") >= 0.1,
-        "quiet counts": mu.shapley("quiet") >= 0.1,
-        "price is nearly everything": mu.shapley("price") >= 0.8,
+flats = pd.DataFrame(
+    {
+        "price": [410_000, 265_000, 230_000, 320_000, 285_000, 360_000, 340_000],
+        "area": [118, 96, 38, 84, 61, 105, 70],
+        "commute": [15, 55, 10, 28, 32, 40, 35],
+        "noise": [62, 38, 66, 50, 58, 44, 55],
     },
+    index=["loft", "cottage", "studio", "terrace", "basement", "duplex", "attic"],
 )
+e = cc.Elicitation(
+    flats, directions={"price": -1, "commute": -1, "noise": -1}, grades=["no", "maybe", "yes"]
+)
+e.prefer("terrace", "loft")
+e.assign("basement", "no")
+e.assign("terrace", "yes")
+e.require("price and area go together", lambda mu: mu.interaction("price", "area") >= 0.1)
 
+# %%
+# A statement that cannot hold is named, and can be taken back.
+slip = e.prefer("attic", "terrace")
 try:
-    problem.solve()
+    e.solve()
 except cc.InfeasibleError as error:
     print(error)
+e.retract(slip)
 
-most = cc.Problem(constraints={n: c for n, c in problem.constraints.items() if "nearly" not in n})
-print(f"The other statements allow price at most {most.bounds(mu.shapley('price'))[1]:.2f}.\n")
-del problem.constraints["price is nearly everything"]
-problem.constraints["price comes first"] = mu.shapley("price") >= mu.shapley()
+# %%
+# What follows for sure, and what is likely.
+_, (left, right) = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
+plot.hasse(e.preferences(), left)
+plot.acceptabilities(e.sample(random_state=0), right)
+plt.show()
 
-scores = mu.integral(list(flats.values()))
-expert = cc.Capacity.additive({"price": 0.4, "space": 0.3, "commute": 0.2, "quiet": 0.1})
-print(f"{'':<18}" + "".join(f"{name:>10}" for name in flats))
-for principle, term in [
-    ("minimum variance", mu.variance()),
-    ("maximum entropy", -mu.entropy()),
-    ("minimum distance", cc.distance(mu, expert)),
-    (
-        "maximum margin",
-        -cp.minimum(score["terrace"] - score["loft"], score["loft"] - score["studio"]),
-    ),
-]:
-    problem.objective, problem.tiebreak = {principle: term}, cc.ridge(mu)
-    problem.solve()
-    print(f"{principle:<18}" + "".join(f"{value:10.2f}" for value in scores.value))
+# %%
+# Ask until one flat is necessarily the best.
+buyer = cc.Capacity.from_moebius(
+    {"price": 0.25, "area": 0.1, "commute": 0.25, "noise": 0.2, ("price", "area"): 0.2}
+)
+liking = dict(zip(flats.index, buyer.integral(e.problem.capacity.scale(flats)), strict=True))
+while not e.preferences().necessary.all(axis=1).any():
+    print("She says:", e.prefer(*sorted(e.next_question(), key=liking.get, reverse=True)))
 
-print("\nWhat the statements leave open")
-for name, low, high in zip(criteria, *problem.bounds(mu.shapley()), strict=True):
-    print(f"  importance of {name}: {low:z.2f} to {high:.2f}")
-necessary, possible = problem.preferences(scores)
-for a, name in enumerate(flats):
-    surely = [other for b, other in enumerate(flats) if necessary[a, b] and a != b]
-    never = [other for b, other in enumerate(flats) if not possible[a, b]]
-    print(f"  {name}: always matches {', '.join(surely) or '-'}; never {', '.join(never) or '-'}")
-
-plot.lattice(mu.value).set_title("The capacity of the widest margin")
+solution = e.solve()
+print(solution)
+plot.explanation(solution.explain(*solution.ranking[:2]))
 plt.show()

@@ -49,7 +49,7 @@ def test_the_reference_names_everything_public():
     assert [name for name in members if not re.search(rf"\b{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem])
+@pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem, cc.Elicitation])
 def test_docstring_examples(kind):
     assert doctest.testmod(inspect.getmodule(kind)).failed == 0
 
@@ -68,7 +68,7 @@ def test_ci_runs_the_readmes_test_command():
         ("compare_solvers", r"OSQP +objective"),
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
         ("poisson_rule", r"with the rule +1\.100(.|\n)*costs \d"),
-        ("elicitation", r"'price is nearly everything' cannot all hold"),
+        ("elicitation", r"contradicts dominance(.|\n)*She says(.|\n)*cottage +1 "),
         ("fusion", r"Choquet +0\.97"),
     ],
 )
