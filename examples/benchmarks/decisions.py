@@ -55,14 +55,12 @@ def speed(statements):
 def questions(choice, seed):
     """How many answers it takes until one of 15 alternatives is necessarily the best."""
     (table, truth), rng = decision_maker(15, 5, seed), np.random.default_rng(seed)
-    e, unasked = cc.Elicitation(table, scaling=None), np.triu(np.ones((15, 15), bool), 1)
+    e = cc.Elicitation(table, scaling=None)
     while not (necessary := e.preferences().necessary).all(axis=1).any():
         if choice == "next_question":
             pair = e.next_question()
         else:
-            is_open = ~(necessary | necessary.T) | (choice == "any pair")
-            pair = rng.choice(np.argwhere(unasked & is_open)).tolist()
-        unasked[tuple(pair)] = False
+            pair = rng.choice(np.argwhere(np.triu(~(necessary | necessary.T)))).tolist()
         e.prefer(*sorted(pair, key=lambda i: -truth[i]))
     return len(e.statements)
 
@@ -70,7 +68,7 @@ def questions(choice, seed):
 if __name__ == "__main__":
     for count in (0, 10, 30):
         speed(count)
-    for choice in ("next_question", "an open pair", "any pair"):
+    for choice in ("next_question", "an open pair"):
         counts = Parallel(n_jobs=-1)(delayed(questions)(choice, s) for s in range(SIMULATIONS))
         error = np.std(counts) / np.sqrt(SIMULATIONS)
         print(f"{choice}: {np.mean(counts):.1f} ± {error:.1f} questions, at most {max(counts)}")
