@@ -217,6 +217,8 @@ def test_curved_and_integer_requirements():
     mu = e.solve().capacity
     assert mu["price", "boot"] == pytest.approx(max(mu["price"], mu["boot"]), abs=1e-7)
     assert e.rank_range("Cleo")[0] == 1
+    with pytest.raises(cc.SolverFailedError, match="HIGHS"):
+        e.problem.bounds(e.problem.capacity.shapley())
 
 
 @pytest.mark.parametrize("k", [2, None])
@@ -228,8 +230,9 @@ def test_a_constant_criterion_changes_nothing(k):
     assert plain.rank_range("Fern") == more.rank_range("Fern")
     assert plain.solve().scores == pytest.approx(more.solve().scores, abs=1e-6)
     assert_allclose(*(e.sample(random_state=0).pairwise for e in (plain, more)), atol=0.03)
-    more.require("doors count", lambda mu: mu.shapley("doors") >= 0.1)
-    with pytest.raises(cc.InfeasibleError, match="'doors is constant', 'doors count'"):
+    with pytest.warns(cc.FitWarning, match="'doors' is constant"):
+        more.require("doors count", lambda mu: mu.shapley("doors") >= 0.1)
+    with pytest.raises(cc.InfeasibleError, match=r"'doors count' cannot hold\. doors is constant"):
         more.solve()
 
 
@@ -268,6 +271,26 @@ def test_a_common_scale_of_any_size(unit):
 def test_raw_units_without_scaling_get_a_warning():
     with pytest.warns(cc.FitWarning, match="'power' is always below 'price'"):
         cc.Elicitation(CARS, scaling=None)
+    mu = cars().problem.capacity
+    with pytest.warns(cc.FitWarning, match="raw units"):
+        cc.ranking_loss(mu, CARS[:1], CARS[1:2])
+    with pytest.warns(cc.FitWarning, match="saved index"):
+        cars(CARS.assign(**{"Unnamed: 0": range(6)}))
+
+
+def test_names_from_several_levels_and_grades_from_a_categorical():
+    grades = pd.Categorical(["good", "poor", "fair"], GRADES, ordered=True)
+    e = cc.Elicitation(CARS.set_index([list("aabbcc"), [1, 2] * 3]), grades=grades)
+    e.prefer(("a", 1), ("b", 2))
+    assert e.grades == GRADES
+    assert e.solve().ranks["a", 1] < e.solve().ranks["b", 2]
+
+
+def test_a_lead_too_small_to_be_strict_is_explained():
+    e = cc.Elicitation([[3e11, 1], [2e6, 5], [1e6, 5]])
+    e.prefer(1, 2)
+    with pytest.raises(cc.InfeasibleError, match="scaling='quantile'"):
+        e.solve()
 
 
 def test_questions_are_open_and_even_until_none_is_left():
@@ -317,6 +340,7 @@ def test_results_print_with_names_and_convert_to_frames():
         (lambda: cars(CARS.rename({"Bolt": np.nan})), "row 1 has no name"),
         (lambda: cars(alternatives=["a"]), "1 names for 6 rows"),
         (lambda: cars(alternatives="car"), "'car'"),
+        (lambda: cars(alternatives={*"abcdef"}), "no order"),
         (lambda: cars(CARS.assign(boot=[1, 2, None, 4, 5, 6])), "'boot'.*missing"),
         (lambda: cars(CARS.assign(colour="red")), "'colour'.*text"),
         (lambda: cars(CARS[:1]), "No criterion varies"),

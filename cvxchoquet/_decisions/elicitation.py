@@ -15,8 +15,9 @@ from cvxchoquet._decisions.results import Acceptabilities, Solution
 from cvxchoquet._decisions.sorting import evenly_spaced, grades_of, threshold_ranges
 from cvxchoquet._decisions.statements import Comparison, Example, clash
 from cvxchoquet._decisions.table import Alternatives
-from cvxchoquet._errors import InfeasibleError, UnknownNameError
+from cvxchoquet._errors import InfeasibleError, UnknownNameError, warn
 from cvxchoquet._input.arguments import check_count, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.frames import order_of
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.report import Preferences
@@ -159,7 +160,8 @@ class Elicitation:
         ----------
         name : str
         function : callable
-            From the `CapacityVariable` to a CVXPY constraint or a list of them.
+            From the `CapacityVariable` to a CVXPY constraint or a list of them. To speak of raw
+            rows, write ``mu.integral(mu.scale(rows))``.
 
         Returns
         -------
@@ -173,6 +175,11 @@ class Elicitation:
             )
         self._refuse_taken(name)
         self.problem.constraints[name] = function(self.problem.capacity)
+        if constant := self._table.without_scale:
+            warn(
+                f"{listing(constant)} is constant, and so has no weight. It still counts in a "
+                "statement on all criteria, such as on the orness. Drop it from the table."
+            )
         return name
 
     def retract(self, name: str) -> None:
@@ -238,6 +245,7 @@ class Elicitation:
         -------
         best, worst : int
             A rank is 1 more than the number of better alternatives, so ties share the better one.
+            A dominated alternative can thus have the rank 1, by a tie.
         """
         with self._naming_clashes():
             return self.problem.rank_range(self._table.position(alternative))
@@ -292,6 +300,7 @@ class Elicitation:
     ) -> tuple[Hashable, Hashable] | None:
         """The open pair that the capacities that fit split most evenly, and so tells the most.
 
+        It takes 2,000 draws, and so has the cost and the limits of `sample`.
         Of those that are as even but for chance, it is the likeliest to hold the best alternative.
 
         Parameters
@@ -364,12 +373,14 @@ class Elicitation:
         try:
             yield
         except InfeasibleError as error:
-            if conflict := [name for name in error.conflict if name not in BUILT_IN]:
-                raise clash(conflict, self._in_force(), self._table) from None
+            if conflict := [name for name in error.conflict if name not in self._own]:
+                facts = [name for name in error.conflict if name in self._own - {*BUILT_IN}]
+                raise clash(conflict, facts, self._in_force(), self._table) from None
             raise
 
 
 def _checked_grades(grades: Any) -> tuple[Hashable, ...]:
+    grades = order_of(grades) or grades
     is_ordered = is_collection(grades) and not isinstance(grades, set | frozenset)
     given = tuple(grades.tolist() if hasattr(grades, "tolist") else grades) if is_ordered else ()
     if len(given) < 2:

@@ -1,5 +1,8 @@
 """The problem behind an elicitation, and the ranges of ranks and grades over it."""
 
+from dataclasses import dataclass, replace
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -8,7 +11,7 @@ from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._decisions.statements import Comparison, Example
 from cvxchoquet._decisions.table import Alternatives
-from cvxchoquet._errors import UnsuitableSolverError
+from cvxchoquet._errors import UnsuitableSolverError, warn
 from cvxchoquet._estimators.integral_problem import ModelCapacity
 from cvxchoquet._estimators.scaling import reversed_criteria
 from cvxchoquet._input.types import Bools, Floats
@@ -27,6 +30,23 @@ BUILT_IN = ("monotone", "normalized", "strict", "ordered grades")
 _TIE = 1e-8
 
 
+# Inputs so many spans beyond the common scale are not on it.
+_FAR = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _ScaledCoordinates(SymbolicCoordinates):
+    """They notice rows that were not scaled."""
+
+    ends: tuple[float, float] = (-np.inf, np.inf)
+
+    def integral(self, inputs: Floats) -> Any:
+        low, high = self.ends
+        if (np.abs(inputs - inputs.clip(low, high)) > _FAR * (high - low)).any():
+            warn("These rows seem to be in raw units. Put them on the common scale by mu.scale.")
+        return super().integral(inputs)
+
+
 class ElicitationProblem(Problem):
     """The widest margin in the statements, and then the least variance.
 
@@ -42,7 +62,9 @@ class ElicitationProblem(Problem):
         criteria = Criteria(names.names).flipping(
             map(names.position, reversed_criteria(table.scaler))
         )
-        mu = self.capacity = ModelCapacity(SymbolicCoordinates.unknown(criteria, k), table.scaler)
+        unknown = _ScaledCoordinates.unknown(criteria, k)
+        unknown = replace(unknown, ends=table.ends) if table.is_scaled else unknown
+        mu = self.capacity = ModelCapacity(unknown, table.scaler)
         self._unit = (table.inputs - table.ends[0]) / table.span
         self._strict, self.scores = table.strict / table.span, mu.integral(self._unit)
         self._margin = cp.Variable(name="margin")

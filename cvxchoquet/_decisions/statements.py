@@ -23,13 +23,24 @@ class Example(NamedTuple):
 
 
 def clash(
-    conflict: list[str], said: Mapping[str, Comparison | Example], table: Alternatives
+    conflict: list[str],
+    facts: list[str],
+    said: Mapping[str, Comparison | Example],
+    table: Alternatives,
 ) -> InfeasibleError:
     if len(conflict) == 1:
         message = f"The statement {conflict[0]!r} cannot hold."
     else:
         message = f"The statements {listing(conflict)} cannot all hold."
-    if pair := _against_dominance([said[name] for name in conflict if name in said], table):
+    statements = [said[name] for name in conflict if name in said]
+    message += "".join(f" {fact}, and so has no weight." for fact in facts)
+    strict = [s for s in statements if isinstance(s, Comparison) and s.is_strict]
+    if any(0 < (table.inputs[a] - table.inputs[b]).max() < table.strict for a, b, _ in strict):
+        message += (
+            " A strict preference needs a lead of 1e-5 of the scale, and these alternatives are "
+            "closer. If an outlier stretches the scale, use scaling='quantile'."
+        )
+    elif pair := _against_dominance(statements, table):
         behind, ahead = (table.names[i] for i in pair)
         message += (
             f" That contradicts dominance: {ahead!r} is at least as good as {behind!r} on every "

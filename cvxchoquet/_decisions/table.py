@@ -13,7 +13,7 @@ from cvxchoquet._estimators.scaling import Scaler, fit_scaler
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.columns import MissingValueError, UnorderedError
 from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of, is_missing
-from cvxchoquet._input.names import Names, column_names
+from cvxchoquet._input.names import Names, by_name, column_names
 from cvxchoquet._input.schema import Schema, categories_of
 from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Floats, Table
@@ -60,10 +60,10 @@ class Alternatives:
             ) from None
         except MissingValueError as error:
             raise MissingValueError(f"{error} Fill it in, or drop that alternative.") from None
-        signs = stated_directions(directions, 1, schema)
-        if "auto" in signs:
-            raise ValueError("directions must be 1 or -1: there are no data to learn them from.")
-        scaler = fit_scaler(scaling, raw, None, np.array(signs, dtype=np.int64), schema)
+        if saved := [c for c in criteria if c == "" or str(c).startswith("Unnamed: ")]:
+            warn(f"{listing(saved)} counts as a criterion, but looks like a saved index. Drop it.")
+        signs = np.array(_signs(directions, schema), dtype=np.int64)
+        scaler = fit_scaler(scaling, raw, None, signs, schema)
         read = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
         if _are_constant(read.inputs, read.is_scaled).all():
             raise ValueError("No criterion varies: at least two alternatives must differ.")
@@ -109,14 +109,29 @@ class Alternatives:
 def _names(labels: Any, count: int) -> Names:
     if labels is None:
         return tuple(range(count))
-    given = labels if isinstance(labels, list | tuple) else entries_of(as_column(labels)).tolist()
-    names = tuple(given if isinstance(given, list | tuple) else labels)
+    if isinstance(labels, set | frozenset):
+        raise ValueError("alternatives is a set, which has no order. Pass a list.")
+    is_index = hasattr(labels, "nlevels")
+    names = tuple(labels if is_index or isinstance(labels, list | tuple) else _entries(labels))
     if len(names) != count:
         raise ValueError(f"alternatives has {len(names)} names for {count} rows.")
     if unnamed := [row for row, name in enumerate(names) if is_missing(name)]:
         raise ValueError(f"The alternative at row {unnamed[0]} has no name.")
     refuse_duplicates(names, "names of alternatives")
     return names
+
+
+def _entries(column: Any) -> Any:
+    entries = entries_of(as_column(column))
+    return entries.tolist() if entries.ndim else column
+
+
+def _signs(directions: Any, schema: Schema) -> list[int]:
+    named = by_name(directions)
+    given = named.values() if named else directions if is_collection(directions) else [directions]
+    if odd := [sign for sign in given if sign not in (1, -1)]:
+        raise ValueError(f"A direction must be 1 or -1, where less is better; got {odd[0]!r}.")
+    return stated_directions(directions, 1, schema)
 
 
 def _are_constant(inputs: Floats, is_scaled: bool) -> Any:

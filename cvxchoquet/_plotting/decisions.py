@@ -111,7 +111,7 @@ def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
     for node, text in enumerate(texts):
         ax.text(across[node], depths[node], text, ha="center", va="center", size=9, bbox=box)
     ax.set(xlim=(-max(reach, 2), max(reach, 2)), ylim=(depths.max() + 0.5, -0.5))
-    ax.set_title("Necessarily at least as good as those below", size="medium")
+    ax.set_title("A path downwards: necessarily at least as good", size="medium")
     ax.set_axis_off()
     return ax
 

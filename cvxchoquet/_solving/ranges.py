@@ -39,7 +39,10 @@ class Range:
     def __init__(self, program: Program, expression: cp.Expression, solver: Solver) -> None:
         self._vector = cp.reshape(expression, (expression.size,), order="C")
         self._program = Program(
-            {"expression": self._vector}, program.constraints, program.stated, program.implied
+            {"expression": cp.sum(self._vector)},
+            program.constraints,
+            program.stated,
+            program.implied,
         )
         check_parameters(self._program)
         self._solver, self._feasible_set = solver, FeasibleSet(program.all_constraints(), True)
