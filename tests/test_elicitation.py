@@ -281,9 +281,9 @@ def test_raw_units_without_scaling_get_a_warning():
 def test_names_from_several_levels_and_grades_from_a_categorical():
     grades = pd.Categorical(["good", "poor", "fair"], GRADES, ordered=True)
     e = cc.Elicitation(CARS.set_index([list("aabbcc"), [1, 2] * 3]), grades=grades)
-    e.prefer(("a", 1), ("b", 2))
+    e.prefer(("b", 2), ("a", 1))
     assert e.grades == GRADES
-    assert e.solve().ranks["a", 1] < e.solve().ranks["b", 2]
+    assert e.solve().ranks["a", 1] > e.solve().ranks["b", 2]
 
 
 def test_a_lead_too_small_to_be_strict_is_explained():
