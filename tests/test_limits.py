@@ -62,7 +62,10 @@ def test_queries_whose_answers_are_too_large():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (cc.ChoquetRegressor(levels=8, loss="absolute"), "30,800,000 entries.*fewer levels"),
+        (
+            cc.ChoquetRegressor(levels=8, loss=lambda r: cp.abs(r) ** 1.5),
+            "30,800,000 entries.*fewer levels",
+        ),
         (cc.ChoquetRegressor(levels=8, solver_options={"shortcuts": False}), "30,800,000 entries"),
         (cc.ChoquetRegressor(levels=2000, k=1), "each of 2,000 levels"),
         (cc.ChoquetRegressorCV(ks=2, cv=70_000), "70,000 folds"),

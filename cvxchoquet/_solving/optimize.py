@@ -46,7 +46,7 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     ensure_optimal(gap, solver)
     for invert in program.inversions:
         duals = invert(duals)
-    if break_ties(program, preconditioner, feasible_set, solver):
+    if break_ties(program, preconditioner, feasible_set, solver, optimum.relaxed_rest):
         ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     clear_removed_masses(program, preconditioner)
     return Certificate(gap, duals)

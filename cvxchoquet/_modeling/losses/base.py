@@ -149,9 +149,13 @@ class StandardLoss(Loss):
 
 def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
     """The loss on these targets, or an error that says what is wrong with it."""
-    is_smooth = overrides(loss, "derivatives")
+    is_smooth, is_ours = (
+        overrides(loss, "derivatives"),
+        type(loss).__module__.startswith("cvxchoquet."),
+    )
+    kink = getattr(loss, "_kink", None) if is_ours else None  # a subclass may be another loss
     if isinstance(loss, StandardLoss):
-        return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile)
+        return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile, kink=kink)
     name, free = type(loss).__name__, cp.Variable(y.size)
     with np.errstate(all="ignore"):  # a y outside the domain is named below
         general = loss.expression(free, y)
@@ -166,9 +170,10 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
         return CheckedLoss(
             loss, y, weights, False, known_profile=partial(residual_profile, rise=abs)
         )
-    is_ours = type(loss).__module__.startswith("cvxchoquet.")
     has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
-    result = CheckedLoss(loss, y, weights, is_smooth, has_domain, has_own_value, not is_ours)
+    result = CheckedLoss(
+        loss, y, weights, is_smooth, has_domain, has_own_value, not is_ours, kink=kink
+    )
     result.check_at_random()
     return result
 

@@ -69,6 +69,10 @@ class QuantileLoss(Loss):
     def value(self, prediction: Floats, y: Floats) -> Floats:
         return np.maximum(self.quantile * (y - prediction), (1 - self.quantile) * (prediction - y))
 
+    @property
+    def _kink(self) -> tuple[float, float]:
+        return -float(self.quantile), 1 - float(self.quantile)
+
 
 @dataclass(frozen=True)
 class PoissonLoss(Loss):

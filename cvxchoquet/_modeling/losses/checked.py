@@ -49,6 +49,8 @@ class CheckedLoss:
         Whether a user wrote it.
     known_profile
         Gives the profile in closed form. Without it, the profile is measured.
+    kink
+        If it is two straight pieces that meet where the prediction is y, their slopes.
     """
 
     methods: LossMethods
@@ -59,6 +61,7 @@ class CheckedLoss:
     has_own_value: bool = True
     needs_checking: bool = False
     known_profile: Callable[[Floats, Any, float], Profile] | None = None
+    kink: tuple[float, float] | None = None
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
         """Infinite outside the domain, of which only the expression is sure to know."""

@@ -107,6 +107,10 @@ class ResidualLoss(StandardLoss):
 
     function: Callable[[cp.Expression], cp.Expression]
 
+    @property
+    def _kink(self) -> tuple[float, float] | None:
+        return (-1.0, 1.0) if self.function is cp.abs else None
+
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
         try:
             losses = self.function(cp.Constant(y) - prediction)

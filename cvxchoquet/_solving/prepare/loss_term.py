@@ -43,6 +43,7 @@ class LossTerm:
     def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
         self.weight, self.loss = weight, hint.loss
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
+        self._derivatives: Callable[..., tuple[Floats, Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
         self.input_spreads = [
             (key, linear.spread(spread_of) if isinstance(linear, Design) else spread_of(linear))
@@ -69,7 +70,7 @@ class LossTerm:
         if self.loss.weights is not None:
             weights = weights * self.loss.weights[rows]
         y = self.loss.y[rows]
-        first, second = self.loss.derivatives(predictions, y)
+        first, second = (self._derivatives or self.loss.derivatives)(predictions, y)
         with np.errstate(all="ignore"):
             value = float(np.sum(weights * self._values(rows)(predictions)))
             if not np.isfinite(value + first.sum() + second.sum()):
@@ -108,6 +109,12 @@ class LossTerm:
     def times(self, factor: float) -> "LossTerm":
         other = copy.copy(self)
         other.weight = factor * self.weight
+        return other
+
+    def with_derivatives(self, derivatives: Callable[..., tuple[Floats, Floats]]) -> "LossTerm":
+        """With the same values."""
+        other = copy.copy(self)
+        other._derivatives = derivatives  # noqa: SLF001
         return other
 
     def curved_rows(self, x: Floats) -> Bools:

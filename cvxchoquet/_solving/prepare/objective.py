@@ -155,6 +155,9 @@ def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
     elif sp.issparse(block):
         _add_to(hessian, (block @ sp.diags_array(weights)) @ block.T)
     else:
+        curved = np.flatnonzero(weights)  # of a robust loss, often few rows
+        if 2 * curved.size < weights.size:
+            block, weights = block[:, curved], weights[curved]
         rooted = block * np.sqrt(weights)
         hessian += rooted @ rooted.T
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.types import Floats
@@ -31,11 +32,14 @@ class Optimum:
         Of the last solve, whose objective was in units of the preconditioner's `scale`.
     diverges
         Whether it is only on the way to an infimum at infinity.
+    relaxed_rest
+        Smaller terms in place of the objective's `rest`, among whose optima are all its own.
     """
 
     preconditioner: Preconditioner
     solution: Solution
     diverges: bool = False
+    relaxed_rest: list[Summand] | None = None
 
     @property
     def duals(self) -> Duals:
@@ -57,6 +61,10 @@ class Route(ABC):
     @abstractmethod
     def accepts(self, objective: SplitObjective) -> bool:
         """Whether this route can minimize the objective."""
+
+    def handles(self, objective: SplitObjective) -> list[Summand]:
+        """The terms of an accepted objective's `rest` that the solver does not get whole."""
+        return []
 
     @abstractmethod
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:

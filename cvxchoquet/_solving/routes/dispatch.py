@@ -22,12 +22,13 @@ from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondit
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.routes.direct import DirectRoute
+from cvxchoquet._solving.routes.kinks import KinkRoute
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
 
 # The fastest first. The last accepts everything.
-ROUTES: tuple[type[Route], ...] = (QuadraticRoute, NewtonRoute, DirectRoute)
+ROUTES: tuple[type[Route], ...] = (KinkRoute, QuadraticRoute, NewtonRoute, DirectRoute)
 
 # A preconditioner is chosen anew if the answer's size is off the expected one by this factor.
 _MAX_SIZE_MISMATCH = 300.0
@@ -45,7 +46,6 @@ def find_optimum(
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective(), solver.progress)
-    check_lazy_matrices(part.expression for part in split.rest)  # before any pass over the rows
     if any(loss.heaviness > _MAX_HEAVINESS for loss in split.all_losses):
         raise SolverFailedError(
             f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others, whose "
@@ -57,6 +57,9 @@ def find_optimum(
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
     ]
     routes = [route for route in routes if route.accepts(split)]
+    handled = {id(part) for part in routes[0].handles(split)}
+    # Before any pass over the rows.
+    check_lazy_matrices(part.expression for part in split.rest if id(part) not in handled)
     unconstrained = not (
         feasible_set.constraints or split.rest or any(v.domain for v in layout.variables)
     )

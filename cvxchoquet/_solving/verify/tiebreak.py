@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
+from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete
 from cvxchoquet._errors import (
     InfeasibleError,
@@ -26,10 +27,18 @@ from cvxchoquet._solving.verify.objective import highest_allowed, objective_valu
 _FLAT = 1e-7
 # A variable is determined if less than this share of a random move lies in the null space.
 _NULL_SHARE = 1e-6
+UNBROKEN_TIE = (
+    "The problem has several optima, and the tie-break among them could not be solved. "
+    "The result is one of the optima. A ridge (alpha > 0) makes it unique."
+)
 
 
 def break_ties(
-    program: Program, preconditioner: Preconditioner, feasible_set: FeasibleSet, solver: Solver
+    program: Program,
+    preconditioner: Preconditioner,
+    feasible_set: FeasibleSet,
+    solver: Solver,
+    relaxed_rest: list[Summand] | None,
 ) -> bool:
     """Move to the optimum that is least in each tie-break in turn; tell if there was a choice.
 
@@ -53,27 +62,28 @@ def break_ties(
 
     solver.progress.say("choosing among the optima")
     if _has_straight_directions(preconditioner, hessian, curved_rows):
-        goal, step = preconditioner.goal(split.parts), preconditioner.step(x)
+        objectives, step = [split.parts], preconditioner.step(x)
     else:
         model = preconditioner.expand(x, split.losses, curvature=False)._replace(hessian=hessian)
-        goal, step = preconditioner.goal(split.rest), preconditioner.step(x, model)
-    goal = replace(goal, tiebreaks=open_ones, fixed=list(filter(is_discrete, program.variables())))
+        # A relaxation's choice stands if it is an optimum of the whole objective too.
+        objectives = [split.rest] if relaxed_rest is None else [relaxed_rest, split.rest]
+        step = preconditioner.step(x, model)
+    fixed = list(filter(is_discrete, program.variables()))
     optimum, allowed = Snapshot(program.variables()), highest_allowed(preconditioner)
-    try:
-        gap = feasible_set.minimize(goal, solver.auxiliary(), step).gap
-        remove_rounding(program)
-        if gap <= TOLERANCE and objective_value(preconditioner) <= allowed:
-            return True
-    except UnboundedError as error:
-        if not all(tiebreak.is_nonneg() for tiebreak in open_ones):
-            raise UnboundedError("The tiebreak has no minimum among the optima.") from error
-    except (InfeasibleError, SolverFailedError, TooLargeError):
-        pass
-    optimum.restore()
-    warn(
-        "The problem has several optima, and the tie-break among them could not be solved. "
-        "The result is one of the optima. A ridge (alpha > 0) makes it unique."
-    )
+    for parts in objectives:
+        goal = replace(preconditioner.goal(parts), tiebreaks=open_ones, fixed=fixed)
+        try:
+            gap = feasible_set.minimize(goal, solver.auxiliary(), step).gap
+            remove_rounding(program)
+            if gap <= TOLERANCE and objective_value(preconditioner) <= allowed:
+                return True
+        except UnboundedError as error:
+            if parts is not relaxed_rest and not all(t.is_nonneg() for t in open_ones):
+                raise UnboundedError("The tiebreak has no minimum among the optima.") from error
+        except (InfeasibleError, SolverFailedError, TooLargeError):
+            pass
+        optimum.restore()
+    warn(UNBROKEN_TIE)
     return False
 
 
