@@ -11,6 +11,7 @@ MAX_LATTICE_CRITERIA = 20
 MAX_STORED_COEFFICIENTS = 2**MAX_LATTICE_CRITERIA
 MAX_LEARNED_COEFFICIENTS = 2**13
 MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
+MAX_WORKING_SET_COEFFICIENTS = 500_500  # a thousand criteria
 MAX_HESSIAN_SIDE = 8_400
 MAX_COVARIATE_EFFECTS = 2_000
 MAX_ADDITIVE_FEATURES = MAX_LISTED_TABLES = 1_000
@@ -49,12 +50,12 @@ def check_stored(d: int, k: int) -> None:
 
 
 def check_learned(d: int, k: int, copies: int = 1) -> None:
-    _check_coefficients(
-        d,
-        k,
-        copies,
-        lambda k: MAX_LEARNED_PAIRWISE_COEFFICIENTS if k <= 2 else MAX_LEARNED_COEFFICIENTS,
-    )
+    def limit(k: int) -> int:
+        if k == 2 and copies == 1:
+            return MAX_WORKING_SET_COEFFICIENTS
+        return MAX_LEARNED_PAIRWISE_COEFFICIENTS if k <= 2 else MAX_LEARNED_COEFFICIENTS
+
+    _check_coefficients(d, k, copies, limit)
 
 
 def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> None:

@@ -12,6 +12,8 @@ from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries, check_l
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 _CACHED_ENTRIES = 1_000_000
+# With so many times as many subsets as masses, only those with a mass are visited.
+_SPARSE = 4
 
 
 class Operator(ABC):
@@ -79,7 +81,15 @@ class Integrals(Design):
         return self._whole_design if whole else self._whole_design[:, rows]
 
     def apply(self, coefficients: Floats) -> Floats:
-        result = np.empty(self.rows)
+        result, d = np.empty(self.rows), self.basis.d
+        if self.basis.k == 2 < d and _SPARSE * np.count_nonzero(coefficients) < self.basis.size:
+            used = np.flatnonzero(coefficients[d:])
+            first, second = self.basis.subsets.members[2][used].T
+            for rows in row_blocks(self.rows, min(d + used.size, 256), False):
+                block = np.ascontiguousarray(self.columns[:, rows])
+                minima = np.minimum(block[first], block[second])
+                result[rows] = coefficients[:d] @ block + coefficients[d + used] @ minima
+            return result
         for rows in row_blocks(self.rows, self.basis.size, self.basis.sparse_design):
             result[rows] = self.design(rows).T @ coefficients
         return result

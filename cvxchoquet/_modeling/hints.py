@@ -26,6 +26,11 @@ class Ridge(Hint):
 
 
 @dataclass(frozen=True, eq=False)
+class Lasso(Hint):
+    """The l1 norm of the masses of two or more criteria in the coefficients `argument`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Total(Hint):
     """The total of the coefficients `argument`."""
 

@@ -9,6 +9,8 @@ import scipy.linalg
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._modeling.hints import Lasso
 from cvxchoquet._modeling.quadratic import ridge_of
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
@@ -75,7 +77,7 @@ def lasso(mu: CapacityVariable) -> cp.Expression:
     cvxpy.Expression
     """
     check_variable(mu)
-    return cp.norm1(mu.moebius(min_size=2))
+    return hinted(cp.norm1(mu.moebius(min_size=2)), Lasso(symbolic_coordinates(mu).coefficients))
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:

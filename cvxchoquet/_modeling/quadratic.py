@@ -41,11 +41,11 @@ class _PairwiseRidgeRoot(Operator):
         return np.asarray(self.matrix() @ coefficients)
 
     def matrix(self) -> Matrix:
-        return _pairwise_root(self.basis)
+        return pairwise_root(self.basis)
 
 
 @lru_cache(maxsize=8)
-def _pairwise_root(basis: Basis) -> Matrix:
+def pairwise_root(basis: Basis) -> Matrix:
     d, subsets = basis.d, basis.subsets
     is_pair = subsets.sizes == 2
     rows = [

@@ -7,6 +7,7 @@ from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.independent import independent_programs
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.routes.dispatch import find_optimum
+from cvxchoquet._solving.routes.mixture.route import solve_as_mixture
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import explained
@@ -36,6 +37,8 @@ def optimize(
 
 
 def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Certificate:
+    if shortcuts and (found := solve_as_mixture(program, solver)):
+        return Certificate(found.gap, _declared(program, found.duals))
     feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
     optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
     preconditioner, duals, gap = optimum.preconditioner, optimum.duals, optimum.solution.gap
@@ -44,9 +47,14 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     gap += rise_since(solved, preconditioner)
     ensure_optimal(gap, solver)
-    for invert in program.inversions:
-        duals = invert(duals)
+    duals = _declared(program, duals)
     if break_ties(program, preconditioner, feasible_set, solver, optimum.relaxed_rest):
         ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     clear_removed_masses(program, preconditioner)
     return Certificate(gap, duals)
+
+
+def _declared(program: Program, duals: Duals) -> Duals:
+    for invert in program.inversions:
+        duals = invert(duals)
+    return duals

@@ -1,0 +1,182 @@
+"""A quadratic model of the objective on a working set, and the search for a better set."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from cvxchoquet._input.types import Floats, Ints, Matrix
+from cvxchoquet._modeling.quadratic import pairwise_root
+from cvxchoquet._solving.routes.mixture.atoms import Atoms
+from cvxchoquet._solving.routes.mixture.structure import Structure
+
+# This share of its own curvature holds each unknown to the model's center, should the rows not.
+_PROXIMAL = 1e-11
+
+
+class Point(NamedTuple):
+    """`x` has the loss's other unknowns, and then the weights of the `atoms`, which ascend."""
+
+    atoms: Ints
+    x: Floats
+
+    def on(self, atoms: Ints) -> Floats:
+        """The same for other atoms, in any order."""
+        free, weights = self.x.size - self.atoms.size, np.zeros(atoms.size)
+        _, mine, theirs = np.intersect1d(self.atoms, atoms, return_indices=True)
+        weights[theirs] = self.x[free + mine]
+        return np.concatenate([self.x[:free], weights])
+
+    @property
+    def weights(self) -> Floats:
+        return self.x[self.x.size - self.atoms.size :]
+
+
+def point_of(atoms: Ints, x: Floats) -> Point:
+    """Without the atoms that have no weight."""
+    free = x.size - atoms.size
+    kept = np.flatnonzero(x[free:] > 0)
+    kept = kept[np.argsort(atoms[kept])]
+    return Point(atoms[kept], np.r_[x[:free], x[free + kept]])
+
+
+class Objective:
+    """The loss, the ridge and the lasso, in units of the loss's scale."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.atoms = structure, Atoms(structure.inputs)
+        self.free, self.scale = structure.others.size, structure.loss.scale
+        self._root = sp.csc_array((1, structure.basis.size))
+        if structure.ridge:
+            weight = np.sqrt(2 * structure.ridge / self.scale)
+            self._root = sp.csc_array(weight * pairwise_root(structure.basis))
+        self._image = sp.csc_array(structure.image_rows)
+        self.costs = (np.arange(len(self.atoms)) >= self.atoms.d) * structure.lasso / self.scale
+
+    def masses(self, point: Point) -> Floats:
+        return np.asarray(self.atoms.masses(point.atoms) @ point.weights)
+
+    def predictions(self, point: Point) -> Floats:
+        found = (
+            point.x[: self.free] @ self.structure.other_columns + self.structure.loss.rows.constant
+        )
+        for part in np.array_split(np.arange(point.atoms.size), 1 + point.atoms.size // 64):
+            found = found + point.weights[part] @ self.atoms.design(point.atoms[part])
+        return np.asarray(found)
+
+    def expansion(self, predictions: Floats) -> tuple[float, Floats, Floats]:
+        """The loss, and each row's first and second derivative."""
+        value, first, second = self.structure.loss.at(predictions, slice(None))
+        return (
+            value / self.scale,
+            first / self.scale,
+            np.broadcast_to(second / self.scale, first.shape),
+        )
+
+    def penalties(self, point: Point) -> float:
+        rooted = self._root @ self.masses(point)
+        return float(rooted @ rooted / 2 + self.costs[point.atoms] @ point.weights)
+
+    def ridge_rows(self, atoms: Ints) -> Matrix:
+        return self._root @ self.atoms.masses(atoms)
+
+    def image(self, atoms: Ints) -> Matrix:
+        """From the unknowns to the other variables, and then the capacity's image."""
+        own = self._image @ self.atoms.masses(atoms)
+        return sp.block_diag([sp.eye_array(self.free), own], "csr") if self.free else own.tocsr()
+
+    def slopes(self, point: Point, forces: Floats, prices: Floats) -> tuple[Floats, Floats]:
+        """The Lagrangian's, in the other unknowns and in all atoms. `prices` are the image's."""
+        by_mass = self.atoms.summed(forces) + self._root.T @ (self._root @ self.masses(point))
+        others = self.structure.other_columns @ forces + prices[: self.free]
+        return others, self.atoms.slopes(by_mass + self._image.T @ prices[self.free :]) + self.costs
+
+    def image_slopes(self, prices: Floats) -> Floats:
+        return self.atoms.slopes(self._image.T @ prices[self.free :])
+
+
+class Model:
+    """The objective to second order at a point, as ``x @ gram @ x / 2 + linear @ x``.
+
+    The rows of `design` are weighted by the roots of their curvatures.
+    """
+
+    def __init__(self, objective: Objective, center: Point, predictions: Floats) -> None:
+        self.objective, self.center = objective, center
+        _, self._forces, curvatures = objective.expansion(predictions)
+        self._roots = np.sqrt(curvatures)
+        self._forces = self._forces - curvatures * (
+            predictions - objective.structure.loss.rows.constant
+        )
+        columns = objective.structure.other_columns
+        self.atoms: Ints = np.zeros(0, dtype=np.int64)
+        self._design, self.linear = columns * self._roots, columns @ self._forces
+        self.gram = self._design @ self._design.T
+        self.extend(center.atoms)
+
+    def extend(self, atoms: Ints) -> None:
+        objective, new = self.objective, np.setdiff1d(atoms, self.atoms)
+        old, size = self.linear.size, self.linear.size + new.size
+        design = objective.atoms.design(new)
+        self.linear = np.r_[self.linear, design @ self._forces + objective.costs[new]]
+        design *= self._roots
+        gram = np.empty((size, size))
+        gram[:old, :old], gram[old:, old:] = self.gram, design @ design.T
+        gram[old:, :old] = design @ self._design[:old].T
+        self.atoms = np.r_[self.atoms, new]
+        if objective.structure.ridge:
+            ridge = objective.ridge_rows(new).T @ objective.ridge_rows(self.atoms)
+            gram[old:, objective.free :] += ridge.toarray()
+        gram[:old, old:], self.gram = gram[old:, :old].T, gram
+        if size > len(self._design):  # with room to grow, as copies of it are dear
+            self._design = np.resize(self._design, (size + size // 4, design.shape[1]))
+        self._design[old:size] = design
+
+    def restrict(self, atoms: Ints) -> None:
+        """To just these. The last unknowns move into the places of those that go."""
+        is_kept = np.r_[np.ones(self.objective.free, bool), np.isin(self.atoms, atoms)]
+        size = int(is_kept.sum())
+        order, holes = np.arange(size), np.flatnonzero(~is_kept[:size])
+        order[holes] = size + np.flatnonzero(is_kept[size:])
+        self._design[holes] = self._design[order[holes]]
+        self.atoms = self.atoms[order[self.objective.free :] - self.objective.free]
+        self.gram, self.linear = self.gram[np.ix_(order, order)], self.linear[order]
+        self.extend(atoms)
+
+    def forces(self, x: Floats) -> Floats:
+        """Each row's first derivative."""
+        return np.asarray(self._forces + self._roots * (x @ self._design[: x.size]))
+
+    def proximal(self, center: Floats) -> tuple[Floats, Floats]:
+        """A copy of the quadratic, which has one minimum."""
+        diagonal = np.diagonal(self.gram)
+        weights = _PROXIMAL * np.maximum(diagonal, diagonal.max(initial=0) * _PROXIMAL or 1)
+        gram = self.gram.copy()
+        gram.ravel()[:: len(gram) + 1] += weights
+        return gram, self.linear - weights * center
+
+
+def positive_minimum(gram: Floats, linear: Floats, free: int) -> Floats:
+    """A rough one: all but the `free` unknowns are dropped if they come out negative."""
+    factor = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
+
+    def solved(right: Floats, transposed: bool = False) -> Floats:
+        options = {"lower": True, "trans": int(transposed), "check_finite": False}
+        return np.asarray(scipy.linalg.solve_triangular(factor, right, **options))
+
+    whitened = projected = solved(-linear)
+    dropped, normals = np.zeros(0, dtype=np.int64), np.zeros((linear.size, 0))
+    while True:
+        x = solved(projected, transposed=True)
+        x[dropped] = 0
+        new = free + np.flatnonzero(x[free:] < 0)
+        if not new.size:
+            return x
+        units = np.zeros((linear.size, new.size))
+        units[new, np.arange(new.size)] = 1
+        dropped, normals = np.r_[dropped, new], np.hstack([normals, solved(units)])
+        shares = scipy.linalg.cho_solve(
+            scipy.linalg.cho_factor(normals.T @ normals), whitened @ normals
+        )
+        projected = whitened - normals @ shares

@@ -1,0 +1,130 @@
+"""The CVXPY problems on a working set. Each carries the user's other terms and constraints."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from cvxchoquet._conic.step import Step
+from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.values import Duals, value_of
+from cvxchoquet._errors import InfeasibleError
+from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
+from cvxchoquet._solving.routes.mixture.model import Model, Objective, Point, point_of
+from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.subproblem import Goal, ensure_optimal
+
+# As shares of the largest weight, and of the image's size.
+_ZERO, _REACHED = 1e-9, 1e-7
+_MOST_ROUNDS = 30
+
+
+class Restricted(NamedTuple):
+    """`prices` are the slopes of the other terms, with their constraints, in the image."""
+
+    point: Point
+    prices: Floats
+    duals: Duals
+    gap: float
+
+
+def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -> Restricted:
+    """The model's optimum on its atoms, with the other terms and under the constraints.
+
+    The solver sees only what those touch: the quadratic is whitened, and so becomes a distance in
+    their span. Weights get their bound once they break it, or if they are 0 in the `guess`.
+    """
+    objective = model.objective
+    gram, linear = model.proximal(center.on(model.atoms))
+    factor = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
+    best = -scipy.linalg.cho_solve((factor, True), linear, check_finite=False)
+    image, each = objective.image(model.atoms), sp.eye_array(best.size, format="csr")
+    bounded = objective.free + np.flatnonzero(guess[objective.free :] <= 0)
+    while True:
+        rows = sp.vstack([image, each[bounded]], "csr")
+        normals = scipy.linalg.solve_triangular(factor, rows.T.toarray(), lower=True)
+        basis, triangle = scipy.linalg.qr(normals, mode="economic")
+        u, count = cp.Variable(len(triangle)), image.shape[0]
+        reached = cp.Constant(sp.csr_array(triangle.T)) @ u + rows @ best
+        bounds = [reached[count:] >= 0] if bounded.size else []
+        found = _solved(model, reached[:count], bounds, Goal(cp.sum_squares(u) / 2), None, solver)
+        x = best + scipy.linalg.solve_triangular(factor, basis @ value_of(u), lower=True, trans=1)
+        weights = x[objective.free :]
+        broken = np.flatnonzero(weights < -_ZERO * np.abs(weights).max())
+        if np.isin(objective.free + broken, bounded).all():
+            return Restricted(_without_rounding(model, x), *found)
+        bounded = np.union1d(bounded, objective.free + broken)
+
+
+def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
+    """The same with every weight and its bound, which is slower but takes dependent atoms."""
+    objective, origin = model.objective, center.on(model.atoms)
+    x, curvatures = cp.Variable(origin.size), np.diagonal(model.gram)
+    lengths = 1 / np.sqrt(np.where(curvatures > 0, curvatures, curvatures.max() or 1))
+    hessian, gradient = model.gram * np.outer(lengths, lengths), model.gram @ origin + model.linear
+    step = Step(origin, lengths, hessian, lengths * gradient)
+    reached, goal = (
+        cp.Constant(objective.image(model.atoms)) @ x,
+        Goal(cp.Constant(0.0), Layout([x])),
+    )
+    found = _solved(model, reached, [x[objective.free :] >= 0], goal, step, solver)
+    return Restricted(_without_rounding(model, value_of(x).copy()), *found)
+
+
+def _solved(
+    model: Model,
+    reached: cp.Expression,
+    bounds: list[cp.Constraint],
+    goal: Goal,
+    step: Step | None,
+    solver: Solver,
+) -> tuple[Floats, Duals, float]:
+    """With the other terms and the constraints, which see what is `reached`."""
+    structure, scale = model.objective.structure, model.objective.scale
+    link = _seen(structure) == reached
+    goal = replace(goal, objective=goal.objective + structure.rest / scale, part=1.0)
+    constraints = [link, *bounds, *structure.constraints.values()]
+    solution = FeasibleSet(constraints, True).minimize(goal, solver, step)
+    ensure_optimal(solution.gap, solver)
+    duals = {
+        key: [scale * part for part in solution.duals[own.id]]
+        for key, own in structure.constraints.items()
+        if own.id in solution.duals
+    }
+    return -solution.duals[link.id][0], duals, solution.gap
+
+
+def _without_rounding(model: Model, x: Floats) -> Point:
+    weights = x[model.objective.free :]
+    weights[weights <= _ZERO * np.abs(weights).max()] = 0
+    return point_of(model.atoms, x)
+
+
+def feasible_atoms(objective: Objective, atoms: Ints, solver: Solver) -> Ints:
+    """These and more, so that some mixture of them meets the constraints."""
+    structure = objective.structure
+    for _ in range(_MOST_ROUNDS):
+        rows = objective.image(atoms)[objective.free :, objective.free :]
+        weights, missing = cp.Variable(atoms.size), cp.Variable(rows.shape[0])
+        link = structure.image == cp.Constant(rows) @ weights + missing
+        constraints = [link, weights >= 0, *structure.constraints.values()]
+        goal = Goal(cp.norm1(missing), is_bounded=True)
+        duals = FeasibleSet(constraints, True).minimize(goal, solver.auxiliary()).duals
+        if np.abs(value_of(missing)).max() <= _REACHED * np.abs(value_of(structure.image)).max():
+            return atoms
+        slopes = objective.image_slopes(np.r_[np.zeros(objective.free), -duals[link.id][0]])
+        new = np.setdiff1d(objective.atoms.steepest(slopes, objective.atoms.d, -_REACHED), atoms)
+        if not new.size:
+            raise InfeasibleError("infeasible")
+        atoms = np.r_[atoms, new]
+    raise UnsuitedError("no sparse capacity was found that meets its constraints")
+
+
+def _seen(structure: Structure) -> cp.Expression:
+    others = [cp.vec(variable, order="F") for variable in structure.others.variables]
+    return cp.hstack([*others, structure.image])

@@ -1,0 +1,289 @@
+"""Rounds of a cheap search for atoms, an exact solve on them, and a certificate from all slopes."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_LEARNED_PAIRWISE_COEFFICIENTS
+from cvxchoquet._cvxpy.trees import hint_of, variables_of
+from cvxchoquet._cvxpy.values import Duals, Snapshot, number_of, store
+from cvxchoquet._errors import (
+    InfeasibleError,
+    SolverFailedError,
+    TooLargeError,
+    UnboundedError,
+    warn,
+)
+from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._modeling.hints import Coefficients
+from cvxchoquet._solving.certify.answer import TOLERANCE
+from cvxchoquet._solving.prepare.preconditioner import cholesky
+from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.routes.mixture.model import (
+    Model,
+    Objective,
+    Point,
+    point_of,
+    positive_minimum,
+)
+from cvxchoquet._solving.routes.mixture.restricted import (
+    Restricted,
+    feasible_atoms,
+    solve_bounded,
+    solve_whitened,
+)
+from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError, structure_of
+from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.feasibility import is_feasible
+from cvxchoquet._solving.verify.tiebreak import UNBROKEN_TIE
+
+_AIM, _MAX_ROUNDS, _MAX_SEARCHES, _MAX_HALVINGS, _MAX_STALLS = 1e-8, 30, 40, 10, 4
+_FAILURES = (InfeasibleError, UnboundedError, SolverFailedError, np.linalg.LinAlgError)
+# With more atoms, a solver takes too long over their dense Hessian.
+_MOST_BOUNDED = 2_500
+_MOST_ATOMS, _MOST_DESIGN_ENTRIES = 8_000, 150_000_000
+# In the search, a priced row of the image is held with so many times an atom's curvature.
+_STIFFNESS = 1e3
+# An objective near 0 counts as this share of its scale.
+_SMALLEST_OBJECTIVE = 1e-2
+# With a smaller pivot, or a smaller share of the steepest slope, the optimum may be open.
+_FLAT = 1e-7
+# Logits beyond this mean that the classes may be separable, which the other routes can tell.
+_LARGEST_LOGIT = 50
+
+
+class Mixture(NamedTuple):
+    gap: float
+    duals: Duals
+
+
+def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
+    """Set the variables to a verified optimum; or give None, to leave that to the other routes."""
+    before = Snapshot(program.variables())
+    try:
+        structure = structure_of(program)
+        return _Rounds(program, structure, solver).run()
+    except UnsuitedError as error:
+        reason = str(error)
+    except (SolverFailedError, UnboundedError, np.linalg.LinAlgError):
+        if solver.limited:
+            raise
+        reason = "the solves on its working set failed"
+    before.restore()
+    sizes = (v.size for v in program.variables() if isinstance(hint_of(v), Coefficients))
+    if (size := sum(sizes)) > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
+        raise TooLargeError(
+            f"The problem has {size:,} coefficients. Past {MAX_LEARNED_PAIRWISE_COEFFICIENTS:,}, it "
+            f"must be solved on a working set, but {reason}. Use k=1, or list the interactions."
+        )
+    return None
+
+
+class _Rounds:
+    def __init__(self, program: Program, structure: Structure, solver: Solver) -> None:
+        self._program, self._structure, self._solver = program, structure, solver
+        self._objective = objective = Objective(structure)
+        self._has_fallback = structure.basis.size <= MAX_HESSIAN_SIDE
+        most = structure.basis.size // 2 if self._has_fallback else _MOST_ATOMS
+        self._most_atoms = min(most, _MOST_DESIGN_ENTRIES // structure.loss.rows.size)
+        self._variables = variables_of([structure.rest, *structure.constraints.values()])
+        self._point = Point(np.zeros(0, dtype=np.int64), np.zeros(objective.free))
+        self._predictions, self._value = objective.predictions(self._point), np.inf
+        self._model = Model(objective, self._point, self._predictions)
+        self._kept: Ints = np.arange(objective.atoms.d)
+
+    def run(self) -> Mixture:
+        objective, is_quadratic = self._objective, self._structure.loss.profile.is_quadratic
+        self._model.extend(self._kept)
+        gram, linear = self._model.proximal(self._point.on(self._model.atoms))
+        found = self._first(positive_minimum(gram, linear, objective.free))
+        self._move_to(found.point, objective.predictions(found.point))
+        before, stalls = np.inf, 0
+        for _ in range(_MAX_ROUNDS):
+            if not is_quadratic:
+                self._model = Model(objective, self._point, self._predictions)
+            gap, slopes = self._certificate(found)
+            self._solver.progress.say(f"{self._point.atoms.size:,} atoms, gap {gap:.0e}")
+            stalls = stalls + 1 if self._value > before - _AIM * self._size() else 0
+            if gap <= (TOLERANCE / 2 if stalls else _AIM):
+                return self._finish(found, gap, slopes)
+            if stalls > _MAX_STALLS:
+                break
+            before = self._value
+            found = self._improve(found, slopes, gap, is_stalled=stalls > 0)
+        raise UnsuitedError("its working set did not settle")
+
+    def _first(self, guess: Floats) -> Restricted:
+        start = point_of(self._model.atoms, guess)
+        with suppress(*_FAILURES):
+            return self._solve(start.atoms, start)
+        self._kept = feasible_atoms(self._objective, self._kept, self._solver)
+        return self._solve_safely(self._kept)
+
+    def _improve(
+        self, last: Restricted, slopes: Floats, gap: float, is_stalled: bool
+    ) -> Restricted:
+        """By the search's atoms; or else by the present ones with the steepest others.
+
+        Those are then kept: where constraints leave the prices open, each narrows them down.
+        """
+        here, atoms = Snapshot(self._variables), self._objective.atoms
+        guess = self._point if is_stalled else self._search(last.prices, slopes, gap)
+        with suppress(*_FAILURES):
+            if not is_stalled and self._descend(found := self._solve(guess.atoms, guess), here):
+                return found
+        self._kept = np.union1d(self._kept, atoms.steepest(slopes, min(2 * atoms.d, 200), 0))
+        more = np.unique(np.r_[self._kept, self._point.atoms, guess.atoms])
+        if self._descend(found := self._solve_safely(more), here):
+            return found
+        raise UnsuitedError("no step on its working set lowered the objective")
+
+    def _solve(self, atoms: Ints, guess: Point) -> Restricted:
+        self._model.restrict(atoms if atoms.size else self._kept[:1])
+        return solve_whitened(self._model, self._point, guess.on(self._model.atoms), self._solver)
+
+    def _solve_safely(self, atoms: Ints) -> Restricted:
+        try:
+            if atoms.size > _MOST_BOUNDED:
+                return self._solve(atoms, self._point)
+            self._model.restrict(atoms)
+            return solve_bounded(self._model, self._point, self._solver)
+        except InfeasibleError as error:  # though some mixture of these atoms is feasible
+            raise SolverFailedError(str(error)) from error
+
+    def _search(self, prices: Floats, slopes: Floats, gap: float) -> Point:
+        """Add the steepest atoms and drop the negative ones, in linear algebra alone.
+
+        The other terms and constraints are stood in for by an augmented Lagrangian.
+        """
+        model, objective, point = self._model, self._objective, self._point
+        target = objective.image(point.atoms) @ point.x
+        model.restrict(point.atoms if point.atoms.size else self._kept[:1])
+        reach = abs(objective.image(model.atoms)).max(axis=1).toarray().ravel()
+        is_held = np.abs(prices) * reach > _FLAT * np.abs(slopes).max()
+        stiffness = (
+            _STIFFNESS * np.diagonal(model.gram).mean() * is_held / np.where(is_held, reach, 1) ** 2
+        )
+        # A model that is not the loss itself need not be solved much closer than that is.
+        enough = (
+            _AIM if self._structure.loss.profile.is_quadratic else max(_AIM, min(gap, 1) ** 2 / 10)
+        )
+        count, lowest = objective.atoms.d, np.inf
+        for _ in range(_MAX_SEARCHES):
+            below = -enough * self._size() / self._radius(point) / 2
+            new = objective.atoms.steepest(slopes, max(count, point.atoms.size // 2), below)
+            if point.atoms.size + new.size > self._most_atoms:
+                raise UnsuitedError(f"its optimum mixes over {self._most_atoms:,} atoms")
+            if not new.size and np.isfinite(lowest):
+                break
+            model.extend(new)
+            gram, linear = model.proximal(point.on(model.atoms))
+            image = objective.image(model.atoms)
+            held = image[np.flatnonzero(is_held)].toarray() * np.sqrt(stiffness[is_held, None])
+            gram += held.T @ held
+            linear += image.T @ (prices - stiffness * target)
+            try:
+                x = positive_minimum(gram, linear, objective.free)
+            except np.linalg.LinAlgError:  # more atoms than the rows can tell apart
+                break
+            value = x @ (model.gram @ x / 2 + model.linear)
+            pull = prices + stiffness * (image @ x - target)
+            value += (prices + pull) @ (image @ x - target) / 2
+            if value >= lowest:
+                break
+            point, lowest = point_of(model.atoms, x), value
+            _, slopes = objective.slopes(point, model.forces(x), pull)
+            slopes[point.atoms] = 0
+            model.restrict(point.atoms)
+            self._solver.progress.say(f"searching among {point.atoms.size:,} atoms")
+        return point
+
+    def _descend(self, found: Restricted, here: Snapshot) -> bool:
+        """Move towards the answer as far as pays, if at all."""
+        there, start, before = Snapshot(self._variables), self._point, self._value
+        atoms, origin = np.union1d(start.atoms, found.point.atoms), self._predictions
+        move = self._objective.predictions(found.point) - origin
+        is_quadratic = self._structure.loss.profile.is_quadratic
+        for share in 0.5 ** np.arange(1 if is_quadratic else _MAX_HALVINGS):
+            here.blend(there, share)
+            x = (1 - share) * start.on(atoms) + share * found.point.on(atoms)
+            self._move_to(point_of(atoms, x), origin + share * move)
+            if self._value <= before + _AIM * self._size():
+                return True
+        here.restore()
+        self._move_to(start, origin)
+        return False
+
+    def _move_to(self, point: Point, predictions: Floats) -> None:
+        objective, self._point, self._predictions = self._objective, point, predictions
+        self._loss = objective.expansion(predictions)[0]
+        with np.errstate(all="ignore"):
+            rest = number_of(self._structure.rest) / objective.scale
+        self._value = self._loss + objective.penalties(point) + rest
+        may_diverge = self._structure.loss.profile.divergence and not self._structure.ridge
+        if may_diverge and np.abs(predictions).max() > _LARGEST_LOGIT:
+            raise UnsuitedError("its classes may be separable, and it has no ridge")
+
+    def _certificate(self, found: Restricted) -> tuple[float, Floats]:
+        """By convexity, no mixture of up to twice the total is lower by more than the gap."""
+        objective, point = self._objective, self._point
+        forces = objective.expansion(self._predictions)[1]
+        others, slopes = objective.slopes(point, forces, found.prices)
+        spreads = np.abs(self._structure.other_columns).max(axis=1)
+        reach = self._structure.loss.profile.spread / np.where(spreads > 0, spreads, 1)
+        excess = np.abs(slopes[point.atoms]) @ point.weights
+        excess += np.abs(others) @ np.maximum(np.abs(point.x[: objective.free]), reach)
+        excess -= min(slopes.min(), 0) * self._radius(point)
+        # The prices are those of the answer, and so of this point only if it went all the way.
+        is_there = np.array_equal(point.x, found.point.x)
+        gap = float(excess) / self._size() + found.gap if is_there else 1.0
+        if self._structure.rest.is_nonneg():  # as are the losses, which settles an exact fit
+            gap = min(gap, self._value / self._size())
+        return gap, slopes
+
+    def _size(self) -> float:
+        """Of what a fit can change, in units of the objective."""
+        loss = self._structure.loss
+        part = loss.part({key: 0.0 for key, _ in loss.input_spreads}, 1) / loss.scale
+        return min(part, max(self._loss, _SMALLEST_OBJECTIVE * part))
+
+    def _radius(self, point: Point) -> float:
+        loss = self._structure.loss
+        typical = loss.ordinary_spread / dict(loss.input_spreads)[self._structure.capacity.id]
+        return 2 * max(float(point.weights.sum()), typical)
+
+    def _finish(self, found: Restricted, gap: float, slopes: Floats) -> Mixture:
+        structure, point = self._structure, self._point
+        if self._program.tiebreaks and not self._is_unique(slopes):
+            if self._has_fallback:
+                raise UnsuitedError("it has several optima")
+            warn(UNBROKEN_TIE)
+        store(structure.capacity, self._objective.masses(point))
+        structure.others.write(point.x[: self._objective.free])
+        remove_rounding(self._program)
+        if not is_feasible(self._program):
+            raise UnsuitedError("the answer on its working set missed a constraint")
+        return Mixture(gap, found.duals)
+
+    def _is_unique(self, slopes: Floats) -> bool:
+        """Whether the atoms that cost nothing have independent effects.
+
+        A pair's minimum and maximum add up to its criteria, so one of them tells all.
+        """
+        model, atoms, used = self._model, self._objective.atoms, self._point.atoms
+        level = np.flatnonzero(slopes * self._radius(self._point) <= _FLAT * self._size())
+        level = np.setdiff1d(level, np.r_[used, atoms.opposite(used)])
+        level = np.union1d(
+            used, level[~np.isin(atoms.opposite(level), level) | (level <= atoms.opposite(level))]
+        )
+        if self._structure.ridge:
+            level = np.zeros(0, dtype=np.int64)
+        elif level.size > min(self._most_atoms, self._structure.loss.rows.size):
+            return False
+        model.restrict(level)
+        root = cholesky(model.gram) if model.gram.size else model.gram
+        return root is not None and bool(
+            (np.diagonal(root) ** 2 > _FLAT * np.diagonal(model.gram)).all()
+        )

@@ -1,0 +1,150 @@
+"""Recognizing a problem that working sets can take."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES
+from cvxchoquet._capacity.operators import Design, Integrals
+from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.summands import Summand, summands
+from cvxchoquet._cvxpy.trees import hint_of, mentions, nodes_of, substitute, total_of, variables_of
+from cvxchoquet._cvxpy.values import is_discrete, is_plain
+from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._modeling.hints import Lasso, Monotonicity, Ridge, monotonicity_in
+from cvxchoquet._modeling.losses.checked import RowLoss
+from cvxchoquet._solving.prepare.loss_term import LossTerm
+from cvxchoquet._solving.prepare.rows import AffineRows
+from cvxchoquet._solving.program import Program
+
+# Below so many criteria the whole Hessian is as quick.
+FEWEST_CRITERIA = 30
+_MOST_INPUTS, _MOST_IMAGE_ROWS, _MOST_OTHER_UNKNOWNS = 25_000_000, 2_500, 500
+
+
+class UnsuitedError(Exception):
+    """The reason why working sets do not take a problem."""
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """A loss of one monotone capacity, and further terms and constraints that see little of it.
+
+    Attributes
+    ----------
+    others, other_columns
+        The loss's other variables, and their design: unknowns by rows.
+    ridge, lasso
+        The weights of those terms.
+    image, image_rows
+        What the `rest` and the `constraints` see of the capacity, and its matrix on the masses.
+    constraints
+        By the ids of the program's own.
+    """
+
+    capacity: cp.Variable
+    basis: Basis
+    loss: LossTerm
+    inputs: Floats
+    others: Layout
+    other_columns: Floats
+    ridge: float
+    lasso: float
+    image: cp.Variable
+    image_rows: Matrix
+    rest: cp.Expression
+    constraints: dict[int, cp.Constraint]
+
+
+def structure_of(program: Program) -> Structure:
+    held = monotonicity_in(program.all_constraints())
+    if len(held) != 1 or len(held[0].positions) < held[0].basis.d:
+        raise UnsuitedError("it is not of one capacity that is monotone in all criteria")
+    capacity, basis = held[0].argument, held[0].basis
+    if basis.d < FEWEST_CRITERIA or (basis.k, basis.size) != (2, basis.d * (basis.d + 1) // 2):
+        raise UnsuitedError("it is not of many criteria with all their pairs")
+    assert isinstance(capacity, cp.Variable)
+    if any(map(is_discrete, program.variables())):
+        raise UnsuitedError("it has integer variables")
+    weights, losses, rest = {Ridge: 0.0, Lasso: 0.0}, [], []
+    for part in summands(program.objective()):
+        hint = hint_of(part.expression)
+        if isinstance(hint, Ridge | Lasso) and hint.argument is capacity and part.weight > 0:
+            weights[Ridge if isinstance(hint, Ridge) else Lasso] += part.weight
+        elif isinstance(hint, RowLoss) and mentions(hint.argument, capacity):
+            losses.append(part)
+        else:
+            rest.append(part.weighted())
+    loss, inputs, others, columns = _loss_of(losses, capacity)
+    free = {v.id for v in variables_of(program.tiebreaks)} - {capacity.id, *others.places}
+    if free:
+        raise UnsuitedError("its tie-break has variables that the loss lacks")
+    stated = [
+        c
+        for c in program.all_constraints()
+        if not (isinstance(hint := hint_of(c), Monotonicity) and hint.argument is capacity)
+    ]
+    image, rows, (objective, *constraints) = _through_image([total_of(rest), *stated], capacity)
+    by_id = {old.id: new for old, new in zip(stated, constraints, strict=True)}
+    terms = weights[Ridge], weights[Lasso], image, rows, objective
+    return Structure(capacity, basis, loss, inputs, others, columns, *terms, by_id)
+
+
+def _loss_of(
+    parts: list[Summand], capacity: cp.Variable
+) -> tuple[LossTerm, Floats, Layout, Floats]:
+    unsuited = UnsuitedError("its loss is not one squared or logistic loss of the integral")
+    hint = hint_of(parts[0].expression) if len(parts) == 1 and parts[0].weight > 0 else None
+    if not (isinstance(hint, RowLoss) and hint.loss.is_smooth and hint.argument.is_affine()):
+        raise unsuited
+    others = Layout(v for v in hint.argument.variables() if v is not capacity)
+    if others.size > _MOST_OTHER_UNKNOWNS or not all(map(is_plain, others.variables)):
+        raise UnsuitedError("its loss has bounded or too many other variables")
+    loss = LossTerm(parts[0].weight, hint, Layout([capacity, *others.variables]))
+    own = [part for part in loss.rows.maps if part.variable_id == capacity.id]
+    is_integral = len(own) == 1 and own[0].sign == 1 and isinstance(own[0].linear, Integrals)
+    if not (is_integral and (loss.profile.is_quadratic or loss.profile.is_self_concordant)):
+        raise unsuited
+    if own[0].linear.columns.size + others.size * loss.rows.size > _MOST_INPUTS:
+        raise UnsuitedError(f"its rows have over {_MOST_INPUTS:,} entries")
+    columns = np.zeros((others.size, loss.rows.size))
+    for key, sign, linear in loss.rows.maps:
+        if key != capacity.id:
+            block = linear.design(slice(None)) if isinstance(linear, Design) else linear
+            columns[others.places[key]] += sign * (block.toarray() if sp.issparse(block) else block)
+    return loss, own[0].linear.columns, others, columns
+
+
+def _through_image(
+    parts: list[Any], capacity: cp.Variable
+) -> tuple[cp.Variable, Matrix, list[Any]]:
+    """The same terms and constraints, with a short vector for each linear map of the capacity."""
+    maps = [node for node in nodes_of(parts) if any(arg is capacity for arg in node.args)]
+    are_linear = all(
+        isinstance(node, cp.Expression) and node.is_affine() and len(node.variables()) == 1
+        for node in maps
+    )
+    entries = sum(node.operator.entries for node in maps if isinstance(node, LazyProduct))
+    if (
+        not are_linear
+        or sum(n.size for n in maps) > _MOST_IMAGE_ROWS
+        or entries > MAX_MATRIX_ENTRIES
+    ):
+        raise UnsuitedError(
+            f"its other terms and constraints speak of over {_MOST_IMAGE_ROWS:,} quantities"
+        )
+    rows = [AffineRows(node, Layout([capacity])) for node in maps]
+    # A last row of zeros keeps the vector from being empty.
+    blocks = [*(sp.csr_array(part.matrix().T) for part in rows), sp.csr_array((1, capacity.size))]
+    matrix, stops = sp.vstack(blocks, "csr"), np.cumsum([0, *(node.size for node in maps)])
+    image = cp.Variable(matrix.shape[0], name="image")
+    seen = {
+        id(node): cp.reshape(image[start:stop] + part.constant, node.shape, order="F")
+        for node, part, start, stop in zip(maps, rows, stops, stops[1:], strict=False)
+    }
+    return image, matrix, [substitute(p, {}, lambda node: seen.get(id(node))) for p in parts]
