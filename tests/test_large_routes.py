@@ -1,0 +1,87 @@
+"""Working sets for many criteria, and few rows for the losses with a kink."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import reference
+import route_sweep
+from numpy.testing import assert_allclose
+from sklearn.linear_model import QuantileRegressor
+
+import cvxchoquet as cc
+
+
+def took(capsys, mark):
+    return mark in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("seed", range(20, 48))
+def test_the_sweep(seed):
+    assert route_sweep.check(seed)[1] in ("right", "infeasible")
+
+
+def test_a_working_set_agrees_with_the_textbook_in_objective_and_duals(capsys):
+    X, y, _ = reference.sample(300, d=30)
+    rule = {"first": lambda mu: mu.shapley(5) >= 0.2}
+    model = cc.FuzzyMeasureRegressor(constraints=rule, penalty=cc.lasso, penalty_weight=0.1)
+    report = model.set_params(verbose=True).fit(X, y).report_
+    assert took(capsys, "atoms, gap")
+    masses, holds = (
+        cp.Variable(465),
+        np.array([[i in s for s in reference.subsets(30, 2)] for i in range(30)]),
+    )
+    first = holds[5] / holds.sum(axis=0) @ masses >= 0.2
+    rules = [masses[:30] >= holds[:, 30:] @ cp.neg(masses[30:]), cp.sum(masses) == 1, first]
+    loss = cp.sum_squares(reference.minima(X, 2) @ masses - y)
+    best = reference.minimum(loss + 0.1 * cp.norm1(masses[30:]), rules)
+    assert report.objective == pytest.approx(best, rel=1e-6)
+    assert report.duals["first"] == pytest.approx(first.dual_value, rel=1e-4)
+    assert_allclose(model.capacity_.moebius(), masses.value, atol=1e-4)
+
+
+def test_more_criteria_than_a_whole_hessian_holds():
+    rng = np.random.default_rng(0)
+    X = rng.random((400, 330))
+    y = 0.6 * X[:, [3, 320]].min(axis=1) + 0.4 * X[:, [7, 8]].max(axis=1)
+    y += 0.01 * rng.normal(size=400)
+    model = cc.FuzzyMeasureRegressor().fit(X, y)
+    mu = model.capacity_
+    assert (mu.moebius(3, 320), mu.moebius(7, 8)) == pytest.approx((0.6, -0.4), abs=0.03)
+    # At the optimum, no criterion, minimum or maximum is a better direction than the mixture.
+    residuals = model.predict(X) - y
+    slopes = [residuals @ f(X, X[:, [i]]) for i in range(330) for f in (np.minimum, np.maximum)]
+    assert np.min(slopes) >= residuals @ model.predict(X) - 1e-7
+    with pytest.raises(cc.TooLargeError, match=r"working set, but .* monotone"):
+        cc.ChoquetRegressor().fit(X, y)
+
+
+@pytest.mark.parametrize("quantile", [0.02, 0.5, 0.9])
+def test_few_rows_give_scikit_learns_quantile_regression(quantile, capsys):
+    X, y, _ = reference.sample(4000)
+    weights = 1.0 + np.arange(4000) % 3
+    model = cc.ChoquetRegressor(alpha=0, scaling=None, loss=cc.QuantileLoss(quantile), verbose=True)
+    model.fit(X, y, weights)
+    assert took(capsys, "smoothing")
+    design = reference.minima(X, 2)
+    expected = QuantileRegressor(quantile=quantile, alpha=0).fit(design, y, weights)
+    assert_allclose(model.predict(X), expected.predict(design), atol=1e-6)
+
+
+def test_how_far_out_an_outlier_lies_does_not_matter():
+    X, y, _ = reference.sample(4000)
+    model = cc.FuzzyMeasureRegressor(loss="absolute")
+    near, far = (model.fit(X, y + size * (np.arange(4000) < 5)).capacity_ for size in (10, 1e9))
+    assert_allclose(near.moebius(), far.moebius(), atol=1e-7)
+
+
+def test_a_subclass_of_the_quantile_loss_keeps_its_own_expression():
+    class Reversed(cc.QuantileLoss):
+        def expression(self, prediction, y):
+            return super().expression(-prediction, -y)
+
+        def value(self, prediction, y):
+            return super().value(-prediction, -y)
+
+    X, y, _ = reference.sample(2500, d=3)
+    model = cc.ChoquetRegressor(k=1, loss=Reversed(0.9)).fit(X, y)
+    assert np.mean(y < model.predict(X)) == pytest.approx(0.1, abs=0.01)
