@@ -102,7 +102,8 @@ def main(release, *names):
         (ours, found, memory), (theirs, expected, _) = map(known.get, runs)
         gap = f", objectives {found / expected - 1:.0e} apart" if rival == name and found else ""
         print(
-            f"{name}: {ours:.2f} s, {memory:.1f} GB; {rival}: {theirs:.2f} s, {theirs / ours:.2f}x{gap}"
+            f"{name}: {ours:.2f} s, {memory:.1f} GB; "
+            f"{rival}: {theirs:.2f} s, {theirs / ours:.2f}x{gap}"
         )
 
 

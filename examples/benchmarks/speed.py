@@ -10,11 +10,10 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from workloads import (
-    Expectile,
-    ExpressionOnly,
     make_data,
     make_grades,
     textbook_choquistic,
@@ -22,6 +21,27 @@ from workloads import (
 )
 
 import cvxchoquet as cc
+
+
+class Expectile(cc.Loss):
+    """A loss as a user would write it."""
+
+    def expression(self, prediction, y):
+        return 0.9 * cp.square(cp.pos(y - prediction)) + 0.1 * cp.square(cp.neg(y - prediction))
+
+    def derivatives(self, prediction, y):
+        weight = np.where(y > prediction, 0.9, 0.1)
+        return 2 * weight * (prediction - y), 2 * weight
+
+
+class ExpressionOnly(cc.Loss):
+    """Another loss, without its derivatives."""
+
+    def __init__(self, loss):
+        self.loss = loss
+
+    def expression(self, prediction, y):
+        return self.loss.expression(prediction, y)
 
 
 def race(*functions, budget=3.0):

@@ -28,27 +28,6 @@ def make_grades(y, count):
     return np.searchsorted(np.quantile(noisy, np.arange(1, count) / count), noisy)
 
 
-class Expectile(cc.Loss):
-    """A loss as a user would write it."""
-
-    def expression(self, prediction, y):
-        return 0.9 * cp.square(cp.pos(y - prediction)) + 0.1 * cp.square(cp.neg(y - prediction))
-
-    def derivatives(self, prediction, y):
-        weight = np.where(y > prediction, 0.9, 0.1)
-        return 2 * weight * (prediction - y), 2 * weight
-
-
-class ExpressionOnly(cc.Loss):
-    """Another loss, without its derivatives."""
-
-    def __init__(self, loss):
-        self.loss = loss
-
-    def expression(self, prediction, y):
-        return self.loss.expression(prediction, y)
-
-
 def lattice_model(X):
     """The design, the gains and the total, over the values of the non-empty subsets."""
     n, d = X.shape

@@ -75,8 +75,8 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
     sizes = (v.size for v in program.variables() if isinstance(hint_of(v), Coefficients))
     if (size := sum(sizes)) > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
         raise TooLargeError(
-            f"The problem has {size:,} coefficients. Past {MAX_LEARNED_PAIRWISE_COEFFICIENTS:,}, it "
-            f"must be solved on a working set, but {reason}. Use k=1, or list the interactions."
+            f"The problem has {size:,} coefficients. Past {MAX_LEARNED_PAIRWISE_COEFFICIENTS:,}, "
+            f"it must be solved on a working set, but {reason}. Use k=1, or list the interactions."
         )
     return None
 
