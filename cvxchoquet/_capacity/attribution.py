@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # The entries of a table that is held, and of one that is to stay in the cache.
 _HELD_ENTRIES, _CACHED_ENTRIES = 2**23, 2**17
@@ -41,9 +41,9 @@ def integral_shapley_values(
     """For the sum of the `levels`' integrals, each over its band of the inputs."""
     subsets = coordinates_of(levels[0]).basis.subsets
     masses = np.column_stack([coordinates_of(level).masses for level in levels])
-    result = np.zeros(inputs.shape)
+    result, inclusion = np.zeros(inputs.shape), subsets.inclusion()
     for part in slices(len(background), _HELD_ENTRIES // (len(subsets) * subsets.d)):
-        game = _Game(subsets, masses, inner_edges, background[part])
+        game = _Game(subsets, inclusion, masses, inner_edges, background[part])
         result += game.shapley_values(inputs) * (len(background[part]) / len(background))
     return result
 
@@ -52,9 +52,14 @@ class _Game:
     """The background's values and the edges cut the scale into intervals, the outer ones open."""
 
     def __init__(
-        self, subsets: Subsets, masses: Floats, inner_edges: Floats, background: Floats
+        self,
+        subsets: Subsets,
+        inclusion: Matrix,
+        masses: Floats,
+        inner_edges: Floats,
+        background: Floats,
     ) -> None:
-        self._subsets, self._masses = subsets, masses
+        self._subsets, self._masses, self._inclusion = subsets, masses, inclusion
         self._knots = np.union1d(background, inner_edges)
         self._starts = np.concatenate([self._knots[:1], self._knots])
         self._bands = np.searchsorted(inner_edges, [-np.inf, *self._knots], "right")
@@ -73,8 +78,9 @@ class _Game:
         worth = (self._masses[:, self._bands] * self._above)[:, :-1] @ np.diff(self._starts)
         result = np.tile(-(worth / subsets.sizes) @ subsets.incidence, (len(inputs), 1))
         for size, members in subsets.members.items():
-            supersets = sum(comb(subsets.d - size, more) for more in range(subsets.k - size + 1))
-            for batch in slices(len(members), _HELD_ENTRIES // (8 * supersets * self._starts.size)):
+            supersets = np.diff(self._inclusion.indptr)[subsets.of_size(size)].max()
+            width = 1 if size == subsets.k else max(supersets, subsets.d)
+            for batch in slices(len(members), _HELD_ENTRIES // (8 * width * self._starts.size)):
                 self._add_shares(result, members[batch], columns, places)
         return result
 
@@ -83,9 +89,7 @@ class _Game:
         count, intervals = len(coalitions), self._starts.size
         is_member = np.zeros((count, self._subsets.d), bool)
         np.put_along_axis(is_member, coalitions, True, axis=1)
-        gain_slopes, loss_slopes = self._slopes(
-            coalitions, np.nonzero(~is_member)[1].reshape(count, -1)
-        )
+        gain_slopes, losers, loss_slopes = self._slopes(coalitions)
         gains, losses = self._integrated(gain_slopes), self._integrated(loss_slopes)
         members = sp.csr_array(is_member.T, dtype=np.float64)
         for rows in slices(len(result), _CACHED_ENTRIES // count):
@@ -100,27 +104,26 @@ class _Game:
                     design = sp.csr_array(
                         (factors.T.ravel(), *layout), (place.shape[1], gains.size)
                     )
-                    result[rows] -= design @ table.reshape(gains.size, -1)
+                    result[rows, losers] -= design @ table.reshape(gains.size, -1)
 
-    def _slopes(self, coalitions: Ints, outsiders: Ints) -> tuple[Floats, Floats]:
-        """Coalitions by intervals: for each member, and (unless no game has more) by criteria."""
+    def _slopes(self, coalitions: Ints) -> tuple[Floats, Ints, Floats]:
+        """Coalitions by intervals: for each member; the others in their games; and by those."""
         subsets, (count, size) = self._subsets, coalitions.shape
-        gains = _chance(size - 1, size) * self._masses[subsets.index(coalitions)][:, self._bands]
-        if size == subsets.k:
-            return gains, np.zeros((*gains.shape, 0))
-        losses = np.zeros((count, subsets.d, self._starts.size))
-        choices = Subsets(subsets.d - size, subsets.k - size)
-        for more, picks in choices.members.items():
-            absent = outsiders[:, picks]
-            present = np.broadcast_to(coalitions[:, None], (count, len(picks), size))
-            games = subsets.index(np.sort(np.concatenate([present, absent], axis=2)))
-            worth = self._masses[games][..., self._bands] * self._above[subsets.index(absent)]
-            gains += _chance(size - 1, size + more) * worth.sum(axis=1)
-            incidence = choices.incidence[choices.of_size(more)].T.toarray()
-            losses[np.arange(count)[:, None], outsiders] += _chance(size, size + more) * (
-                incidence @ worth
-            )
-        return gains, np.ascontiguousarray(losses.transpose(0, 2, 1))
+        own = subsets.index(coalitions)
+        gains = _chance(size - 1, size) * self._masses[own][:, self._bands]
+        owners, games = self._inclusion[own].nonzero()
+        outsiders = subsets.incidence[games] - subsets.incidence[own[owners]]
+        losers, more = np.unique(outsiders.indices), np.diff(outsiders.indptr)
+        losses = np.zeros((count * losers.size, self._starts.size))
+        for extra in np.unique(more[more > 0]).tolist():
+            kept = np.flatnonzero(more == extra)
+            absent = np.sort(outsiders[kept].indices.reshape(-1, extra))
+            worth = self._masses[games[kept]][:, self._bands] * self._above[subsets.index(absent)]
+            gains += _chance(size - 1, size + extra) * _sums(worth, owners[kept, None], count)
+            cells = owners[kept, None] * losers.size + np.searchsorted(losers, absent)
+            losses += _chance(size, size + extra) * _sums(worth, cells, len(losses))
+        by_loser = losses.reshape(count, losers.size, self._starts.size)
+        return gains, losers, np.ascontiguousarray(by_loser.transpose(0, 2, 1))
 
     def _integrated(self, slopes: Floats) -> Floats:
         """The values at the intervals' starts, counted from the lowest knot."""
@@ -128,6 +131,13 @@ class _Game:
         values = np.zeros(slopes.shape)
         np.cumsum(slopes[:, :-1] * widths, axis=1, out=values[:, 1:])
         return values
+
+
+def _sums(rows: Floats, targets: Ints, count: int) -> Floats:
+    """`count` sums, where each row is added to all of its targets."""
+    pointers = np.arange(0, targets.size + 1, targets.shape[1])
+    spread = sp.csc_array((np.ones(targets.size), targets.ravel(), pointers), (count, len(rows)))
+    return np.asarray(spread @ rows)
 
 
 def _chance(earlier: int, players: int) -> float:

@@ -1,28 +1,38 @@
-"""The two coordinate systems of a capacity: Möbius masses for k < d, subset values for k = d."""
+"""The coordinates of a capacity: the masses of a family of subsets, or all values for k = d."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
-from cvxchoquet._capacity.limits import check_entries, check_lattice, count_subsets
-from cvxchoquet._capacity.subsets import Subsets
+from cvxchoquet._capacity.limits import (
+    MAX_LATTICE_CRITERIA,
+    check_entries,
+    check_lattice,
+    count_subsets,
+)
+from cvxchoquet._capacity.neighbours import (
+    Clusters,
+    Patterns,
+    check_neighbours,
+    clusters_of,
+    gain_patterns,
+)
+from cvxchoquet._capacity.subsets import ChosenSubsets, Subsets, SubsetsUpTo
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 
 class Basis(ABC):
-    """How a vector of coefficients stands for a k-additive capacity on d criteria."""
+    """How a vector of coefficients stands for a capacity with mass on `subsets` alone."""
 
     sparse_design: bool
 
-    def __init__(self, d: int, k: int) -> None:
-        self.d, self.k = d, k
-        self.subsets = Subsets(d, k)
-        self.size = len(self.subsets)
+    def __init__(self, subsets: Subsets) -> None:
+        self.subsets, self.d, self.k, self.size = subsets, subsets.d, subsets.k, len(subsets)
 
     @abstractmethod
     def masses(self, coefficients: Floats) -> Floats:
@@ -69,18 +79,56 @@ class Basis(ABC):
         """The coefficients of the additive capacity with these weights."""
         return self.from_masses(np.concatenate([weights, np.zeros(self.size - self.d)]))
 
+    def gain_counts(self, purpose: str, advice: str) -> list[int]:
+        """How many `gains` each criterion has: one for each subset of those that they depend on."""
+        check_lattice(self.d, purpose, advice)
+        return [2 ** (self.d - 1)] * self.d
+
+    def gains(self, coefficients: Floats) -> Iterator[Floats]:
+        """For each criterion, what it adds to each of those subsets, in binary order."""
+        return lattice.gains_by_criterion(self.values(coefficients))
+
+    def gain_rows(self, position: int) -> Matrix:
+        """The rows that give one criterion's `gains`."""
+        return self.differences([position], lattice.contexts(self.d, [position]))
+
+    def gain_entries(self, positions: Sequence[int]) -> int:
+        """The non-zeros of these criteria's `gain_rows`."""
+        return len(positions) * self.difference_entries(1)
+
+    @property
+    def splits_by_neighbours(self) -> bool:
+        """Whether the least gains are found by `clusters`, and not on the whole lattice."""
+        return self.k <= 2 or not self.subsets.is_complete
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        """Those of each criterion's neighbours, for k >= 2."""
+        return clusters_of(self.subsets, 1)
+
+    @property
+    def has_lowest_gains(self) -> bool:
+        """Whether they are within the size limits."""
+        if not self.splits_by_neighbours:
+            return self.d <= MAX_LATTICE_CRITERIA
+        return self.k <= 2 or self.clusters.largest < MAX_LATTICE_CRITERIA
+
     def lowest_gains(self, coefficients: Floats) -> Floats:
         """For each criterion, the least that it adds to any subset."""
-        if self.k > 2:
-            gains = lattice.gains_by_criterion(self.values(coefficients))
-            return np.array([gain.min() for gain in gains])
+        if not self.splits_by_neighbours:
+            return np.array([gain.min() for gain in self.gains(coefficients)])
         masses = self.masses(coefficients)
-        pairs = self.subsets.incidence[self.d :]
-        return np.asarray(masses[: self.d] + np.minimum(masses[self.d :], 0) @ pairs)
+        lowest = masses[: self.d].copy()
+        if self.k > 1:
+            self.clusters.check_listable("Monotonicity")
+            lowest += self.clusters.lone @ np.minimum(masses[self.subsets.of_size(2)], 0)
+            for position, patterns in self.clusters.linked:
+                lowest[position] += patterns.sums(masses).min()
+        return lowest
 
 
 class MoebiusBasis(Basis):
-    """Masses of the subsets up to size k, in cardinality order."""
+    """Masses in cardinality order."""
 
     sparse_design = False
 
@@ -138,6 +186,44 @@ class MoebiusBasis(Basis):
     def _parents_last(self) -> list[int]:
         members = self.subsets.members
         return [last for size in range(1, self.k) for last in members[size][:, -1].tolist()]
+
+
+class ChosenBasis(MoebiusBasis):
+    """Masses of a family that leaves out some subsets, so that a criterion has few neighbours."""
+
+    def design(self, columns: Floats) -> Floats:
+        minima = np.empty((self.size, columns.shape[1]))
+        minima[: self.d] = columns
+        for size, parents in self._parents.items():
+            last = self.subsets.members[size][:, -1]
+            np.minimum(minima[parents], minima[last], out=minima[self.subsets.of_size(size)])
+        return minima
+
+    def gain_counts(self, purpose: str, advice: str) -> list[int]:
+        degrees = [len(patterns.neighbours) for patterns in self._gains]
+        check_neighbours(max(degrees), purpose)
+        counts = [1 << degree for degree in degrees]
+        check_entries(sum(counts), purpose, advice)
+        return counts
+
+    def gains(self, coefficients: Floats) -> Iterator[Floats]:
+        return (patterns.sums(coefficients) for patterns in self._gains)
+
+    def gain_rows(self, position: int) -> Matrix:
+        return self._gains[position].matrix(self.size)
+
+    def gain_entries(self, positions: Sequence[int]) -> int:
+        return sum(self._gains[position].entries for position in positions)
+
+    @cached_property
+    def _gains(self) -> list[Patterns]:
+        return gain_patterns(self.subsets)
+
+    @cached_property
+    def _parents(self) -> dict[int, Ints]:
+        """For each size from 2, the place of each subset without its last member."""
+        members = self.subsets.members
+        return {size: self.subsets.index(members[size][:, :-1]) for size in range(2, self.k + 1)}
 
 
 class ValueBasis(Basis):
@@ -220,8 +306,14 @@ def basis_for(d: int, k: int) -> Basis:
     return _shared_basis(d, k) if count_subsets(d, k) < 2**12 else _new_basis(d, k)
 
 
+def basis_on(d: int, larger: Collection[tuple[int, ...]]) -> Basis:
+    """For the family of `ChosenSubsets`. A complete one has the same basis however it is given."""
+    subsets = ChosenSubsets(d, larger)
+    return basis_for(d, subsets.k) if subsets.is_complete else ChosenBasis(subsets)
+
+
 def _new_basis(d: int, k: int) -> Basis:
-    return ValueBasis(d, k) if k == d else MoebiusBasis(d, k)
+    return (ValueBasis if k == d else MoebiusBasis)(SubsetsUpTo(d, k))
 
 
 _shared_basis = lru_cache(maxsize=16)(_new_basis)

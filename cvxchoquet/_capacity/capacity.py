@@ -9,10 +9,11 @@ from scipy.special import entr
 from cvxchoquet._capacity import special
 from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.bounded import criteria_within
+from cvxchoquet._capacity.chosen import basis_with_parts
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.grouping import grouped
-from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
+from cvxchoquet._capacity.limits import check_lattice, check_stored
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.reading import (
     ASSUMED_ORDER,
@@ -249,7 +250,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         return self._of(found.criteria, found.basis, found.coefficients)
 
     def conjugate(self) -> Self:
-        """The dual capacity: `total` less the value of the complement. It has the same k.
+        """The dual capacity: `total` less the value of the complement. It has the same `subsets`.
 
         Returns
         -------
@@ -330,8 +331,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         -------
         str
         """
-        knowable = self.k <= 2 or self._basis.d <= MAX_LATTICE_CRITERIA
-        return summarize(self, self.is_monotone() if knowable else None)
+        return summarize(self, self.is_monotone() if self._basis.has_lowest_gains else None)
 
     def __repr__(self) -> str:
         criteria = listing(self.criteria, most=8)
@@ -340,8 +340,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Capacity):
             return NotImplemented
-        same_shape = (self.criteria, self.k) == (other.criteria, other.k)
-        return same_shape and np.array_equal(self._coefficients, coordinates_of(other).coefficients)
+        same_shape = (self.criteria, self._basis.subsets) == (other.criteria, other._basis.subsets)
+        return same_shape and np.array_equal(self._coefficients, other._coefficients)
 
     def __hash__(self) -> int:
         return hash((self.criteria, self.k, self.total))
@@ -350,7 +350,9 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         raise AttributeError("A Capacity is immutable.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.criteria, self.k, self._coefficients, self._criteria.reversed)
+        subsets = self._basis.subsets
+        parts = (self.criteria, self.k, self._coefficients, self._criteria.reversed)
+        return _unpickle, parts if subsets.is_complete else (*parts, subsets.outermost())
 
     @property
     def _coefficients(self) -> Floats:
@@ -381,6 +383,11 @@ def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:
 
 
 def _unpickle(
-    names: tuple[Hashable, ...], k: int, coefficients: Floats, flipped: Iterable[int] = ()
+    names: tuple[Hashable, ...],
+    k: int,
+    coefficients: Floats,
+    flipped: Iterable[int] = (),
+    chosen: Iterable[Iterable[int]] = (),
 ) -> Capacity:
-    return capacity_from(Criteria(names).flipping(flipped), basis_for(len(names), k), coefficients)
+    basis = basis_with_parts(len(names), chosen) if chosen else basis_for(len(names), k)
+    return capacity_from(Criteria(names).flipping(flipped), basis, coefficients)

@@ -13,6 +13,7 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
 from cvxchoquet._capacity.operators import Gains, Integrals, Operator
+from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._input.types import Bools, Floats, Matrix
 
 
@@ -56,6 +57,11 @@ class NumericCoordinates(Coordinates):
     @cached_property
     def masses(self) -> Floats:
         return self.basis.masses(self.coefficients)
+
+    def masses_on(self, subsets: Subsets) -> tuple[Floats, Floats]:
+        """The masses in the order of another family, and those for which that has no place."""
+        places = subsets.places_in(self.basis.subsets)
+        return np.append(self.masses, 0)[places], np.delete(self.masses, places[places >= 0])
 
     def dot(self, row: Floats) -> float:
         return float(row @ self.coefficients)

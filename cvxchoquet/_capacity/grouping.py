@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.basis import basis_for
+from cvxchoquet._capacity.basis import basis_for, basis_on
 from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._input.arguments import listing, refuse_duplicates
@@ -18,10 +18,14 @@ Stored = TypeVar("Stored", bound=Coordinates)
 
 def grouped(own: Stored, groups: Any) -> Stored:
     """Each mass goes to the set of the groups that its subset reaches into."""
-    owners = _owners(own.criteria, groups)
-    basis = basis_for(len(groups), min(own.basis.k, len(groups)))
+    owners, subsets = owners_of(own.criteria, groups), own.basis.subsets
+    if subsets.is_complete:
+        basis = basis_for(len(groups), min(subsets.k, len(groups)))
+    else:
+        images = {tuple(sorted(set(owners[list(subset)].tolist()))) for subset in subsets}
+        basis = basis_on(len(groups), [image for image in images if len(image) > 1])
     targets = []
-    for members in own.basis.subsets.members.values():
+    for members in subsets.members.values():
         reached = np.sort(owners[members], axis=1)
         is_new = np.diff(reached, axis=1, prepend=-1) > 0
         sizes, places = is_new.sum(axis=1), np.empty(len(members), np.int64)
@@ -37,7 +41,8 @@ def grouped(own: Stored, groups: Any) -> Stored:
     return replace(own, criteria=Criteria(list(groups)), basis=basis, coefficients=coefficients)
 
 
-def _owners(criteria: Criteria, groups: Any) -> Ints:
+def owners_of(criteria: Criteria, groups: Any) -> Ints:
+    """The place of each criterion's group."""
     if not isinstance(groups, Mapping):
         raise TypeError(
             'groups must map names to criteria, as in {"cost": ["price", "fuel"], ...}; '

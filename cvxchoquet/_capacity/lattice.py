@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import check_lattice
-from cvxchoquet._capacity.subsets import Subsets
+from cvxchoquet._capacity.subsets import SubsetsUpTo
 from cvxchoquet._input.arguments import check_choice, check_count
 from cvxchoquet._input.types import Floats, Ints, Matrix, Order
 
@@ -17,7 +17,7 @@ def masks_in(order: Order, d: int) -> Ints:
     check_choice(order, "order", ("binary", "cardinality"))
     if order == "binary":
         return np.arange(2**d)
-    return np.concatenate([[0], Subsets(d, d).masks])
+    return np.concatenate([[0], SubsetsUpTo(d, d).masks])
 
 
 def zeta_transform(masses: Floats) -> Floats:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries, check_lattice
+from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 _CACHED_ENTRIES = 1_000_000
@@ -119,23 +119,27 @@ class Values(Operator):
 
 
 class Gains(Operator):
-    """mu(S + i) - mu(S) along the lattice's edges, for each i in turn, or those at `positions`."""
+    """mu(S + i) - mu(S) along the lattice's edges, for each i in turn, or those at `positions`.
+
+    On chosen subsets, edges that agree in the neighbours of i are one.
+    """
 
     def __init__(
         self, basis: Basis, purpose: str, advice: str, positions: Iterable[int] | None = None
     ) -> None:
-        check_lattice(basis.d, purpose, advice)
+        counts = basis.gain_counts(purpose, advice)
         self._positions = list(range(basis.d) if positions is None else positions)
-        self.basis, self.rows = basis, len(self._positions) * 2 ** (basis.d - 1)
+        self._counts = [counts[position] for position in self._positions]
+        self.basis, self.rows = basis, sum(self._counts)
         self.purpose, self.advice = purpose, advice
 
     @property
     def entries(self) -> int:
-        return len(self._positions) * self.basis.difference_entries(1)
+        return self.basis.gain_entries(self._positions)
 
     def apply(self, coefficients: Floats) -> Floats:
-        gains = enumerate(lattice.gains_by_criterion(self.basis.values(coefficients)))
-        return np.concatenate([gain for i, gain in gains if i in self._positions])
+        gains, kept = enumerate(self.basis.gains(coefficients)), set(self._positions)
+        return np.concatenate([gain for i, gain in gains if i in kept])
 
     def matrix(self) -> Matrix:
         d = self.basis.d
@@ -143,12 +147,12 @@ class Gains(Operator):
         if self.basis.sparse_design:
             edges = np.arange(d * 2 ** (d - 1)).reshape(d, -1)[self._positions]
             return lattice.gain_matrix(d)[edges.ravel(), 1:]
-        rows = [self.basis.differences([i], lattice.contexts(d, [i])) for i in self._positions]
-        return sp.vstack(rows, "csr")
+        return sp.vstack([self.basis.gain_rows(i) for i in self._positions], "csr")
 
     def chances(self) -> Floats:
         """The share of sort orders that run along each edge."""
-        return np.tile(lattice.edge_chances(self.basis.d), len(self._positions))
+        shares = {count: lattice.edge_chances(count.bit_length()) for count in set(self._counts)}
+        return np.concatenate([shares[count] for count in self._counts])
 
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
+from cvxchoquet._capacity.chosen import chosen_basis
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.reading import stored_basis
 from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._input.fields import Fields, plain_name
 
 _VALUES, _MASSES = "values_in_binary_order", "moebius_in_cardinality_order"
@@ -13,23 +16,35 @@ _VALUES, _MASSES = "values_in_binary_order", "moebius_in_cardinality_order"
 
 def write_capacity(capacity: Capacity) -> dict[str, Any]:
     """Its own coordinates, as a transform would round them."""
-    coefficients = coordinates_of(capacity).coefficients
-    return {
-        "criteria": [plain_name(name) for name in capacity.criteria],
-        "k": capacity.k,
-        _field_name(len(capacity.criteria), capacity.k): coefficients.tolist(),
-    }
+    own, names = coordinates_of(capacity), [plain_name(name) for name in capacity.criteria]
+    content: dict[str, Any] = {"criteria": names, "k": capacity.k}
+    if not own.basis.subsets.is_complete:
+        content["subsets"] = [[names[i] for i in one] for one in own.basis.subsets.outermost()]
+    return content | {_field_name(len(names), capacity.k): own.coefficients.tolist()}
+
+
+def has_chosen_subsets(capacity: Capacity) -> bool:
+    return not coordinates_of(capacity).basis.subsets.is_complete
 
 
 def read_capacity(fields: Fields) -> Capacity:
     criteria, k = Criteria(fields.names("criteria")), fields.get("k", int)
     if not 1 <= k <= len(criteria):
         raise fields.fault("k", f"must lie between 1 and {len(criteria)}")
-    basis = stored_basis(len(criteria), k)
+    basis = _chosen(fields, criteria) if "subsets" in fields else stored_basis(len(criteria), k)
+    if basis.k != k:
+        raise fields.fault("k", "is not the size of the largest of the subsets")
     for other in {_VALUES, _MASSES} - {_field_name(basis.d, k)}:
         if other in fields:
             raise fields.fault(other, f"does not go with k={k} and {basis.d} criteria")
     return capacity_from(criteria, basis, fields.numbers(_field_name(basis.d, k), basis.size))
+
+
+def _chosen(fields: Fields, criteria: Criteria) -> Basis:
+    try:
+        return chosen_basis(criteria, fields.names("subsets"), "subsets")
+    except UnknownNameError as error:
+        raise fields.fault("subsets", f"does not go with the criteria: {error.args[0]}") from None
 
 
 def _field_name(d: int, k: int) -> str:

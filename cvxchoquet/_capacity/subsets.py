@@ -1,6 +1,7 @@
-"""The non-empty subsets up to size k, in cardinality order."""
+"""Families of non-empty subsets, in cardinality order."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 from math import comb
@@ -12,12 +13,39 @@ from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._input.types import Bools, Ints, Matrix
 
 
-class Subsets:
-    """Subsets of range(d) by size, and within a size as `itertools.combinations` lists them."""
+class Subsets(ABC):
+    """A family of subsets of range(d) that holds the singletons, and each part of a member.
 
-    def __init__(self, d: int, k: int) -> None:
-        self.d, self.k = d, k
-        self._starts = np.cumsum([0, *(comb(d, size) for size in range(1, k + 1))])
+    They go by size, and within a size as `itertools.combinations` lists them.
+    """
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        self.d, self.k = counts[0], len(counts)
+        self._starts = np.cumsum([0, *counts])
+        self.is_complete = all(map(self.has_all, range(1, self.k + 1)))
+
+    @cached_property
+    @abstractmethod
+    def members(self) -> dict[int, Ints]:
+        """For each size, one row of ascending positions a subset."""
+
+    @abstractmethod
+    def index(self, members: Ints) -> Ints:
+        """The places of subsets of one size up to k, given as rows of ascending positions.
+
+        A subset that is not in the family has -1.
+        """
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return (tuple(row) for rows in self.members.values() for row in rows.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Subsets) or not np.array_equal(self._starts, other._starts):
+            return False
+        return self.is_complete or list(self) == list(other)
+
+    def __hash__(self) -> int:
+        return hash((self.d, self.k, len(self)))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -25,19 +53,13 @@ class Subsets:
     def of_size(self, size: int) -> slice:
         return slice(int(self._starts[size - 1]), int(self._starts[size]))
 
+    def has_all(self, size: int) -> bool:
+        """Whether no subset of this size is left out."""
+        return int(self._starts[size] - self._starts[size - 1]) == comb(self.d, size)
+
     @cached_property
     def sizes(self) -> Ints:
         return np.repeat(np.arange(1, self.k + 1), np.diff(self._starts))
-
-    @cached_property
-    def members(self) -> dict[int, Ints]:
-        """For each size, one row of ascending positions a subset."""
-        members = {1: np.arange(self.d)[:, None]}
-        for size in range(2, self.k + 1):
-            parents = members[size - 1]
-            parent, last = np.nonzero(parents[:, -1:] < np.arange(self.d))
-            members[size] = np.column_stack([parents[parent], last])
-        return members
 
     @cached_property
     def incidence(self) -> Matrix:
@@ -51,11 +73,17 @@ class Subsets:
         """Each subset's place in binary order. Only for d within the lattice limit."""
         return np.concatenate([(1 << rows).sum(axis=1) for rows in self.members.values()])
 
-    def index(self, members: Ints) -> Ints:
-        """The places of subsets of one size, given as rows of ascending positions."""
-        size = members.shape[-1]
-        later = self._binomials[self.d - 1 - members, np.arange(size, 0, -1)].sum(axis=-1)
-        return np.asarray(self._starts[size] - 1 - later)
+    def places_in(self, other: "Subsets") -> Ints:
+        """Where another family on the same criteria has each subset, or -1."""
+        places = np.full(len(self), -1)
+        for size in range(1, min(self.k, other.k) + 1):
+            places[self.of_size(size)] = other.index(self.members[size])
+        return places
+
+    def outermost(self) -> list[tuple[int, ...]]:
+        """The subsets of two or more that lie in no other. They determine the family."""
+        is_outermost = (self.inclusion().sum(axis=1) == 1) & (self.sizes > 1)
+        return [subset for subset, keep in zip(self, is_outermost, strict=True) if keep]
 
     def within(self, positions: Sequence[int]) -> Bools:
         return np.asarray(self.overlap(positions) == self.sizes)
@@ -71,7 +99,7 @@ class Subsets:
 
     def inclusion(self) -> Matrix:
         """A sparse matrix with a 1 at (S, T) where S is a subset of T."""
-        entries = sum(comb(self.d, size) * (2**size - 1) for size in range(1, self.k + 1))
+        entries = int((2**self.sizes - 1).sum())
         # Each entry has a row, a column and a value, before and after they are joined.
         check_held(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
         rows, columns = [], []
@@ -84,6 +112,46 @@ class Subsets:
         row, column = np.concatenate(rows), np.concatenate(columns)
         return sp.csr_array((np.ones(row.size), (row, column)), shape=(len(self), len(self)))
 
+
+class SubsetsUpTo(Subsets):
+    """All subsets of at most k criteria."""
+
+    def __init__(self, d: int, k: int) -> None:
+        super().__init__([comb(d, size) for size in range(1, k + 1)])
+
+    @cached_property
+    def members(self) -> dict[int, Ints]:
+        members = {1: np.arange(self.d)[:, None]}
+        for size in range(2, self.k + 1):
+            parents = members[size - 1]
+            parent, last = np.nonzero(parents[:, -1:] < np.arange(self.d))
+            members[size] = np.column_stack([parents[parent], last])
+        return members
+
+    def index(self, members: Ints) -> Ints:
+        size = members.shape[-1]
+        later = self._binomials[self.d - 1 - members, np.arange(size, 0, -1)].sum(axis=-1)
+        return np.asarray(self._starts[size] - 1 - later)
+
     @cached_property
     def _binomials(self) -> Ints:
         return np.array([[comb(n, size) for size in range(self.k + 1)] for n in range(self.d)])
+
+
+class ChosenSubsets(Subsets):
+    """The singletons, and the `larger` subsets, among which must be all their parts."""
+
+    def __init__(self, d: int, larger: Collection[tuple[int, ...]]) -> None:
+        ordered = [*((i,) for i in range(d)), *sorted(sorted(larger), key=len)]
+        self._places = {subset: place for place, subset in enumerate(ordered)}
+        super().__init__(np.bincount([len(subset) for subset in ordered])[1:].tolist())
+
+    @cached_property
+    def members(self) -> dict[int, Ints]:
+        ordered = list(self._places)
+        return {size: np.array(ordered[self.of_size(size)]) for size in range(1, self.k + 1)}
+
+    def index(self, members: Ints) -> Ints:
+        rows = members.reshape(-1, members.shape[-1]).tolist()
+        places = [self._places.get(tuple(row), -1) for row in rows]
+        return np.array(places, dtype=np.int64).reshape(members.shape[:-1])

@@ -40,12 +40,9 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
     @property
     def subsets(self) -> list[tuple[Hashable, ...]]:
-        """The non-empty subsets up to size k, in cardinality order: the labels of `moebius`."""
-        return [
-            tuple(self.criteria[position] for position in subset)
-            for members in self._basis.subsets.members.values()
-            for subset in members.tolist()
-        ]
+        """The non-empty subsets that can carry mass, in cardinality order: `moebius`'s labels."""
+        names = self.criteria
+        return [tuple(names[position] for position in subset) for subset in self._basis.subsets]
 
     @property
     def total(self) -> Scalar:
@@ -89,7 +86,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         Parameters
         ----------
         *names : hashable
-            The members of one subset. Its mass is 0 if it has more than k.
+            The members of one subset. Its mass is 0 if it is not among `subsets`.
         min_size, max_size : int, optional
             Keep the subsets of these sizes.
         containing : name or collection of names, optional

@@ -18,7 +18,8 @@ from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.penalties import ridge
-from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._modeling.variable import DerivedCapacity
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
@@ -95,7 +96,8 @@ class ChoquisticProblem(IntegralProblem):
 
         The problem itself cannot show a clash: at precision 0, all of them hold.
         """
-        mu = CapacityVariable(self.capacity.criteria, self.capacity.k)
+        own = self._integral.stated
+        mu = DerivedCapacity(SymbolicCoordinates.in_basis(own.criteria, own.basis))
         coefficients, constraints = coordinates_of(mu).coefficients, {}
         for name, group in self._declared().constraints.items():
             if stated := [c for c in group if mentions(c, self._stand_in)]:

@@ -69,6 +69,9 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
     ----------
     k : int or None, default=2
         The size of the largest interactions. None is the full model.
+    interactions : list of tuples of names, optional
+        In place of `k`, which is then not used: only the single criteria, these subsets and
+        their subsets carry Möbius mass. Positions, if X has no names.
     alpha : float, default=0.01
         The weight of `ridge`, which acts on the capacity times the precision.
     levels : int, default=1
@@ -142,6 +145,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
         self,
         *,
         k: int | None = 2,
+        interactions: Iterable[Iterable[Hashable]] | None = None,
         alpha: float = 0.01,
         levels: int = 1,
         scaling: str | None = "quantile",
@@ -160,6 +164,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
         verbose: bool = False,
     ) -> None:
         self.k = k
+        self.interactions = interactions
         self.alpha = alpha
         self.levels = levels
         self.scaling = scaling
@@ -179,11 +184,11 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
         grades, cutpoints = self._grades(data, origin)
-        self._check_size(data, self.levels)
+        basis = self._basis(data, self.k, self.levels)
         features = self._features(data, self.scaling, self.directions)
         rows = features.rows
         bands, span = Bands.fit(self.levels, rows, data.weights), np.ptp(rows.inputs, axis=0).max()
-        integral = ScaledIntegral(data.criteria, self.k, bands, float(span))
+        integral = ScaledIntegral(data.criteria, basis, bands, float(span))
         predictor = IntegralPredictor(
             rows.scaler, integral, [Intercept(), *features.blocks, cutpoints]
         )

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.limits import check_learned
+from cvxchoquet._capacity.chosen import check_copies, chosen_basis, learned_basis
 from cvxchoquet._estimators.base import Model, rows_of
 from cvxchoquet._estimators.composition import (
     Penalty,
@@ -48,6 +48,7 @@ class ChoquetModel(Model):
     scaler_: Scaler
 
     # Defaults for the pickles that lack them.
+    interactions: Any = None
     covariates: Any = None
     missing: str = "error"
 
@@ -104,6 +105,15 @@ class ChoquetModel(Model):
             data.schema.check_observed(self._weighted(data).weighty().rows)
         return data
 
+    def _basis(self, data: TrainingData, k: int | None, levels: int) -> Basis:
+        """That of each level's capacity, within the size limits. `interactions` replaces k."""
+        levels = check_count(levels, "levels")
+        if self.interactions is None:
+            return learned_basis(len(data.criteria), k, levels)
+        basis = chosen_basis(data.criteria, self.interactions, "interactions")
+        check_copies(basis, levels)
+        return basis
+
     def _features(
         self, data: TrainingData, scaling: str | None, directions: Any, has_intercept: bool = True
     ) -> Features:
@@ -128,10 +138,6 @@ class DeclaredModel(ChoquetModel):
 
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
         return self._edited(self._declare, data, origin)
-
-    def _check_size(self, data: TrainingData, levels: int) -> None:
-        d = len(data.criteria)
-        check_learned(d, resolve_k(self.k, d), check_count(levels, "levels"))
 
     def _compose(
         self,

@@ -46,6 +46,9 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
     ----------
     k : int or None, default=2
         The size of the largest interactions. None is the full model.
+    interactions : list of tuples of names, optional
+        In place of `k`, which is then not used: only the single criteria, these subsets and
+        their subsets carry Möbius mass. Positions, if X has no names.
     alpha : float, default=1.0
         The weight of `ridge`. It is d! times the ridge paper's lambda.
     levels : int, default=1
@@ -110,6 +113,7 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         self,
         *,
         k: int | None = 2,
+        interactions: Iterable[Iterable[Hashable]] | None = None,
         alpha: float = 1.0,
         levels: int = 1,
         bias: str | None = "single",
@@ -127,6 +131,7 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         verbose: bool = False,
     ) -> None:
         self.k = k
+        self.interactions = interactions
         self.alpha = alpha
         self.levels = levels
         self.bias = bias
@@ -146,10 +151,10 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
     def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
         loss = self._loss()
         intercept, bias = Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))
-        self._check_size(data, self.levels)
+        basis = self._basis(data, self.k, self.levels)
         features = self._features(data, self.scaling, self.directions, self.bias is not None)
         rows = features.rows
-        integral = Integral(data.criteria, self.k, Bands.fit(self.levels, rows, data.weights))
+        integral = Integral(data.criteria, basis, Bands.fit(self.levels, rows, data.weights))
         others: list[Block[ScaledRows]] = [intercept, bias, *features.blocks]
         predictor = IntegralPredictor(rows.scaler, integral, others, link_of(loss))
         term = _data_term(loss, predictor, rows, data)
@@ -166,6 +171,9 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
     ----------
     k : int or None, default=2
         The size of the largest interactions. None is the full model.
+    interactions : list of tuples of names, optional
+        In place of `k`, which is then not used: only the single criteria, these subsets and
+        their subsets carry Möbius mass. Positions, if X has no names.
     alpha : float, default=0.0
         The weight of `ridge`, which pulls towards the plain mean.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
@@ -198,6 +206,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
         self,
         *,
         k: int | None = 2,
+        interactions: Iterable[Iterable[Hashable]] | None = None,
         alpha: float = 0.0,
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
@@ -209,6 +218,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
         verbose: bool = False,
     ) -> None:
         self.k = k
+        self.interactions = interactions
         self.alpha = alpha
         self.loss = loss
         self.penalty = penalty
@@ -226,9 +236,9 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
         loss = self._loss()
-        self._check_size(data, levels=1)
+        basis = self._basis(data, self.k, levels=1)
         rows = self._features(data, scaling=None, directions=1).rows
-        integral = Integral(data.criteria, self.k, Bands.single())
+        integral = Integral(data.criteria, basis, Bands.single())
         predictor = IntegralPredictor(rows.scaler, integral, link=link_of(loss))
         term = _data_term(loss, predictor, rows, data)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}

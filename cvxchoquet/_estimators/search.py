@@ -7,7 +7,6 @@ import numpy as np
 from joblib import Parallel
 from sklearn.base import clone
 
-from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, warn, without_fit_warnings
 from cvxchoquet._estimators.base import problem_of
 from cvxchoquet._estimators.folds import Fold
@@ -46,10 +45,11 @@ class Candidate(NamedTuple):
 class Grid(NamedTuple):
     """Ascending values. Without `penalty_weights`, the model keeps its own.
 
+    `sizes` has each k, with the number of coefficients in one level.
     The first `weak_alphas` all but interpolate the rows, and can win leave-one-out by chance.
     """
 
-    ks: list[int]
+    sizes: dict[int, int]
     levels: list[int]
     alphas: Floats
     penalty_weights: list[float]
@@ -85,7 +85,7 @@ class Search:
         self._fits: dict[Candidate, list[FittedIntegralPredictor]] = {}
 
     def run(self, max_coefficients: int) -> Candidate:
-        ks, levels = self._grid.ks, self._grid.levels
+        ks, levels = list(self._grid.sizes), self._grid.levels
         best, margin = self._first(ks, levels[0]), self._charge
         while True:
             k, count = best.shape
@@ -100,8 +100,8 @@ class Search:
         return best
 
     def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
-        d = len(self._data.criteria)
-        fitting = [s for s in shapes if 0 < count_subsets(d, s.k) * s.levels <= max_coefficients]
+        sizes = self._grid.sizes
+        fitting = [s for s in shapes if 0 < sizes.get(s.k, 0) * s.levels <= max_coefficients]
         rival = max((self._entry(s, best.alpha) for s in fitting), key=self._score, default=best)
         close = rival != best and self._beats(rival, best, -_PROMISING)
         return self._tuned(rival) if close else rival

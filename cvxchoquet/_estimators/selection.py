@@ -10,7 +10,7 @@ import numpy as np
 from joblib import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
-from cvxchoquet._capacity.limits import MAX_GRID_VALUES, check_learned, listed
+from cvxchoquet._capacity.limits import MAX_GRID_VALUES, count_subsets, listed
 from cvxchoquet._estimators.base import problem_of, solve_for
 from cvxchoquet._estimators.classification import check_two_classes
 from cvxchoquet._estimators.classifier import ChoquisticClassification, ChoquisticClassifier
@@ -123,7 +123,10 @@ class Selection(ChoquetModel):
     def _grid(self, data: TrainingData, own: Scoring) -> Grid:
         ks = _ascending(self.ks, "ks", lambda k, _: resolve_k(k, len(data.criteria)))
         levels = _ascending(self.levels, "levels", check_count)
-        check_learned(len(data.criteria), ks[0], levels[0])
+        first = self._basis(data, ks[0], levels[0])
+        sizes = {first.k: first.size}
+        if self.interactions is None:
+            sizes = {k: count_subsets(first.d, k) for k in ks}
         weights = []
         if self.penalty_weights is not None:
             weights = _ascending(self.penalty_weights, "penalty_weights", check_non_negative)
@@ -131,11 +134,12 @@ class Selection(ChoquetModel):
                 raise ValueError("penalty_weights is given, but there is no penalty to weigh.")
         if self.alphas is not None:
             alphas = np.array(_ascending(self.alphas, "alphas", check_non_negative))
-            return Grid(ks, levels, alphas, weights)
+            return Grid(sizes, levels, alphas, weights)
         data = data.weighty()
         relative = self._relative_alphas(data)
         alphas = relative * self._alpha_unit(data) * own.curvature_unit()
-        return Grid(ks, levels, alphas, weights, int(np.sum(relative < _WEAK_ALPHA / data.y.size)))
+        weak_alphas = int(np.sum(relative < _WEAK_ALPHA / data.y.size))
+        return Grid(sizes, levels, alphas, weights, weak_alphas)
 
     @abstractmethod
     def _own_scoring(self, data: TrainingData) -> Scoring:
@@ -171,6 +175,8 @@ class ChoquetRegressorCV(IntegralRegression, Selection):
     Parameters
     ----------
     ks : sequence of int or None, default=(1, 2, 3, 4)
+    interactions : list of tuples of names, optional
+        In place of `ks`: every candidate has mass on these subsets and their subsets alone.
     levels : sequence of int, default=(1, 8)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
@@ -213,6 +219,7 @@ edit, solver, solver_options
         self,
         *,
         ks: Iterable[int | None] = (1, 2, 3, 4),
+        interactions: Iterable[Iterable[Hashable]] | None = None,
         levels: Iterable[int] = (1, 8),
         alphas: Iterable[float] | None = None,
         penalty_weights: Iterable[float] | None = None,
@@ -235,6 +242,7 @@ edit, solver, solver_options
         solver_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.ks = ks
+        self.interactions = interactions
         self.levels = levels
         self.alphas = alphas
         self.penalty_weights = penalty_weights
@@ -278,6 +286,8 @@ class ChoquisticClassifierCV(ChoquisticClassification, Selection):
     Parameters
     ----------
     ks : sequence of int or None, default=(1, 2, 3, 4)
+    interactions : list of tuples of names, optional
+        In place of `ks`: every candidate has mass on these subsets and their subsets alone.
     levels : sequence of int, default=(1, 3)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
@@ -319,6 +329,7 @@ penalty_weight, constraints, edit, solver, solver_options
         self,
         *,
         ks: Iterable[int | None] = (1, 2, 3, 4),
+        interactions: Iterable[Iterable[Hashable]] | None = None,
         levels: Iterable[int] = (1, 3),
         alphas: Iterable[float] | None = None,
         penalty_weights: Iterable[float] | None = None,
@@ -342,6 +353,7 @@ penalty_weight, constraints, edit, solver, solver_options
         solver_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.ks = ks
+        self.interactions = interactions
         self.levels = levels
         self.alphas = alphas
         self.penalty_weights = penalty_weights

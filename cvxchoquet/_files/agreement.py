@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.basis import resolve_k
+from cvxchoquet._capacity.chosen import chosen_basis
 from cvxchoquet._capacity.limits import count_subsets
+from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.base import fitted_predictor
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
@@ -38,6 +41,8 @@ def contradictions(model: Any, strict: bool) -> dict[str, str]:
     is_additive = isinstance(model, AdditiveModel)
     checks = _ADDITIVE if is_additive else _SEARCHED if isinstance(model, Selection) else _GIVEN
     parameters = model.get_params(deep=False)
+    if not is_additive and model.interactions is not None:  # it takes their place
+        parameters = {name: value for name, value in parameters.items() if name not in ("k", "ks")}
     found = {
         name: parts
         for name, (agrees, parts) in (_FORM | checks | (_TRACES if strict else {})).items()
@@ -107,6 +112,17 @@ def _k(model: Any, k: Any) -> bool:
     return bool(resolve_k(k, _criteria(model)) == model.capacity_.k)
 
 
+def _interactions(model: Any, interactions: Any) -> bool:
+    own = coordinates_of(model.capacity_)
+    if interactions is None:
+        return bool(own.basis.subsets.is_complete)
+    try:
+        chosen = chosen_basis(own.criteria, interactions, "interactions")
+    except UnknownNameError:
+        return False
+    return bool(chosen.subsets == own.basis.subsets)
+
+
 def _levels(model: Any, levels: Any) -> bool:
     return len(model.level_capacities_) <= check_count(levels, "levels")
 
@@ -170,7 +186,9 @@ def _max_coefficients(model: Any, limit: Any) -> bool:
     ks, levels = model.cv_results_["k"].tolist(), model.cv_results_["levels"].tolist()
     grown = set(zip(ks, levels, strict=True)) - {(ks[0], levels[0])}
     limit = check_count(limit, "max_coefficients")
-    return all(count_subsets(_criteria(model), k) * count <= limit for k, count in grown)
+    basis = coordinates_of(model.capacity_).basis
+    sizes = {k: count_subsets(basis.d, k) for k in ks} | {basis.k: basis.size}
+    return all(sizes[k] * count <= limit for k, count in grown)
 
 
 def _class_weight(model: Any, weights: Any) -> bool:
@@ -230,6 +248,7 @@ _FORM: _Checks = {
     "directions": (_directions, "features"),
     "loss": (_loss, "link"),
     "ordered": (_ordered, "grades"),
+    "interactions": (_interactions, "capacity.subsets"),
     "covariates": (_covariates, "covariates"),
     "missing": (lambda model, missing: missing == model.scaler_.schema.missing, "missing"),
 }

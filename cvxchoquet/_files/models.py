@@ -1,11 +1,12 @@
 """A fitted estimator as JSON."""
 
 import json
+from collections.abc import Set
 from typing import Any
 
 import narwhals as nw
 
-from cvxchoquet._capacity.serialization import read_capacity
+from cvxchoquet._capacity.serialization import has_chosen_subsets, read_capacity
 from cvxchoquet._errors import warn
 from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
@@ -77,7 +78,10 @@ def write_model(model: Model) -> tuple[int, dict[str, Any]]:
         fitted["selection"] = write_selection(model)
     given |= {name: _as_list(given[name]) for name in _LISTS if name in given}
     version = _oldest_format(model)
-    unused = _optional_parameters(version) - _later_parameters(model)
+    unused = _optional_parameters(model, version) - _later_parameters(model)
+    if isinstance(model, ChoquetModel) and model.interactions is not None:
+        unused.remove("interactions")
+        given["interactions"] = _as_subsets(model.interactions)
     parameters = {
         name: write_parameter(value) for name, value in given.items() if name not in unused
     }
@@ -118,6 +122,8 @@ def read_model(kind: str, fields: Fields, version: int) -> Model:
         raise fields.fault(
             "format_version", f"says that there is {_NEWS[version]}, but none is there"
         )
+    if isinstance(model, ChoquetModel) and version < 5 and has_chosen_subsets(model.capacity_):
+        raise fields.fault("format_version", "must be 5 for a capacity on chosen subsets")
     if isinstance(model, AdditiveModel) and version < _oldest_format(model):
         raise fields.fault("format_version", f"must be {_oldest_format(model)} for a {kind}")
     doubtful = not strict and "level_capacities" not in fields.child("fitted")
@@ -135,6 +141,13 @@ def _as_list(value: Any) -> Any:
     return entries_of(column).tolist() if isinstance(column, nw.Series) else value
 
 
+def _as_subsets(value: Any) -> Any:
+    """Sets as lists: they would pass for objects that cannot be saved."""
+    if isinstance(value, list | tuple | Set):
+        return [list(one) if isinstance(one, Set) else _as_list(one) for one in value]
+    return value
+
+
 def _oldest_format(model: Model) -> int:
     if has_record(model):
         return 5
@@ -150,8 +163,9 @@ def _oldest_format(model: Model) -> int:
     )
 
 
-def _optional_parameters(version: int) -> set[str]:
-    return {name for name, first in _LATER_PARAMETERS.items() if version < max(first, 5)}
+def _optional_parameters(model: Model, version: int) -> set[str]:
+    optional = {name for name, first in _LATER_PARAMETERS.items() if version < max(first, 5)}
+    return optional | {"interactions"} if isinstance(model, ChoquetModel) else optional
 
 
 def _later_parameters(model: Model) -> set[str]:
@@ -169,7 +183,7 @@ def _read_parts(kind: str, fields: Fields, version: int) -> Model:
     model: Model = MODELS[kind]()
     parameters, fitted = fields.child("parameters"), fields.child("fitted")
     known = model.get_params(deep=False).keys()
-    for name in sorted({*parameters, *known - _optional_parameters(version)}):
+    for name in sorted({*parameters, *known - _optional_parameters(model, version)}):
         if name not in known:
             raise parameters.fault(name, f"is not a parameter of {kind}")
         setattr(model, name, read_parameter(parameters.get(name), f"parameters.{name}"))

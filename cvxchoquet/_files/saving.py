@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cvxchoquet._capacity.capacity import Capacity, with_reversed
-from cvxchoquet._capacity.serialization import read_capacity, write_capacity
+from cvxchoquet._capacity.serialization import has_chosen_subsets, read_capacity, write_capacity
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._files.models import MODELS, read_model, write_model
@@ -114,13 +114,18 @@ def _read(fields: Fields) -> Any:
 
 def _write_capacity(capacity: Capacity) -> tuple[int, dict[str, Any]]:
     content, flipped = write_capacity(capacity), sorted(coordinates_of(capacity).criteria.reversed)
-    if not flipped:
+    if not flipped and not has_chosen_subsets(capacity):
         return 1, content
     return 5, content | {"reversed": [content["criteria"][i] for i in flipped]}
 
 
 def _read_capacity(fields: Fields, version: int) -> Capacity:
-    return with_reversed(read_capacity(fields), fields.names("reversed") if version >= 5 else [])
+    capacity = read_capacity(fields)
+    if version >= 5:
+        return with_reversed(capacity, fields.names("reversed"))
+    if has_chosen_subsets(capacity):
+        raise fields.fault("format_version", "must be 5 for a capacity on chosen subsets")
+    return capacity
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable
 from itertools import combinations
 from math import comb
-from typing import cast
 
 import cvxpy as cp
 import numpy as np
@@ -16,6 +15,7 @@ from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._input.arguments import check_count, check_non_negative, refuse_duplicates
 from cvxchoquet._input.types import Bools, Matrix
+from cvxchoquet._modeling.differences import lowest_differences
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
@@ -31,6 +31,7 @@ def monotone(
 
     The formula is ``mu(S + i) >= mu(S)``, for every criterion i and subset S.
     For k <= 2 this takes d conditions, and otherwise one for each edge of the lattice.
+    On chosen subsets it takes the patterns of the criteria that share a subset with i.
 
     Parameters
     ----------
@@ -43,13 +44,13 @@ def monotone(
     list of cvxpy.Constraint
     """
     unknown = symbolic_coordinates(mu)
-    everyone = list(range(unknown.basis.d))
-    positions = everyone if criteria is None else unknown.criteria.subset(criteria)
+    positions = (
+        list(range(unknown.basis.d)) if criteria is None else unknown.criteria.subset(criteria)
+    )
     if not positions:
         return []
-    if mu.k <= 2:
-        lowest = _lowest_differences(mu, order=1, sign=1)
-        lowest = lowest if positions == everyone else lowest[positions]
+    if unknown.basis.splits_by_neighbours:
+        lowest = lowest_differences(unknown, 1, 1, "Monotonicity", positions)
     else:
         gains = Gains(unknown.basis, f"Monotonicity with k={mu.k}", "k=2 fits.", positions)
         lowest = unknown.apply(gains, (gains.rows,))
@@ -71,9 +72,12 @@ def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
     """
     unknown = symbolic_coordinates(mu)
     subsets = unknown.basis.subsets
-    neighbours = np.flatnonzero(np.diff(subsets.sizes) == 0)
+    # A subset that is left out has no mass, and then none of its size has.
+    is_whole = np.array([subsets.has_all(size) for size in subsets.members])[subsets.sizes - 1]
+    neighbours = np.flatnonzero((np.diff(subsets.sizes) == 0) & is_whole[1:])
     identity = sp.eye_array(len(subsets), format="csr")
-    return _vanish(unknown, identity[neighbours] - identity[neighbours + 1])
+    rows = [identity[neighbours] - identity[neighbours + 1], identity[np.flatnonzero(~is_whole)]]
+    return _vanish(unknown, sp.vstack(rows, "csr"))
 
 
 def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
@@ -236,36 +240,13 @@ def no_interaction(
     return [unknown.masses_where(reached > 1) == 0]
 
 
-def _lowest_differences(mu: CapacityVariable, order: int, sign: int) -> cp.Expression:
-    """The least of `sign` times each difference of this order, for k <= order + 1.
-
-    Such a difference is one mass plus those of its extensions by a criterion of the context.
-    The worst context holds exactly the extensions of the wrong sign.
-    """
-    unknown = symbolic_coordinates(mu)
-    subsets = unknown.basis.subsets
-    masses = mu.moebius() if mu.k == unknown.basis.d else unknown.coefficients
-    masses = masses if sign > 0 else -masses
-    own: cp.Expression = masses[subsets.of_size(order)]
-    if mu.k == order:
-        return own
-    larger = subsets.of_size(order + 1)
-    extends = subsets.incidence[larger].T if order == 1 else _extensions(unknown, order)
-    return cast(cp.Expression, own - cp.Constant(extends) @ cp.neg(masses[larger]))
-
-
-def _extensions(unknown: SymbolicCoordinates, size: int) -> Matrix:
-    subsets = unknown.basis.subsets
-    return subsets.inclusion()[subsets.of_size(size), subsets.of_size(size + 1)]
-
-
 def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[cp.Constraint]:
     unknown = symbolic_coordinates(mu)
     basis = unknown.basis
     if mu.k == 1:
         return []
-    if mu.k <= 3:
-        return [_lowest_differences(mu, order=2, sign=sign) >= 0]
+    if mu.k <= 3 or basis.splits_by_neighbours:
+        return [lowest_differences(unknown, 2, sign, purpose) >= 0]
     purpose, advice = f"{purpose} with k={mu.k}", "k=3 fits."
     check_lattice(basis.d, purpose, advice)
     check_entries(comb(basis.d, 2) * basis.difference_entries(2), purpose, advice)

@@ -8,12 +8,13 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.basis import basis_for, resolve_k
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
+from cvxchoquet._capacity.chosen import learned_basis
 from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Operator
+from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._cvxpy.values import value_of
@@ -32,9 +33,10 @@ class SymbolicCoordinates(Coordinates):
 
     @classmethod
     def unknown(cls, criteria: Criteria, k: int | None) -> Self:
-        d = len(criteria)
-        check_learned(d, resolve_k(k, d))
-        basis = basis_for(d, resolve_k(k, d))
+        return cls.in_basis(criteria, learned_basis(len(criteria), k))
+
+    @classmethod
+    def in_basis(cls, criteria: Criteria, basis: Basis) -> Self:
         variable = cp.Variable(basis.size, name="capacity")
         return cls(criteria, basis, hinted(variable, Coefficients(variable, basis)))
 
@@ -68,12 +70,12 @@ class SymbolicCoordinates(Coordinates):
         if capacity is None:
             self.coefficients.value = None
             return
-        masses, size = self.aligned(capacity, "value").moebius(), self.basis.size
-        if np.abs(masses[size:]).max(initial=0) > 1e-12 * np.abs(masses).max():
-            raise ValueError(
-                f"The capacity has mass on subsets of more than k={self.basis.k} criteria."
-            )
-        self.coefficients.value = self.basis.from_masses(np.pad(masses, (0, size))[:size])
+        given, subsets = coordinates_of(self.aligned(capacity, "value")), self.basis.subsets
+        masses, left_out = given.masses_on(subsets)
+        if np.abs(left_out).max(initial=0) > 1e-12 * np.abs(given.masses).max():
+            which = f"of more than k={subsets.k} criteria" if subsets.is_complete else "not chosen"
+            raise ValueError(f"The capacity has mass on subsets {which}.")
+        self.coefficients.value = self.basis.from_masses(masses)
 
     def aligned(self, capacity: Capacity, what: str) -> Capacity:
         """The same capacity with its criteria in this variable's order."""
@@ -89,6 +91,8 @@ class SymbolicCoordinates(Coordinates):
             raise self._other_criteria(capacity, what) from None
         if names == capacity.criteria:
             return capacity
+        if not coordinates_of(capacity).basis.subsets.is_complete:
+            return capacity.grouped({name: [name] for name in names})
         masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
         return Capacity.from_moebius(masses, names, capacity.k)
 

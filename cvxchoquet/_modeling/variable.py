@@ -8,11 +8,12 @@ import numpy as np
 
 from cvxchoquet._capacity.bounded import criteria_within
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.chosen import chosen_basis
 from cvxchoquet._capacity.grouping import grouped
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
-from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.arguments import check_count, listing
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.quadratic import ridge_of
@@ -30,6 +31,8 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         A count d names the criteria 0..d-1.
     k : int, optional
         Only subsets up to this size carry Möbius mass. By default all do.
+    subsets : list of tuples of names, optional
+        Only the single criteria, these subsets and their subsets carry mass. None may exceed k.
 
     Examples
     --------
@@ -38,10 +41,22 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     True
     """
 
-    def __init__(self, criteria: int | Iterable[Hashable], k: int | None = None) -> None:
-        self._coordinates = SymbolicCoordinates.unknown(
-            criteria_within(criteria, k, check_learned), k
-        )
+    def __init__(
+        self,
+        criteria: int | Iterable[Hashable],
+        k: int | None = None,
+        *,
+        subsets: Iterable[Iterable[Hashable]] | None = None,
+    ) -> None:
+        if subsets is None:
+            names = criteria_within(criteria, k, check_learned)
+            self._coordinates = SymbolicCoordinates.unknown(names, k)
+            return
+        names = criteria_within(criteria, 1, check_learned)
+        basis = chosen_basis(names, subsets, "subsets")
+        if k is not None and check_count(k, "k") < basis.k:
+            raise ValueError(f"subsets lists one of {basis.k} criteria, but k={k}. Leave k out.")
+        self._coordinates = SymbolicCoordinates.in_basis(names, basis)
 
     @property
     def value(self) -> Capacity | None:

@@ -135,7 +135,7 @@ def regularization_path(
     ax : matplotlib.axes.Axes, optional
     parameter : {"alpha", "penalty_weight"}, default="alpha"
     show : {"values", "moebius", "shapley"}, default="values"
-        The values or the masses of the subsets up to size k, or the importances.
+        The values or the masses of the capacity's `subsets`, or the importances.
 
     Returns
     -------

@@ -93,5 +93,5 @@ class Range:
         return (
             all(map(is_polyhedral, constraints))
             and not any(map(is_discrete, variables_of([self._vector, *constraints])))
-            and all(basis.k <= 2 or basis.d <= _MOST_LISTED_CRITERIA for basis in bases)
+            and all(b.splits_by_neighbours or b.d <= _MOST_LISTED_CRITERIA for b in bases)
         )

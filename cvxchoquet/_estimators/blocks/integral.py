@@ -10,9 +10,11 @@ import numpy as np
 from scipy.optimize import nnls
 
 from cvxchoquet._capacity.attribution import integral_shapley_values
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity, multiple_of
+from cvxchoquet._capacity.chosen import check_copies
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_learned
+from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._capacity.serialization import read_capacity, write_capacity
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import Derived
@@ -57,7 +59,7 @@ class FittedIntegral(FittedBlock[ScaledRows]):
     def least_slopes(self, schema: Schema, signs: Signs) -> dict[Hashable, float]:
         """In the inputs, and so after the directions."""
         basis, names = coordinates_of(self.capacity).basis, self.capacity.criteria
-        if basis.k > 2 and basis.d > MAX_LATTICE_CRITERIA:
+        if not basis.has_lowest_gains:
             return dict.fromkeys(signs.keys() & names, -np.inf)
         bands = self.factor * np.array([coordinates_of(mu).coefficients for mu in self.levels])
         bands /= np.abs(bands).max() or 1
@@ -102,19 +104,19 @@ def read_levels(fields: Fields) -> tuple[Capacity, list[Capacity], Floats]:
         bands = fields.children("level_capacities")
         if not bands:
             raise fields.fault("level_capacities", "is empty")
-        check_learned(len(capacity.criteria), capacity.k, len(bands))
+        check_copies(coordinates_of(capacity).basis, len(bands))
         levels, inner = (
             list(map(read_capacity, bands)),
             fields.numbers("inner_edges", len(bands) - 1),
         )
     else:
-        check_learned(len(capacity.criteria), capacity.k)
+        check_copies(coordinates_of(capacity).basis, 1)
     if "bands" in fields and fields.get("bands", int) != len(levels):
         raise fields.fault(
             "level_capacities", f"must have {fields.get('bands')} entries, as bands says"
         )
-    if len({(mu.criteria, mu.k) for mu in [capacity, *levels]}) > 1:
-        raise fields.fault("level_capacities", "must have the criteria and k of the capacity")
+    if len({(mu.criteria, coordinates_of(mu).basis.subsets) for mu in [capacity, *levels]}) > 1:
+        raise fields.fault("level_capacities", "must have the criteria, k and subsets of capacity")
     if (np.diff(inner) <= 0).any():
         raise fields.fault("inner_edges", "must ascend")
     if not _is_average(capacity, levels):
@@ -141,9 +143,9 @@ class Integral(Block[ScaledRows]):
         The capacity that users speak of: the only level, or else a stand-in for each.
     """
 
-    def __init__(self, criteria: Criteria, k: int | None, bands: Bands) -> None:
+    def __init__(self, criteria: Criteria, basis: Basis, bands: Bands) -> None:
         self._bands = bands
-        self.levels = [SymbolicCoordinates.unknown(criteria, k) for _ in range(len(bands))]
+        self.levels = [SymbolicCoordinates.in_basis(criteria, basis) for _ in range(len(bands))]
         self.stated = self._stated()
         self.variables = {"capacity": self.stated.coefficients}
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import multiple_of
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._cvxpy.atoms import Derived
@@ -69,8 +70,8 @@ class ScaledIntegral(Integral):
         The coefficients of mu where the precision is zero, and the data say nothing about it.
     """
 
-    def __init__(self, criteria: Criteria, k: int | None, bands: Bands, span: float) -> None:
-        super().__init__(criteria, k, bands)
+    def __init__(self, criteria: Criteria, basis: Basis, bands: Bands, span: float) -> None:
+        super().__init__(criteria, basis, bands)
         self._totals = [level.total() for level in self.levels]
         shares = zip(bands.shares, self._totals, strict=True)
         self.precision = total_of(share * total for share, total in shares)

@@ -168,7 +168,8 @@ def _generation_pays(hint: Monotonicity) -> bool:
     d, k, size = hint.basis.d, hint.basis.k, hint.basis.size
     return (
         isinstance(hint.argument, cp.Variable)
-        and 2 < k < d
+        and not hint.basis.splits_by_neighbours
+        and k < d
         and len(hint.positions) * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
     )
 
