@@ -50,11 +50,10 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     """
     unknown = symbolic_coordinates(mu)
     reference, basis, unit = unknown.aligned(reference, "reference"), unknown.basis, unknown.unit()
-    if reference.k <= mu.k:
-        masses = reference.moebius()
-        nearest = basis.from_masses(np.pad(masses, (0, basis.size - masses.size)))
-        return ridge_of(basis, unknown.coefficients - unit * nearest)
-    # Pythagoras: the way to the nearest k-additive capacity, and from there a fixed remainder.
+    masses, left_out = coordinates_of(reference).masses_on(basis.subsets)
+    if not left_out.size:
+        return ridge_of(basis, unknown.coefficients - unit * basis.from_masses(masses))
+    # Pythagoras: the way to the nearest capacity that mu can be, and from there a fixed remainder.
     products = coordinates_of(reference).ridge_products(basis)
     nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
     remainder = max(coordinates_of(reference).ridge() - float(nearest @ products), 0.0)
