@@ -145,7 +145,7 @@ for d, k in [(25, None), (70, None), (60, 5), (25, 3)]:
 for call in [
     lambda: cc.CapacityVariable(60, k=5),
     lambda: cc.Capacity.random(70),
-    lambda: cc.Capacity.owa(np.ones(40)),
+    lambda: cc.Capacity.owa(np.ones(40)).values(order="binary"),
     lambda: cc.ridge_matrix(30, order="binary"),
     lambda: cc.monotonicity_matrix(70, order="binary"),
     lambda: cc.ChoquetRegressor(bias="chain").fit(np.random.rand(50, 30), np.arange(50)),

@@ -1,20 +1,20 @@
 """A capacity as numbers."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-from scipy.special import entr
 
 from cvxchoquet._capacity import special
 from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.bounded import criteria_within
+from cvxchoquet._capacity.by_formula import ByFormula
 from cvxchoquet._capacity.chosen import basis_with_parts
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.formulas import LambdaMeasure, OrderedWeights
 from cvxchoquet._capacity.grouping import grouped
-from cvxchoquet._capacity.limits import check_lattice, check_stored
-from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
 from cvxchoquet._capacity.reading import (
     ASSUMED_ORDER,
     Names,
@@ -126,6 +126,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def owa(cls, weights: Table, criteria: Names = None) -> Self:
         """The capacity whose integral is an ordered weighted average.
 
+        Past 20 criteria it keeps these numbers alone, and refuses what needs all 2^d subsets.
+
         Parameters
         ----------
         weights : array-like
@@ -137,6 +139,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         Capacity
         """
         names, vector = read_per_criterion(weights, criteria, "weights")
+        if len(names) > MAX_LATTICE_CRITERIA:
+            return cast(Self, FormulaCapacity.of_formula(names, OrderedWeights(vector)))
         return cls._of(names, stored_basis(len(names), None), special.owa_values(vector))
 
     @classmethod
@@ -144,6 +148,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         """The normalized Sugeno lambda-measure with the given values on single criteria.
 
         For disjoint sets, mu(A + B) = mu(A) + mu(B) + lambda mu(A) mu(B).
+        Past 20 criteria it keeps these numbers alone, and refuses what needs all 2^d subsets.
 
         Parameters
         ----------
@@ -156,6 +161,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         Capacity
         """
         names, vector = read_per_criterion(densities, criteria, "densities")
+        if len(names) > MAX_LATTICE_CRITERIA:
+            return cast(Self, FormulaCapacity.of_formula(names, LambdaMeasure(vector)))
         return cls._of(names, stored_basis(len(names), None), special.sugeno_lambda_values(vector))
 
     @classmethod
@@ -227,9 +234,9 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         new = by_name(criteria) or {}
         by_old_name = new and new.keys() <= set(self.criteria)
         names = Criteria([new.get(old, old) for old in self.criteria] if by_old_name else criteria)
-        if len(names) != self._basis.d:
-            raise ValueError(f"criteria has {len(names)} names for {self._basis.d} criteria.")
-        return self._of(names.flipping(self._criteria.reversed), self._basis, self._coefficients)
+        if len(names) != len(self.criteria):
+            raise ValueError(f"criteria has {len(names)} names for {len(self.criteria)} criteria.")
+        return self._renamed(names.flipping(self._criteria.reversed))
 
     def grouped(self, groups: Mapping[Hashable, Any]) -> Self:
         """The set function of groups of criteria: a set of groups has the value of their union.
@@ -246,7 +253,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         -------
         Capacity
         """
-        found = grouped(self._coordinates, groups)
+        found = self._grouped(groups)
         return self._of(found.criteria, found.basis, found.coefficients)
 
     def conjugate(self) -> Self:
@@ -271,11 +278,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         """
         d = self._several_criteria("entropy")
         self._require_monotone("entropy")
-        coefficients = coordinates_of(self.normalized()).coefficients
-        if self.k == 1:
-            return float(entr(np.maximum(coefficients, 0)).sum() / np.log(d))
-        gains = Gains(self._basis, "The entropy", "variance() has no such limit.")
-        return float(gains.chances() @ entr(np.maximum(gains.apply(coefficients), 0)) / np.log(d))
+        return float(self.normalized()._gain_entropy() / np.log(d))  # noqa: SLF001
 
     def variance(self) -> float:
         """The variance of the normalized capacity: 0 for the mean, 1 for the minimum.
@@ -285,7 +288,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         float
         """
         d = self._several_criteria("variance")
-        return (d * coordinates_of(self.normalized()).ridge() - 1) / (d - 1)
+        return (d * self.normalized()._ridge() - 1) / (d - 1)  # noqa: SLF001
 
     def sugeno(self, X: Table) -> Any:
         """The Sugeno integral over the last axis, for a monotone capacity.
@@ -303,11 +306,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         inputs = read_rows(X, self._criteria.names)
         if (inputs < 0).any():
             raise ValueError("The Sugeno integral needs non-negative inputs; X has negative ones.")
-        candidates = [
-            np.minimum(level, self._coordinates.integral(1.0 * (inputs >= level[..., None])))
-            for level in np.moveaxis(inputs, -1, 0)
-        ]
-        return in_shape(np.max(candidates, axis=0), inputs.shape[:-1])
+        return in_shape(self._sugeno(inputs), inputs.shape[:-1])
 
     def to_dict(self) -> dict[tuple[Hashable, ...], float]:
         """The value of every subset, as `from_values` reads it.
@@ -340,8 +339,9 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Capacity):
             return NotImplemented
-        same_shape = (self.criteria, self._basis.subsets) == (other.criteria, other._basis.subsets)
-        return same_shape and np.array_equal(self._coefficients, other._coefficients)
+        (form, numbers), (other_form, other_numbers) = self._content(), other._content()
+        same_shape = (self.criteria, form) == (other.criteria, other_form)
+        return same_shape and np.array_equal(numbers, other_numbers)
 
     def __hash__(self) -> int:
         return hash((self.criteria, self.k, self.total))
@@ -361,9 +361,36 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def _with(self, coefficients: Floats) -> Self:
         return self._of(self._criteria, self._basis, coefficients)
 
+    def _renamed(self, criteria: Criteria) -> Self:
+        return self._of(criteria, self._basis, self._coefficients)
+
+    def _content(self) -> tuple[object, Floats]:
+        """What the numbers stand for, and the numbers."""
+        return self._basis.subsets, self._coefficients
+
+    def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
+        return grouped(self._coordinates, groups)
+
+    def _ridge(self) -> float:
+        return self._coordinates.ridge()
+
+    def _gain_entropy(self) -> float:
+        return self._coordinates.gain_entropy()
+
+    def _sugeno(self, inputs: Floats) -> Floats:
+        return self._coordinates.sugeno(inputs)
+
     def _require_monotone(self, what: str) -> None:
         if not self.is_monotone(1e-7):  # a plain CVXPY solution is monotone only to about this
             raise ValueError(f"The {what} is defined for monotone capacities; this one is not.")
+
+
+class FormulaCapacity(ByFormula, Capacity):
+    """What `Capacity.owa` and `Capacity.sugeno_lambda` give past the lattice's limit."""
+
+    @classmethod
+    def _of(cls, criteria: Criteria, basis: Basis, coefficients: Floats) -> Any:
+        return capacity_from(criteria, basis, coefficients)
 
 
 def capacity_from(criteria: Criteria, basis: Basis, coefficients: Floats) -> Capacity:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import entr
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.criteria import Criteria
@@ -77,6 +78,20 @@ class NumericCoordinates(Coordinates):
             gains = Gains(self.basis, "The ridge", "")
             return float(gains.chances() @ gains.apply(self.coefficients) ** 2)
         return float(self.masses @ self.ridge_products(self.basis))
+
+    def gain_entropy(self) -> float:
+        """The mean over the sort orders of the entropy of the gains."""
+        if self.basis.k == 1:
+            return float(entr(np.maximum(self.coefficients, 0)).sum())
+        gains = Gains(self.basis, "The entropy", "variance() has no such limit.")
+        return float(gains.chances() @ entr(np.maximum(gains.apply(self.coefficients), 0)))
+
+    def sugeno(self, inputs: Floats) -> Floats:
+        candidates = [
+            np.minimum(level, self.integral(1.0 * (inputs >= level[..., None])))
+            for level in np.moveaxis(inputs, -1, 0)
+        ]
+        return np.asarray(np.max(candidates, axis=0))
 
     def ridge_products(self, basis: Basis) -> Floats:
         """The ridge's inner product of this capacity with each unit mass of `basis`."""

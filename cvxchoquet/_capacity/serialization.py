@@ -3,9 +3,11 @@
 from typing import Any
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.capacity import Capacity, capacity_from
+from cvxchoquet._capacity.capacity import Capacity, FormulaCapacity, capacity_from
 from cvxchoquet._capacity.chosen import chosen_basis
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.formulas import FORMULAS, Formula
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
 from cvxchoquet._capacity.reading import stored_basis
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import UnknownNameError
@@ -38,6 +40,25 @@ def read_capacity(fields: Fields) -> Capacity:
         if other in fields:
             raise fields.fault(other, f"does not go with k={k} and {basis.d} criteria")
     return capacity_from(criteria, basis, fields.numbers(_field_name(basis.d, k), basis.size))
+
+
+def write_formula(capacity: Capacity, formula: Formula) -> dict[str, Any]:
+    names = [plain_name(name) for name in capacity.criteria]
+    return {"criteria": names, formula.name: formula.numbers.tolist()}
+
+
+def read_formula(fields: Fields) -> Capacity | None:
+    """None if the file has coefficients instead."""
+    found = [key for key in (*FORMULAS, _VALUES, _MASSES) if key in fields]
+    if not found or found[0] not in FORMULAS:
+        return None
+    criteria = Criteria(fields.names("criteria"))
+    if len(found) > 1:
+        raise fields.fault(found[0], f"does not go with {found[1]}")
+    if len(criteria) <= MAX_LATTICE_CRITERIA:
+        raise fields.fault(found[0], f"is for more than {MAX_LATTICE_CRITERIA} criteria")
+    formula = FORMULAS[found[0]](fields.numbers(found[0], len(criteria)))
+    return FormulaCapacity.of_formula(criteria, formula)
 
 
 def _chosen(fields: Fields, criteria: Criteria) -> Basis:

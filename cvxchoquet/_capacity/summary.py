@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.tabulation import text_table
-from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
+from cvxchoquet._capacity.vocabulary import SetFunction, criteria_of
 from cvxchoquet._input.types import Floats
 
 _SHOWN_PAIRS = 10
@@ -47,7 +47,7 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
 
 
 def marked_names(capacity: SetFunction[float, Floats, Any]) -> list[str]:
-    marks = coordinates_of(capacity).criteria.marks()
+    marks = criteria_of(capacity).marks()
     return [f"{name}{mark}" for name, mark in zip(capacity.criteria, marks, strict=True)]
 
 

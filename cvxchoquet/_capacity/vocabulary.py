@@ -122,7 +122,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         -------
         scalar for one row, otherwise of shape (...)
         """
-        return self._coordinates.integral(np.array(read_rows(X, self._criteria.names), order="F"))
+        return self._integral(np.array(read_rows(X, self._criteria.names), order="F"))
 
     def sipos(self, X: Table) -> Any:
         """The Šipoš (symmetric) integral: that of the gains less that of the losses.
@@ -137,7 +137,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         """
         inputs = read_rows(X, self._criteria.names)
         gains, losses = np.maximum(inputs, 0), np.maximum(-inputs, 0)
-        return self._coordinates.integral(gains) - self._coordinates.integral(losses)
+        return self._integral(gains) - self._integral(losses)
 
     @overload
     def shapley(self) -> Array: ...
@@ -269,6 +269,9 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     def _basis(self) -> Basis:
         return self._coordinates.basis
 
+    def _integral(self, inputs: Floats) -> Any:
+        return self._coordinates.integral(inputs)
+
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """An index that weighs each mass by its subset's size and by membership."""
         subsets, d = self._basis.subsets, self._basis.d
@@ -277,14 +280,18 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return self._coordinates.of_masses(rows, (d,) if criterion is None else ())
 
     def _several_criteria(self, index: str) -> int:
-        if self._basis.d < 2:
+        if len(self._criteria) < 2:
             raise ValueError(f"The {index} needs at least two criteria.")
-        return self._basis.d
+        return len(self._criteria)
 
 
 def coordinates_of(capacity: SetFunction[Any, Any, Stored]) -> Stored:
     """The way in for the package's own code, which keeps the public classes small."""
     return capacity._coordinates  # noqa: SLF001
+
+
+def criteria_of(capacity: SetFunction[Any, Any, Any]) -> Criteria:
+    return capacity._criteria  # noqa: SLF001
 
 
 def _row(weights: Floats | Bools) -> Matrix:

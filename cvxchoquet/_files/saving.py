@@ -7,8 +7,15 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cvxchoquet._capacity.capacity import Capacity, with_reversed
-from cvxchoquet._capacity.serialization import has_chosen_subsets, read_capacity, write_capacity
+from cvxchoquet._capacity.by_formula import formula_of
+from cvxchoquet._capacity.capacity import Capacity, FormulaCapacity, with_reversed
+from cvxchoquet._capacity.serialization import (
+    has_chosen_subsets,
+    read_capacity,
+    read_formula,
+    write_capacity,
+    write_formula,
+)
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._files.models import MODELS, read_model, write_model
@@ -37,8 +44,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         If the model needs the `inverse_link` of a loss of your own to predict, or its fitted
         attributes were changed so that they contradict each other.
     """
-    kind = type(obj).__name__
-    if type(obj) is not Capacity and MODELS.get(kind) is not type(obj):
+    is_capacity = type(obj) in (Capacity, FormulaCapacity)
+    kind = "Capacity" if is_capacity else type(obj).__name__
+    if not is_capacity and MODELS.get(kind) is not type(obj):
         raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *MODELS])}.")
     version, content = _write_capacity(obj) if isinstance(obj, Capacity) else write_model(obj)
     header = {"format": "cvxchoquet", "format_version": version, "kind": kind}
@@ -113,6 +121,8 @@ def _read(fields: Fields) -> Any:
 
 
 def _write_capacity(capacity: Capacity) -> tuple[int, dict[str, Any]]:
+    if (formula := formula_of(capacity)) is not None:
+        return 5, write_formula(capacity, formula)
     content, flipped = write_capacity(capacity), sorted(coordinates_of(capacity).criteria.reversed)
     if not flipped and not has_chosen_subsets(capacity):
         return 1, content
@@ -120,6 +130,8 @@ def _write_capacity(capacity: Capacity) -> tuple[int, dict[str, Any]]:
 
 
 def _read_capacity(fields: Fields, version: int) -> Capacity:
+    if version >= 5 and (by_formula := read_formula(fields)) is not None:
+        return by_formula
     capacity = read_capacity(fields)
     if version >= 5:
         return with_reversed(capacity, fields.names("reversed"))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.tabulation import numbers
-from cvxchoquet._capacity.vocabulary import coordinates_of
+from cvxchoquet._capacity.vocabulary import criteria_of
 from cvxchoquet._input.types import Floats
 
 POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#b2182b", "#888888"
@@ -42,9 +42,7 @@ def labels(names: Iterable[Hashable], width: int = 28, lines: int = 2) -> list[s
 
 
 def criteria_labels(capacity: Capacity, width: int = 28) -> list[str]:
-    named = zip(
-        labels(capacity.criteria, width), coordinates_of(capacity).criteria.marks(), strict=True
-    )
+    named = zip(labels(capacity.criteria, width), criteria_of(capacity).marks(), strict=True)
     return [name + mark for name, mark in named]
 
 

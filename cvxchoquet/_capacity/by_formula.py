@@ -1,0 +1,183 @@
+"""What `Capacity` answers, for one that has a formula in place of its 2^d values."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from cvxchoquet._capacity.basis import basis_for
+from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.formulas import FORMULAS, Formula
+from cvxchoquet._capacity.grouping import owners_of
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
+from cvxchoquet._capacity.operators import row_blocks
+from cvxchoquet._capacity.reading import stored_basis
+from cvxchoquet._capacity.summary import summarize
+from cvxchoquet._capacity.vocabulary import SetFunction
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._input.arguments import check_count, check_non_negative
+from cvxchoquet._input.types import Floats, Ints
+
+
+class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
+    """Whatever is not written here asks for the coordinates, and so is refused."""
+
+    _names: Criteria
+    _formula: Formula
+
+    @classmethod
+    def of_formula(cls, criteria: Criteria, formula: Formula) -> Self:
+        capacity = object.__new__(cls)
+        vars(capacity).update(_names=criteria, _formula=formula)
+        return capacity
+
+    @property
+    def k(self) -> int:
+        return self._formula.d
+
+    @property
+    def total(self) -> float:
+        return float(self._formula.value_of(self._formula.amounts.sum()))
+
+    def __getitem__(self, subset: Hashable | Iterable[Hashable]) -> float:
+        amounts = self._formula.amounts[self._names.subset(subset)]
+        return float(self._formula.value_of(amounts.sum()))
+
+    def moebius(
+        self, *names: Any, min_size: int = 1, max_size: int | None = None, containing: Any = None
+    ) -> Any:
+        if names and (min_size, max_size, containing) == (1, None, None):
+            members = self._members(names)
+            return self._formula.differences(members, 0).item() if members.size else 0.0
+        if max_size is None and not names:
+            self._refuse()
+        basis = stored_basis(self.k, 1 if max_size is None else check_count(max_size, "max_size"))
+        masses = [self._formula.differences(rows, 0) for rows in basis.subsets.members.values()]
+        coefficients = basis.from_masses(np.concatenate(masses))
+        smallest = _Masses(NumericCoordinates(self._names, basis, coefficients))
+        selection: Any = {"min_size": min_size, "max_size": max_size, "containing": containing}
+        return smallest.moebius(*names, **selection)
+
+    def shapley(self, criterion: Hashable = None) -> Any:
+        return self._of_criterion(criterion, self._formula.interactions(self._singletons))
+
+    def banzhaf(self, criterion: Hashable = None) -> Any:
+        return self._of_criterion(criterion, self._formula.differences(self._singletons, 0.5))
+
+    def interaction(self, *names: Hashable) -> Any:
+        if names:
+            members = self._members(names)
+            return self._formula.interactions(members).item() if members.size else self._mean()
+        check_held(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
+        matrix = self._formula.pair_interactions()
+        np.fill_diagonal(matrix, 0)
+        return matrix
+
+    def orness(self) -> float:
+        return ((self.k + 1) * self._mean() - self.total) / (self.k - 1)
+
+    def veto(self, criterion: Hashable = None) -> Any:
+        without = self._mean() - self._formula.late_gains()
+        return self._of_criterion(criterion, self.total - self.k / (self.k - 1) * without)
+
+    def favor(self, criterion: Hashable = None) -> Any:
+        with_ = self._mean() - self._formula.late_gains() + self.shapley()
+        return self._of_criterion(criterion, (self.k * with_ - self.total) / (self.k - 1))
+
+    def is_monotone(self, tol: float = 1e-10) -> bool:
+        return self._formula.is_monotone(check_non_negative(tol, "tol"))
+
+    def normalized(self) -> Self:
+        return self.of_formula(self._names, self._formula.normalized())
+
+    def conjugate(self) -> Self:
+        return self.of_formula(self._names, self._formula.conjugate())
+
+    def summary(self) -> str:
+        return summarize(self, self.is_monotone())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (type(self), self.criteria, *self._content())
+
+    @property
+    def _coordinates(self) -> NumericCoordinates:  # type: ignore[override]
+        self._refuse()
+
+    @property
+    def _criteria(self) -> Criteria:
+        return self._names
+
+    def _refuse(self) -> NoReturn:
+        raise TooLargeError(
+            f"This needs the values or masses of all 2^{self.k} subsets, which are not listed past "
+            f"{MAX_LATTICE_CRITERIA} criteria. Integrals, indices, and single values and masses "
+            "do without."
+        )
+
+    def _integral(self, inputs: Floats) -> Any:
+        rows = inputs.reshape(-1, self.k)
+        result = np.empty(len(rows))
+        for block in row_blocks(len(rows), self.k, sparse=False):
+            levels, values = self._chains(rows[block])
+            result[block] = np.sum(values * -np.diff(levels, append=0), axis=-1)
+        return in_shape(result, inputs.shape[:-1])
+
+    def _sugeno(self, inputs: Floats) -> Floats:
+        return np.asarray(np.minimum(*self._chains(inputs)).max(axis=-1))
+
+    def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
+        owners = owners_of(self._names, groups)
+        check_lattice(len(groups), "Grouping this capacity", "Use fewer groups.")
+        sums = np.zeros(1)
+        for amount in np.bincount(owners, self._formula.amounts):
+            sums = np.concatenate([sums, sums + amount])
+        basis, values = basis_for(len(groups), len(groups)), self._formula.value_of(sums[1:])
+        return NumericCoordinates(Criteria(list(groups)), basis, values)
+
+    def _ridge(self) -> float:
+        return self._formula.ridge()
+
+    def _gain_entropy(self) -> float:
+        return self._formula.gain_entropy()
+
+    def _renamed(self, criteria: Criteria) -> Self:
+        return self.of_formula(criteria, self._formula)
+
+    def _content(self) -> tuple[object, Floats]:
+        return self._formula.name, self._formula.numbers
+
+    def _chains(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """The inputs in descending order, and the value of the criteria up to each."""
+        order = np.argsort(-inputs, axis=-1)
+        values = self._formula.value_of(np.cumsum(self._formula.amounts[order], axis=-1))
+        return np.take_along_axis(inputs, order, axis=-1), values
+
+    def _mean(self) -> float:
+        """The mean value of a subset whose size is uniform."""
+        return self.total - float(self._formula.late_gains().sum())
+
+    @property
+    def _singletons(self) -> Ints:
+        return np.arange(self.k)[:, None]
+
+    def _members(self, names: Iterable[Hashable]) -> Ints:
+        return np.array([self._names.subset(names)], dtype=np.int64)
+
+    def _of_criterion(self, criterion: Hashable, indices: Floats) -> Any:
+        return indices if criterion is None else float(indices[self._names.position(criterion)])
+
+
+class _Masses(SetFunction[float, Floats, NumericCoordinates]):
+    """The masses up to some size, to select from."""
+
+    def __init__(self, coordinates: NumericCoordinates) -> None:
+        self._coordinates = coordinates
+
+
+def formula_of(capacity: SetFunction[Any, Any, Any]) -> Formula | None:
+    return capacity._formula if isinstance(capacity, ByFormula) else None  # noqa: SLF001
+
+
+def _unpickle(kind: type[ByFormula], names: Iterable[Hashable], name: str, numbers: Floats) -> Any:
+    return kind.of_formula(Criteria(names), FORMULAS[name](numbers))

@@ -1,0 +1,227 @@
+"""Capacities whose values are a function of a sum over the subset, and so need no table."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import ceil, sqrt
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.special import entr, roots_legendre
+from scipy.stats import binom
+
+from cvxchoquet._capacity.special import sugeno_parameter
+from cvxchoquet._input.types import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(ABC):
+    """``mu(S) = value_of(sum of the amounts of S)``, from one of the `numbers` a criterion.
+
+    `members` has a row of positions for each subset that is asked about.
+    """
+
+    numbers: Floats
+
+    name: ClassVar[str]  # in files and pickles
+
+    @property
+    def d(self) -> int:
+        return self.numbers.size
+
+    @property
+    @abstractmethod
+    def amounts(self) -> Floats: ...
+
+    @abstractmethod
+    def value_of(self, sums: Floats) -> Floats: ...
+
+    @abstractmethod
+    def differences(self, members: Ints, chance: float) -> Floats:
+        """Their mean, if each other criterion is present with this chance. At 0, the masses."""
+
+    @abstractmethod
+    def interactions(self, members: Ints) -> Floats:
+        """The mean of `differences` over the chance."""
+
+    @abstractmethod
+    def late_gains(self) -> Floats:
+        """For each criterion, the mean over the chance of its difference times that chance."""
+
+    @abstractmethod
+    def pair_interactions(self) -> Floats:
+        """Those of all pairs, as a matrix with any diagonal."""
+
+    @abstractmethod
+    def ridge(self) -> float: ...
+
+    @abstractmethod
+    def gain_entropy(self) -> float:
+        """The mean over the sort orders of the entropy of the gains."""
+
+    @abstractmethod
+    def is_monotone(self, tol: float) -> bool: ...
+
+    @abstractmethod
+    def normalized(self) -> Self: ...
+
+    @abstractmethod
+    def conjugate(self) -> "Formula": ...
+
+
+class OrderedWeights(Formula):
+    """The `numbers` weigh the inputs from the largest to the smallest."""
+
+    name = "owa_weights"
+
+    @property
+    def amounts(self) -> Floats:
+        return np.ones(self.d)
+
+    def value_of(self, sums: Floats) -> Floats:
+        return np.asarray(self._by_size[np.asarray(sums, dtype=np.int64)])
+
+    def differences(self, members: Ints, chance: float) -> Floats:
+        steps = np.diff(self.numbers, members.shape[1] - 1)
+        shares = binom.pmf(np.arange(steps.size), steps.size - 1, chance)
+        return np.full(len(members), shares @ steps)
+
+    def interactions(self, members: Ints) -> Floats:
+        return np.full(len(members), np.diff(self.numbers, members.shape[1] - 1).mean())
+
+    def late_gains(self) -> Floats:
+        return np.full(self.d, np.mean(self.numbers * np.arange(1, self.d + 1)) / (self.d + 1))
+
+    def pair_interactions(self) -> Floats:
+        return np.full((self.d, self.d), (self.numbers[-1] - self.numbers[0]) / (self.d - 1))
+
+    def ridge(self) -> float:
+        return float(self.numbers @ self.numbers)
+
+    def gain_entropy(self) -> float:
+        return float(entr(np.maximum(self.numbers, 0)).sum())
+
+    def is_monotone(self, tol: float) -> bool:
+        return bool(self.numbers.min() >= -tol * np.abs(self._by_size).max())
+
+    def normalized(self) -> Self:
+        total = self._by_size[-1]
+        if total <= 1e-14 * np.abs(self._by_size).max():
+            raise ValueError(f"Cannot normalize a capacity whose total is {total:.3g}.")
+        return replace(self, numbers=self.numbers / total)
+
+    def conjugate(self) -> Self:
+        return replace(self, numbers=self.numbers[::-1].copy())
+
+    @cached_property
+    def _by_size(self) -> Floats:
+        return np.concatenate([[0], np.cumsum(self.numbers)])
+
+
+@dataclass(frozen=True, eq=False)
+class LambdaMeasure(Formula):
+    """``1 + lambda mu(S)`` is the product of ``1 + lambda g`` over the densities g in `numbers`."""
+
+    parameter: float = field(init=False)
+
+    name = "sugeno_densities"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameter", sugeno_parameter(self.numbers))
+
+    @cached_property
+    def amounts(self) -> Floats:
+        return self._logs(1) if self.parameter else self.numbers
+
+    def value_of(self, sums: Floats) -> Floats:
+        return np.asarray(np.expm1(sums) / self.parameter + 0.0) if self.parameter else sums
+
+    def differences(self, members: Ints, chance: float) -> Floats:
+        logs, own = self._logs(chance), self.numbers[members]
+        masses = own[:, 0] * (self.parameter * own[:, 1:]).prod(axis=1)
+        return np.asarray(masses * np.exp(logs.sum() - logs[members].sum(axis=1)))
+
+    def interactions(self, members: Ints) -> Floats:
+        return np.asarray(sum(share * self.differences(members, t) for t, share in self._rule))
+
+    def late_gains(self) -> Floats:
+        singles = np.arange(self.d)[:, None]
+        return np.asarray(sum(share * t * self.differences(singles, t) for t, share in self._rule))
+
+    def pair_interactions(self) -> Floats:
+        logs = np.array([self._logs(t) for t, _ in self._rule])
+        roots = self.numbers * np.exp(logs.sum(axis=1, keepdims=True) / 2 - logs)
+        roots *= np.sqrt([[abs(self.parameter) * share] for _, share in self._rule])
+        return np.asarray(np.sign(self.parameter) * (roots.T @ roots))
+
+    def ridge(self) -> float:
+        """A squared gain is g^2 times the squared factors of the criteria that came before."""
+        found, factors = 0.0, self._logs(1)
+        for t, share in self._rule:
+            logs = np.logaddexp(np.log1p(-t), np.log(t) + 2 * factors)
+            found += share * float(np.sum((self.numbers * np.exp((logs.sum() - logs) / 2)) ** 2))
+        return found
+
+    def gain_entropy(self) -> float:
+        """The logarithm of a gain is that of g, plus those of the factors that came before."""
+        found, factors = 0.0, self._logs(1)
+        for t, share in self._rule:
+            logs = self._logs(t)
+            before = t * np.exp(factors - logs) * factors
+            own = entr(self.numbers) - self.numbers * (before.sum() - before)
+            found += share * float(own @ np.exp(logs.sum() - logs))
+        return found
+
+    def is_monotone(self, tol: float) -> bool:
+        return True
+
+    def normalized(self) -> Self:
+        return self
+
+    def conjugate(self) -> Formula:
+        return ConjugateLambdaMeasure(self.numbers)
+
+    def _logs(self, chance: float) -> Floats:
+        """Of the factors. One that is 0 counts as a rounding error, so that it can be left out."""
+        return np.log1p(np.maximum(chance * self.parameter * self.numbers, np.nextafter(-1, 0)))
+
+    @cached_property
+    def _rule(self) -> list[tuple[float, float]]:
+        """Gauss's nodes and weights on [0, 1].
+
+        A product of d factors that are positive there has Chebyshev coefficients below
+        exp(-n^2 / d), so 4 sqrt(d) nodes integrate it to the last digit.
+        """
+        nodes, weights = roots_legendre(ceil(4 * sqrt(self.d)))
+        return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist(), strict=True))
+
+
+class ConjugateLambdaMeasure(LambdaMeasure):
+    """It has the densities of the measure whose conjugate it is.
+
+    It is a lambda-measure itself. But among many criteria lambda is often -1 to the last digit,
+    and then the conjugate's is infinite.
+    """
+
+    name = "conjugate_of_sugeno_densities"
+
+    def value_of(self, sums: Floats) -> Floats:
+        if not self.parameter:
+            return sums
+        # The product of all factors less that of the others, with the larger one factored out.
+        larger = self.amounts.sum() - np.minimum(sums, 0)
+        return np.asarray(-np.exp(larger) * np.expm1(-np.abs(sums)) / abs(self.parameter))
+
+    def differences(self, members: Ints, chance: float) -> Floats:
+        return np.asarray((-1) ** (members.shape[1] + 1) * super().differences(members, 1 - chance))
+
+    def pair_interactions(self) -> Floats:
+        return -super().pair_interactions()
+
+    def conjugate(self) -> Formula:
+        return LambdaMeasure(self.numbers)
+
+
+FORMULAS: dict[str, type[Formula]] = {
+    kind.name: kind for kind in (OrderedWeights, LambdaMeasure, ConjugateLambdaMeasure)
+}
