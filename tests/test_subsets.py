@@ -209,6 +209,14 @@ def test_a_triple_among_many_criteria(d, tmp_path):
     assert cc.load(tmp_path / "model.json").capacity_ == mu == pickle.loads(pickle.dumps(mu))
 
 
+def test_k_maxitive_allows_what_it_does_on_all_subsets():
+    chosen, rules = FAMILIES["triple"], [lambda mu: cc.k_maxitive(mu, 5)]
+    model = cc.FuzzyMeasureRegressor(loss="absolute", solver="HIGHS", constraints=rules)
+    full = clone(model).set_params(k=None, constraints=[*rules, others_vanish(chosen)]).fit(X, Y)
+    found = model.set_params(interactions=chosen).fit(X, Y).report_.objective
+    assert_allclose(found, full.report_.objective, rtol=1e-6)
+
+
 def test_pictures():
     model = cc.ChoquetRegressor(interactions=FAMILIES["triple"])
     cc.plot.regularization_path(model, X, Y, [0.1, 10])
@@ -301,6 +309,7 @@ def test_a_search_keeps_the_subsets(search, plain, y, tmp_path):
         ([range(40)], cc.TooLargeError, "over 8,192 coefficients"),
         ([*combinations(range(39), 3)], cc.TooLargeError, "over 8,192 coefficients"),
         ([(0, i, i + 1) for i in range(1, 39)], cc.TooLargeError, "39 linked.*limit is 19"),
+        ([range(12)], cc.TooLargeError, "entries.*limit is"),
         ([(0, i, i + 1) for i in range(1, 19)], cc.TooLargeError, "entries.*limit is"),
     ],
 )

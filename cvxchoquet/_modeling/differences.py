@@ -11,8 +11,8 @@ from cvxchoquet._capacity.neighbours import Patterns, clusters_of
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 
-# The solver gets all these rows at once. So many entries take it about a minute.
-_MOST_PATTERN_ENTRIES = 3_000_000
+# The solver gets all these rows at once. A subset of 11 criteria fits, and takes it minutes.
+_MOST_PATTERN_ENTRIES = 2_000_000
 
 
 def lowest_differences(
