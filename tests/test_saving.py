@@ -95,7 +95,8 @@ def test_files_of_every_format_keep_opening_whole(file, path):
     expected = json.loads((file.parent / "expected.json").read_text(encoding="utf-8"))
     loaded, rows = cc.load(file), expected["rows"]
     if isinstance(loaded, cc.Capacity):
-        found = loaded.integral(expected.get("capacity rows", rows))
+        rows = expected.get("capacity rows", rows)
+        found = loaded.integral(expected.get(f"{file.stem} rows", rows))
     else:
         found = output(loaded, rows)
     assert_allclose(found, expected[file.stem], rtol=1e-12)
