@@ -66,6 +66,10 @@ class Scaling:
         z = point.z if self._shift is None else self._shift.T @ point.z
         return Point(self._center + self._columns * point.x, self._rows * z)
 
+    def own_duals(self, z: Floats) -> Floats:
+        """Those of a polyhedral program, from its original ones."""
+        return np.asarray(z / self._rows)
+
     def _keep_cones(self, program: ConicProgram, rows: Floats) -> Floats:
         """Row sizes near these that map each cone to itself."""
         cones = program.cones

@@ -25,11 +25,13 @@ from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._solving.certify.answer import AIM, TOLERANCE, Answer, Expectations
 from cvxchoquet._solving.certify.integers import solve_with_integers
 from cvxchoquet._solving.certify.lexicographic import among_optima
-from cvxchoquet._solving.certify.refinement import solve_refined
+from cvxchoquet._solving.certify.refinement import confirmed, solve_refined
 from cvxchoquet._solving.solvers import Solver
 
 # That of a sum over rows, as a share of its terms.
 _ROUNDING = 1e-13
+# With fewer, solving again costs little, and gives better centered duals.
+_MANY_COLUMNS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,10 @@ def _whitened(
 
 
 class Subproblem:
-    """The variables of `generated` can be given further rows after the compilation."""
+    """The variables of `generated` can be given further rows after the compilation.
+
+    `last` is the latest answer. That of the same problem without tie-breaks spares a solve.
+    """
 
     def __init__(
         self,
@@ -100,8 +105,9 @@ class Subproblem:
         constraints: list[cp.Constraint],
         generated: list[cp.Variable],
         solver: Solver,
+        last: Point | None = None,
     ) -> None:
-        self.goal = goal
+        self.goal, self.last = goal, last
         constraints = [*constraints, *(v == v.value for v in goal.fixed)]
         # Terms of weight 0 give every objective the same columns, and those of the layout.
         terms = [goal.objective, *goal.tiebreaks]
@@ -163,7 +169,8 @@ class Subproblem:
         if program.columns.integer.any():
             answer = solve_with_integers(program, expected, solver)
         else:
-            answer = solve_refined(program, expected, self._refining or solver)
+            known = self._confirmed(program, expected, solver, step) if tiebreaks else None
+            answer = known or solve_refined(program, expected, self._refining or solver)
             self._refining = answer.solver  # one that needed help once would need it at every step
             if not step and answer.shortfall > AIM:
                 answer, step = _whitened(program, expected, answer)
@@ -177,6 +184,7 @@ class Subproblem:
         u = x[places]
         if step:
             x[places] = step.end(u)
+        self.last = Point(x, z)
         z = z[z.size - program.b.size :]  # fixed integers' rows come first
         z = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
         duals = self._compiled.unpack(Point(x, z), priced)
@@ -186,6 +194,17 @@ class Subproblem:
             size = max(answer.parts.value, answer.parts.required)
             gap = max(gap, self._understatement(x, z, size))
         return Solution(gap, duals, u if change is None else change @ u)
+
+    def _confirmed(
+        self, program: ConicProgram, expected: Expectations, solver: Solver, step: Step | None
+    ) -> Answer | None:
+        fits = self.last and (self.last.z.size, self.last.x.size) == program.A.shape
+        is_dear = program.c.size >= _MANY_COLUMNS and program.cones.is_polyhedral
+        if not (self.last and fits and is_dear and step and step.transform.ndim == 1):
+            return None
+        x = self.last.x.copy()
+        x[self._places] = (x[self._places] - step.origin) / step.transform
+        return confirmed(program, expected, solver, Point(x, self.last.z))
 
     def _understatement(self, x: Floats, z: Floats, size: float) -> float:
         """How far the objective's own value is above the one in standard form, as a share of size.

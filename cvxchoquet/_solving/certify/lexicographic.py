@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
+from cvxchoquet._conic.merging import merged
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._conic.scaling import objective_unit
 from cvxchoquet._input.types import Floats, Matrix
@@ -22,6 +23,8 @@ _LOADED = 1e4
 # Just above the full model on 10 criteria. Past it, dense equalities would dominate the fit,
 # and the curvature is kept instead, at this many times the weight of the next objective.
 _MOST_FOR_EQUALITIES, _HOLDING_WEIGHT = 1_100, 1e8
+# The tight edges of a lattice leave few of its values apart. With so many, merging them pays.
+_MERGED_FROM = 200
 
 
 def among_optima(
@@ -41,6 +44,10 @@ def among_optima(
     optima = replace(centered, b=b).with_equalities(tight)[0]
     here = scaling.original(answer.point).x
     goals = [scaling.objective_of(objective.centered(here)) for objective in objectives]
+    matrix = sp.eye_array(x.size, format="csr")
+    if x.size >= _MERGED_FROM and cones.is_polyhedral:
+        optima, matrix = merged(optima)
+        goals = [(sp.csc_array(matrix.T @ P @ matrix), matrix.T @ c) for P, c in goals]
     equalities, curvature = _held_by(optima.P)
     optima = optima.where(equalities, np.zeros(equalities.shape[0]))
     first, *others = (replace(optima, P=P, c=c) for P, c in goals)
@@ -49,10 +56,10 @@ def among_optima(
     # Steps may be short without any size being misjudged.
     first = replace(first, columns=replace(first.columns, anchored=first.columns.declared))
     found = solve_refined(
-        first, Expectations(np.ones(x.size), 1.0, unit=unit, has_value=False), solver
+        first, Expectations(np.ones(first.c.size), 1.0, unit=unit, has_value=False), solver
     )
     step, gap = among_optima(found, others, solver) if others else (found.original().x, 0.0)
-    return scaling.original(Point(x + step, answer.point.z)).x, max(gap, found.gap)
+    return scaling.original(Point(x + matrix @ step, answer.point.z)).x, max(gap, found.gap)
 
 
 def _held_by(hessian: Matrix) -> tuple[Matrix, Matrix]:

@@ -34,7 +34,7 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
     sizes, center = expected.sizes, None
     # It would hide an objective that falls for ever.
     proximal = _PROXIMAL_WEIGHT * program.columns.anchored * expected.is_bounded
-    aim = _LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM
+    aim = _aim(program)
     answers: list[Answer] = []
     outcomes: list[Result] = []
     while len(outcomes) <= _MAX_RESCALINGS:
@@ -73,6 +73,20 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             center = scaling.original(answer.point).x
         sizes = observed_sizes(program, sizes, center)
     return _best(answers, outcomes[0], expected, solver)
+
+
+def confirmed(
+    program: ConicProgram, expected: Expectations, solver: Solver, guess: Point
+) -> Answer | None:
+    """The guess as an answer to a polyhedral program, if it is measured to be one."""
+    scaling = Scaling(program, expected.sizes, guess.x, expected.least_rows)
+    point, unit = Point(0 * guess.x, scaling.own_duals(guess.z)), objective_unit(scaling.program)
+    answer = _measured(program, expected, scaling, point, solver, expected.unit or unit)
+    return answer if answer.shortfall <= _aim(program) else None
+
+
+def _aim(program: ConicProgram) -> float:
+    return _LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM
 
 
 def _meeting_far_rows(

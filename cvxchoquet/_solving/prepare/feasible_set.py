@@ -67,11 +67,12 @@ class FeasibleSet:
         priced = [c for c in self._whole if not isinstance(hint_of(c), Unpriced)]
         while True:
             if self._last is None or self._last.goal is not goal:
+                answer = self._last.last if self._last else None
                 self._last = None  # it may be large
                 bounds = [part for rows in self._working_sets for part in rows.bounds()]
                 variables = [rows.coefficients for rows in self._working_sets]
                 self._last, self._has_rows = (
-                    Subproblem(goal, [*self._whole, *bounds], variables, solver),
+                    Subproblem(goal, [*self._whole, *bounds], variables, solver, answer),
                     False,
                 )
             if self._working_sets and not self._has_rows:
