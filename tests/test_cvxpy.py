@@ -264,3 +264,26 @@ def test_the_classifiers_violations_speak_of_the_normalized_capacity():
     bands = problem.to_estimator().level_capacities_
     worst = max(0, *((band.shapley(0) / band.total) ** 2 - 0.01 for band in bands))
     assert report.violations["share"] == pytest.approx(worst, abs=1e-14)
+
+
+def test_a_compilation_is_used_again_only_for_the_same_problem(monkeypatch):
+    X, y, _ = reference.sample(50, d=3)
+    compilations, compile_ = [], cp.Problem.get_problem_data
+
+    def counted(*arguments, **options):
+        compilations.append(1)
+        return compile_(*arguments, **options)
+
+    def fit(rows, criterion, share):
+        rule = {"share": lambda mu: mu.shapley()[criterion] >= share}
+        model = cc.FuzzyMeasureRegressor(constraints=rule, penalty=cc.lasso, penalty_weight=0.01)
+        return model.fit(X[rows], y[rows])
+
+    monkeypatch.setattr(cp.Problem, "get_problem_data", counted)
+    first, count = fit(slice(30), 0, 0.8123), len(compilations)
+    second = fit(slice(50), 0, 0.8123)
+    assert len(compilations) == count > 0
+    assert first.capacity_ != second.capacity_
+    assert fit(slice(30), 0, 0.8123).report_.duals == first.report_.duals
+    assert fit(slice(50), 1, 0.8123).capacity_.shapley(1) == pytest.approx(0.8123)
+    assert fit(slice(50), 0, 0.9).capacity_.shapley(0) == pytest.approx(0.9)

@@ -1,6 +1,8 @@
 """A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
 
+import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -8,17 +10,23 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._conic.program import Columns, ConicProgram, Point, scaled
+from cvxchoquet._cvxpy.fingerprints import fingerprint
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
-from cvxchoquet._cvxpy.values import Duals, store
+from cvxchoquet._cvxpy.values import Duals, number_of, store
 from cvxchoquet._input.types import Floats, Ints
 
 # The options of `cvxpy.Problem.solve` that are meant for the compiler.
 COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+
+_MOST_KEPT = 16
+# For each thread, as SciPy sorts a matrix's indices in place.
+_KEPT = threading.local()
 
 
 class _StandardForm(CLARABEL):
@@ -35,13 +43,83 @@ class _StandardForm(CLARABEL):
 class Compiled:
     """`program` is the problem in standard form, less the objective's `constant`.
 
-    Parameters are taken at their current values.
+    Parameters are taken at their current values. The folds of a search and the refits of a
+    bootstrap declare the same constraints again and again, so the latest small compilations are
+    kept, and serve any problem that differs only in the identity of its parts or by a factor.
     """
 
     def __init__(
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
         check_lazy_matrices([objective, *constraints])
+        parts: list[Any] = [objective, *constraints]
+        factor, parts[0] = _without_factor(objective)
+        found = None if options.keys() & COMPILER_OPTIONS else fingerprint(parts)
+        if found is None or not found[1]:
+            self._form = form = _Compilation(objective, constraints, options)
+            self.variables, self.program, self.constant = (
+                form.variables,
+                form.program,
+                form.constant,
+            )
+            self._twins: dict[int, Any] = {}
+            return
+        key, self.variables = found
+        own: list[Any] = [*self.variables, *constraints]
+        kept = vars(_KEPT).setdefault("latest", {})
+        self._form, twins = kept[key] = kept.pop(key, None) or (
+            _Compilation(parts[0], constraints, {}),
+            own,
+        )
+        if len(kept) > _MOST_KEPT:
+            del kept[next(iter(kept))]
+        self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
+        program, self.constant = self._form.program, factor * self._form.constant
+        self.program = replace(program, P=factor * program.P, c=factor * program.c)
+
+    def places(self, variables: Iterable[cp.Variable]) -> Ints:
+        """The columns of variables that have no attributes but bounds."""
+        return self._form.places(map(self._twin, variables))
+
+    def rows_of(self, constraint: cp.Constraint) -> Ints:
+        """For a real, entrywise constraint. The rows that define its atoms are not among them."""
+        return self._form.rows_of(self._twin(constraint))
+
+    def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
+        """Set the variables, and return the real duals of these constraints."""
+        cones = self.program.cones
+        z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
+        result = self._form.invert(point.x, z)
+        for variable in self.variables:
+            store(variable, result.primal_vars[self._twin(variable).id])
+        found = {}
+        for constraint in () if self._form.is_discrete else constraints:
+            dual = result.dual_vars.get(self._twin(constraint).id)
+            if dual is not None and all(arg.is_real() for arg in constraint.args):
+                copy = with_args(constraint, constraint.args)
+                copy.save_dual_value(dual)  # which gives it the shapes of the arguments
+                parts = [variable.value for variable in copy.dual_variables]
+                if all(part is not None and np.isfinite(part).all() for part in parts):
+                    found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
+        return found
+
+    def _twin(self, part: Any) -> Any:
+        return self._twins.get(part.id, part)
+
+
+def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
+    """The scale by which an objective is divided depends on the rows."""
+    if isinstance(objective, DivExpression) and type(objective.args[1]) is cp.Constant:
+        divisor = number_of(objective.args[1])
+        if 0 < divisor < np.inf:
+            return 1 / divisor, objective.args[0]
+    return 1.0, objective
+
+
+class _Compilation:
+    def __init__(
+        self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
+    ) -> None:
         kinds = set(map(type, nodes_of([objective, *constraints])))
         if cp.Problem in kinds:  # CVXPY fails on partial_optimize in a quadratic objective
             bound = cp.Variable()
@@ -49,7 +127,7 @@ class Compiled:
         problem = cp.Problem(cp.Minimize(objective), constraints)
         if not problem.variables():  # CVXPY would not compile it
             problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])
-        self.variables, self._is_discrete = problem.variables(), problem.is_mixed_integer()
+        self.variables, self.is_discrete = problem.variables(), problem.is_mixed_integer()
         # A perspective compiles its function on its own, for a solver that it looks up by name.
         solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
         data, self._chain, self._inverse = problem.get_problem_data(
@@ -63,39 +141,19 @@ class Compiled:
         self.program, self.constant = self._read(data), float(self._inverse[-1]["offset"])
 
     def places(self, variables: Iterable[cp.Variable]) -> Ints:
-        """The columns of variables that have no attributes but bounds."""
         ranges = [self._starts[self._ids(v)[0]] + np.arange(v.size) for v in variables]
         return np.concatenate([np.zeros(0, dtype=np.int64), *ranges])
 
-    def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
-        """Set the variables, and return the real duals of these constraints."""
-        cones = self.program.cones
-        z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
-        result = self._invert(point.x, z)
-        for variable in self.variables:
-            store(variable, result.primal_vars[variable.id])
-        found = {}
-        for constraint in () if self._is_discrete else constraints:
-            dual = result.dual_vars.get(constraint.id)
-            if dual is not None and all(arg.is_real() for arg in constraint.args):
-                copy = with_args(constraint, constraint.args)
-                copy.save_dual_value(dual)  # which gives it the shapes of the arguments
-                parts = [variable.value for variable in copy.dual_variables]
-                if all(part is not None and np.isfinite(part).all() for part in parts):
-                    found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
-        return found
-
     def rows_of(self, constraint: cp.Constraint) -> Ints:
-        """For a real, entrywise constraint. The rows that define its atoms are not among them."""
         return np.abs(np.ravel(self._numbered_duals[constraint.id])).astype(np.int64)
 
     @cached_property
     def _numbered_duals(self) -> Any:
-        return self._invert(
+        return self.invert(
             np.zeros(self.program.c.size), np.arange(0.0, self.program.b.size)
         ).dual_vars
 
-    def _invert(self, x: Floats, z: Floats) -> Any:
+    def invert(self, x: Floats, z: Floats) -> Any:
         raw = SimpleNamespace(status="Solved", x=x, z=z, obj_val=0.0, solve_time=0.0, iterations=0)
         return self._chain.invert(raw, self._inverse)
 
