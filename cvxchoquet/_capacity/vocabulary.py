@@ -275,6 +275,10 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """An index that weighs each mass by its subset's size and by membership."""
         subsets, d = self._basis.subsets, self._basis.d
+        within = np.ones(len(subsets), dtype=bool)
+        if criterion is None and not weight(subsets.sizes, ~within).any():  # then it is sparse
+            shares = sp.diags_array(weight(subsets.sizes, within))
+            return self._coordinates.of_masses([(shares @ subsets.incidence).T], (d,))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
         return self._coordinates.of_masses(rows, (d,) if criterion is None else ())

@@ -22,7 +22,7 @@ from cvxchoquet._input.names import by_name, column_names, only_counts
 from cvxchoquet._input.schema import Labels, Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 
-_MAX_KNOTS = 10_000
+_MAX_KNOTS, _CACHED_ROWS = 10_000, 2**16
 # The relative error of a raw value that is worked out from its input.
 _RECOVERY = 1e-13
 
@@ -72,8 +72,22 @@ class Scaler:
         inputs -= self.center
         inputs /= self.width
         for position, (values, ranks) in enumerate(self.knots):
-            inputs[..., position] = np.interp(inputs[..., position], values, ranks)
+            inputs[..., position] = _interpolated(inputs[..., position], values, ranks)
         return inputs
+
+
+def _interpolated(column: Floats, values: Floats, ranks: Floats) -> Floats:
+    """NumPy's search starts from its last place, so it is far quicker on nearly sorted rows."""
+    span = values[-1] - values[0]
+    if column.ndim != 1 or min(column.size, 10 * values.size) < _MAX_KNOTS or not 0 < span < np.inf:
+        return np.asarray(np.interp(column, values, ranks))
+    result = np.empty(column.size)
+    for start in range(0, column.size, _CACHED_ROWS):
+        part = column[start : start + _CACHED_ROWS]
+        bins = (part.clip(values[0], values[-1]) - values[0]) / span * (2**16 - 1)
+        order = np.argsort(bins.astype(np.uint16), kind="stable")  # a radix sort
+        result[start + order] = np.interp(part[order], values, ranks)
+    return result
 
 
 def reversed_criteria(scaler: Scaler) -> list[Hashable]:

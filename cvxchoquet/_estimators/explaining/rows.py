@@ -71,9 +71,11 @@ def typical_row(schema: Schema, rows: Floats, weights: Floats | None) -> Floats:
         if name in schema.levels:
             typical[place] = _mode(column, weights, schema.levels[name])
             continue
-        known = column[np.isfinite(column)]
-        median = weighted_median(np.where(np.isinf(column), np.nan, column), weights)
-        is_flag = not ((known != 0) & (known != 1)).any()
+        column = np.ascontiguousarray(column)
+        is_known = np.isfinite(column)
+        known = column if is_known.all() else column[is_known]
+        median = weighted_median(known, None if weights is None else weights[is_known])
+        is_flag = 0 < median < 1 and not ((known != 0) & (known != 1)).any()
         if known.size and (is_flag or name in schema.categories):
             median = known[known <= median].max()
         typical[place] = median
