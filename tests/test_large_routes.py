@@ -85,3 +85,13 @@ def test_a_subclass_of_the_quantile_loss_keeps_its_own_expression():
     X, y, _ = reference.sample(2500, d=3)
     model = cc.ChoquetRegressor(k=1, loss=Reversed(0.9)).fit(X, y)
     assert np.mean(y < model.predict(X)) == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_large_tie_is_broken_to_the_least_ridge():
+    X, y, _ = reference.sample(40, d=8, noise=0.1)
+    found, book = cc.FuzzyMeasureRegressor(k=None).fit(X, y), reference.Textbook(8, 8)
+    rules = [book.monotone, book.total == 1, book.integral(X) == found.predict(X)]
+    problem = cp.Problem(cp.Minimize(book.ridge), rules)
+    mu = cc.CapacityVariable(8)
+    mu.value = found.capacity_
+    assert cc.ridge(mu).value == pytest.approx(problem.solve("CLARABEL"), rel=1e-5)
