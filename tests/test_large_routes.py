@@ -95,3 +95,18 @@ def test_a_large_tie_is_broken_to_the_least_ridge():
     mu = cc.CapacityVariable(8)
     mu.value = found.capacity_
     assert cc.ridge(mu).value == pytest.approx(problem.solve("CLARABEL"), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda mu: mu.interaction(1, 2) <= 0.1, lambda mu: mu.shapley(0) == 0]
+)
+def test_a_bound_does_not_pass_for_a_tie(rule, capsys):
+    X, y, _ = reference.sample(1000, d=40)
+    cc.FuzzyMeasureRegressor(constraints=[rule], verbose=True).fit(X, y)
+    assert not took(capsys, "leaving the working set")
+
+
+def test_a_refusal_says_why_the_working_set_failed():
+    X, y, _ = reference.sample(4000, d=130)
+    with pytest.raises(cc.TooLargeError, match=r"working set, but .* far from 0"):
+        cc.FuzzyMeasureRegressor().fit(X + 1e6, y + 1e6)

@@ -27,10 +27,6 @@ from cvxchoquet._solving.verify.objective import highest_allowed, objective_valu
 _FLAT = 1e-7
 # A variable is determined if less than this share of a random move lies in the null space.
 _NULL_SHARE = 1e-6
-UNBROKEN_TIE = (
-    "The problem has several optima, and the tie-break among them could not be solved. "
-    "The result is one of the optima. A ridge (alpha > 0) makes it unique."
-)
 
 
 def break_ties(
@@ -83,7 +79,10 @@ def break_ties(
         except (InfeasibleError, SolverFailedError, TooLargeError):
             pass
         optimum.restore()
-    warn(UNBROKEN_TIE)
+    warn(
+        "The problem has several optima, and the tie-break among them could not be solved. "
+        "The result is one of the optima. A ridge (alpha > 0) makes it unique."
+    )
     return False
 
 

@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_LEARNED_PAIRWISE_COEFFICIENTS
+from cvxchoquet._capacity.limits import (
+    MAX_HESSIAN_SIDE,
+    MAX_LEARNED_PAIRWISE_COEFFICIENTS,
+    MAX_MATRIX_ENTRIES,
+)
 from cvxchoquet._cvxpy.trees import hint_of, variables_of
 from cvxchoquet._cvxpy.values import Duals, Snapshot, number_of, store
 from cvxchoquet._errors import (
@@ -37,7 +41,6 @@ from cvxchoquet._solving.routes.mixture.restricted import (
 from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError, structure_of
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.feasibility import is_feasible
-from cvxchoquet._solving.verify.tiebreak import UNBROKEN_TIE
 
 _AIM, _MAX_ROUNDS, _MAX_SEARCHES, _MAX_HALVINGS, _MAX_STALLS = 1e-8, 30, 40, 10, 4
 _FAILURES = (InfeasibleError, UnboundedError, SolverFailedError, np.linalg.LinAlgError)
@@ -61,9 +64,15 @@ class Mixture(NamedTuple):
 
 def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
     """Set the variables to a verified optimum; or give None, to leave that to the other routes."""
-    before = Snapshot(program.variables())
+    size = sum(v.size for v in program.variables() if isinstance(hint_of(v), Coefficients))
     try:
         structure = structure_of(program)
+    except UnsuitedError as error:
+        if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
+            raise _refusal(size, str(error)) from None
+        return None
+    before = Snapshot(program.variables())
+    try:
         return _Rounds(program, structure, solver).run()
     except UnsuitedError as error:
         reason = str(error)
@@ -72,13 +81,20 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
             raise
         reason = "the solves on its working set failed"
     before.restore()
-    sizes = (v.size for v in program.variables() if isinstance(hint_of(v), Coefficients))
-    if (size := sum(sizes)) > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
-        raise TooLargeError(
-            f"The problem has {size:,} coefficients. Past {MAX_LEARNED_PAIRWISE_COEFFICIENTS:,}, "
-            f"it must be solved on a working set, but {reason}. Use k=1, or list the interactions."
+    solver.progress.say(f"leaving the working set, as {reason}")
+    has_many_rows = size * structure.loss.rows.size > MAX_MATRIX_ENTRIES
+    if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS or (size > MAX_HESSIAN_SIDE and has_many_rows):
+        raise _refusal(
+            size, f"{reason}, as under a heavy ridge or for inputs far from 0 or in mixed units"
         )
     return None
+
+
+def _refusal(size: int, reason: str) -> TooLargeError:
+    return TooLargeError(
+        f"With {size:,} coefficients, the problem must be solved on a working set, but {reason}. "
+        "Change that, use k=1, or list the interactions."
+    )
 
 
 class _Rounds:
@@ -258,8 +274,11 @@ class _Rounds:
         structure, point = self._structure, self._point
         if self._program.tiebreaks and not self._is_unique(slopes):
             if self._has_fallback:
-                raise UnsuitedError("it has several optima")
-            warn(UNBROKEN_TIE)
+                raise UnsuitedError("it may have several optima")
+            warn(
+                "The problem may have several optima, as with copies of a column or an exact fit, "
+                "and is too large for a tie-break. A ridge (alpha > 0) makes the optimum unique."
+            )
         store(structure.capacity, self._objective.masses(point))
         structure.others.write(point.x[: self._objective.free])
         remove_rounding(self._program)
@@ -268,22 +287,25 @@ class _Rounds:
         return Mixture(gap, found.duals)
 
     def _is_unique(self, slopes: Floats) -> bool:
-        """Whether the atoms that cost nothing have independent effects.
+        """Whether the rows tell apart all capacities that the atoms which cost nothing can form.
 
-        A pair's minimum and maximum add up to its criteria, so one of them tells all.
+        A pair's minimum and maximum add up to its criteria. So those atoms may be dependent where
+        the masses that they touch are not.
         """
-        model, atoms, used = self._model, self._objective.atoms, self._point.atoms
-        level = np.flatnonzero(slopes * self._radius(self._point) <= _FLAT * self._size())
-        level = np.setdiff1d(level, np.r_[used, atoms.opposite(used)])
-        level = np.union1d(
-            used, level[~np.isin(atoms.opposite(level), level) | (level <= atoms.opposite(level))]
-        )
+        atoms, used = self._objective.atoms, self._point.atoms
         if self._structure.ridge:
-            level = np.zeros(0, dtype=np.int64)
-        elif level.size > min(self._most_atoms, self._structure.loss.rows.size):
+            return self._are_independent(used[:0])
+        level = np.flatnonzero(slopes * self._radius(self._point) <= _FLAT * self._size())
+        level = np.union1d(used, level)
+        masses = np.unique(atoms.masses(level).indices)
+        others = np.setdiff1d(level, atoms.opposite(used))
+        return self._are_independent(masses) or self._are_independent(np.union1d(used, others))
+
+    def _are_independent(self, atoms: Ints) -> bool:
+        """With the loss's other unknowns."""
+        if atoms.size > min(self._most_atoms, self._structure.loss.rows.size):
             return False
-        model.restrict(level)
-        root = cholesky(model.gram) if model.gram.size else model.gram
-        return root is not None and bool(
-            (np.diagonal(root) ** 2 > _FLAT * np.diagonal(model.gram)).all()
-        )
+        self._model.restrict(atoms)
+        gram = self._model.gram
+        root = cholesky(gram) if gram.size else gram
+        return root is not None and bool((np.diagonal(root) ** 2 > _FLAT * np.diagonal(gram)).all())
