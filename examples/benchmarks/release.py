@@ -56,7 +56,7 @@ FITS = {
     "d=200": lambda: fit(cc.FuzzyMeasureRegressor(), 10_000, 200),
     "d=1000": lambda: fit(cc.FuzzyMeasureRegressor(), 10_000, 1_000),
     "bounded": lambda: fit(bounded(), 10_000, 200),
-    "choquistic": lambda: fit(cc.ChoquisticClassifier(), 10_000, 100, True),
+    "choquistic": lambda: fit(cc.ChoquisticClassifier(directions=1), 10_000, 100, True),
     "absolute": lambda: fit(cc.FuzzyMeasureRegressor(loss="absolute"), 20_000, 10),
     "quantile": lambda: fit(
         cc.ChoquetRegressor(loss=cc.QuantileLoss(0.9), constraints=[cc.monotone]), 10**6, 10
@@ -64,7 +64,7 @@ FITS = {
     "boosting": lambda: fit(boosting(), 10**6, 10),
     "alpha=0": lambda: full(0),
     "alpha=1": lambda: full(1),
-    "search": lambda: fit(cc.ChoquisticClassifierCV(), 1_000, 6, True),
+    "search": lambda: fit(cc.ChoquisticClassifierCV(directions=1), 1_000, 6, True),
     "bootstrap": refits,
     "million": lambda: fit(cc.ChoquisticClassifier(), 10**6, 10, True),
     "logistic": lambda: fit(

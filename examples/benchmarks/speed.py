@@ -124,7 +124,7 @@ def million(_):
 
 
 def sizes(options):
-    for k, d in [(2, 50), (2, 100), (3, 15), (3, 20), (None, 10), (None, 12)]:
+    for k, d in [(3, 15), (3, 20), (None, 10), (None, 12)]:
         X, y, _ = make_data(10_000, d)
         [(seconds, _)] = race(fitting(cc.FuzzyMeasureRegressor(k=k), X, y))
         print(f"fuzzy measure, k={k}, d={d}, n=10,000: {seconds:.1f}s", flush=True)
