@@ -1,10 +1,11 @@
 """A capacity as a table of text."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.tabulation import text_table
+from cvxchoquet._capacity.tabulation import numbers, text_table
 from cvxchoquet._capacity.vocabulary import SetFunction, criteria_of
 from cvxchoquet._input.types import Floats
 
@@ -20,14 +21,12 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
         facts.append(f"orness {capacity.orness() / capacity.total:.3f}")
 
     shapley, alone = capacity.shapley(), capacity.moebius(max_size=1)
-    scale = max(np.abs(shapley).max(), np.abs(alone).max()) or 1.0
-    decimals = max(0, 3 - int(np.floor(np.log10(scale))))
-
-    def number(value: float) -> str:
-        return f"{value:z.{decimals}f}"
+    shown = partial(numbers, digits=4, beside=np.append(shapley, alone))
 
     ranked = np.argsort(-np.abs(shapley), kind="stable")
-    rows = [(names[i], number(shapley[i]), number(alone[i])) for i in ranked]
+    rows = [
+        *zip((names[i] for i in ranked), shown(shapley[ranked]), shown(alone[ranked]), strict=True)
+    ]
     sections = [
         "Capacity: " + ", ".join(facts),
         text_table([("criterion", "Shapley", "alone"), *rows], "<>>"),
@@ -37,9 +36,9 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
     pairs = capacity.interaction()[first, second]
     strongest = np.argsort(-np.abs(pairs), kind="stable")[:_SHOWN_PAIRS]
     rows = [
-        (f"{names[first[i]]} & {names[second[i]]}", number(pairs[i]), reading_of(pairs[i]))
-        for i in strongest
-        if float(number(pairs[i])) != 0
+        (f"{names[first[i]]} & {names[second[i]]}", text, reading_of(pairs[i]))
+        for i, text in zip(strongest, shown(pairs[strongest]), strict=True)
+        if float(text) != 0
     ]
     if rows:
         sections.append(text_table([("strongest pairs", "interaction", ""), *rows], "<>>"))
