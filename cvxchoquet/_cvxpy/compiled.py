@@ -1,11 +1,11 @@
 """A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -23,6 +23,8 @@ from cvxchoquet._input.types import Floats, Ints
 
 # The options of `cvxpy.Problem.solve` that are meant for the compiler.
 COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+
+Kept = TypeVar("Kept")
 
 _MOST_KEPT = 16
 # For each thread, as SciPy sorts a matrix's indices in place.
@@ -52,28 +54,17 @@ class Compiled:
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
         check_lazy_matrices([objective, *constraints])
-        parts: list[Any] = [objective, *constraints]
-        factor, parts[0] = _without_factor(objective)
-        found = None if options.keys() & COMPILER_OPTIONS else fingerprint(parts)
+        factor, unscaled = _without_factor(objective)
+        found = None if options.keys() & COMPILER_OPTIONS else fingerprint([unscaled, *constraints])
+        self._twins: dict[int, Any] = {}
         if found is None or not found[1]:
-            self._form = form = _Compilation(objective, constraints, options)
-            self.variables, self.program, self.constant = (
-                form.variables,
-                form.program,
-                form.constant,
-            )
-            self._twins: dict[int, Any] = {}
-            return
-        key, self.variables = found
-        own: list[Any] = [*self.variables, *constraints]
-        kept = vars(_KEPT).setdefault("latest", {})
-        self._form, twins = kept[key] = kept.pop(key, None) or (
-            _Compilation(parts[0], constraints, {}),
-            own,
-        )
-        if len(kept) > _MOST_KEPT:
-            del kept[next(iter(kept))]
-        self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
+            self._form, factor = _Compilation(objective, constraints, options), 1.0
+            self.variables = self._form.variables
+        else:
+            key, self.variables = found
+            own: list[Any] = [*self.variables, *constraints]
+            self._form, twins = _kept(key, lambda: (_Compilation(unscaled, constraints, {}), own))
+            self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
         program, self.constant = self._form.program, factor * self._form.constant
         self.program = replace(program, P=factor * program.P, c=factor * program.c)
 
@@ -105,6 +96,16 @@ class Compiled:
 
     def _twin(self, part: Any) -> Any:
         return self._twins.get(part.id, part)
+
+
+def _kept(key: Hashable, make: Callable[[], Kept]) -> Kept:
+    """What was made for this key, if it is among the latest."""
+    latest = vars(_KEPT).setdefault("latest", {})
+    found: Kept = latest.pop(key, None) or make()
+    latest[key] = found
+    if len(latest) > _MOST_KEPT:
+        del latest[next(iter(latest))]
+    return found
 
 
 def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:

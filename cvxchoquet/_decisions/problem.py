@@ -6,7 +6,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._decisions.statements import Comparison, Example
@@ -59,9 +58,7 @@ class ElicitationProblem(Problem):
 
     def __init__(self, table: Alternatives, k: int | None, grades: int) -> None:
         names = table.scaler.criteria
-        criteria = Criteria(names.names).flipping(
-            map(names.position, reversed_criteria(table.scaler))
-        )
+        criteria = names.flipping(map(names.position, reversed_criteria(table.scaler)))
         unknown = _ScaledCoordinates.unknown(criteria, k)
         unknown = replace(unknown, ends=table.ends) if table.is_scaled else unknown
         mu = self.capacity = ModelCapacity(unknown, table.scaler)
@@ -87,7 +84,7 @@ class ElicitationProblem(Problem):
 
     def solver(self) -> str:
         """One that takes the constraints."""
-        return "HIGHS" if self._has_integers() else "CLARABEL"
+        return _solver_for(self._rewritten(self._declared()))
 
     def relations(self) -> Preferences:
         """Those of the alternatives."""
@@ -136,11 +133,7 @@ class ElicitationProblem(Problem):
     ) -> Range:
         own = self._rewritten(self._declared())
         program = Program({}, own.constraints, own.stated, rules or [])
-        return Range(program, expression, Solver(solver or self.solver()))
-
-    def _has_integers(self) -> bool:
-        constraints = self._rewritten(self._declared()).all_constraints()
-        return any(map(is_discrete, variables_of(constraints)))
+        return Range(program, expression, Solver(solver or _solver_for(own)))
 
     def _score(self, place: int) -> cp.Expression:
         score: cp.Expression = self.capacity.integral(self._unit[place])
@@ -151,3 +144,8 @@ class ElicitationProblem(Problem):
         score, grade = self._score(example.alternative), example.grade
         below, above = self._thresholds[:grade][-1:], self._thresholds[grade:][:1]
         return [*(score - t for t in below), *(t - score for t in above)]
+
+
+def _solver_for(program: Program) -> str:
+    has_integers = any(map(is_discrete, variables_of(program.all_constraints())))
+    return "HIGHS" if has_integers else "CLARABEL"
