@@ -59,7 +59,8 @@ class Integrals(Design):
 
     advice = (
         "Use fewer rows or a smaller k. Problem.solve does without this matrix only for "
-        f"losses with derivatives, with shortcuts and up to {MAX_HESSIAN_SIDE:,} unknowns."
+        "losses with derivatives and the absolute and quantile losses, with shortcuts and up to "
+        f"{MAX_HESSIAN_SIDE:,} unknowns, or on a working set."
     )
 
     def __init__(self, basis: Basis, inputs: Floats) -> None:

@@ -46,7 +46,7 @@ class Elicitation:
     k : int or None, default=2
         The most criteria that interact at once.
     scaling : {"minmax", "quantile", "standard", None}, default="minmax"
-        As in the estimators. A constant criterion then plays no part.
+        As in the estimators. A constant criterion then gets no weight.
         With None, the table must be on one scale already.
 
     Attributes
