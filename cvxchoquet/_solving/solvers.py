@@ -24,7 +24,7 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     "CLARABEL": [
         _clarabel(1e-12, 1e-8),
         _clarabel(
-            1e-9, 1e-7, max_step_fraction=0.9, static_regularization_constant=1e-6, **_REFINED
+            1e-10, 1e-7, max_step_fraction=0.9, static_regularization_constant=1e-6, **_REFINED
         ),
         _clarabel(
             1e-8, 1e-6, max_step_fraction=0.7, equilibrate_enable=False, max_iter=500, **_REFINED
