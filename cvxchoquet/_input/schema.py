@@ -16,6 +16,7 @@ from cvxchoquet._input.columns import (
     read_column,
 )
 from cvxchoquet._input.frames import columns_of, entries_of, is_missing, order_of
+from cvxchoquet._input.medians import column_medians
 from cvxchoquet._input.names import Names, only_counts
 from cvxchoquet._input.nominal import is_nominal, levels_of, read_levels
 from cvxchoquet._input.tables import split_columns
@@ -94,8 +95,8 @@ class Schema:
     def with_medians(self, rows: Floats, weights: Floats | None) -> Self:
         if self.missing != "learn":
             return self
-        medians = {name: weighted_median(self.column(rows, name), weights) for name in self.numeric}
-        return replace(self, medians=medians)
+        found = dict(zip(self.names, column_medians(rows, weights).tolist(), strict=True))
+        return replace(self, medians={name: found[name] for name in self.numeric})
 
     def column(self, rows: Floats, name: Hashable) -> Floats:
         """As it was read, with its gaps."""
@@ -176,16 +177,6 @@ def chosen_covariates(covariates: Any, names: Names) -> Names:
 
 def holds_numbers(column: Table) -> bool:
     return all_numbers([entry for entry in entries_of(column).tolist() if not is_missing(entry)])
-
-
-def weighted_median(column: Floats, weights: Floats | None) -> float:
-    """That of repeated rows. A fold may have no value at all, and any constant then serves."""
-    known = ~np.isnan(column)
-    if not known.any():
-        return 0.0
-    # Both sides of a step, on which rounding would otherwise decide.
-    sides, shares = [0.5 - 1e-12, 0.5 + 1e-12], None if weights is None else weights[known]
-    return float(np.quantile(column[known], sides, method="inverted_cdf", weights=shares).mean())
 
 
 def column_name(name: Hashable) -> str:

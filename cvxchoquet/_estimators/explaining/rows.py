@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._input.frames import entries_of, index_of, is_frame, is_missing
-from cvxchoquet._input.schema import Schema, weighted_median
+from cvxchoquet._input.medians import column_medians
+from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import split_columns
 from cvxchoquet._input.types import Floats, Table
 
@@ -66,20 +67,18 @@ def row_labels(table: Table) -> Any:
 
 def typical_row(schema: Schema, rows: Floats, weights: Floats | None) -> Floats:
     """Medians and modes of the entries that are there. Flags and ordered labels keep to theirs."""
-    typical = np.empty(len(schema.names))
+    typical = column_medians(rows, weights)
     for place, (name, column) in enumerate(zip(schema.names, rows.T, strict=True)):
+        median = typical[place]
         if name in schema.levels:
             typical[place] = _mode(column, weights, schema.levels[name])
-            continue
-        column = np.ascontiguousarray(column)
-        is_known = np.isfinite(column)
-        known = column if is_known.all() else column[is_known]
-        median = weighted_median(known, None if weights is None else weights[is_known])
-        is_flag = 0 < median < 1 and not ((known != 0) & (known != 1)).any()
-        if known.size and (is_flag or name in schema.categories):
-            median = known[known <= median].max()
-        typical[place] = median
+        elif name in schema.categories or (median == 0.5 and _is_flag(column)):
+            typical[place] = column[column <= median].max(initial=0)
     return typical
+
+
+def _is_flag(column: Floats) -> bool:
+    return bool(((column == 0) | (column == 1) | np.isnan(column)).all())
 
 
 def sample_of(rows: Floats, most: int) -> Floats:
