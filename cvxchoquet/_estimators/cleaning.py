@@ -21,12 +21,13 @@ _LARGEST_RANK_CHANGE = 0.05
 def training_inputs(scaler: Scaler, rows: Floats) -> Floats:
     """The scaled rows, with constants, repeated values and relations between columns made exact."""
     inputs = scaler.apply(rows)
-    spaced = np.arange(0, len(rows), 1 + len(rows) // _SAMPLE_ROWS)
-    sample = np.union1d(spaced, [inputs.argmin(axis=0), inputs.argmax(axis=0)])
+    sample = np.zeros(len(rows), dtype=bool)
+    sample[:: 1 + len(rows) // _SAMPLE_ROWS] = True
+    sample[inputs.argmin(axis=0)] = sample[inputs.argmax(axis=0)] = True
     if scaler.knots:
-        _copy_ranks(inputs, Columns.of(rows, sample, rows[sample], 0.0), scaler.directions)
+        _copy_ranks(inputs, Columns.of(rows, rows, sample, 0.0), scaler.directions)
         return inputs
-    columns = Columns.of(inputs, sample, rows[sample], np.abs(scaler.center) / scaler.width)
+    columns = Columns.of(inputs, rows, sample, np.abs(scaler.center) / scaler.width)
     relations = list(relations_in(columns))  # before any value is moved
     for constant in np.flatnonzero(columns.span == 0):
         inputs[:, constant] = inputs[:, constant].min()
@@ -48,6 +49,8 @@ def _copy_ranks(ranks: Floats, raw: Columns, directions: Ints) -> None:
 def _share_repeated_values(columns: Columns) -> None:
     """Give one spelling to each value that is repeated: that of the most precise column."""
     anchors = np.zeros(0)
+    if (np.diff(columns.ascending, axis=0) > columns.largest_slack).all():
+        return
 
     def slack(values: Floats, position: int) -> Floats:
         return columns.slack(values, position).clip(max=WIDEST_TIE * columns.span[position])
@@ -59,7 +62,7 @@ def _share_repeated_values(columns: Columns) -> None:
         return np.where(np.abs(nearest - values) <= slack(values, position), nearest, values)
 
     for position in columns.order:
-        seen = np.sort(columns.seen[:, position])
+        seen = columns.ascending[:, position]
         known = snapped(seen, position)
         repeats = np.diff(known) <= slack(known[1:], position)
         if repeats.any():

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 
 from cvxchoquet._estimators.ties import (
     DOUBLE_ROUNDING,
@@ -14,7 +15,7 @@ from cvxchoquet._estimators.ties import (
     is_constant,
     relative_rounding,
 )
-from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._input.types import Bools, Floats
 
 # Columns that agree to this share of their spread are related, even if an earlier scaling has
 # hidden the size of the numbers that were rounded.
@@ -31,41 +32,53 @@ _PLAIN = ((0, 1), (0, -1), (1, -1))
 class Columns:
     """Columns, and the two terms of the rounding error in each.
 
-    `seen` is a sample of the rows that has each column's ends. A constant has the `span` 0.
+    `seen` is a sample of the rows that has each column's ends, and `ascending` has each of its
+    columns sorted. A constant has the `span` 0.
     """
 
     values: Floats
     seen: Floats
+    ascending: Floats
     relative: Floats
     absolute: Floats
     span: Floats
 
     @classmethod
-    def of(cls, values: Floats, sample: Ints, raw: Floats, offset: Floats | float) -> Self:
-        """`raw` is the sample before scaling, and `offset` what that took off, after scaling."""
-        # Some values in double precision fit single precision by chance, but few.
-        single = (relative_rounding(raw) == SINGLE_ROUNDING).sum(axis=0)
+    def of(cls, values: Floats, raw: Floats, sample: Bools, offset: Floats | float) -> Self:
+        """`raw` has the values before scaling, and `offset` what that took off, after scaling."""
+        rows = np.flatnonzero(sample)
+        raw, seen = np.asfortranarray(raw[rows]), np.asfortranarray(values[rows])
         with np.errstate(over="ignore"):
             double = (raw.astype(np.float32) != raw).sum(axis=0)
+        # Some values in double precision fit single precision by chance, but few.
+        single = rows.size - double
+        if single.any():
+            single = (relative_rounding(raw) == SINGLE_ROUNDING).sum(axis=0)
         relative = np.where(10 * single > double, SINGLE_ROUNDING, DOUBLE_ROUNDING)
-        seen, quarter = values[sample], sample.size // 4
-        ascending = np.sort(seen, axis=0)
+        ascending, quarter = np.sort(seen, axis=0), rows.size // 4
         spread = (ascending[-1 - quarter] - ascending[quarter]) / 2  # which no outlier inflates
         absolute = relative * (2 * offset + spread) + _AGREEMENT * spread
         varies = ~is_constant(raw.min(axis=0), raw.max(axis=0))
-        return cls(values, seen, relative, absolute, varies * (ascending[-1] - ascending[0]))
+        span = varies * (ascending[-1] - ascending[0])
+        return cls(values, seen, ascending, relative, absolute, span)
 
-    def slack(self, values: Floats, which: int | list[int]) -> Floats:
+    def slack(self, values: Floats, which: int | list[int] | slice) -> Floats:
         """How far rounding may have moved these values of these columns."""
         error = self.relative[which] * np.abs(values) + self.absolute[which]
         return np.asarray(np.minimum(error, _LARGEST_MISS * self.span[which]))
 
     @cached_property
+    def largest_slack(self) -> Floats:
+        """That of each column."""
+        sizes = np.maximum(-self.ascending[0], self.ascending[-1])
+        return self.slack(sizes, slice(None))
+
+    @cached_property
     def order(self) -> list[int]:
         """The columns that vary, the most precise first."""
-        varying = np.flatnonzero(self.span).tolist()
-        errors = self.slack(self.seen[:, varying], varying).mean(axis=0) / self.span[varying]
-        return [varying[i] for i in np.argsort(errors, kind="stable")]
+        varying = np.flatnonzero(self.span)
+        errors = self.slack(self.seen, slice(None)).sum(axis=0)[varying] / self.span[varying]
+        return list(varying[np.argsort(errors, kind="stable")].tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,24 +151,24 @@ def _suspects(columns: Columns) -> list[tuple[int, list[int]]]:
     order = columns.order
     if len(order) < 2:
         return []
-    diagonal = np.diagonal(np.linalg.qr(_standardized(columns, order), mode="r"))
-    remainders = np.zeros(len(order))
+    centered, remainders = _centered(columns, order), np.zeros(len(order))
+    lengths = np.linalg.norm(centered, axis=0)
+    diagonal = np.diagonal(scipy.linalg.lapack.dgeqrf(centered)[0])
     remainders[: diagonal.size] = np.abs(diagonal)
-    seen, span = columns.seen[:, order], columns.span[order]
-    errors = (columns.slack(seen, order) / span).max(axis=0) / (seen / span).std(axis=0)
-    small = np.flatnonzero(remainders <= 10 * np.cumsum(errors)).tolist()
+    errors = columns.largest_slack[order] / columns.span[order] * len(centered) ** 0.5 / lengths
+    small = np.flatnonzero(remainders / lengths <= 10 * np.cumsum(errors)).tolist()
     return [(order[i], order[:i]) for i in small if i]
 
 
 def _look_alikes(columns: Columns, position: int, others: list[int]) -> list[int]:
-    seen = _standardized(columns, [position, *others])
+    seen = _centered(columns, [position, *others])
+    seen /= np.linalg.norm(seen, axis=0)
     return [others[i] for i in np.flatnonzero(np.abs(seen[:, 0] @ seen[:, 1:]) > 0.99)]
 
 
-def _standardized(columns: Columns, which: list[int]) -> Floats:
+def _centered(columns: Columns, which: list[int]) -> Floats:
     seen = columns.seen[:, which]
-    centered = (seen - seen.mean(axis=0)) / columns.span[which]
-    return np.asarray(centered / np.linalg.norm(centered, axis=0))
+    return np.asarray((seen - seen.mean(axis=0)) / columns.span[which])
 
 
 def _fitted(columns: Columns, rows: Floats, position: int, others: list[int]) -> Relation:
