@@ -95,6 +95,11 @@ def without_fit_warnings() -> Iterator[None]:
         _silent.reset(token)
 
 
+def are_warnings_shown() -> bool:
+    """If not, a test that only leads to a warning can be spared."""
+    return not _silent.get()
+
+
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's code, not at the package's."""
     if _silent.get():

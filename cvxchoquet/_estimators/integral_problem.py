@@ -59,7 +59,7 @@ class IntegralProblem(ModelProblem):
 
     def _warn_of_answer(self) -> None:
         has_own_loss = "loss" in self.objective and self._loss.is_part_of(self.objective["loss"])
-        if has_own_loss and not self._origin.rough:
+        if has_own_loss:
             constraints = self._declared().all_constraints()
             has_directions = hasattr(self._origin.estimator, "directions")
             warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.values import Snapshot
+from cvxchoquet._errors import are_warnings_shown
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
 from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
@@ -91,8 +92,9 @@ class ModelProblem(Problem):
             If the problem has not been solved as it now stands.
         """
         report = self._current_report()
-        warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
-        self._warn_of_answer()
+        if are_warnings_shown():
+            warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
+            self._warn_of_answer()
         model = copy.copy(self._origin.estimator)
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
