@@ -58,7 +58,7 @@ def measure(program: ConicProgram, point: Point, radii: Floats) -> Errors:
     slack = program.slack(point.x)
     inside = cones.nearby_point(slack)
     violations = np.abs(inside - slack)
-    residual = np.abs(program.gradient(point.x) + program.A.T @ z)
+    residual = np.abs(program.gradient(point.x) + program.pull(z))
     gained = np.abs(z) @ violations
     gap = abs(z @ inside) + gained + residual @ radii
     excess = max(z @ slack + residual @ radii, _GAIN_SHARE * gained)

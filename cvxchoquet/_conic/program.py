@@ -1,7 +1,8 @@
 """The standard form that every solve is compiled to."""
 
+import copy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,6 +69,15 @@ class ConicProgram:
     def gradient(self, x: Floats) -> Floats:
         return np.asarray(self.P @ x + self.c)
 
+    def pull(self, z: Floats) -> Floats:
+        """``A.T @ z``."""
+        forces = self.A.data * z[self.A.indices]
+        return np.asarray(np.bincount(column_of_each_entry(self.A), forces, self.c.size), float)
+
+    def times(self, factor: float) -> "ConicProgram":
+        """With the objective multiplied."""
+        return replace(self, P=with_entries(self.P, factor * self.P.data), c=factor * self.c)
+
     def centered(self, x: Floats) -> "ConicProgram":
         """The same program in the step from x."""
         return replace(self, c=self.gradient(x), b=self.slack(x))
@@ -101,20 +111,40 @@ class ConicProgram:
         return replace(self, A=A, b=b, cones=cones)
 
 
+def by_entry(matrix: Matrix, by_column: Any) -> Any:
+    return by_column.repeat(matrix.indptr[1:] - matrix.indptr[:-1])
+
+
 def column_of_each_entry(matrix: Matrix) -> Ints:
-    return np.repeat(np.arange(matrix.shape[1]), np.diff(matrix.indptr))
+    return np.asarray(by_entry(matrix, np.arange(matrix.shape[1])))
 
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
-    entries = matrix.data * rows[matrix.indices] * np.repeat(columns, np.diff(matrix.indptr))
+    entries = matrix.data * rows[matrix.indices] * by_entry(matrix, columns)
+    return with_entries(matrix, entries)
+
+
+def with_entries(matrix: Matrix, entries: Floats) -> Matrix:
+    """The same pattern. A small program would spend most of its time in SciPy's constructor."""
+    other = copy.copy(matrix)
     # SciPy sorts indices in place, so they cannot be shared.
-    return sp.csc_array((entries, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+    other.data, other.indices, other.indptr = entries, matrix.indices.copy(), matrix.indptr.copy()
+    return other
+
+
+def with_diagonal_added(matrix: Matrix, diagonal: Floats) -> Matrix:
+    places = np.flatnonzero(matrix.indices == column_of_each_entry(matrix))
+    if np.count_nonzero(diagonal[matrix.indices[places]]) != np.count_nonzero(diagonal):
+        return matrix + sp.diags_array(diagonal, format="csc")
+    entries = matrix.data.copy()
+    entries[places] += diagonal[matrix.indices[places]]
+    return with_entries(matrix, entries)
 
 
 def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
     """Each row's largest entry, with the columns multiplied by these factors."""
     largest = np.zeros(matrix.shape[0])
-    entries = np.abs(matrix.data) * np.repeat(columns, np.diff(matrix.indptr))
+    entries = np.abs(matrix.data) * by_entry(matrix, columns)
     np.maximum.at(largest, matrix.indices, entries)
     return largest
 
@@ -122,6 +152,7 @@ def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
 def upper_triangle(matrix: Matrix) -> Matrix:
     keep = matrix.indices <= column_of_each_entry(matrix)
     starts = np.concatenate([[0], np.cumsum(keep)])[matrix.indptr]
-    triangle = sp.csc_array((matrix.data[keep], matrix.indices[keep], starts), shape=matrix.shape)
+    triangle = with_entries(matrix, matrix.data[keep])
+    triangle.indices, triangle.indptr[:] = matrix.indices[keep], starts
     triangle.sort_indices()
     return triangle

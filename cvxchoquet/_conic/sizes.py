@@ -1,5 +1,7 @@
 """How far each column of a program can be expected to move."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
@@ -90,7 +92,8 @@ def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats) -> Floats:
 
 
 def by_variable(values: Floats, variable: Ints) -> list[Floats]:
-    return np.split(values, np.flatnonzero(np.diff(variable)) + 1)
+    ends = np.searchsorted(variable, np.arange(variable[0], variable[-1] + 2)).tolist()
+    return [values[start:stop] for start, stop in pairwise(ends) if stop > start]
 
 
 def median_by_variable(values: Floats, variable: Ints) -> Floats:

@@ -63,7 +63,7 @@ class Step:
 
 def _embedded(square: Floats, places: Ints, size: int) -> Matrix:
     order = np.argsort(places)
-    if (np.diff(places) < 0).any():
+    if (places[1:] < places[:-1]).any():
         square = square[np.ix_(order, order)]
     nonzero, counts = square.T != 0, np.zeros(size + 1, dtype=np.int64)
     counts[places[order] + 1] = nonzero.sum(axis=1)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -65,8 +64,7 @@ class Compiled:
             own: list[Any] = [*self.variables, *constraints]
             self._form, twins = _kept(key, lambda: (_Compilation(unscaled, constraints, {}), own))
             self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
-        program, self.constant = self._form.program, factor * self._form.constant
-        self.program = replace(program, P=factor * program.P, c=factor * program.c)
+        self.program, self.constant = self._form.program.times(factor), factor * self._form.constant
 
     def places(self, variables: Iterable[cp.Variable]) -> Ints:
         """The columns of variables that have no attributes but bounds."""

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._conic.program import ConicProgram, Point, with_diagonal_added
 from cvxchoquet._errors import RefusedOptionsError, SolverFailedError, UnsuitableSolverError
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats
@@ -25,10 +25,9 @@ def run(
 
     `proximal` has the weights of the columns' squares in a further term, which no gap counts.
     """
-    cones, P = program.cones, program.P / unit
-    if proximal is not None and proximal.any() and (P.nnz or solver.name == "CLARABEL"):
-        P = P + sp.diags_array(2 * proximal, format="csc")
-    program = replace(program, P=P, c=program.c / unit)
+    cones, program = program.cones, program.times(1 / unit)
+    if proximal is not None and proximal.any() and (program.P.nnz or solver.name == "CLARABEL"):
+        program = replace(program, P=with_diagonal_added(program.P, 2 * proximal))
     if cones.second_order.size:
         unrotate = cones.rotation(0.5)
         program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)

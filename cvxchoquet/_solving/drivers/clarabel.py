@@ -5,7 +5,6 @@ from typing import Any
 import clarabel
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._conic.program import ConicProgram, Point, upper_triangle
@@ -36,7 +35,12 @@ def solve(program: ConicProgram, call: Call) -> Result:
         for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():
             if name != "accept_unknown":  # CVXPY's own; every answer is measured anyway
                 setattr(settings, name, value)
-        data = upper_triangle(P), program.c, sp.csc_array(A).sorted_indices(), program.b
+        data = (
+            upper_triangle(P),
+            program.c,
+            A if A.has_sorted_indices else A.sorted_indices(),
+            program.b,
+        )
         solver = clarabel.DefaultSolver(*data, _cones(program.cones), settings)
     except Exception as error:
         if type(error) not in (AttributeError, TypeError, OverflowError, Exception):
