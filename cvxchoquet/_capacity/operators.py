@@ -1,7 +1,7 @@
 """Linear maps of the coefficients that can be applied without forming their matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,10 +20,12 @@ class Operator(ABC):
     """A matrix with `rows` rows that is formed only on request.
 
     `entries` count towards the size limit. `purpose` and `advice` word the error past it.
+    Operators that have the same `key`, if they have one, have the same matrix.
     """
 
     rows: int
     purpose = advice = ""
+    key: Hashable = None
 
     @property
     def entries(self) -> int:
@@ -133,6 +135,7 @@ class Gains(Operator):
         self._counts = [counts[position] for position in self._positions]
         self.basis, self.rows = basis, sum(self._counts)
         self.purpose, self.advice = purpose, advice
+        self.key = Gains, basis, *self._positions
 
     @property
     def entries(self) -> int:

@@ -277,8 +277,9 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         subsets, d = self._basis.subsets, self._basis.d
         within = np.ones(len(subsets), dtype=bool)
         if criterion is None and not weight(subsets.sizes, ~within).any():  # then it is sparse
-            shares = sp.diags_array(weight(subsets.sizes, within))
-            return self._coordinates.of_masses([(shares @ subsets.incidence).T], (d,))
+            members, shares = subsets.incidence, weight(subsets.sizes, within).repeat(subsets.sizes)
+            rows = sp.csc_array((shares, members.indices, members.indptr), (d, len(subsets)), float)
+            return self._coordinates.of_masses([rows], (d,))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
         return self._coordinates.of_masses(rows, (d,) if criterion is None else ())

@@ -54,7 +54,7 @@ def _content(node: Any) -> Any:
     if kind is cp.Constant:
         return _plain(node.value)
     if kind is LazyProduct:
-        return _plain(node.operator.matrix())
+        return node.operator.key or _plain(node.operator.matrix())
     if kind in _ATOMS or (isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")):
         return _plain(node.get_data())
     raise _UnknownError

@@ -96,21 +96,23 @@ class ChoquisticProblem(IntegralProblem):
 
         The problem itself cannot show a clash: at precision 0, all of them hold.
         """
-        own = self._integral.stated
+        own, self._integral.neutral = self._integral.stated, self._integral.mean()
+        stated = {
+            name: found
+            for name, group in self._declared().constraints.items()
+            if (found := [c for c in group if mentions(c, self._stand_in)])
+        }
+        if all(isinstance(hint_of(c), Monotonicity) for group in stated.values() for c in group):
+            return
         mu = DerivedCapacity(SymbolicCoordinates.in_basis(own.criteria, own.basis))
-        coefficients, constraints = coordinates_of(mu).coefficients, {}
-        for name, group in self._declared().constraints.items():
-            if stated := [c for c in group if mentions(c, self._stand_in)]:
-                constraints[name] = [
-                    substitute(c, {self._stand_in.id: coefficients}) for c in stated
-                ]
-        self._integral.neutral = self._integral.mean()
-        if not all(
-            isinstance(hint_of(c), Monotonicity) for group in constraints.values() for c in group
-        ):
-            program = Program({"ridge": ridge(mu)}, constraints, constraints, [mu.total == 1])
-            optimize(program, solver.auxiliary(), shortcuts=True)
-            self._integral.neutral = value_of(coefficients)
+        coefficients = coordinates_of(mu).coefficients
+        constraints = {
+            name: [substitute(c, {self._stand_in.id: coefficients}) for c in group]
+            for name, group in stated.items()
+        }
+        program = Program({"ridge": ridge(mu)}, constraints, constraints, [mu.total == 1])
+        optimize(program, solver.auxiliary(), shortcuts=True)
+        self._integral.neutral = value_of(coefficients)
 
     def _warn_of_fixed_targets(self) -> None:
         for name, term in self.objective.items():

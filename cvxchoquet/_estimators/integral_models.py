@@ -53,6 +53,7 @@ class ChoquetModel(Model):
     missing: str = "error"
 
     _default_direction: ClassVar[int | str] = 1
+    _takes_missing: ClassVar[bool] = True
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's integral.
@@ -98,7 +99,7 @@ class ChoquetModel(Model):
         return FittedIntegralPredictor(self.scaler_, self._blocks(), self._link_)
 
     def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
-        missing = check_missing(self.missing) if "missing" in self._get_param_names() else None
+        missing = check_missing(self.missing) if self._takes_missing else None
         schema_of = partial(Schema.of, covariates=self.covariates, missing=missing)
         data = read_training(X, y, sample_weight, schema_of, self._ordering())
         if missing == "learn":

@@ -201,6 +201,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
     """
 
     _fitted_blocks = (FittedIntegral,)
+    _takes_missing = False
 
     def __init__(
         self,

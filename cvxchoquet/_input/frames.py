@@ -13,17 +13,19 @@ from cvxchoquet._input.types import Table
 
 
 def is_frame(table: Table) -> bool:
-    return not _is_array(table) and bool(nw.dependencies.is_into_dataframe(whole_table(table)))
+    return not _is_plain(table) and bool(nw.dependencies.is_into_dataframe(whole_table(table)))
 
 
 def is_lazy(table: Table) -> bool:
-    return not _is_array(table) and isinstance(
+    return not _is_plain(table) and isinstance(
         nw.from_native(table, pass_through=True), nw.LazyFrame
     )
 
 
 def is_indexed_series(item: object) -> bool:
     """Whether it is a column that carries labels, as those of pandas do."""
+    if _is_plain(item):
+        return False
     return bool(nw.dependencies.is_pandas_like_series(nw.to_native(item, pass_through=True)))
 
 
@@ -34,7 +36,7 @@ def is_struct_column(item: Table) -> bool:
 
 def index_of(item: Table) -> Any:
     """The labels of the rows, in pandas; None for anything else."""
-    if item is None or _is_array(item):
+    if _is_plain(item):
         return None
     item = nw.to_native(item, pass_through=True)
     is_indexed = is_indexed_series(item) or nw.dependencies.is_pandas_like_dataframe(item)
@@ -58,7 +60,7 @@ def columns_of(table: Table, wanted: Collection[Hashable] = ()) -> dict[Hashable
 
 def as_column(vector: Table) -> Any:
     """A narwhals Series for any library's column. Anything else is left as it is."""
-    if _is_array(vector):
+    if _is_plain(vector):
         return vector
     native = nw.to_native(vector, pass_through=True)
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
@@ -136,6 +138,6 @@ def _frame(table: Table) -> Any:
         raise
 
 
-def _is_array(table: Table) -> bool:
+def _is_plain(table: Table) -> bool:
     """Asked first, as narwhals takes a noticeable share of a small fit to rule out all frames."""
-    return isinstance(table, np.ndarray)
+    return isinstance(table, np.ndarray | int | str | None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import cvxpy as cp
 import scipy.sparse as sp
@@ -9,6 +10,9 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._cvxpy.trees import Hint, hint_of
 from cvxchoquet._input.types import Matrix
+
+# Up to so many, forming and applying a ridge's sparse matrix is much of a fit.
+_MOST_DENSE_COEFFICIENTS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,13 @@ class Ridge(Hint):
         """That of the quadratic form."""
         if self.basis is None:
             return sp.eye_array(self.argument.size, format="csr")
-        return self.basis.ridge_matrix
+        is_small = self.basis.size <= _MOST_DENSE_COEFFICIENTS
+        return _dense_ridge_matrix(self.basis) if is_small else self.basis.ridge_matrix
+
+
+@lru_cache(maxsize=8)
+def _dense_ridge_matrix(basis: Basis) -> Matrix:
+    return basis.ridge_matrix.toarray()
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
     preconditioner, duals, gap = optimum.preconditioner, optimum.duals, optimum.solution.gap
     ensure_optimal(gap, solver)
-    solved = Snapshot(program.variables())
+    solved = Snapshot(program.variables)
     ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     gap += rise_since(solved, preconditioner)
     ensure_optimal(gap, solver)

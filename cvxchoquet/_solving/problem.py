@@ -152,7 +152,7 @@ class Problem:
         cvxpy.Problem
         """
         program = self._rewritten(self._declared())
-        return cp.Problem(cp.Minimize(program.objective()), program.all_constraints())
+        return cp.Problem(cp.Minimize(program.objective), program.all_constraints())
 
     def bounds(
         self, expression: cp.Expression, solver: str = "CLARABEL", **options: Any

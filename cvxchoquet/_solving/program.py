@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
 import cvxpy as cp
@@ -42,8 +43,10 @@ class Program:
         chosen = self.constraints if names is None else names
         return [*self.implied, *chain.from_iterable(self.constraints[name] for name in chosen)]
 
+    @cached_property
     def objective(self) -> cp.Expression:
         return total_of(self.terms.values())
 
+    @cached_property
     def variables(self) -> list[cp.Variable]:
         return variables_of([*self.terms.values(), *self.all_constraints(), *self.tiebreaks])

@@ -64,7 +64,7 @@ class Range:
             cost[self._places] = weights
             if (x := self._simplex.minimizer(cost)) is not None:
                 return x[self._places]
-        before = Snapshot(self._program.variables())
+        before = Snapshot(self._program.variables)
         try:
             with explained(self._program, self._solver, shortcuts=True):
                 return self._solved(weights)

@@ -40,10 +40,10 @@ def _lift(variable: Any, basis: Basis, positions: list[int]) -> None:
     # Gains summed in another order must not come out negative either, however large they are.
     margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
     gains = basis.lowest_gains(coefficients)
-    singletons = basis.masses(coefficients)[: basis.d]
-    # A criterion without mass adds exactly 0 in any order.
-    shortfall = np.maximum(margin - gains, 0) * ((gains != 0) | (singletons != 0))
-    shortfall *= np.isin(np.arange(basis.d), positions)
+    shortfall = np.zeros(basis.d)
+    shortfall[positions] = np.maximum(margin - gains[positions], 0)
+    if shortfall.any():  # a criterion without mass adds exactly 0 in any order
+        shortfall *= (gains != 0) | (basis.masses(coefficients)[: basis.d] != 0)
     if shortfall.any():
         change_within_total(variable, basis, coefficients + basis.additive(shortfall))
 

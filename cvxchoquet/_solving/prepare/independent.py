@@ -13,10 +13,10 @@ from cvxchoquet._solving.program import Program
 
 def independent_programs(program: Program) -> list[Program]:
     """Programs to be solved one by one, so that each has its own units and its own gap."""
-    parts = [part.weighted() for part in summands(program.objective())]
+    parts = [part.weighted() for part in summands(program.objective)]
     if len(parts) < 2:
         return [program]
-    groups = DisjointSet(variable.id for variable in program.variables())
+    groups = DisjointSet(variable.id for variable in program.variables)
 
     def group_of(part: Any) -> int | None:
         return next((groups[variable.id] for variable in part.variables()), None)

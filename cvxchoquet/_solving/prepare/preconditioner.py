@@ -214,10 +214,8 @@ def _has_full_rank(hessian: Floats) -> bool:
 
 def cholesky(matrix: Floats) -> Floats | None:
     """The lower factor, or None if the matrix is not positive definite."""
-    try:
-        return np.asarray(scipy.linalg.cholesky(matrix, lower=True))
-    except np.linalg.LinAlgError:
-        return None
+    root, failed = scipy.linalg.lapack.dpotrf(np.asarray_chkfinite(matrix), lower=True)
+    return None if failed else np.asarray(root)
 
 
 def _chain_rule(derivative: Floats, transform: Floats) -> Floats:

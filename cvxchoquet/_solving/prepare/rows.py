@@ -14,6 +14,8 @@ from cvxchoquet._input.types import Floats, Matrix
 
 # With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
 _FEW_COEFFICIENTS = 8
+# Up to so many, a product of dense matrices is done before one of sparse ones is set up.
+_FEW_ENTRIES = 50_000
 
 
 class AffineRows:
@@ -23,7 +25,7 @@ class AffineRows:
         self.size, self._layout = expression.size, layout
         parts = AffineParts(expression)
         self.constant, self.maps = parts.constant, parts.maps
-        self._sparse = all(
+        self._sparse = self.size * layout.size > _FEW_ENTRIES and all(
             linear.is_sparse for *_, linear in self.maps if isinstance(linear, Design)
         )
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]

@@ -26,7 +26,7 @@ class DirectRoute(Route):
         """A solver stops anywhere on the way to infinity. Newton steps from there go on."""
         if not any(loss.profile.divergence for loss in preconditioner.split.losses):
             return False
-        optimum = Snapshot(self.program.variables())
+        optimum = Snapshot(self.program.variables)
         try:
             auxiliary = self.solver.auxiliary()
             return (

@@ -45,14 +45,14 @@ def find_optimum(
     program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm_start: bool
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
-    split = SplitObjective(program.objective(), solver.progress)
+    split = SplitObjective(program.objective, solver.progress)
     if any(loss.heaviness > _MAX_HEAVINESS for loss in split.all_losses):
         raise SolverFailedError(
             f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others, whose "
             "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
             "not certified",
         )
-    layout, variables = split.layout, program.variables()
+    layout, variables = split.layout, program.variables
     routes = [
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
     ]

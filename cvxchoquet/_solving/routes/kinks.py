@@ -41,7 +41,7 @@ class KinkRoute(Route):
             found is not None
             and found[1].rows.size >= _PAYS_FROM * _exact_count(objective)
             and objective.is_quadratic
-            and not any(map(is_discrete, self.program.variables()))
+            and not any(map(is_discrete, self.program.variables))
         )
 
     def handles(self, objective: SplitObjective) -> list[Summand]:
@@ -53,7 +53,7 @@ class KinkRoute(Route):
         others = [other for other in split.rest if other is not part]
         smoothed = self._approach(preconditioner, loss, preconditioner.goal(others))
         x, count = split.layout.read(), _exact_count(split)
-        near = Snapshot(self.program.variables())
+        near = Snapshot(self.program.variables)
         residuals = loss.rows.at(x) - loss.loss.y
         slopes, exact = smoothed.slopes(residuals), _least(np.abs(residuals), count)
         model = preconditioner.expand(x, split.losses)
@@ -111,7 +111,7 @@ class KinkRoute(Route):
     ) -> Floats:
         """One Newton step with a line search, and how it moved the predictions."""
         split, loss = preconditioner.split, smoothed.loss
-        x, here = split.layout.read(), Snapshot(self.program.variables())
+        x, here = split.layout.read(), Snapshot(self.program.variables)
 
         def objective(residuals: Floats) -> float:
             smooth = split.expand(split.layout.read(), split.losses, curvature=False).value
@@ -124,7 +124,7 @@ class KinkRoute(Route):
         mean = np.mean(np.abs(residuals) <= smoothed.width) * smoothed.curvature
         damping = _DAMPING * max(mean / loss.profile.curvature, 1) * preconditioner.hessian
         self._step(preconditioner, goal, x, model._replace(hessian=model.hessian + damping))
-        there, move = Snapshot(self.program.variables()), loss.rows.times(split.layout.read() - x)
+        there, move = Snapshot(self.program.variables), loss.rows.times(split.layout.read() - x)
         for halvings in range(_MAX_HALVINGS):
             here.blend(there, 0.5**halvings)
             if objective(residuals + 0.5**halvings * move) <= before:

@@ -53,7 +53,7 @@ _MOST_DIRECT_ENTRIES = 2_000_000
 class NewtonRoute(Route):
     def accepts(self, objective: SplitObjective) -> bool:
         # A line search between integer points would leave them.
-        return not objective.is_quadratic and not any(map(is_discrete, self.program.variables()))
+        return not objective.is_quadratic and not any(map(is_discrete, self.program.variables))
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         descent = Descent(self.program, preconditioner, self.feasible_set, self.solver)

@@ -40,7 +40,7 @@ class _Judge:
     """Polyhedral constraints are compiled once, and left out by their rows."""
 
     def __init__(self, program: Program, solver: Solver) -> None:
-        discrete = any(map(is_discrete, program.variables()))
+        discrete = any(map(is_discrete, program.variables))
         self._program, self._goal = program, Goal(cp.Constant(0.0))
         self._solver = Solver(solver.name) if discrete else solver.auxiliary()
         self._plain = {

@@ -47,20 +47,21 @@ def ensure_feasible(
     """Leave the variables at a point that meets every constraint, or raise."""
     solved = Snapshot(variables_of(feasible_set.constraints))
     if not all(
-        np.isfinite(magnitude_of(v.value)) for v in program.variables() if v.value is not None
+        np.isfinite(magnitude_of(v.value)) for v in program.variables if v.value is not None
     ):
         raise _untrustworthy(solver, "holds NaN or infinity")
     sizes = {v.id: max(magnitude_of(value), typical.get(v.id, 0)) for v, value in solved.values}
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
-    if _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()])):
+    needs_repair = _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()]))
+    if needs_repair:
         solver.progress.say("repairing rounding errors")
         _project(feasible_set, solver, sizes)
         remove_rounding(program)
     moved = any(
         magnitude_of(v.value - value) > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
     )
-    if moved or _broken(program, _TOLERANCE):
+    if moved or (needs_repair and _broken(program, _TOLERANCE)):
         solved.restore()
         found = violations(program)
         worst = max(found, key=lambda name: found[name], default="the model")
@@ -100,10 +101,11 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
 def _broken(program: Program, tolerance: float) -> list[str]:
     def is_broken(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
-        share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
-        if excess <= 0 or excess <= share * _magnitude(constraint):
+        if excess <= 0:
             return False
-        return not _is_magnified_rounding(constraint, excess)
+        share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
+        is_rounding = excess <= share * _magnitude(constraint)
+        return not (is_rounding or _is_magnified_rounding(constraint, excess))
 
     return [name for name, group in program.stated.items() if any(map(is_broken, group))]
 

@@ -25,6 +25,8 @@ from cvxchoquet._solving.verify.objective import highest_allowed, objective_valu
 
 # With less curvature than this share of the largest, a direction may be open.
 _FLAT = 1e-7
+# With so much in every direction, there is no null space to look for.
+_CLEARLY_CURVED = 100 * _FLAT
 # A variable is determined if less than this share of a random move lies in the null space.
 _NULL_SHARE = 1e-6
 
@@ -64,8 +66,8 @@ def break_ties(
         # A relaxation's choice stands if it is an optimum of the whole objective too.
         objectives = [split.rest] if relaxed_rest is None else [relaxed_rest, split.rest]
         step = preconditioner.step(x, model)
-    fixed = list(filter(is_discrete, program.variables()))
-    optimum, allowed = Snapshot(program.variables()), highest_allowed(preconditioner)
+    fixed = list(filter(is_discrete, program.variables))
+    optimum, allowed = Snapshot(program.variables), highest_allowed(preconditioner)
     for parts in objectives:
         goal = replace(preconditioner.goal(parts), tiebreaks=open_ones, fixed=fixed)
         try:
@@ -107,6 +109,8 @@ def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> se
     """Ids of the variables that no direction of the Hessian's null space moves."""
     layout = preconditioner.split.layout
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
+    if cholesky(hessian - _CLEARLY_CURVED * np.eye(layout.size)) is not None:
+        return set(layout.places)
     root = cholesky(hessian + _FLAT * np.eye(layout.size))
     if root is None or not layout.size:
         return set()

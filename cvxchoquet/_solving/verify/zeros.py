@@ -24,9 +24,9 @@ def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> No
     if is_linear and len(preconditioner.split.rest) == len(preconditioner.split.nonsmooth):
         return
     capacities = [
-        (v, h.basis) for v in program.variables() if isinstance(h := hint_of(v), Coefficients)
+        (v, h.basis) for v in program.variables if isinstance(h := hint_of(v), Coefficients)
     ]
-    optimum, allowed = Snapshot(program.variables()), None
+    optimum, allowed = Snapshot(program.variables), None
     for threshold in _THRESHOLDS:
         cleared = []
         for variable, basis in capacities:

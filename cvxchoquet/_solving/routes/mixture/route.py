@@ -64,14 +64,14 @@ class Mixture(NamedTuple):
 
 def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
     """Set the variables to a verified optimum; or give None, to leave that to the other routes."""
-    size = sum(v.size for v in program.variables() if isinstance(hint_of(v), Coefficients))
+    size = sum(v.size for v in program.variables if isinstance(hint_of(v), Coefficients))
     try:
         structure = structure_of(program)
     except UnsuitedError as error:
         if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
             raise _refusal(size, str(error)) from None
         return None
-    before = Snapshot(program.variables())
+    before = Snapshot(program.variables)
     try:
         return _Rounds(program, structure, solver).run()
     except UnsuitedError as error:

@@ -69,10 +69,10 @@ def structure_of(program: Program) -> Structure:
     if basis.d < FEWEST_CRITERIA or (basis.k, basis.size) != (2, basis.d * (basis.d + 1) // 2):
         raise UnsuitedError("it is not of many criteria with all their pairs")
     assert isinstance(capacity, cp.Variable)
-    if any(map(is_discrete, program.variables())):
+    if any(map(is_discrete, program.variables)):
         raise UnsuitedError("it has integer variables")
     weights, losses, rest = {Ridge: 0.0, Lasso: 0.0}, [], []
-    for part in summands(program.objective()):
+    for part in summands(program.objective):
         hint = hint_of(part.expression)
         if isinstance(hint, Ridge | Lasso) and hint.argument is capacity and part.weight > 0:
             weights[Ridge if isinstance(hint, Ridge) else Lasso] += part.weight
