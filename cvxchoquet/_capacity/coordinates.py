@@ -46,6 +46,11 @@ class Coordinates(ABC):
         rows = inputs.reshape(-1, self.basis.d)
         return self.apply(Integrals(self.basis, rows), inputs.shape[:-1])
 
+    def shared_out(self, shares: Floats) -> Any:
+        """For each criterion, the sum of these shares of its subsets' masses."""
+        rows = (sp.diags_array(shares) @ self.basis.subsets.incidence).T
+        return self.of_masses([rows], (self.basis.d,))
+
     def masses_where(self, keep: Bools) -> Any:
         selection = sp.eye_array(keep.size, format="csr")[np.flatnonzero(keep)]
         return self.of_masses([selection], (selection.shape[0],))
@@ -72,6 +77,10 @@ class NumericCoordinates(Coordinates):
 
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
         return in_shape(operator.apply(self.coefficients), shape)
+
+    def shared_out(self, shares: Floats) -> Any:
+        subsets = self.basis.subsets
+        return np.bincount(subsets.incidence.indices, (shares * self.masses).repeat(subsets.sizes))
 
     def ridge(self) -> float:
         if self.basis.k > 2 and self.basis.d <= MAX_LATTICE_CRITERIA:

@@ -11,6 +11,8 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
+# Up to so many, a product of dense matrices is done before one of sparse ones is set up.
+MOST_DENSE_ENTRIES = 50_000
 _CACHED_ENTRIES = 1_000_000
 # With so many times as many subsets as masses, only those with a mass are visited.
 _SPARSE = 4
@@ -67,7 +69,8 @@ class Integrals(Design):
 
     def __init__(self, basis: Basis, inputs: Floats) -> None:
         self.basis, self.rows = basis, len(inputs)
-        self.is_sparse, self.columns = basis.sparse_design, inputs.T
+        self.is_sparse = basis.sparse_design and self.rows * basis.size > MOST_DENSE_ENTRIES
+        self.columns = inputs.T
         self.purpose = f"Giving the solver all {self.rows:,} rows"
         self._whole_design: Matrix | None = None
 
@@ -79,7 +82,9 @@ class Integrals(Design):
         if self.entries > _CACHED_ENTRIES:
             return self.basis.design(self.columns[:, rows])
         if self._whole_design is None:
-            self._whole_design = self.basis.design(self.columns)
+            design = self.basis.design(self.columns)
+            is_small = self.basis.sparse_design and not self.is_sparse
+            self._whole_design = design.toarray() if is_small else design
         whole = rows.indices(self.rows) == (0, self.rows, 1)
         return self._whole_design if whole else self._whole_design[:, rows]
 
@@ -93,7 +98,7 @@ class Integrals(Design):
                 minima = np.minimum(block[first], block[second])
                 result[rows] = coefficients[:d] @ block + coefficients[d + used] @ minima
             return result
-        for rows in row_blocks(self.rows, self.basis.size, self.basis.sparse_design):
+        for rows in row_blocks(self.rows, self.basis.size, self.is_sparse):
             result[rows] = self.design(rows).T @ coefficients
         return result
 

@@ -277,9 +277,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         subsets, d = self._basis.subsets, self._basis.d
         within = np.ones(len(subsets), dtype=bool)
         if criterion is None and not weight(subsets.sizes, ~within).any():  # then it is sparse
-            members, shares = subsets.incidence, weight(subsets.sizes, within).repeat(subsets.sizes)
-            rows = sp.csc_array((shares, members.indices, members.indptr), (d, len(subsets)), float)
-            return self._coordinates.of_masses([rows], (d,))
+            return self._coordinates.shared_out(weight(subsets.sizes, within))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
         return self._coordinates.of_masses(rows, (d,) if criterion is None else ())

@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.constraints import Equality, Inequality
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from cvxchoquet._conic.cones import Cones
@@ -85,15 +86,22 @@ class Compiled:
         for constraint in () if self._form.is_discrete else constraints:
             dual = result.dual_vars.get(self._twin(constraint).id)
             if dual is not None and all(arg.is_real() for arg in constraint.args):
-                copy = with_args(constraint, constraint.args)
-                copy.save_dual_value(dual)  # which gives it the shapes of the arguments
-                parts = [variable.value for variable in copy.dual_variables]
+                parts = _dual_parts(constraint, dual)
                 if all(part is not None and np.isfinite(part).all() for part in parts):
                     found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
         return found
 
     def _twin(self, part: Any) -> Any:
         return self._twins.get(part.id, part)
+
+
+def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
+    """A cone's dual is split into the shapes of its arguments."""
+    if type(constraint) in (Equality, Inequality):
+        return [dual]
+    copy = with_args(constraint, constraint.args)
+    copy.save_dual_value(dual)
+    return [variable.value for variable in copy.dual_variables]
 
 
 def _kept(key: Hashable, make: Callable[[], Kept]) -> Kept:

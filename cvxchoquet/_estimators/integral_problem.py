@@ -14,6 +14,7 @@ from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._solving.named import as_constraints
 
 
 class ModelCapacity(CapacityVariable):
@@ -60,6 +61,7 @@ class IntegralProblem(ModelProblem):
     def _warn_of_answer(self) -> None:
         has_own_loss = "loss" in self.objective and self._loss.is_part_of(self.objective["loss"])
         if has_own_loss:
-            constraints = self._declared().all_constraints()
+            named = self.constraints.items()
+            constraints = [c for name, item in named for c in as_constraints(item, name)]
             has_directions = hasattr(self._origin.estimator, "directions")
             warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)

@@ -15,11 +15,10 @@ from cvxchoquet._modeling.hints import Ridge
 
 
 def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
+    hint = Ridge(coefficients, basis)
     if basis.k <= 2:
-        expression = cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis)))
-    else:
-        expression = cp.quad_form(coefficients, basis.ridge_matrix, assume_PSD=True)
-    return hinted(expression, Ridge(coefficients, basis))
+        return hinted(cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis))), hint)
+    return hinted(cp.quad_form(coefficients, hint.matrix, assume_PSD=True), hint)
 
 
 def sum_of_squares(coefficients: cp.Expression) -> cp.Expression:

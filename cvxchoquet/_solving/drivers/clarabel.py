@@ -27,9 +27,9 @@ _OUTCOMES = {
 def solve(program: ConicProgram, call: Call) -> Result:
     P, A = program.P, program.A
     is_small = program.c.size <= _SMALL_COLUMNS and P.nnz + A.nnz <= _SMALL_ENTRIES
-    # Refinement takes a third of the time, and large scaled QPs rarely need it.
-    refine = {"iterative_refinement_enable": not program.cones.is_polyhedral}
-    defaults: dict[str, Any] = {"direct_solve_method": "qdldl"} if is_small else refine
+    # Refinement takes up to a third of the time, and scaled QPs rarely need it.
+    defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
+    defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
     settings = clarabel.DefaultSettings()
     try:
         for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():

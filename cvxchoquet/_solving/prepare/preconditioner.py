@@ -60,7 +60,8 @@ class Preconditioner:
 
     def goal(self, parts: list[Summand]) -> Goal:
         """To minimize these terms, with whatever quadratic a `step` adds."""
-        objective = total_of(part.weighted() for part in parts) / self.scale
+        objective = total_of(part.weighted() for part in parts)
+        objective = objective / self.scale if parts else objective
         return Goal(objective, self.split.layout, self.part(), is_bounded_below(parts))
 
     def step(self, origin: Floats, model: Expansion | None = None) -> Step:

@@ -7,15 +7,13 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.operators import Design, row_blocks
+from cvxchoquet._capacity.operators import MOST_DENSE_ENTRIES, Design, row_blocks
 from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._input.types import Floats, Matrix
 
 # With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
 _FEW_COEFFICIENTS = 8
-# Up to so many, a product of dense matrices is done before one of sparse ones is set up.
-_FEW_ENTRIES = 50_000
 
 
 class AffineRows:
@@ -25,7 +23,7 @@ class AffineRows:
         self.size, self._layout = expression.size, layout
         parts = AffineParts(expression)
         self.constant, self.maps = parts.constant, parts.maps
-        self._sparse = self.size * layout.size > _FEW_ENTRIES and all(
+        self._sparse = self.size * layout.size > MOST_DENSE_ENTRIES and all(
             linear.is_sparse for *_, linear in self.maps if isinstance(linear, Design)
         )
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
