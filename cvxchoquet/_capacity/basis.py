@@ -171,7 +171,7 @@ class MoebiusBasis(Basis):
         # The subsets that extend one parent are adjacent, so each parent is one array operation.
         for parent, last in enumerate(self._parents_last):
             stop = start + self.d - 1 - last
-            np.minimum(minima[parent], columns[last + 1 :], out=minima[start:stop])
+            np.minimum(minima[parent], minima[last + 1 : self.d], out=minima[start:stop])
             start = stop
         return minima
 

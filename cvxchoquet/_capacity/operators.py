@@ -46,7 +46,7 @@ class Design(Operator):
     is_sparse: bool
 
     @abstractmethod
-    def design(self, rows: slice) -> Matrix:
+    def design(self, rows: slice | Ints) -> Matrix:
         """Coefficients by rows. The caller must not write to it."""
 
     @abstractmethod
@@ -78,14 +78,14 @@ class Integrals(Design):
     def entries(self) -> int:
         return self.rows * (self.basis.d if self.basis.sparse_design else self.basis.size)
 
-    def design(self, rows: slice) -> Matrix:
+    def design(self, rows: slice | Ints) -> Matrix:
         if self.entries > _CACHED_ENTRIES:
             return self.basis.design(self.columns[:, rows])
         if self._whole_design is None:
             design = self.basis.design(self.columns)
             is_small = self.basis.sparse_design and not self.is_sparse
             self._whole_design = design.toarray() if is_small else design
-        whole = rows.indices(self.rows) == (0, self.rows, 1)
+        whole = isinstance(rows, slice) and rows.indices(self.rows) == (0, self.rows, 1)
         return self._whole_design if whole else self._whole_design[:, rows]
 
     def apply(self, coefficients: Floats) -> Floats:

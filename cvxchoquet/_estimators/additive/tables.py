@@ -31,7 +31,7 @@ from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.schema import Schema
-from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 
@@ -137,7 +137,7 @@ class _TableDesign(Design):
     def entries(self) -> int:
         return self.rows * self._prior.means.size
 
-    def design(self, rows: slice) -> Floats:
+    def design(self, rows: slice | Ints) -> Floats:
         design = design_of(self._prior.terms, self._raw[rows])
         design -= self._prior.means
         return design.T

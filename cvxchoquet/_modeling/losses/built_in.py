@@ -10,6 +10,7 @@ import numpy as np
 from cvxchoquet._input.arguments import check_between, listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
+from cvxchoquet._modeling.losses.kink import Kink
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
 
 
@@ -44,6 +45,11 @@ class HuberLoss(Loss):
         inside = np.abs(excess) <= self.delta
         return 2 * np.clip(excess, -self.delta, self.delta), np.where(inside, 2.0, 0.0)
 
+    @property
+    def _kink(self) -> Kink:
+        delta = float(self.delta)
+        return Kink(-2 * delta, 2 * delta, delta)
+
 
 @dataclass(frozen=True)
 class QuantileLoss(Loss):
@@ -70,8 +76,8 @@ class QuantileLoss(Loss):
         return np.maximum(self.quantile * (y - prediction), (1 - self.quantile) * (prediction - y))
 
     @property
-    def _kink(self) -> tuple[float, float]:
-        return -float(self.quantile), 1 - float(self.quantile)
+    def _kink(self) -> Kink:
+        return Kink(-float(self.quantile), 1 - float(self.quantile))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import Hint
 from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.kink import Kink
 from cvxchoquet._modeling.losses.profile import Profile, measure_profile
 from cvxchoquet._modeling.losses.validation import (
     Comparison,
@@ -50,7 +51,7 @@ class CheckedLoss:
     known_profile
         Gives the profile in closed form. Without it, the profile is measured.
     kink
-        If it is two straight pieces that meet where the prediction is y, their slopes.
+        Its shape, if it is two straight pieces that meet where the prediction is y.
     """
 
     methods: LossMethods
@@ -61,7 +62,7 @@ class CheckedLoss:
     has_own_value: bool = True
     needs_checking: bool = False
     known_profile: Callable[[Floats, Any, float], Profile] | None = None
-    kink: tuple[float, float] | None = None
+    kink: Kink | None = None
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
         """Infinite outside the domain, of which only the expression is sure to know."""

@@ -10,6 +10,7 @@ import numpy as np
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import StandardLoss
+from cvxchoquet._modeling.losses.kink import Kink
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
 from cvxchoquet._modeling.losses.validation import check_shape
 
@@ -108,8 +109,8 @@ class ResidualLoss(StandardLoss):
     function: Callable[[cp.Expression], cp.Expression]
 
     @property
-    def _kink(self) -> tuple[float, float] | None:
-        return (-1.0, 1.0) if self.function is cp.abs else None
+    def _kink(self) -> Kink | None:
+        return Kink(-1.0, 1.0) if self.function is cp.abs else None
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
         try:

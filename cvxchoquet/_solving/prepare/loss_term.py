@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cvxchoquet._capacity.operators import Design
 from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.summands import Summand
+from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.base import checked
 from cvxchoquet._modeling.losses.checked import RowLoss
@@ -40,10 +42,10 @@ class LossTerm:
         That of the term's value.
     """
 
-    def __init__(self, weight: float, hint: RowLoss, layout: Layout) -> None:
-        self.weight, self.loss = weight, hint.loss
+    def __init__(self, summand: Summand, layout: Layout) -> None:
+        weight, hint = summand.weight, cast(RowLoss, hint_of(summand.expression))
+        self.summand, self.weight, self.loss = summand, weight, hint.loss
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
-        self._derivatives: Callable[..., tuple[Floats, Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
         self.input_spreads = [
             (key, linear.spread(spread_of) if isinstance(linear, Design) else spread_of(linear))
@@ -61,6 +63,12 @@ class LossTerm:
         self.heaviness = 1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
         self.rounding = self.resolution * self.scale * self.heaviness
 
+    @property
+    def row_weights(self) -> Floats:
+        """With the term's own weight."""
+        own = 1.0 if self.loss.weights is None else self.loss.weights
+        return np.broadcast_to(self.weight * own, self.rows.size)
+
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
         """The summed loss of these rows, and each one's first and second derivative.
 
@@ -70,7 +78,7 @@ class LossTerm:
         if self.loss.weights is not None:
             weights = weights * self.loss.weights[rows]
         y = self.loss.y[rows]
-        first, second = (self._derivatives or self.loss.derivatives)(predictions, y)
+        first, second = self.loss.derivatives(predictions, y)
         with np.errstate(all="ignore"):
             value = float(np.sum(weights * self._values(rows)(predictions)))
             if not np.isfinite(value + first.sum() + second.sum()):
@@ -109,12 +117,6 @@ class LossTerm:
     def times(self, factor: float) -> "LossTerm":
         other = copy.copy(self)
         other.weight = factor * self.weight
-        return other
-
-    def with_derivatives(self, derivatives: Callable[..., tuple[Floats, Floats]]) -> "LossTerm":
-        """With the same values."""
-        other = copy.copy(self)
-        other._derivatives = derivatives  # noqa: SLF001
         return other
 
     def curved_rows(self, x: Floats) -> Bools:

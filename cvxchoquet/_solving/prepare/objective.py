@@ -1,6 +1,7 @@
 """The package's losses and ridges as values, gradients and Hessians, summed in blocks of rows."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -29,6 +30,15 @@ class Expansion(NamedTuple):
     hessian: Floats
 
 
+class RowBlock(NamedTuple):
+    """Unknowns by rows, with those rows' summed loss and each one's derivatives."""
+
+    design: Matrix
+    value: float
+    slopes: Floats
+    curvatures: Any
+
+
 class SplitObjective:
     """An objective split into the terms that have derivatives, and the `rest`.
 
@@ -54,7 +64,7 @@ class SplitObjective:
         self._progress = progress
         self.rest = [part for part in parts if not any(part is other for other in known)]
         self.losses: list[LossTerm] = []
-        self.nonsmooth: list[tuple[Summand, LossTerm]] = []
+        self.nonsmooth: list[LossTerm] = []
         self._ridges: list[tuple[Matrix, Matrix, Any]] = []
         for part in known:
             hint = hint_of(part.expression)
@@ -63,13 +73,13 @@ class SplitObjective:
                 self._ridges.append((2 * part.weight * hint.matrix, rows.matrix(), rows.constant))
             elif isinstance(hint, RowLoss) and not hint.loss.is_smooth:
                 self.rest.append(part)
-                self.nonsmooth.append((part, LossTerm(part.weight, hint, self.layout)))
+                self.nonsmooth.append(LossTerm(part, self.layout))
             elif isinstance(hint, RowLoss):
-                self.losses.append(LossTerm(part.weight, hint, self.layout))
+                self.losses.append(LossTerm(part, self.layout))
 
     @property
     def all_losses(self) -> list[LossTerm]:
-        return [*self.losses, *(loss for _, loss in self.nonsmooth)]
+        return [*self.losses, *self.nonsmooth]
 
     @property
     def surrogates(self) -> list[LossTerm]:
@@ -85,7 +95,15 @@ class SplitObjective:
         sampled = (loss for loss in self.all_losses if not loss.profile.is_barrier)
         rows = min((loss.rows.size for loss in sampled), default=0)
         least = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
-        return 1 if self.is_quadratic else max(1, rows // least)
+        return 1 if self.is_quadratic and not self.nonsmooth else max(1, rows // least)
+
+    def without_derivatives(self, loss: LossTerm) -> "SplitObjective":
+        """With this loss among the nonsmooth ones."""
+        other = copy.copy(self)
+        if loss in self.losses:
+            other.losses = [own for own in self.losses if own is not loss]
+            other.rest, other.nonsmooth = [*self.rest, loss.summand], [*self.nonsmooth, loss]
+        return other
 
     def objective(self) -> cp.Expression:
         """The terms that vary."""
@@ -106,19 +124,8 @@ class SplitObjective:
         it is squared: that keeps what a Hessian of ill-conditioned rows would round away.
         A `stride` estimates the sums from every so many rows.
         """
-        size = self.layout.size if directions is None else directions.shape[1]
-        value, gradient = 0.0, np.zeros(size)
-        hessian = np.zeros((size, size) if curvature else (0, 0))
-        for loss in losses:
-            for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
-                part, slopes, curvatures = loss.at(block.T @ x + loss.rows.constant_at(rows), rows)
-                if directions is not None:
-                    block = (block.T @ directions).T
-                value += part
-                gradient += block @ slopes
-                if curvature:
-                    _add_gram(hessian, block, curvatures)
-                self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
+        blocks = self._row_blocks(x, losses, stride)
+        value, gradient, hessian = summed(blocks, self.layout.size, directions, curvature)
         for form, linear, constant in self._ridges:
             point = linear.T @ x + constant
             if directions is not None:
@@ -137,6 +144,29 @@ class SplitObjective:
             for key, spread in loss.input_spreads:
                 sizes[key] = max(reach / spread, sizes.get(key, 0))
         return sizes
+
+    def _row_blocks(self, x: Floats, losses: Iterable[LossTerm], stride: int) -> Iterator[RowBlock]:
+        for loss in losses:
+            for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
+                yield RowBlock(block, *loss.at(block.T @ x + loss.rows.constant_at(rows), rows))
+                self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
+
+
+def summed(
+    blocks: Iterable[RowBlock], size: int, directions: Floats | None, curvature: bool = True
+) -> Expansion:
+    """In so many unknowns, or along the `directions`."""
+    size = size if directions is None else directions.shape[1]
+    value, gradient = 0.0, np.zeros(size)
+    hessian = np.zeros((size, size) if curvature else (0, 0))
+    for design, part, slopes, curvatures in blocks:
+        if directions is not None:
+            design = (design.T @ directions).T
+        value += part
+        gradient += design @ slopes
+        if curvature:
+            _add_gram(hessian, design, curvatures)
+    return Expansion(value, gradient, hessian)
 
 
 def _is_understood(part: Summand) -> bool:

@@ -11,7 +11,7 @@ from cvxchoquet._cvxpy.summands import Summand, is_bounded_below
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.loss_term import LossTerm
-from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
+from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, summed
 from cvxchoquet._solving.subproblem import Goal
 
 # A unit step moves a variable by at most this many times its typical size. Without the cap,
@@ -87,13 +87,21 @@ class Preconditioner:
         self, x: Floats, losses: Iterable[LossTerm], *, curvature: bool = True, stride: int = 1
     ) -> Expansion:
         """`SplitObjective.expand` in these coordinates and units."""
-        value, gradient, hessian = self.split.expand(
+        found = self.split.expand(
             x, losses, directions=self.directions, curvature=curvature, stride=stride
         )
+        return self._converted(found)
+
+    def summed(self, blocks: Iterable[RowBlock]) -> Expansion:
+        """These rows alone, in these coordinates and units."""
+        return self._converted(summed(blocks, self.split.layout.size, self.directions))
+
+    def _converted(self, expansion: Expansion) -> Expansion:
+        value, gradient, hessian = expansion
         with np.errstate(all="ignore"):  # a steep loss overflows at trial points, which then lose
             if self.directions is None:
                 gradient = _chain_rule(gradient, self.transform)
-                hessian = _chain_rule(hessian, self.transform) if curvature else hessian
+                hessian = _chain_rule(hessian, self.transform) if hessian.size else hessian
             hessian /= self.scale
             return Expansion(value / self.scale, gradient / self.scale, hessian)
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.operators import MOST_DENSE_ENTRIES, Design, row_blocks
 from cvxchoquet._cvxpy.affine import AffineParts
 from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
 _FEW_COEFFICIENTS = 8
@@ -35,25 +35,36 @@ class AffineRows:
             rows = slice(block.start * stride, block.stop * stride, stride)
             yield rows, self._block(rows, block.stop - block.start)
 
+    def blocks_of(self, rows: Ints) -> Iterator[tuple[slice, Matrix]]:
+        """The same for these rows, which ascend. The slices are of them."""
+        for block in row_blocks(rows.size, self._layout.size, self._sparse):
+            yield block, self._block(rows[block], block.stop - block.start)
+
     def matrix(self) -> Matrix:
         """Coefficients by rows."""
         return self._block(slice(None), self.size)
 
-    def times(self, x: Floats) -> Floats:
+    def times(self, x: Floats, stride: int = 1) -> Floats:
         """The linear part at x."""
-        return np.concatenate([block.T @ x for _, block in self.blocks()])
+        if stride > 1:
+            return np.concatenate([block.T @ x for _, block in self.blocks(stride)])
+        found = np.zeros(self.size)
+        for key, sign, linear in self._maps:
+            own = sign * x[self._layout.places[key]]
+            found += linear.apply(own) if isinstance(linear, Design) else own @ linear
+        return found
 
-    def at(self, x: Floats) -> Floats:
-        return np.asarray(self.times(x) + self.constant)
+    def at(self, x: Floats, stride: int = 1) -> Floats:
+        return np.asarray(self.times(x, stride) + self.constant_at(np.s_[::stride]))
 
-    def constant_at(self, rows: slice) -> Any:
+    def constant_at(self, rows: slice | Ints) -> Any:
         return self.constant[rows] if np.size(self.constant) > 1 else self.constant
 
     def _as_sliced(self, linear: Any) -> Any:
         is_narrow = sp.issparse(linear) and linear.shape[0] <= _FEW_COEFFICIENTS
         return linear.toarray() if is_narrow and not self._sparse else linear
 
-    def _block(self, rows: slice, count: int) -> Matrix:
+    def _block(self, rows: slice | Ints, count: int) -> Matrix:
         found: dict[int, Matrix] = {}
         for key, sign, linear in self._maps:
             part = self._part(linear, rows, count)
@@ -67,7 +78,7 @@ class AffineRows:
             return parts[0]
         return sp.vstack(parts, "csc") if self._sparse else np.concatenate(parts)
 
-    def _part(self, linear: Any, rows: slice, count: int) -> Matrix:
+    def _part(self, linear: Any, rows: slice | Ints, count: int) -> Matrix:
         if isinstance(linear, Design):
             part = linear.design(rows)
         elif linear.shape[1] == 1:

@@ -105,7 +105,7 @@ def _loss_of(
     others = Layout(v for v in hint.argument.variables() if v is not capacity)
     if others.size > _MOST_OTHER_UNKNOWNS or not all(map(is_plain, others.variables)):
         raise UnsuitedError("its loss has bounded or too many other variables")
-    loss = LossTerm(parts[0].weight, hint, Layout([capacity, *others.variables]))
+    loss = LossTerm(parts[0], Layout([capacity, *others.variables]))
     own = [part for part in loss.rows.maps if part.variable_id == capacity.id]
     is_integral = len(own) == 1 and own[0].sign == 1 and isinstance(own[0].linear, Integrals)
     if not (is_integral and (loss.profile.is_quadratic or loss.profile.is_self_concordant)):

@@ -1,0 +1,112 @@
+"""Newton steps on ever less smoothed copies of a loss with a kink, which end near its optimum."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from cvxchoquet._cvxpy.values import Snapshot, number_of
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.losses.kink import Kink
+from cvxchoquet._solving.prepare.loss_term import LossTerm
+from cvxchoquet._solving.prepare.objective import Expansion, RowBlock
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner
+from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.routes.base import Route
+
+# Each stage smooths over this share of the rows of the one before.
+_SHRINKING = 1 / 8
+_STEPS_PER_STAGE, _MAX_HALVINGS = 12, 30
+# The share of the mean curvature that all rows get, as the smoothed ones may not span everything.
+_DAMPING = 0.01
+# As a share of the predictions' spread.
+_NARROWEST = 1e-9
+
+
+class Smoothing:
+    """Leaves the variables at feasible points, at which the loss has the `residuals`."""
+
+    residuals: Floats
+
+    def __init__(self, route: Route, preconditioner: Preconditioner, loss: LossTerm) -> None:
+        self._route, self._preconditioner, self._loss = route, preconditioner, loss
+        self._split = split = preconditioner.split
+        self._goal = preconditioner.goal([part for part in split.rest if part is not loss.summand])
+
+    def run(self, last: int) -> Kink:
+        """Smooth over ever fewer rows, down to so many or to the loss's own width."""
+        preconditioner, split, loss = self._preconditioner, self._split, self._loss
+        x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
+        model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
+        self._step(x, model._replace(hessian=preconditioner.hessian))
+        kink, count, self._stride = cast(Kink, loss.loss.kink), loss.rows.size // 2, 0
+        narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
+        while True:
+            is_wide = count > 2 * last * split.stride  # enough for a sample to stand for all rows
+            self._use_rows(split.stride if is_wide else 1)
+            place = count // self._stride
+            kink = kink._replace(
+                width=max(np.partition(np.abs(self.residuals), place)[place], narrowest)
+            )
+            self._route.solver.progress.say(f"smoothing the loss over {count:,} rows")
+            for _ in range(_STEPS_PER_STAGE):
+                if self._descend(kink) <= _SHRINKING * kink.width:
+                    break
+            if count <= last or kink.width == cast(Kink, loss.loss.kink).width:
+                self._use_rows(1)
+                return kink
+            count = max(int(count * _SHRINKING), last)
+
+    def _use_rows(self, stride: int) -> None:
+        if stride != self._stride:
+            loss, self._stride = self._loss, stride
+            self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
+            self._weights = stride * loss.row_weights[::stride]
+            self._forces = np.zeros(self.residuals.size)
+            self._gradient: Any = 0.0
+
+    def _descend(self, kink: Kink) -> float:
+        """One Newton step with a line search, and how far it moved a typical prediction."""
+        preconditioner, layout = self._preconditioner, self._split.layout
+        x, here = layout.read(), Snapshot(self._route.program.variables)
+        before = self._objective(kink, self.residuals)
+        _, gradient, hessian = preconditioner.expand(x, self._split.losses)
+        hessian += self._update_derivatives(kink)
+        self._step(x, Expansion(0.0, gradient + self._gradient, hessian))
+        there = Snapshot(self._route.program.variables)
+        move = self._loss.rows.times(layout.read() - x, self._stride)
+        for halvings in range(_MAX_HALVINGS):
+            here.blend(there, 0.5**halvings)
+            if self._objective(kink, moved := self.residuals + move) <= before:
+                self.residuals = moved
+                return float(np.sqrt(np.mean(move**2)))
+            move /= 2
+        here.restore()
+        return 0.0
+
+    def _update_derivatives(self, kink: Kink) -> Floats:
+        """Give the damped Hessian. Only the rows that are near the kink or crossed it are read."""
+        forces = self._weights * kink.slopes(self.residuals)
+        is_near = np.abs(self.residuals) <= kink.width
+        rows = np.flatnonzero(is_near | (forces != self._forces))
+        changes = forces[rows] - self._forces[rows]
+        curvatures = kink.curvature * self._weights[rows] * is_near[rows]
+        _, change, hessian = self._preconditioner.summed(
+            RowBlock(design, 0.0, changes[own], curvatures[own])
+            for own, design in self._loss.rows.blocks_of(self._stride * rows)
+        )
+        self._forces, self._gradient = forces, self._gradient + change
+        mean = is_near.mean() * kink.curvature / self._loss.profile.curvature
+        return np.asarray(hessian + _DAMPING * max(mean, 1) * self._preconditioner.hessian)
+
+    def _objective(self, kink: Kink, residuals: Floats) -> float:
+        split = self._split
+        smooth = split.expand(split.layout.read(), split.losses, curvature=False).value
+        with np.errstate(all="ignore"):
+            rest = number_of(self._goal.objective) * self._preconditioner.scale
+        return float(np.sum(self._weights * kink.values(residuals))) + smooth + rest
+
+    def _step(self, x: Floats, model: Expansion) -> None:
+        route = self._route
+        route.feasible_set.minimize(self._goal, route.solver, self._preconditioner.step(x, model))
+        if len(self._split.rest) > 1:  # a penalty may be undefined just outside
+            remove_rounding(route.program)
