@@ -53,6 +53,9 @@ def draw(seed):
         return model.set_params(**options), X, y + 0.1 * rng.normal(size=n) > np.median(y), weights
     options["loss"] = "squared" if is_wide else pick("absolute", cc.QuantileLoss(pick(0.3, 0.95)))
     options["k"] = 2 if is_wide else pick(1, 2, None)
+    if seed % 6 == 4:  # with slopes of 1, like the others, and narrow or not
+        options["loss"] = cc.HuberLoss(unit * pick(1e-7, 1e-4, 1e-3))
+        weights = (np.ones(n) if weights is None else weights) / (2 * options["loss"].delta)
     if kind == "measure":
         X, y, size = X * unit, y * unit, unit**degree
         model = cc.FuzzyMeasureRegressor(alpha=pick(0, 0.1 * size), penalty_weight=0.1 * size)

@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 import route_sweep
@@ -110,3 +111,27 @@ def test_a_refusal_says_why_the_working_set_failed():
     X, y, _ = reference.sample(4000, d=130)
     with pytest.raises(cc.TooLargeError, match=r"working set, but .* far from 0"):
         cc.FuzzyMeasureRegressor().fit(X + 1e6, y + 1e6)
+
+
+@pytest.mark.parametrize("unit", [1e5, 1e8])
+def test_hubers_default_delta_in_large_units_needs_few_rows(unit, capsys):
+    X, y, _ = reference.sample(2000, d=4)
+    model = cc.ChoquetRegressor(loss=cc.HuberLoss(), alpha=0, scaling=None, verbose=True)
+    found = model.fit(X, unit * y).report_.objective
+    assert took(capsys, "on 200 rows")
+    # Huber's loss is between twice the absolute one and that less 1.
+    median = QuantileRegressor(alpha=0).fit(reference.minima(X, 2), y)
+    least = 2 * unit * np.abs(median.predict(reference.minima(X, 2)) - y).sum()
+    assert least * (1 - 1e-8) - len(y) <= found <= least * (1 + 1e-8) - 0.9 * len(y)
+
+
+def test_a_sample_of_the_rows_may_miss_a_level():
+    """Each level's effect is its own quantile, whatever the early steps have seen of it."""
+    rng, n = np.random.default_rng(0), 160_000
+    level = np.where(np.isin(np.arange(n), 1 + 4 * np.arange(11)), "rare", "common")
+    X = pd.DataFrame({"x": np.ones(n), "level": level})
+    y = rng.exponential(size=n) * np.where(level == "rare", 50, 1)
+    model = cc.ChoquetRegressor(loss=cc.QuantileLoss(0.8), alpha=0, covariates=["level"]).fit(X, y)
+    for row, own in enumerate([y[level == "common"], y[level == "rare"]]):
+        expected = np.quantile(own, 0.8, method="inverted_cdf")
+        assert model.predict(X.iloc[[row]]) == pytest.approx(expected, rel=1e-4)

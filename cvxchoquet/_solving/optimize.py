@@ -48,7 +48,7 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     gap += rise_since(solved, preconditioner)
     ensure_optimal(gap, solver)
     duals = _declared(program, duals)
-    if break_ties(program, preconditioner, feasible_set, solver, optimum.relaxed_rest):
+    if break_ties(program, preconditioner, feasible_set, solver, optimum.relaxations):
         ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     clear_removed_masses(program, preconditioner)
     return Certificate(gap, duals)

@@ -23,7 +23,7 @@ class AffineRows:
         self.size, self._layout = expression.size, layout
         parts = AffineParts(expression)
         self.constant, self.maps = parts.constant, parts.maps
-        self._sparse = self.size * layout.size > MOST_DENSE_ENTRIES and all(
+        self.is_sparse = self.size * layout.size > MOST_DENSE_ENTRIES and all(
             linear.is_sparse for *_, linear in self.maps if isinstance(linear, Design)
         )
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
@@ -31,13 +31,13 @@ class AffineRows:
     def blocks(self, stride: int = 1) -> Iterator[tuple[slice, Matrix]]:
         """Coefficients by rows, a block at a time. The caller must not write to them."""
         count = -(-self.size // stride)
-        for block in row_blocks(count, self._layout.size, self._sparse):
+        for block in row_blocks(count, self._layout.size, self.is_sparse):
             rows = slice(block.start * stride, block.stop * stride, stride)
             yield rows, self._block(rows, block.stop - block.start)
 
     def blocks_of(self, rows: Ints) -> Iterator[tuple[slice, Matrix]]:
         """The same for these rows, which ascend. The slices are of them."""
-        for block in row_blocks(rows.size, self._layout.size, self._sparse):
+        for block in row_blocks(rows.size, self._layout.size, self.is_sparse):
             yield block, self._block(rows[block], block.stop - block.start)
 
     def matrix(self) -> Matrix:
@@ -62,7 +62,7 @@ class AffineRows:
 
     def _as_sliced(self, linear: Any) -> Any:
         is_narrow = sp.issparse(linear) and linear.shape[0] <= _FEW_COEFFICIENTS
-        return linear.toarray() if is_narrow and not self._sparse else linear
+        return linear.toarray() if is_narrow and not self.is_sparse else linear
 
     def _block(self, rows: slice | Ints, count: int) -> Matrix:
         found: dict[int, Matrix] = {}
@@ -70,13 +70,13 @@ class AffineRows:
             part = self._part(linear, rows, count)
             part = part if sign == 1 else sign * part
             found[key] = found[key] + part if key in found else part
-        empty = sp.csc_array if self._sparse else np.zeros
+        empty = sp.csc_array if self.is_sparse else np.zeros
         parts = [
             found[v.id] if v.id in found else empty((v.size, count)) for v in self._layout.variables
         ]
         if len(parts) == 1:
             return parts[0]
-        return sp.vstack(parts, "csc") if self._sparse else np.concatenate(parts)
+        return sp.vstack(parts, "csc") if self.is_sparse else np.concatenate(parts)
 
     def _part(self, linear: Any, rows: slice | Ints, count: int) -> Matrix:
         if isinstance(linear, Design):
@@ -85,6 +85,6 @@ class AffineRows:
             part = np.repeat(linear, count, axis=1)
         else:
             part = linear if count == self.size else linear[:, rows]
-        if self._sparse:
+        if self.is_sparse:
             return part if sp.issparse(part) else sp.csc_array(part)
         return part.toarray() if sp.issparse(part) else part

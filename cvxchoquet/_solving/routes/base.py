@@ -1,6 +1,7 @@
 """What a route is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,14 +33,14 @@ class Optimum:
         Of the last solve, whose objective was in units of the preconditioner's `scale`.
     diverges
         Whether it is only on the way to an infimum at infinity.
-    relaxed_rest
-        Smaller terms in place of the objective's `rest`, among whose optima are all its own.
+    relaxations
+        Of the objective's `rest`, the cheapest first. Among the optima of each are all its own.
     """
 
     preconditioner: Preconditioner
     solution: Solution
     diverges: bool = False
-    relaxed_rest: list[Summand] | None = None
+    relaxations: Iterable[list[Summand]] = ()
 
     @property
     def duals(self) -> Duals:

@@ -41,7 +41,9 @@ class Smoothing:
         kink, count, self._stride = cast(Kink, loss.loss.kink), loss.rows.size // 2, 0
         narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
         while True:
-            is_wide = count > 2 * last * split.stride  # enough for a sample to stand for all rows
+            is_wide = (
+                _SHRINKING * count > last * split.stride
+            )  # enough for a sample to stand for all rows
             self._use_rows(split.stride if is_wide else 1)
             place = count // self._stride
             kink = kink._replace(

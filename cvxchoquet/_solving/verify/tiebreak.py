@@ -1,6 +1,8 @@
 """Choosing among several optima."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import scipy.linalg
@@ -36,7 +38,7 @@ def break_ties(
     preconditioner: Preconditioner,
     feasible_set: FeasibleSet,
     solver: Solver,
-    relaxed_rest: list[Summand] | None,
+    relaxations: Iterable[list[Summand]],
 ) -> bool:
     """Move to the optimum that is least in each tie-break in turn; tell if there was a choice.
 
@@ -60,15 +62,14 @@ def break_ties(
 
     solver.progress.say("choosing among the optima")
     if _has_straight_directions(preconditioner, hessian, curved_rows):
-        objectives, step = [split.parts], preconditioner.step(x)
+        whole, relaxations, step = split.parts, (), preconditioner.step(x)
     else:
         model = preconditioner.expand(x, split.losses, curvature=False)._replace(hessian=hessian)
-        # A relaxation's choice stands if it is an optimum of the whole objective too.
-        objectives = [split.rest] if relaxed_rest is None else [relaxed_rest, split.rest]
-        step = preconditioner.step(x, model)
+        whole, step = split.rest, preconditioner.step(x, model)
     fixed = list(filter(is_discrete, program.variables))
     optimum, allowed = Snapshot(program.variables), highest_allowed(preconditioner)
-    for parts in objectives:
+    # A relaxation's choice stands if it is an optimum of the whole objective too.
+    for parts in chain(relaxations, [whole]):
         goal = replace(preconditioner.goal(parts), tiebreaks=open_ones, fixed=fixed)
         try:
             gap = feasible_set.minimize(goal, solver.auxiliary(), step).gap
@@ -76,7 +77,7 @@ def break_ties(
             if gap <= TOLERANCE and objective_value(preconditioner) <= allowed:
                 return True
         except UnboundedError as error:
-            if parts is not relaxed_rest and not all(t.is_nonneg() for t in open_ones):
+            if parts is whole and not all(t.is_nonneg() for t in open_ones):
                 raise UnboundedError("The tiebreak has no minimum among the optima.") from error
         except (InfeasibleError, SolverFailedError, TooLargeError):
             pass
