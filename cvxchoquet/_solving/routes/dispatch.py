@@ -22,7 +22,7 @@ from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondit
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.routes.direct import DirectRoute
-from cvxchoquet._solving.routes.kinks import KinkRoute
+from cvxchoquet._solving.routes.kinks.route import KinkRoute
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver

@@ -23,7 +23,7 @@ from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
-from cvxchoquet._solving.routes.smoothing import Smoothing
+from cvxchoquet._solving.routes.kinks.smoothing import Smoothing
 
 # The solver gets at least so many rows, and so many an unknown. It pays from some times as many.
 _LEAST_ROWS, _ROWS_PER_UNKNOWN, _PAYS_FROM = 200, 2, 8
