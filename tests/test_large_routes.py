@@ -135,3 +135,28 @@ def test_a_sample_of_the_rows_may_miss_a_level():
     for row, own in enumerate([y[level == "common"], y[level == "rare"]]):
         expected = np.quantile(own, 0.8, method="inverted_cdf")
         assert model.predict(X.iloc[[row]]) == pytest.approx(expected, rel=1e-4)
+
+
+def crowded_kinks():
+    """Tables with far more rows on the kink than the solver gets."""
+    X, y, _ = reference.sample(4000, d=3)
+    grades = np.round(2 * X) / 2
+    return {
+        "copies": (np.repeat(X[:40], 100, axis=0), np.repeat(y[:40], 100)),
+        "mostly zeros": (X, np.maximum(y - np.quantile(y, 0.8), 0)),
+        "flags": (X, 1.0 * (y > np.median(y))),
+        "grades": (grades, np.round(2 * y) / 2),
+        "exact": (X, X[:, :2].min(axis=1)),
+    }
+
+
+@pytest.mark.parametrize("quantile", [0.5, 0.99])
+@pytest.mark.parametrize("table", crowded_kinks())
+def test_many_rows_on_the_kink_are_few_to_the_solver(table, quantile, capsys):
+    X, y = crowded_kinks()[table]
+    model = cc.ChoquetRegressor(loss=cc.QuantileLoss(quantile), alpha=0, scaling=None, verbose=True)
+    found = model.fit(X, y).report_.objective
+    assert not took(capsys, "next route")
+    design = reference.minima(X, 2)
+    best = QuantileRegressor(quantile=quantile, alpha=0).fit(design, y).predict(design)
+    assert found == pytest.approx(model.loss.value(best, y).sum(), rel=1e-7, abs=1e-6)

@@ -1,37 +1,35 @@
-"""The absolute, the quantile and a narrow Huber loss, with the solver seeing few rows.
+"""Smoothing finds the rows near the kink, and a relaxation around them gives the optimum.
 
-Smoothing finds the rows that lie near the kink. Those go to the solver as they are, and each other
-row as a tangent of its loss. So the objective is at most what the tangents miss above the optimum.
+The objective is at most what the relaxation misses above the optimum.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import cast
 
-import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES
 from cvxchoquet._cvxpy.summands import Summand
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete
 from cvxchoquet._errors import UnboundedError
-from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.kink import Kink
 from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
+from cvxchoquet._solving.routes.kinks.relaxation import Relaxation
 from cvxchoquet._solving.routes.kinks.smoothing import Smoothing
 
 # The solver gets at least so many rows, and so many an unknown. It pays from some times as many.
 _LEAST_ROWS, _ROWS_PER_UNKNOWN, _PAYS_FROM = 200, 2, 8
 # The last smoothing is over this share of them, which leaves the others room for its error.
 _SMOOTHED_SHARE = 1 / 4
-_MAX_ROUNDS = 10
-# As a share of what a fit can remove.
-_MISSED = 1e-9
+# As shares of what a fit can remove. A group may hold rows that no smoothing tells apart.
+_MISSED, _MISSED_BY_TANGENTS = 1e-7, 1e-10
 # As a share of the predictions' spread.
 _ON_KINK = 1e-6
 
@@ -55,36 +53,33 @@ class KinkRoute(Route):
         split, kink = preconditioner.split.without_derivatives(loss), cast(Kink, loss.loss.kink)
         preconditioner, count = replace(preconditioner, split=split), _exact_count(split)
         smoothing = Smoothing(self, preconditioner, loss)
-        slopes = smoothing.run(int(_SMOOTHED_SHARE * count)).slopes(smoothing.residuals)
-        x, distances = split.layout.read(), np.abs(smoothing.residuals)
-        near, exact = Snapshot(self.program.variables), _least(distances, count)
-        if np.count_nonzero(distances < kink.width) > split.layout.size:
+        smoothed = smoothing.run(int(_SMOOTHED_SHARE * count))
+        residuals = smoothing.residuals
+        if np.unique(residuals[np.abs(residuals) < kink.width]).size > split.layout.size:
             raise NotConvergedError("The loss curves on enough rows for Newton.", "not converged")
-        model = preconditioner.expand(x, split.losses)
-        for _ in range(_MAX_ROUNDS):
-            self.solver.progress.say(f"solving with {self.solver.name} on {exact.size:,} rows")
-            rest = _relaxation(split, loss, slopes, exact)
-            goal = preconditioner.goal(rest)
-            try:
-                step = preconditioner.step(x, model)
-                solution = self.feasible_set.minimize(goal, self.solver, step)
-            except UnboundedError:
-                near.restore()
-            else:
+        return self._solve_from(Relaxation.around(loss, residuals, smoothed, count), preconditioner)
+
+    def _solve_from(self, relaxation: Relaxation, preconditioner: Preconditioner) -> Optimum:
+        split, loss = preconditioner.split, relaxation.loss
+        x, near = split.layout.read(), Snapshot(self.program.variables)
+        step = preconditioner.step(x, preconditioner.expand(x, split.losses))
+        while 2 * relaxation.count <= loss.rows.size and _is_within_limit(
+            split, loss, relaxation.size
+        ):
+            self.solver.progress.say(f"solving with {self.solver.name} on {relaxation.size:,} rows")
+            rest, moved = relaxation.rest_of(split), relaxation.residuals
+            with suppress(UnboundedError):
+                solution = self.feasible_set.minimize(preconditioner.goal(rest), self.solver, step)
                 moved = loss.rows.at(split.layout.read()) - loss.loss.y
-                missed = loss.row_weights * kink.above_tangents(moved, slopes)
-                missed[exact] = 0
-                gap = float(missed.sum()) / preconditioner.scale / (goal.part or 1.0)
-                if gap <= _MISSED:
+                missed = (
+                    relaxation.missed(moved) / preconditioner.scale / (preconditioner.part() or 1)
+                )
+                gap, by_tangents = float(missed.sum()), missed[~relaxation.is_near].sum()
+                if gap <= _MISSED and by_tangents <= _MISSED_BY_TANGENTS:
                     solution = solution._replace(gap=solution.gap + gap)
-                    relaxations = chain(_at_optimum(split, loss, moved, exact.size), [rest])
+                    relaxations = chain(_at_optimum(split, loss, moved, relaxation.size), [rest])
                     return Optimum(preconditioner, solution, relaxations=relaxations)
-                crossed = np.flatnonzero(missed)
-                exact = np.union1d(exact, crossed[_least(distances[crossed], count)])
-            count *= 2
-            exact = np.union1d(exact, _least(distances, count))
-            if 2 * exact.size > distances.size or not _is_within_limit(split, loss, exact.size):
-                break
+            relaxation = relaxation.widened(moved)
         near.restore()
         raise NotConvergedError(
             "Too many rows lie near the loss's kink to leave any out. Try a wide HuberLoss.",
@@ -92,32 +87,14 @@ class KinkRoute(Route):
         )
 
 
-def _relaxation(
-    split: SplitObjective, loss: LossTerm, slopes: Floats, exact: Ints
-) -> list[Summand]:
-    """The `rest`, with tangents without their constants for all but the `exact` rows."""
-    forces, kink = loss.row_weights * slopes, cast(Kink, loss.loss.kink)
-    forces[exact] = 0
-    gradient = sum(block @ forces[rows] for rows, block in loss.rows.blocks())
-    design = sp.vstack([sp.csr_array(block.T) for _, block in loss.rows.blocks_of(exact)], "csr")
-    stacked = cp.hstack([cp.vec(variable, order="F") for variable in split.layout.variables])
-    residuals = cp.Constant(design) @ stacked + (loss.rows.constant_at(exact) - loss.loss.y[exact])
-    if kink.width:
-        losses = loss.loss.methods.expression(residuals, np.zeros(exact.size))
-    else:
-        losses = cp.maximum(kink.lower * residuals, kink.upper * residuals)
-    own = Summand(1.0, loss.row_weights[exact] @ losses), Summand(1.0, gradient @ stacked)
-    return [*(part for part in split.rest if part is not loss.summand), *own]
-
-
 def _at_optimum(
     split: SplitObjective, loss: LossTerm, residuals: Floats, most: int
 ) -> Iterator[list[Summand]]:
     """Unless there is a real tie, the rows on the kink are all that a tie-break needs."""
-    kink = cast(Kink, loss.loss.kink)
-    exact = np.flatnonzero(np.abs(residuals) <= kink.width + _ON_KINK * loss.ordinary_spread)
-    if 0 < exact.size < most:
-        yield _relaxation(split, loss, kink.slopes(residuals), exact)
+    kink, apart = cast(Kink, loss.loss.kink), np.arange(residuals.size)
+    is_on = np.abs(residuals) <= kink.width + _ON_KINK * loss.ordinary_spread
+    if 0 < is_on.sum() < most:
+        yield Relaxation(loss, residuals, kink.slopes(residuals), is_on, 1, apart).rest_of(split)
 
 
 def _is_within_limit(split: SplitObjective, loss: LossTerm, rows: int) -> bool:
@@ -137,10 +114,3 @@ def _longest_kinked(split: SplitObjective) -> LossTerm | None:
 
 def _exact_count(split: SplitObjective) -> int:
     return max(_LEAST_ROWS, _ROWS_PER_UNKNOWN * split.layout.size)
-
-
-def _least(values: Floats, count: int) -> Ints:
-    """Their places, in order."""
-    if count >= values.size:
-        return np.arange(values.size)
-    return np.sort(np.argpartition(values, count)[:count])

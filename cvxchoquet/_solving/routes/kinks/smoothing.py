@@ -19,7 +19,7 @@ _STEPS_PER_STAGE, _MAX_HALVINGS = 12, 30
 # The share of the mean curvature that all rows get, as the smoothed ones may not span everything.
 _DAMPING = 0.01
 # As a share of the predictions' spread.
-_NARROWEST = 1e-9
+_NARROWEST = 1e-7
 
 
 class Smoothing:
@@ -38,25 +38,27 @@ class Smoothing:
         x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
         model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
         self._step(x, model._replace(hessian=preconditioner.hessian))
-        kink, count, self._stride = cast(Kink, loss.loss.kink), loss.rows.size // 2, 0
+        kink, self._stride = cast(Kink, loss.loss.kink), 0
         narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
+        self._use_rows(split.stride)
+        width, count = float(np.median(np.abs(self.residuals))), loss.rows.size // 2
         while True:
-            is_wide = (
-                _SHRINKING * count > last * split.stride
-            )  # enough for a sample to stand for all rows
+            kink = kink._replace(width=max(width, narrowest))
+            # A sample stands for all rows while it has enough of the smoothed ones.
+            is_wide = _SHRINKING * count > last * split.stride and width > narrowest
             self._use_rows(split.stride if is_wide else 1)
-            place = count // self._stride
-            kink = kink._replace(
-                width=max(np.partition(np.abs(self.residuals), place)[place], narrowest)
-            )
             self._route.solver.progress.say(f"smoothing the loss over {count:,} rows")
             for _ in range(_STEPS_PER_STAGE):
                 if self._descend(kink) <= _SHRINKING * kink.width:
                     break
-            if count <= last or kink.width == cast(Kink, loss.loss.kink).width:
-                self._use_rows(1)
+            distances = np.abs(self.residuals)
+            smoothed = np.unique(distances[distances <= kink.width]).size * self._stride
+            if self._stride == 1 and (smoothed <= 3 * last or width <= narrowest):
                 return kink
-            count = max(int(count * _SHRINKING), last)
+            count = max(int(smoothed * _SHRINKING), last)
+            # Where many rows are on the kink, they keep a share of any width from it.
+            width = width_for(distances, count // self._stride + 1)
+            width = float(np.clip(width, _SHRINKING**2 * kink.width, kink.width / 2))
 
     def _use_rows(self, stride: int) -> None:
         if stride != self._stride:
@@ -112,3 +114,8 @@ class Smoothing:
         route.feasible_set.minimize(self._goal, route.solver, self._preconditioner.step(x, model))
         if len(self._split.rest) > 1:  # a penalty may be undefined just outside
             remove_rounding(route.program)
+
+
+def width_for(distances: Floats, count: int) -> float:
+    """The distance within which so many rows lie. Copies of a row count as one."""
+    return float(np.unique(distances)[:count][-1])
