@@ -98,8 +98,8 @@ def by_variable(values: Floats, variable: Ints) -> list[Floats]:
 
 def median_by_variable(values: Floats, variable: Ints) -> Floats:
     """For each column, the median value of its variable."""
-    medians: Floats = np.array([np.median(part) for part in by_variable(values, variable)])
-    return medians[variable]
+    parts = by_variable(values, variable)
+    return np.repeat([np.median(part) for part in parts], [part.size for part in parts])
 
 
 def largest_by_variable(values: Floats, variable: Ints) -> Floats:
