@@ -1,5 +1,7 @@
 """The gap, and answers that are right whatever the units, outliers and weights."""
 
+from contextlib import suppress
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -250,3 +252,23 @@ def test_a_small_mass_on_large_inputs_is_kept():
     model = cc.ChoquetRegressor(k=1, alpha=0, scaling=None, penalty=cc.lasso)
     expected = model.fit(X, Y).predict(X)
     assert_allclose(model.fit(X * units, Y).predict(X * units), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The problem has several optima")
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("columns", [[0], [0, 1, 2]])
+@pytest.mark.parametrize("unit", [1e-3, 1e-9, 1e-12, 1e-15])
+def test_a_column_in_tiny_units_is_used(unit, columns, loss):
+    """With k=1, the units of a column do not change the optimum."""
+    model = cc.ChoquetRegressor(k=1, alpha=0, scaling=None, loss=loss, constraints=[cc.monotone])
+    units = np.where(np.isin(np.arange(X.shape[1]), columns), unit, 1)
+    expected = model.fit(X, X.sum(axis=1) + Y).report_.objective
+
+    def optimum():
+        return model.fit(X * units, X.sum(axis=1) + Y).report_.objective
+
+    if unit < 1e-12:
+        with suppress(cc.FitWarning):  # that it could not tell
+            right_or_refused(optimum, expected, rtol=1e-5)
+    else:
+        assert optimum() == pytest.approx(expected, rel=1e-5)

@@ -50,8 +50,8 @@ class Design(Operator):
         """Coefficients by rows. The caller must not write to it."""
 
     @abstractmethod
-    def spread(self, measure: Callable[[Floats], float]) -> float:
-        """How far coefficients of about 1 move the result. `measure` gives that of some series."""
+    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
+        """How far coefficients of about 1 move the result. `measure` gives those of series."""
 
     def matrix(self) -> Matrix:
         check_entries(self.entries, self.purpose, self.advice)
@@ -102,7 +102,7 @@ class Integrals(Design):
             result[rows] = self.design(rows).T @ coefficients
         return result
 
-    def spread(self, measure: Callable[[Floats], float]) -> float:
+    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
         return measure(self.columns)
 
 

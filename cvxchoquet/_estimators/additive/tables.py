@@ -154,8 +154,8 @@ class _TableDesign(Design):
             )
         return result
 
-    def spread(self, measure: Callable[[Floats], float]) -> float:
-        return self._prior.unit
+    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
+        return np.array([self._prior.unit])
 
 
 def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:

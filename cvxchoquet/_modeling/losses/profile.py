@@ -168,16 +168,20 @@ def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
     return lowest[places]
 
 
-def spread_of(series: Matrix, most_if_constant: float = np.inf) -> float:
-    """The median standard deviation of the series that vary; failing that, their size."""
+def spread_of(values: Floats, most_if_constant: float = np.inf) -> float:
+    return spreads_of(values, most_if_constant).item()
+
+
+def spreads_of(series: Matrix, most_if_constant: float = np.inf) -> Floats:
+    """The standard deviations of the series that vary, ascending; failing that, their size."""
     series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
     series = series.toarray() if sp.issparse(series) else series
     deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
     varying = np.sort(deviations[deviations > 1e-13 * sizes])
     if varying.size:
-        return float(varying[varying.size // 2])
+        return varying
     size = min(sizes.max() or np.inf, most_if_constant)
-    return float(size) if size < np.inf else 1.0
+    return np.array([size if size < np.inf else 1.0])
 
 
 def _best_constant(

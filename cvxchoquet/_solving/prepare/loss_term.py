@@ -13,7 +13,7 @@ from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.base import checked
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._modeling.losses.profile import spread_of, without_heavy_rows
+from cvxchoquet._modeling.losses.profile import spreads_of, without_heavy_rows
 from cvxchoquet._modeling.losses.standard import SquaredLoss
 from cvxchoquet._solving.prepare.rows import AffineRows
 
@@ -29,7 +29,11 @@ class LossTerm:
     Attributes
     ----------
     input_spreads
-        For each variable whose effect varies over the rows: its id, and its inputs' spread.
+        For each variable whose effect varies over the rows: its id, and its inputs' median spread.
+    widest_spreads
+        Their largest, by id.
+    disparity
+        How many times smaller than the median an input's spread can be.
     scale
         The part of the term that a fit can remove, roughly, if no row is far heavier than most.
     ordinary_spread
@@ -47,11 +51,14 @@ class LossTerm:
         self.summand, self.weight, self.loss = summand, weight, hint.loss
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
-        self.input_spreads = [
-            (key, linear.spread(spread_of) if isinstance(linear, Design) else spread_of(linear))
+        spreads = [
+            (key, linear.spreads(spreads_of) if isinstance(linear, Design) else spreads_of(linear))
             for key, _, linear in self.rows.maps
             if isinstance(linear, Design) or linear.shape[1] > 1
         ]
+        self.input_spreads = [(key, float(own[own.size // 2])) for key, own in spreads]
+        self.widest_spreads = {key: float(own[-1]) for key, own in spreads}
+        self.disparity = max((own[own.size // 2] / own[0] for _, own in spreads), default=1.0)
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)
         self._ordinary_weights = weights = without_heavy_rows(self.loss.weights)

@@ -107,19 +107,23 @@ class Preconditioner:
 
 
 def precondition(
-    split: SplitObjective, unconstrained: bool, typical: dict[int, float] | None = None
+    split: SplitObjective,
+    unconstrained: bool,
+    typical: dict[int, float] | None = None,
+    reach: float = 1.0,
 ) -> Preconditioner:
     """Scale the columns, or whiten them if they are ill-conditioned or there is no constraint.
 
     Whitening is the better preconditioner, but makes the constraints dense.
+    With a `reach`, single coefficients may be so many times their variable's typical size.
     """
     losses = split.surrogates
     scales = [loss.scale for loss in losses]
     if max(scales, default=0) <= _COMPARABLE * min(scales, default=0):
-        return _precondition(split, losses, unconstrained, typical)
+        return _precondition(split, losses, unconstrained, typical, reach)
     # A small loss may be all that there is to give its variables their coordinates.
     equal = [loss.times(max(scales) / loss.scale) for loss in losses]
-    found = _precondition(split, equal, False, typical)
+    found = _precondition(split, equal, False, typical, reach)
     return replace(found, hessian=found.expand(found.start, losses).hessian)
 
 
@@ -128,6 +132,7 @@ def _precondition(
     losses: list[LossTerm],
     unconstrained: bool,
     typical: dict[int, float] | None,
+    reach: float,
 ) -> Preconditioner:
     layout = split.layout
     scale = sum(loss.scale for loss in losses) or 1.0
@@ -137,7 +142,7 @@ def _precondition(
     scale *= max([1, *(typical[key] / expected[key] for key in expected)]) ** 2
     radii = np.full(layout.size, np.inf)
     for key, size in typical.items():
-        radii[layout.places[key]] = _MAX_COLUMN_SCALE * size
+        radii[layout.places[key]] = _MAX_COLUMN_SCALE * reach * size
     zero = np.zeros(layout.size)
     _, gradient, hessian = split.expand(zero, losses, stride=split.stride)
     if split.stride > 1 and not _has_full_rank(hessian):  # the other rows may add to the rank

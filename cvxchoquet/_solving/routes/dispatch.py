@@ -20,12 +20,14 @@ from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
 from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.routes.direct import DirectRoute
 from cvxchoquet._solving.routes.kinks.route import KinkRoute
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.feasibility import is_feasible
 
 # The fastest first. The last accepts everything.
 ROUTES: tuple[type[Route], ...] = (KinkRoute, QuadraticRoute, NewtonRoute, DirectRoute)
@@ -35,6 +37,8 @@ _MAX_SIZE_MISMATCH = 300.0
 # An answer that is smaller than this share of the expected size is rounding, and tells no size.
 _SMALLEST_RATIO = 1e-9
 _MAX_RESCALINGS = 3
+# The slope in an input that is so many times smaller than most may be below the solvers' accuracy.
+_MAX_DISPARITY = 1e5
 # Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
 _MAX_HEAVINESS = 1e12
 # An objective that is higher by this share is so by more than the solvers' accuracy.
@@ -72,6 +76,7 @@ def find_optimum(
     route, optimum = _first_that_converges(routes, precondition(split, unconstrained), start)
     if not (optimum.diverges or unconstrained):
         optimum = _resolve_if_misscaled(route, optimum, variables)
+        optimum = _resolve_if_units_differ(route, optimum, variables)
     if optimum.diverges:
         cause = next(filter(None, (loss.profile.divergence for loss in split.losses)))
         warn(f"{cause} Add a ridge (alpha > 0), or raise it.")
@@ -121,4 +126,35 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
         if ratio < 1 and closer.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
             break  # the values are closer to that zero, but only the first's scale is of use
         optimum = second
+    return optimum
+
+
+def _resolve_if_units_differ(
+    route: Route, optimum: Optimum, variables: list[cp.Variable]
+) -> Optimum:
+    """A gap speaks of coefficients of the typical size, and a tiny input needs a far larger one.
+
+    Where constraints forbid that, the first coordinates are the better ones.
+    """
+    preconditioner, split = optimum.preconditioner, optimum.preconditioner.split
+    disparity = max((loss.disparity for loss in split.all_losses), default=1)
+    if disparity <= _MAX_DISPARITY:
+        return optimum
+    first = Snapshot(variables)
+    lower = _objective(preconditioner) - TOLERANCE * (preconditioner.part() or 1)
+    with suppress(*SOLVE_ERRORS):
+        second = route.solve(precondition(split, False, reach=disparity), None)
+        if _objective(preconditioner) >= lower:
+            first.restore()
+            return optimum
+        solved = Snapshot(variables)
+        remove_rounding(route.program)
+        if _objective(preconditioner) < lower and is_feasible(route.program):
+            solved.restore()  # so that what the repair costs joins the gap
+            return second
+    warn(
+        f"An input varies {disparity:.0e} times less than most, and the solver could not tell "
+        "whether a weight as much larger would fit better. Put the inputs on one scale."
+    )
+    first.restore()
     return optimum

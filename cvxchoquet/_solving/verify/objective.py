@@ -32,8 +32,12 @@ def highest_allowed(preconditioner: Preconditioner) -> float:
 
 def rise_since(before: Snapshot, preconditioner: Preconditioner) -> float:
     """How much the objective has risen beyond rounding, as a share of its size."""
-    sizes = preconditioner.split.typical_sizes(with_outliers=False)
-    moves = (np.abs(v.value - old).max() / sizes[v.id] for v, old in before.values if v.id in sizes)
+    moves = (
+        np.abs(v.value - old).max() * loss.widest_spreads[v.id] / loss.ordinary_spread
+        for loss in preconditioner.split.all_losses
+        for v, old in before.values
+        if v.id in loss.widest_spreads
+    )
     if max(moves, default=0) < _NEGLIGIBLE:  # which spares two passes over the rows
         return 0.0
     after, objective = Snapshot(v for v, _ in before.values), objective_value(preconditioner)
