@@ -160,3 +160,11 @@ def test_many_rows_on_the_kink_are_few_to_the_solver(table, quantile, capsys):
     design = reference.minima(X, 2)
     best = QuantileRegressor(quantile=quantile, alpha=0).fit(design, y).predict(design)
     assert found == pytest.approx(model.loss.value(best, y).sum(), rel=1e-7, abs=1e-6)
+
+
+def test_an_additive_median_on_more_rows_than_the_solver_could_take():
+    rng = np.random.default_rng(0)
+    X = rng.random((500_000, 1))
+    y = np.sin(5 * X[:, 0]) + rng.exponential(size=len(X))
+    found = cc.ChoquetGAMRegressor(loss="absolute").fit(X, y).predict(X[:100])
+    assert_allclose(found, np.sin(5 * X[:100, 0]) + np.log(2), atol=0.04)

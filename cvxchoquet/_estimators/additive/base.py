@@ -29,11 +29,14 @@ from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._input.arguments import check_count, check_flag
 from cvxchoquet._input.raw_schema import RawSchema
 from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._modeling.losses.base import Loss, kink_of, overrides
 
 # The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
 _MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
 # Where the solver must see every row, the tables get about so many entries of its matrix.
 _MOST_ENTRIES = 400_000
+# Under a loss with a kink it sees two rows a column, so a long table can have more of them.
+_ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 400
 
 
 class AdditiveModel(Model):
@@ -87,15 +90,17 @@ class AdditiveModel(Model):
         data: TrainingData,
         y: Floats | Ints,
         likelihood_of: Callable[..., Likelihood],
-        is_smooth: bool = True,
+        loss: Loss | None = None,
     ) -> tuple[Tables, Prior]:
         schema, weights = data.schema, np.ones(y.size) if data.weights is None else data.weights
         k = None if self.k is None else check_count(self.k, "k")
         signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
         groups = listed_groups(self.interactions, k, schema)
         check_columns(schema)
-        columns = partial(_columns, y.size, is_smooth)
-        if not is_smooth:
+        is_smooth = loss is None or overrides(loss, "derivatives")
+        has_kink = loss is not None and kink_of(loss) is not None
+        columns = partial(_columns, y.size, is_smooth, has_kink)
+        if not (is_smooth or has_kink):
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
             purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
             check_entries(
@@ -111,8 +116,8 @@ class AdditiveModel(Model):
         return Tables(schema.names, prior, signs), prior
 
 
-def _columns(rows: int, is_smooth: bool, observations: int) -> int:
-    more = (
-        _COLUMNS_PER_ROW * observations if is_smooth else min(observations, _MOST_ENTRIES // rows)
-    )
-    return min(_FEWEST_COLUMNS + more, _MOST_COLUMNS)
+def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
+    if is_smooth:
+        return min(_FEWEST_COLUMNS + _COLUMNS_PER_ROW * observations, _MOST_COLUMNS)
+    near_kink = min(rows // _ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS) * has_kink
+    return _FEWEST_COLUMNS + min(observations, max(_MOST_ENTRIES // rows, near_kink))

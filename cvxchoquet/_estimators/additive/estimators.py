@@ -19,7 +19,7 @@ from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.regression import Regression
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._modeling.losses.base import link_of, loss_term, overrides
+from cvxchoquet._modeling.losses.base import link_of, loss_term
 from cvxchoquet._modeling.losses.built_in import LossLike
 
 
@@ -84,8 +84,7 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> AdditiveProblem:
         loss, rows = self._loss(), RawRows(data.rows)
-        is_smooth = overrides(loss, "derivatives")
-        tables, prior = self._tables(data, data.y, partial(QuasiLikelihood, loss), is_smooth)
+        tables, prior = self._tables(data, data.y, partial(QuasiLikelihood, loss), loss)
         predictor = Predictor(data.schema, [tables, Intercept()], link_of(loss))
         total = loss_term(loss, predictor.at(rows), data.y, data.weights)
         return AdditiveProblem(

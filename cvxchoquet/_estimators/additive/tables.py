@@ -126,7 +126,7 @@ class _TableDesign(Design):
     is_sparse = False
     advice = (
         "Use fewer rows. Problem.solve does without this matrix only for losses with derivatives, "
-        "such as HuberLoss, and for sums and means of predictions."
+        "the absolute and quantile losses, and sums and means of predictions."
     )
 
     def __init__(self, prior: Prior, raw: Floats) -> None:

@@ -14,6 +14,7 @@ from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
 from cvxchoquet._modeling.losses.checked import CheckedLoss, RowLoss
+from cvxchoquet._modeling.losses.kink import Kink
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
 from cvxchoquet._modeling.losses.validation import check_shape
 from cvxchoquet._modeling.variable import CapacityVariable
@@ -149,11 +150,7 @@ class StandardLoss(Loss):
 
 def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
     """The loss on these targets, or an error that says what is wrong with it."""
-    is_smooth, is_ours = (
-        overrides(loss, "derivatives"),
-        type(loss).__module__.startswith("cvxchoquet."),
-    )
-    kink = getattr(loss, "_kink", None) if is_ours else None  # a subclass may be another loss
+    is_smooth, kink = overrides(loss, "derivatives"), kink_of(loss)
     if isinstance(loss, StandardLoss):
         return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile, kink=kink)
     name, free = type(loss).__name__, cp.Variable(y.size)
@@ -172,7 +169,7 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
         )
     has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
     result = CheckedLoss(
-        loss, y, weights, is_smooth, has_domain, has_own_value, not is_ours, kink=kink
+        loss, y, weights, is_smooth, has_domain, has_own_value, not _is_ours(loss), kink=kink
     )
     result.check_at_random()
     return result
@@ -191,6 +188,15 @@ def loss_term(
 def overrides(loss: Loss, method: str) -> bool:
     own = getattr(loss, method)
     return own is not None and getattr(own, "__func__", own) is not getattr(Loss, method)
+
+
+def kink_of(loss: Loss) -> Kink | None:
+    return getattr(loss, "_kink", None) if _is_ours(loss) else None
+
+
+def _is_ours(loss: Loss) -> bool:
+    """A user's subclass may be another loss."""
+    return type(loss).__module__.startswith("cvxchoquet.")
 
 
 def link_of(loss: Loss) -> Loss | None:
