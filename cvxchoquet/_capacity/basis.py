@@ -269,7 +269,8 @@ class ValueBasis(Basis):
     def design(self, columns: Floats) -> Matrix:
         rows = np.ascontiguousarray(columns.T)
         order = np.argsort(rows, axis=1)
-        steps = np.diff(np.take_along_axis(rows, order, axis=1), axis=1, prepend=0)
+        steps = np.sort(rows, axis=1)
+        steps[:, 1:] -= steps[:, :-1]
         bits = np.left_shift(1, order, dtype=np.int32)
         level_sets = np.cumsum(bits[:, ::-1], axis=1, dtype=np.int32)
         pointers = np.arange(0, rows.size + 1, self.d, dtype=np.int32)

@@ -1,6 +1,5 @@
 """The standard form that every solve is compiled to."""
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -126,7 +125,8 @@ def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
 
 def with_entries(matrix: Matrix, entries: Floats) -> Matrix:
     """The same pattern. A small program would spend most of its time in SciPy's constructor."""
-    other = copy.copy(matrix)
+    other = object.__new__(type(matrix))
+    vars(other).update(vars(matrix))
     # SciPy sorts indices in place, so they cannot be shared.
     other.data, other.indices, other.indptr = entries, matrix.indices.copy(), matrix.indptr.copy()
     return other

@@ -91,7 +91,7 @@ def as_constraints(item: Any, what: str) -> list[cp.Constraint]:
             f"{what} must be a CVXPY constraint or several, got {type(item).__name__}."
         )
     parts = [constraint for part in item for constraint in as_constraints(part, what)]
-    if is_indexed_series(item) and len(parts) > 1 and {c.shape for c in parts} == {(len(parts),)}:
+    if len(parts) > 1 and is_indexed_series(item) and {c.shape for c in parts} == {(len(parts),)}:
         raise NotAConstraintError(
             f"{what} has a pandas Series on its left, so pandas compared each of its entries with "
             "the whole expression. Write np.asarray(series), or put the expression on the left."

@@ -176,7 +176,9 @@ def spreads_of(series: Matrix, most_if_constant: float = np.inf) -> Floats:
     """The standard deviations of the series that vary, ascending; failing that, their size."""
     series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
     series = series.toarray() if sp.issparse(series) else series
-    deviations, sizes = np.std(series, axis=-1, keepdims=True), np.abs(series[..., :1])
+    count, sizes = series.shape[-1], np.abs(series[..., :1])
+    centered = series - series.sum(axis=-1, keepdims=True) / count
+    deviations = np.sqrt(np.vecdot(centered, centered, keepdims=True) / count)
     varying = np.sort(deviations[deviations > 1e-13 * sizes])
     if varying.size:
         return varying

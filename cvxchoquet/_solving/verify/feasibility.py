@@ -124,7 +124,7 @@ def _violation(constraint: cp.Constraint) -> float:
         lowest = hint.basis.lowest_gains(value_of(hint.argument))
         return max(0.0, -float(lowest[hint.positions].min()))
     with np.errstate(all="ignore"):
-        worst = float(np.max(violation_of(constraint)))
+        worst = float(np.asarray(violation_of(constraint)).max())
     return np.inf if np.isnan(worst) else worst
 
 
