@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import pdist
 
 from cvxchoquet._input.types import Floats, Ints, Matrix
+from cvxchoquet._solving.routes.mixture.products import times
 
 # Distances are summed over so many entries at a time, which fit the processor's cache.
 _CACHED_ENTRIES = 2**16
@@ -56,7 +57,7 @@ class Atoms:
 
         A minimum is half the sum of the two less their distance.
         """
-        own, distances = self._columns @ forces, np.zeros(self.pairs)
+        own, distances = times(self._columns, forces), np.zeros(self.pairs)
         for sign in (1, -1):
             rows = np.flatnonzero(sign * forces > 0)
             count = 1 + rows.size // max(_CACHED_ENTRIES // self.d, 256)

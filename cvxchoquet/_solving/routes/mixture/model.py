@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.quadratic import pairwise_root
 from cvxchoquet._solving.routes.mixture.atoms import Atoms
+from cvxchoquet._solving.routes.mixture.products import inner_products, times
 from cvxchoquet._solving.routes.mixture.structure import Structure
 
 # This share of its own curvature holds each unknown to the model's center, should the rows not.
@@ -62,7 +63,9 @@ class Objective:
             point.x[: self.free] @ self.structure.other_columns + self.structure.loss.rows.constant
         )
         for part in np.array_split(np.arange(point.atoms.size), 1 + point.atoms.size // 64):
-            found = found + point.weights[part] @ self.atoms.design(point.atoms[part])
+            found = found + times(
+                self.atoms.design(point.atoms[part]), point.weights[part], transposed=True
+            )
         return np.asarray(found)
 
     def expansion(self, predictions: Floats) -> tuple[float, Floats, Floats]:
@@ -119,11 +122,11 @@ class Model:
         objective, new = self.objective, np.setdiff1d(atoms, self.atoms)
         old, size = self.linear.size, self.linear.size + new.size
         design = objective.atoms.design(new)
-        self.linear = np.r_[self.linear, design @ self._forces + objective.costs[new]]
+        self.linear = np.r_[self.linear, times(design, self._forces) + objective.costs[new]]
         design *= self._roots
         gram = np.empty((size, size))
-        gram[:old, :old], gram[old:, old:] = self.gram, design @ design.T
-        gram[old:, :old] = design @ self._design[:old].T
+        gram[:old, :old], gram[old:, old:] = self.gram, inner_products(design)
+        gram[old:, :old] = inner_products(design, self._design[:old])
         self.atoms = np.r_[self.atoms, new]
         if objective.structure.ridge:
             ridge = objective.ridge_rows(new).T @ objective.ridge_rows(self.atoms)
@@ -146,7 +149,9 @@ class Model:
 
     def forces(self, x: Floats) -> Floats:
         """Each row's first derivative."""
-        return np.asarray(self._forces + self._roots * (x @ self._design[: x.size]))
+        return np.asarray(
+            self._forces + self._roots * times(self._design[: x.size], x, transposed=True)
+        )
 
     def proximal(self, center: Floats) -> tuple[Floats, Floats]:
         """A copy of the quadratic, which has one minimum."""
@@ -166,7 +171,7 @@ def positive_minimum(gram: Floats, linear: Floats, free: int) -> Floats:
         return np.asarray(scipy.linalg.solve_triangular(factor, right, **options))
 
     whitened = projected = solved(-linear)
-    dropped, normals = np.zeros(0, dtype=np.int64), np.zeros((linear.size, 0))
+    dropped, normals = np.zeros(0, dtype=np.int64), np.zeros((0, linear.size))
     while True:
         x = solved(projected, transposed=True)
         x[dropped] = 0
@@ -175,8 +180,8 @@ def positive_minimum(gram: Floats, linear: Floats, free: int) -> Floats:
             return x
         units = np.zeros((linear.size, new.size))
         units[new, np.arange(new.size)] = 1
-        dropped, normals = np.r_[dropped, new], np.hstack([normals, solved(units)])
+        dropped, normals = np.r_[dropped, new], np.vstack([normals, solved(units).T])
         shares = scipy.linalg.cho_solve(
-            scipy.linalg.cho_factor(normals.T @ normals), whitened @ normals
+            scipy.linalg.cho_factor(inner_products(normals)), times(normals, whitened)
         )
-        projected = whitened - normals @ shares
+        projected = whitened - times(normals, shares, transposed=True)

@@ -32,6 +32,7 @@ from cvxchoquet._solving.routes.mixture.model import (
     point_of,
     positive_minimum,
 )
+from cvxchoquet._solving.routes.mixture.products import inner_products, times
 from cvxchoquet._solving.routes.mixture.restricted import (
     Restricted,
     feasible_atoms,
@@ -198,13 +199,13 @@ class _Rounds:
             gram, linear = model.proximal(point.on(model.atoms))
             image = objective.image(model.atoms)
             held = image[np.flatnonzero(is_held)].toarray() * np.sqrt(stiffness[is_held, None])
-            gram += held.T @ held
+            gram += inner_products(held.T)
             linear += image.T @ (prices - stiffness * target)
             try:
                 x = positive_minimum(gram, linear, objective.free)
             except np.linalg.LinAlgError:  # more atoms than the rows can tell apart
                 break
-            value = x @ (model.gram @ x / 2 + model.linear)
+            value = x @ (times(model.gram, x) / 2 + model.linear)
             pull = prices + stiffness * (image @ x - target)
             value += (prices + pull) @ (image @ x - target) / 2
             if value >= lowest:
