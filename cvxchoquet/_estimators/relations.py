@@ -7,7 +7,6 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 
 from cvxchoquet._estimators.ties import (
     DOUBLE_ROUNDING,
@@ -153,7 +152,7 @@ def _suspects(columns: Columns) -> list[tuple[int, list[int]]]:
         return []
     centered, remainders = _centered(columns, order), np.zeros(len(order))
     lengths = np.linalg.norm(centered, axis=0)
-    diagonal = np.diagonal(scipy.linalg.lapack.dgeqrf(centered)[0])
+    diagonal = np.diagonal(np.linalg.qr(centered, mode="raw")[0])
     remainders[: diagonal.size] = np.abs(diagonal)
     errors = columns.largest_slack[order] / columns.span[order] * len(centered) ** 0.5 / lengths
     small = np.flatnonzero(remainders / lengths <= 10 * np.cumsum(errors)).tolist()
