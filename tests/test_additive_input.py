@@ -1,5 +1,6 @@
 """The additive models on tables as users bring them."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -160,7 +161,7 @@ def levels(*counts):
         ({}, lambda: levels(3, 2500), "2,500 of them in 1"),
         ({"interactions": [(0, 1)]}, lambda: levels(300, 200), "60,000 values"),
         ({"interactions": [range(6)], "k": 6}, lambda: np.eye(6), "5 features in a table"),
-        ({"loss": "absolute"}, lambda: np.zeros((600_000, 2)), "HuberLoss"),
+        ({"loss": cp.square}, lambda: np.zeros((600_000, 2)), "HuberLoss"),
     ],
 )
 def test_sizes_that_cannot_fit_are_refused(parameters, table, message):
