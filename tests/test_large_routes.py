@@ -168,3 +168,15 @@ def test_an_additive_median_on_more_rows_than_the_solver_could_take():
     y = np.sin(5 * X[:, 0]) + rng.exponential(size=len(X))
     found = cc.ChoquetGAMRegressor(loss="absolute").fit(X, y).predict(X[:100])
     assert_allclose(found, np.sin(5 * X[:100, 0]) + np.log(2), atol=0.04)
+
+
+def test_rare_levels_without_a_ridge_need_few_rows(capsys):
+    rng, (X, y, _) = np.random.default_rng(0), reference.sample(6000, d=3)
+    level = np.minimum(rng.zipf(2.2, len(y)), 40)
+    table = pd.DataFrame(X, columns=["a", "b", "c"]).assign(level=pd.Categorical(level))
+    model = cc.ChoquetRegressor(k=1, loss="absolute", alpha=0, covariates=["level"], verbose=True)
+    found = model.fit(table, y).report_.objective
+    assert not took(capsys, "next route")
+    design = np.c_[X, level[:, None] == np.unique(level)]
+    best = QuantileRegressor(alpha=0).fit(design, y).predict(design)
+    assert found == pytest.approx(np.abs(best - y).sum(), rel=1e-6)

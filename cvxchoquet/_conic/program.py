@@ -45,7 +45,10 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class ConicProgram:
-    """Minimize ``x @ P @ x / 2 + c @ x`` such that ``b - A @ x`` lies in the cones."""
+    """Minimize ``x @ P @ x / 2 + c @ x`` such that ``b - A @ x`` lies in the cones.
+
+    Its matrices, and those that this module's functions take, are stored by columns.
+    """
 
     P: Matrix
     c: Floats

@@ -36,7 +36,7 @@ _MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
 # Where the solver must see every row, the tables get about so many entries of its matrix.
 _MOST_ENTRIES = 400_000
 # Under a loss with a kink it sees two rows a column, so a long table can have more of them.
-_ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 400
+_ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 240
 
 
 class AdditiveModel(Model):

@@ -51,7 +51,7 @@ class CheckedLoss:
     known_profile
         Gives the profile in closed form. Without it, the profile is measured.
     kink
-        Its shape, if it is two straight pieces that meet where the prediction is y.
+        Its shape, if it is straight but for a corner where the prediction is y, rounded or not.
     """
 
     methods: LossMethods

@@ -1,6 +1,7 @@
 """Affine expressions as matrices over one stacked vector of variables."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -56,6 +57,13 @@ class AffineRows:
 
     def at(self, x: Floats, stride: int = 1) -> Floats:
         return np.asarray(self.times(x, stride) + self.constant_at(np.s_[::stride]))
+
+    @cached_property
+    def leverages(self) -> Floats:
+        """Each row's, if the columns were orthogonal."""
+        squares = sum((block * block).sum(axis=1) for _, block in self.blocks())
+        shares = 1 / np.where(squares, squares, 1)
+        return np.concatenate([(block * block).T @ shares for _, block in self.blocks()])
 
     def constant_at(self, rows: slice | Ints) -> Any:
         return self.constant[rows] if np.size(self.constant) > 1 else self.constant

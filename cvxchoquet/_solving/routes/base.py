@@ -34,7 +34,8 @@ class Optimum:
     diverges
         Whether it is only on the way to an infimum at infinity.
     relaxations
-        Of the objective's `rest`, the cheapest first. Among the optima of each are all its own.
+        Of the objective's `rest`, the cheapest first, and to be read once. Among the optima of
+        each are all its own.
     """
 
     preconditioner: Preconditioner

@@ -46,13 +46,24 @@ class Relaxation:
         is_near = distances <= max(width_for(distances, count), smoothed.width)
         return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, kinds)
 
+    @classmethod
+    def row_by_row(cls, loss: LossTerm, residuals: Floats, is_near: Bools) -> Self:
+        """Without groups, and with the loss's own tangents."""
+        slopes = cast(Kink, loss.loss.kink).slopes(residuals)
+        return cls(loss, residuals, slopes, is_near, 1, np.arange(residuals.size))
+
     def widened(self, moved: Floats) -> Self:
-        """With more rows, those that crossed among them, and with groups split by these sides."""
+        """With more rows, those that crossed among them, and with groups split by these sides.
+
+        Rows of high leverage count as nearer: those of a rare level lie far apart.
+        """
         distances, count = np.abs(self.residuals), 2 * self.count
-        is_near = self.is_near | (distances <= width_for(distances, count * 2 // 3))
-        crossed = ~is_near & (self.missed(moved) > 0)
-        if crossed.any():
-            is_near |= crossed & (distances <= width_for(distances[crossed], count // 3))
+        relative = distances / np.maximum(self.loss.rows.leverages, np.finfo(float).eps)
+        is_near = self.is_near | (relative <= width_for(relative, count // 2))
+        crossed = np.flatnonzero(~is_near & (self.missed(moved) > 0))
+        if crossed.size:  # the first on the way are those that would have stopped it
+            shares = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
+            is_near[crossed[shares <= width_for(shares, count // 4)]] = True
         return replace(self, is_near=is_near, count=count, kinds=2 * self.kinds + (moved > 0))
 
     @property

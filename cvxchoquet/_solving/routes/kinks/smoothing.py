@@ -17,7 +17,7 @@ from cvxchoquet._solving.routes.base import Route
 _SHRINKING = 1 / 8
 _STEPS_PER_STAGE, _MAX_HALVINGS = 12, 30
 # The share of the mean curvature that all rows get, as the smoothed ones may not span everything.
-_DAMPING = 0.01
+DAMPING = 0.01
 # As a share of the predictions' spread.
 _NARROWEST = 1e-7
 
@@ -38,35 +38,35 @@ class Smoothing:
         x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
         model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
         self._step(x, model._replace(hessian=preconditioner.hessian))
-        kink, self._stride = cast(Kink, loss.loss.kink), 0
+        kink = cast(Kink, loss.loss.kink)
         narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
-        self._use_rows(split.stride)
+        self._read_rows(split.stride)
         width, count = float(np.median(np.abs(self.residuals))), loss.rows.size // 2
         while True:
             kink = kink._replace(width=max(width, narrowest))
             # A sample stands for all rows while it has enough of the smoothed ones.
             is_wide = _SHRINKING * count > last * split.stride and width > narrowest
-            self._use_rows(split.stride if is_wide else 1)
+            if (stride := split.stride if is_wide else 1) != self._stride:
+                self._read_rows(stride)
             self._route.solver.progress.say(f"smoothing the loss over {count:,} rows")
             for _ in range(_STEPS_PER_STAGE):
                 if self._descend(kink) <= _SHRINKING * kink.width:
                     break
             distances = np.abs(self.residuals)
-            smoothed = np.unique(distances[distances <= kink.width]).size * self._stride
-            if self._stride == 1 and (smoothed <= 3 * last or width <= narrowest):
+            within = np.unique(distances[distances <= kink.width]).size * self._stride
+            if self._stride == 1 and (within <= 3 * last or width <= narrowest):
                 return kink
-            count = max(int(smoothed * _SHRINKING), last)
+            count = max(int(within * _SHRINKING), last)
             # Where many rows are on the kink, they keep a share of any width from it.
             width = width_for(distances, count // self._stride + 1)
             width = float(np.clip(width, _SHRINKING**2 * kink.width, kink.width / 2))
 
-    def _use_rows(self, stride: int) -> None:
-        if stride != self._stride:
-            loss, self._stride = self._loss, stride
-            self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
-            self._weights = stride * loss.row_weights[::stride]
-            self._forces = np.zeros(self.residuals.size)
-            self._gradient: Any = 0.0
+    def _read_rows(self, stride: int) -> None:
+        loss, self._stride = self._loss, stride
+        self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
+        self._weights = stride * loss.row_weights[::stride]
+        self._forces = np.zeros(self.residuals.size)
+        self._gradient: Any = 0.0
 
     def _descend(self, kink: Kink) -> float:
         """One Newton step with a line search, and how far it moved a typical prediction."""
@@ -100,7 +100,7 @@ class Smoothing:
         )
         self._forces, self._gradient = forces, self._gradient + change
         mean = is_near.mean() * kink.curvature / self._loss.profile.curvature
-        return np.asarray(hessian + _DAMPING * max(mean, 1) * self._preconditioner.hessian)
+        return np.asarray(hessian + DAMPING * max(mean, 1) * self._preconditioner.hessian)
 
     def _objective(self, kink: Kink, residuals: Floats) -> float:
         split = self._split
