@@ -272,3 +272,20 @@ def test_a_column_in_tiny_units_is_used(unit, columns, loss):
             right_or_refused(optimum, expected, rtol=1e-5)
     else:
         assert optimum() == pytest.approx(expected, rel=1e-5)
+
+
+def test_what_rounding_leaves_of_zeros_is_not_fitted():
+    noise, zeros = (X[:, 0] + X[:, 1]) - X[:, 1] - X[:, 0], np.zeros(len(X))
+    model = cc.ChoquetRegressor(alpha=0, scaling=None, constraints=[cc.monotone])
+    y = Y + 0.01 * np.sign(noise)
+    expected = model.fit(np.c_[zeros, X], y).capacity_.shapley()
+    with pytest.warns(cc.FitWarning, match="times less than most"):
+        found = model.fit(np.c_[noise, X], y).capacity_.shapley()
+    assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-12, 1e-16])
+def test_a_fuzzy_measure_takes_a_tiny_column_as_zeros(unit):
+    tiny = unit * np.random.default_rng(0).random(len(X))
+    found, expected = (cc.FuzzyMeasureRegressor().fit(np.c_[t, X], Y) for t in (tiny, 0 * tiny))
+    assert_allclose(found.capacity_.moebius(), expected.capacity_.moebius(), atol=1e-5)

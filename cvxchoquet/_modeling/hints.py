@@ -8,7 +8,9 @@ import cvxpy as cp
 import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._cvxpy.trees import Hint, hint_of
+from cvxchoquet._cvxpy.patterns import equated_sides
+from cvxchoquet._cvxpy.trees import Hint, hint_of, variables_of
+from cvxchoquet._cvxpy.values import number_of
 from cvxchoquet._input.types import Matrix
 
 # Up to so many, forming and applying a ridge's sparse matrix is much of a fit.
@@ -80,3 +82,21 @@ def monotonicity_in(constraints: Iterable[cp.Constraint]) -> list[Monotonicity]:
             known = found.get(hint.argument.id, hint).positions
             found[hint.argument.id] = replace(hint, positions=sorted({*known, *hint.positions}))
     return list(found.values())
+
+
+def totals_in(constraints: Iterable[cp.Constraint]) -> list[tuple[Total, float]]:
+    """The totals of variables that these constraints fix, with their values."""
+    return [
+        (hint, number_of(other))
+        for constraint in constraints
+        for side, other in equated_sides(constraint)
+        if isinstance(hint := hint_of(side), Total) and isinstance(hint.argument, cp.Variable)
+        if other.is_constant() and other.size == 1
+    ]
+
+
+def fuzzy_measures_in(constraints: list[cp.Constraint]) -> set[int]:
+    """The ids of the variables that are held monotone at a fixed total, and so are bounded."""
+    held = [h.argument for h in monotonicity_in(constraints) if len(h.positions) == h.basis.d]
+    totals = [total.argument for total, _ in totals_in(constraints)]
+    return {v.id for v in variables_of(held)} & {v.id for v in variables_of(totals)}

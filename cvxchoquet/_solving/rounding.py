@@ -2,15 +2,12 @@
 
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._cvxpy.patterns import equated_sides
-from cvxchoquet._cvxpy.trees import hint_of
-from cvxchoquet._cvxpy.values import number_of, store
+from cvxchoquet._cvxpy.values import store
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.hints import Total, monotonicity_in
+from cvxchoquet._modeling.hints import monotonicity_in, totals_in
 from cvxchoquet._solving.program import Program
 
 # A total further than this share from its target is no matter of rounding, and is left to fail.
@@ -22,17 +19,10 @@ def remove_rounding(program: Program) -> None:
 
     Raising a singleton's mass raises all of that criterion's gains and no others.
     """
-    totals: list[tuple[Total, float]] = []
-    for constraint in program.all_constraints():
-        for side, other in equated_sides(constraint):
-            hint = hint_of(side)
-            if isinstance(hint, Total) and other.is_constant() and other.size == 1:
-                totals.append((hint, number_of(other)))
     for held in monotonicity_in(program.all_constraints()):
         _lift(held.argument, held.basis, held.positions)
-    for hint, total in totals:
-        if isinstance(hint.argument, cp.Variable):
-            _rescale(hint.argument, hint.basis, total)
+    for hint, total in totals_in(program.all_constraints()):
+        _rescale(hint.argument, hint.basis, total)
 
 
 def _lift(variable: Any, basis: Basis, positions: list[int]) -> None:

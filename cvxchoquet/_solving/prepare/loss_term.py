@@ -32,8 +32,8 @@ class LossTerm:
         For each variable whose effect varies over the rows: its id, and its inputs' median spread.
     widest_spreads
         Their largest, by id.
-    disparity
-        How many times smaller than the median an input's spread can be.
+    disparities
+        How many times smaller than the median their least is, by id.
     scale
         The part of the term that a fit can remove, roughly, if no row is far heavier than most.
     ordinary_spread
@@ -58,7 +58,7 @@ class LossTerm:
         ]
         self.input_spreads = [(key, float(own[own.size // 2])) for key, own in spreads]
         self.widest_spreads = {key: float(own[-1]) for key, own in spreads}
-        self.disparity = max((own[own.size // 2] / own[0] for _, own in spreads), default=1.0)
+        self.disparities = {key: float(own[own.size // 2] / own[0]) for key, own in spreads}
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)
         self._ordinary_weights = weights = without_heavy_rows(self.loss.weights)

@@ -15,6 +15,7 @@ from cvxchoquet._errors import (
     warn,
 )
 from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.hints import fuzzy_measures_in
 from cvxchoquet._solving.certify.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
@@ -23,14 +24,20 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.rounding import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.routes.direct import DirectRoute
-from cvxchoquet._solving.routes.kinks.route import KinkRoute
+from cvxchoquet._solving.routes.kinks.route import KinkRoute, WideKinkRoute
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.feasibility import is_feasible
 
 # The fastest first. The last accepts everything.
-ROUTES: tuple[type[Route], ...] = (KinkRoute, QuadraticRoute, NewtonRoute, DirectRoute)
+ROUTES: tuple[type[Route], ...] = (
+    KinkRoute,
+    QuadraticRoute,
+    NewtonRoute,
+    WideKinkRoute,
+    DirectRoute,
+)
 
 # A preconditioner is chosen anew if the answer's size is off the expected one by this factor.
 _MAX_SIZE_MISMATCH = 300.0
@@ -39,6 +46,8 @@ _SMALLEST_RATIO = 1e-9
 _MAX_RESCALINGS = 3
 # The slope in an input that is so many times smaller than most may be below the solvers' accuracy.
 _MAX_DISPARITY = 1e5
+# One that is so many times smaller may be what rounding has left of a column of zeros.
+_ROUNDING_DISPARITY = 1e13
 # Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
 _MAX_HEAVINESS = 1e12
 # An objective that is higher by this share is so by more than the solvers' accuracy.
@@ -137,9 +146,11 @@ def _resolve_if_units_differ(
     Where constraints forbid that, the first coordinates are the better ones.
     """
     preconditioner, split = optimum.preconditioner, optimum.preconditioner.split
-    disparity = max((loss.disparity for loss in split.all_losses), default=1)
-    if disparity <= _MAX_DISPARITY:
+    found = (pair for loss in split.all_losses for pair in loss.disparities.items())
+    large = {key: disparity for key, disparity in found if disparity > _MAX_DISPARITY}
+    if not (large and (free := large.keys() - fuzzy_measures_in(route.feasible_set.constraints))):
         return optimum
+    disparity = max(map(large.__getitem__, free))
     first = Snapshot(variables)
     lower = _objective(preconditioner) - TOLERANCE * (preconditioner.part() or 1)
     with suppress(*SOLVE_ERRORS):
@@ -149,12 +160,13 @@ def _resolve_if_units_differ(
             return optimum
         solved = Snapshot(variables)
         remove_rounding(route.program)
-        if _objective(preconditioner) < lower and is_feasible(route.program):
+        is_better = _objective(preconditioner) < lower and is_feasible(route.program)
+        if is_better and disparity < _ROUNDING_DISPARITY:
             solved.restore()  # so that what the repair costs joins the gap
             return second
     warn(
-        f"An input varies {disparity:.0e} times less than most, and the solver could not tell "
-        "whether a weight as much larger would fit better. Put the inputs on one scale."
+        f"An input varies {disparity:.0e} times less than most, so it may go unused. Put the "
+        "inputs on one scale, or drop it if it is constant but for rounding."
     )
     first.restore()
     return optimum
