@@ -178,7 +178,7 @@ def spreads_of(series: Matrix, most_if_constant: float = np.inf) -> Floats:
     series = series.toarray() if sp.issparse(series) else series
     count, sizes = series.shape[-1], np.abs(series[..., :1])
     centered = series - series.sum(axis=-1, keepdims=True) / count
-    deviations = np.sqrt(np.vecdot(centered, centered)[..., None] / count)
+    deviations = np.sqrt((centered * centered).sum(axis=-1, keepdims=True) / count)
     varying = np.sort(deviations[deviations > 1e-13 * sizes])
     if varying.size:
         return varying
