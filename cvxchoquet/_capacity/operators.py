@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from math import isqrt
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, check_entries
+from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_MATRIX_ENTRIES, check_entries
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # Up to so many, a product of dense matrices is done before one of sparse ones is set up.
@@ -62,9 +63,10 @@ class Integrals(Design):
     """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
 
     advice = (
-        "Use fewer rows or a smaller k. Problem.solve does without this matrix only for "
-        "losses with derivatives and the absolute and quantile losses, with shortcuts and up to "
-        f"{MAX_HESSIAN_SIDE:,} unknowns, or on a working set."
+        "Use fewer rows or a smaller k. Problem.solve does without this matrix only with "
+        f"shortcuts: for losses with derivatives up to {MAX_HESSIAN_SIDE:,} unknowns, for the "
+        f"absolute and quantile losses up to {isqrt(MAX_MATRIX_ENTRIES // 2):,} or in the full "
+        "model, and on a working set."
     )
 
     def __init__(self, basis: Basis, inputs: Floats) -> None:
