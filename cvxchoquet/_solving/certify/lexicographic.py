@@ -65,9 +65,8 @@ def among_optima(
 def _held_by(hessian: Matrix) -> tuple[Matrix, Matrix]:
     """Rows that a step must be orthogonal to; or, if they are too many, a Hessian to keep."""
     diagonal = hessian.diagonal()
-    diagonal[diagonal < np.finfo(float).eps * diagonal.max()] = (
-        0  # as of an input that is all but 0
-    )
+    # An input that is all but 0 leaves curvature that is only rounding beside the others'.
+    diagonal[diagonal < np.finfo(float).eps * diagonal.max()] = 0
     each, none = sp.eye_array(diagonal.size, format="csr"), sp.csc_array(hessian.shape)
     is_coupled = ((hessian != 0).sum(axis=0) > 1) & (diagonal > 0)
     alone, coupled = each[np.flatnonzero((diagonal > 0) & ~is_coupled)], np.flatnonzero(is_coupled)

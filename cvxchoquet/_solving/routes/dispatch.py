@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
-from cvxchoquet._cvxpy.values import Snapshot, number_of, store
+from cvxchoquet._cvxpy.values import Snapshot, store
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
     SolverFailedError,
@@ -29,6 +29,7 @@ from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.routes.quadratic import QuadraticRoute
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.feasibility import is_feasible
+from cvxchoquet._solving.verify.objective import objective_value
 
 # The fastest first. The last accepts everything.
 ROUTES: tuple[type[Route], ...] = (
@@ -110,8 +111,7 @@ def _first_that_converges(
 
 
 def _objective(preconditioner: Preconditioner) -> float:
-    with np.errstate(all="ignore"):
-        return number_of(preconditioner.split.objective()) / preconditioner.scale
+    return objective_value(preconditioner) / preconditioner.scale
 
 
 def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
