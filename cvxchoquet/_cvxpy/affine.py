@@ -12,6 +12,7 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from cvxchoquet._cvxpy.atoms import is_design_times_variable
 from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.reductions import problem_data
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import value_of
@@ -64,7 +65,7 @@ class AffineParts:
         # Not `expression.grad`: it lacks some atoms, and is wrong for some in three dimensions.
         plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
         problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])
-        data = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)[0]
+        data = problem_data(problem, cp.CLARABEL)[0]
         if data["A"].shape != (expression.size, sum(v.size for v in plain.values())):
             self._add_probed(substitute(expression, plain), plain, sign)
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.values import store, value_of
+from cvxchoquet._cvxpy.values import store_projected, value_of
 from cvxchoquet._input.types import Floats
 
 
@@ -24,4 +24,4 @@ class Layout:
     def write(self, vector: Floats) -> None:
         for variable in self.variables:
             value = vector[self.places[variable.id]].reshape(variable.shape, order="F")
-            store(variable, variable.project(value))
+            store_projected(variable, value)

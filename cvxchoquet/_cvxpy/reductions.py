@@ -29,6 +29,19 @@ def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
     return [cp.sum(chosen, axis=1) == 1, entries == chosen @ members]
 
 
+def problem_data(problem: cp.Problem, solver: Any, backend: str | None = None, **more: Any) -> Any:
+    """`get_problem_data`, with Parameters at their current values.
+
+    The backend that CVXPY 1.10 prefers fails on some atoms, such as `broadcast_to`.
+    """
+    more["ignore_dpp"] = bool(problem.parameters())
+    try:
+        return problem.get_problem_data(solver, canon_backend=backend, **more)
+    except (ValueError, NotImplementedError):
+        fresh = cp.Problem(problem.objective, problem.constraints)  # the first keeps its chain
+        return fresh.get_problem_data(solver, canon_backend=backend or "SCIPY", **more)
+
+
 def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constraint]) -> bool:
     """Asks for the solving chain alone, which compiles nothing."""
     problem = cp.Problem(cp.Minimize(objective), constraints)
@@ -53,6 +66,8 @@ def solve_quietly(
     except (cp.SolverError, ValueError, TypeError) as error:
         raise RefusedOptionsError(str(error)) from error
     solution = chain.invert(raw, inverse)
+    if solver == cp.SCIPY and raw["status"] == 1:  # without a point, CVXPY calls that an error
+        return cp.USER_LIMIT, str(raw["message"])
     if solution.status in cp.settings.SOLUTION_PRESENT and solution.primal_vars:
         with np.errstate(all="ignore"):  # it evaluates the objective, at whatever point
             problem.unpack(solution)

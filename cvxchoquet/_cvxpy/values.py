@@ -1,6 +1,7 @@
 """Reading and setting the values and attributes of variables."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -24,7 +25,7 @@ def value_of(expression: cp.Expression) -> Floats:
 
 def magnitude_of(value: Any) -> float:
     """The largest entry of a value, which may be sparse or complex. NaN if it holds one."""
-    return float(np.abs(value.toarray() if hasattr(value, "toarray") else value).max())
+    return float(np.abs(value.toarray() if hasattr(value, "toarray") else value).max(initial=0))
 
 
 def number_of(scalar: cp.Expression) -> float:
@@ -36,8 +37,15 @@ def store(variable: cp.Variable, value: Any) -> None:
     variable.save_value(value)
 
 
+def store_projected(variable: cp.Variable, value: Any) -> None:
+    """Set the nearest value that meets the attributes, if CVXPY has a formula for it."""
+    with suppress(RuntimeError):  # as for a symmetric matrix that is also non-negative
+        value = variable.project(value)
+    store(variable, value)
+
+
 def is_plain(variable: cp.Variable) -> bool:
-    return not any(variable.attributes.values())
+    return all(value is None or value is False for value in variable.attributes.values())
 
 
 def has_only_bounds(variable: cp.Variable) -> bool:
@@ -78,7 +86,7 @@ def rounding_of(function: Callable[[], float], variables: Iterable[cp.Variable])
     for _ in range(3):
         for variable, entries in exact.values:
             change = _LAST_DIGITS * magnitude_of(entries) * rng.uniform(-1, 1, variable.shape)
-            store(variable, variable.project(entries + change))
+            store_projected(variable, entries + change)
         changes.append(abs(function() - value))
     exact.restore()
     return max(changes)
