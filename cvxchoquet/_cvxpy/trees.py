@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.lin_ops.lin_utils import get_id
 from cvxpy.transforms.indicator import indicator
@@ -102,6 +103,26 @@ def at_zero(expression: cp.Expression) -> cp.Expression:
     """The expression with every variable at 0. Parameters stay symbolic."""
     zeros = {v.id: cp.Constant(np.zeros(v.shape)) for v in expression.variables()}
     return substitute(expression, zeros)
+
+
+def without_zero_terms(expression: cp.Expression) -> cp.Expression:
+    """With 0 for each part of weight 0. A Parameter is no such weight, as it may change."""
+
+    def zero(node: Any) -> cp.Expression | None:
+        is_zero = isinstance(node, cp.Expression) and not node.is_constant() and node.is_zero()
+        return cp.Constant(np.zeros(node.shape)) if is_zero else None
+
+    return substitute(expression, {}, zero)
+
+
+def without_hint(node: Any) -> Any:
+    return with_args(node, node.args) if hint_of(node) else node
+
+
+def domain_of(expressions: Iterable[cp.Expression]) -> list[cp.Constraint]:
+    """That of their atoms. CVXPY's own property fails on an indicator."""
+    atoms = (node for node in nodes_of(expressions) if isinstance(node, Atom))
+    return [part for atom in atoms for part in atom._domain()]  # noqa: SLF001
 
 
 def total_of(terms: Iterable[cp.Expression]) -> cp.Expression:

@@ -81,6 +81,9 @@ class ModelProblem(Problem):
         If the problem was edited by hand, the model refuses a refit, which would drop the edits.
         To keep them, write them as the estimator's `edit`.
 
+        The problem may also have been solved through `to_cvxpy`. Those values are measured
+        against a solve of its own, which replaces them only if they fall just short of it.
+
         Returns
         -------
         estimator
@@ -89,7 +92,7 @@ class ModelProblem(Problem):
         Raises
         ------
         ValueError
-            If the problem has not been solved as it now stands.
+            If the problem has not been solved as it now stands, or the values are no optimum.
         """
         report = self._current_report()
         if are_warnings_shown():
@@ -118,11 +121,12 @@ class ModelProblem(Problem):
         """Of whatever a model of this kind may get wrong, though it is the optimum."""
 
     def _current_report(self) -> Report:
+        if not self._is_solved():
+            self._adopt_exported()
         if self._last_solve is None:
             raise ValueError("The problem is not solved. Call its solve() before to_estimator().")
-        report, contents, values = self._last_solve
         missing = [v.name() for v in self._predictor.unknowns if v.value is None]
-        if contents != Contents.of(self) or not values.is_current():
+        if not self._is_solved():
             raise ValueError(
                 "The problem or its variables have changed since it was solved. "
                 "Call its solve() again before to_estimator()."
@@ -131,7 +135,11 @@ class ModelProblem(Problem):
             raise ValueError(
                 f"The solve gave {listing(missing)} no value, as no term or constraint has it."
             )
-        return report
+        return self._last_solve[0]
+
+    def _is_solved(self) -> bool:
+        last = self._last_solve
+        return last is not None and last[1] == Contents.of(self) and last[2].is_current()
 
     def _declared(self) -> Program:
         program, blocks = super()._declared(), self._predictor.blocks

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.capacity import capacity_from
-from cvxchoquet._cvxpy.trees import variables_of
-from cvxchoquet._cvxpy.values import store
+from cvxchoquet._cvxpy.trees import variables_of, without_zero_terms
+from cvxchoquet._cvxpy.values import Snapshot, store
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, listing
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
@@ -23,6 +23,7 @@ from cvxchoquet._solving.report import Preferences, Report, duals_by_name
 from cvxchoquet._solving.rewrites import FiniteSets, Rewrite, SummedRows
 from cvxchoquet._solving.sampling import Draws, uniform_values
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.verify.adoption import adopt
 from cvxchoquet._solving.verify.diagnosis import (
     check_constraint,
     check_parameters,
@@ -66,6 +67,7 @@ class Problem:
     ) -> None:
         self._objective, self._constraints = Terms(objective), Constraints(constraints)
         self.tiebreak = tiebreak
+        self._exported: Exported | None = None
 
     @property
     def objective(self) -> MutableMapping[str, cp.Expression]:
@@ -147,12 +149,17 @@ class Problem:
     def to_cvxpy(self) -> cp.Problem:
         """The complete problem, on the same variables, without the tie-break.
 
+        Terms of weight 0 are left out, so that a linear program is one.
+
         Returns
         -------
         cvxpy.Problem
         """
         program = self._rewritten(self._declared())
-        return cp.Problem(cp.Minimize(program.objective), program.all_constraints())
+        objective = cp.Minimize(without_zero_terms(program.objective))
+        whole = cp.Problem(objective, program.all_constraints())
+        self._exported = Exported(whole, program, Contents.of(self))
+        return whole
 
     def bounds(
         self, expression: cp.Expression, solver: str = "CLARABEL", **options: Any
@@ -259,7 +266,8 @@ class Problem:
             check_term(term, f"The term {name!r}")
         constraints = {}
         for name, item in self.constraints.items():
-            constraints[name] = as_constraints(item, f"The constraint {name!r}")
+            parts = as_constraints(item, f"The constraint {name!r}")
+            constraints[name] = [c for c in parts if c.size]  # a selection may be empty
             for constraint in constraints[name]:
                 check_constraint(constraint, f"The constraint {name!r}")
         tiebreaks = [] if self.tiebreak is None else [as_term(self.tiebreak, "The tiebreak")]
@@ -283,6 +291,26 @@ class Problem:
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
         return optimize(program, solver, shortcuts, warm)
+
+    def _adopt_exported(self) -> None:
+        """If `to_cvxpy` was solved, measure its values against a solve, and note them as one."""
+        if self._exported is None or self._exported.contents != Contents.of(self):
+            return
+        whole, program, _ = self._exported
+        found = Snapshot(whole.variables())
+        if any(value is None for _, value in found.values):
+            return
+        solver = whole.solver_stats.solver_name if whole.solver_stats else "CLARABEL"
+        try:
+            report = self.solve(solver if whole.is_mixed_integer() else "CLARABEL")
+            gap = adopt(program, found, report.gap or 0.0)
+        except BaseException:
+            self._note_solve(None)
+            found.restore()
+            raise
+        terms = _term_values(program)
+        report = replace(report, solver=solver, gap=gap, violations=violations(program))
+        self._note_solve(replace(report, objective=sum(terms.values()), terms=terms))
 
     def _note_solve(self, report: Report | None) -> None:
         """Called after each solve; with None if it failed."""
@@ -308,6 +336,14 @@ class Contents:
         for name, item in problem.constraints.items():
             named += [(name, part) for part in (item if isinstance(item, list) else [item])]
         return cls([(name, id(part)) for name, part in named], [part for _, part in named])
+
+
+class Exported(NamedTuple):
+    """What `Problem.to_cvxpy` gave last, and of which contents."""
+
+    whole: cp.Problem
+    program: Program
+    contents: Contents
 
 
 def _term_values(program: Program) -> dict[str, float]:

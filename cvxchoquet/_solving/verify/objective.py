@@ -40,12 +40,18 @@ def rise_since(before: Snapshot, preconditioner: Preconditioner) -> float:
     )
     if max(moves, default=0) < _NEGLIGIBLE:  # which spares two passes over the rows
         return 0.0
-    after, objective = Snapshot(v for v, _ in before.values), objective_value(preconditioner)
+    after = Snapshot(v for v, _ in before.values)
     before.restore()
-    rise = objective - objective_value(preconditioner)
+    lowest = objective_value(preconditioner)
     after.restore()
+    return rise_above(lowest, preconditioner)
+
+
+def rise_above(lowest: float, preconditioner: Preconditioner) -> float:
+    """How far the objective is above this value beyond rounding, as a share of its size."""
+    objective = objective_value(preconditioner)
     size, rounding = _size_and_rounding(preconditioner, objective)
-    return (rise - rounding) / size if rise > rounding else 0.0
+    return 0.0 if objective - lowest <= rounding else (objective - lowest - rounding) / size
 
 
 def _size_and_rounding(preconditioner: Preconditioner, objective: float) -> tuple[float, float]:
