@@ -57,6 +57,14 @@ class UnsuitableSolverError(SolverFailedError, ValueError):
     """The chosen solver cannot take this kind of problem."""
 
 
+class LimitReachedError(SolverFailedError):
+    """The solver stopped at an iteration or time limit that the user set."""
+
+
+class HeavyRowsError(SolverFailedError):
+    """A few rows weigh so much that the others are lost in rounding."""
+
+
 class RefusedOptionsError(ValueError):
     """A solver does not know a setting, or takes no such value."""
 

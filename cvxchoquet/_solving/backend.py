@@ -1,13 +1,19 @@
 """One well-scaled program on one solver, with each of its settings in turn until one succeeds."""
 
+import time
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._conic.program import ConicProgram, Point, with_diagonal_added
-from cvxchoquet._errors import RefusedOptionsError, SolverFailedError, UnsuitableSolverError
+from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._errors import (
+    LimitReachedError,
+    RefusedOptionsError,
+    SolverFailedError,
+    UnsuitableSolverError,
+)
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.drivers import clarabel, osqp, other
@@ -16,6 +22,7 @@ from cvxchoquet._solving.solvers import Solver
 
 # Along a direction in which a scaled objective falls for ever, its slope changes less than this.
 _STRAIGHT = 1e-4
+_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
 
 
 def run(
@@ -27,15 +34,20 @@ def run(
     """
     cones, program = program.cones, program.times(1 / unit)
     if proximal is not None and proximal.any() and (program.P.nnz or solver.name == "CLARABEL"):
-        program = replace(program, P=with_diagonal_added(program.P, 2 * proximal))
+        each = np.arange(proximal.size + 1)
+        program = replace(program, P=program.P + sp.csc_array((2 * proximal, each[:-1], each)))
     if cones.second_order.size:
         unrotate = cones.rotation(0.5)
         program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)
     for settings in solver.attempts():
         call = Call(solver.name, settings, solver.logs, solver.progress.tick)
-        result = _drive(program, call, solver)
-        if result.outcome == cp.USER_LIMIT and solver.limited:
-            raise failure(solver, result.status)
+        start, result = time.perf_counter(), _drive(program, call, solver)
+        if result.outcome == cp.USER_LIMIT and solver.is_at_limit(time.perf_counter() - start):
+            raise LimitReachedError(
+                f"{solver.name} stopped with the status {result.status!r}, short of an optimum. "
+                f"Raise the limit that you set, or try {_REMEDIES}.",
+                result.status,
+            )
         if _is_conclusive(result, program):
             break
     if result.point is None or not all(np.isfinite(part).all() for part in result.point):
@@ -48,10 +60,8 @@ def run(
 
 
 def failure(solver: Solver, status: str) -> SolverFailedError:
-    advice = "Raise the limit that you set, or try" if solver.limited else "Try"
     return SolverFailedError(
-        f"{solver.name} stopped with the status {status!r}, short of an optimum. "
-        f"{advice} a ridge (alpha > 0), scaled features or a smaller k.",
+        f"{solver.name} stopped with the status {status!r}, short of an optimum. Try {_REMEDIES}.",
         status,
     )
 

@@ -1,7 +1,7 @@
 """The choice of solver, and the settings that each is tried with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -47,7 +47,13 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
     "HIGHS": [
         {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "qp_iteration_limit": 20_000}
     ],
-    "SCIPY": [{"scipy_options": {"method": "highs", "mip_rel_gap": 0.0}}],
+    "SCIPY": [{"method": "highs", "mip_rel_gap": 0.0}],
+}
+# The option in which CVXPY takes these solvers' settings.
+_NESTED = {"HIGHS": "highs_options", "SCIPY": "scipy_options"}
+_NO_PRESOLVE: dict[str, dict[str, Any]] = {
+    "HIGHS": {"presolve": "off"},
+    "SCIPY": {"presolve": False},
 }
 # Solvers name their limits differently, but all with one of these.
 _LIMITS = ("max_iter", "maxiter", "limit", "max_time", "max_nodes")
@@ -72,12 +78,16 @@ class Solver:
             )
         return cls(name.upper(), dict(options), progress)
 
-    @property
-    def limited(self) -> bool:
-        """Whether the user set an iteration or time limit."""
-        nested = (name for v in self.options.values() if isinstance(v, Mapping) for name in v)
+    def is_at_limit(self, seconds: float) -> bool:
+        """Whether a solve that stopped at some limit after so long has stopped at the user's.
+
+        A limit on iterations or nodes takes the place of the package's and the solver's own.
+        """
+        limits = {str(name).lower(): value for name, value in self._settings.items()}
         return any(
-            word in str(name).lower() for name in (*self.options, *nested) for word in _LIMITS
+            seconds >= value > 0 if "time" in name else True
+            for name, value in limits.items()
+            if any(word in name for word in _LIMITS)
         )
 
     @property
@@ -86,12 +96,24 @@ class Solver:
         return bool(self.options.get("solver_verbose"))
 
     def attempts(self) -> list[dict[str, Any]]:
-        options = {name: v for name, v in self.options.items() if name not in _OWN_OPTIONS}
-        return [{**settings, **options} for settings in _ATTEMPTS.get(self.name, [{}])]
+        merged = [{**settings, **self._settings} for settings in _ATTEMPTS.get(self.name, [{}])]
+        return [{_NESTED[self.name]: each} for each in merged] if self.name in _NESTED else merged
 
     def auxiliary(self) -> "Solver":
         """The solver for refinement, tie-breaks, repairs and conflicts."""
-        return Solver(progress=self.progress)
+        own = {name: value for name, value in self.options.items() if name in _OWN_OPTIONS}
+        return Solver(options=own, progress=self.progress)
+
+    def unreduced(self) -> "Solver":
+        """The same without its presolve, for a second opinion, unless the user asked for that."""
+        return replace(self, options={**_NO_PRESOLVE.get(self.name, {}), **self.options})
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """The user's options for the solver itself, whether or not they came nested."""
+        nested = _NESTED.get(self.name)
+        own = {name: v for name, v in self.options.items() if name not in (nested, *_OWN_OPTIONS)}
+        return {**own, **self.options.get(nested or "", {})}
 
 
 @cache

@@ -42,7 +42,7 @@ class _Judge:
     def __init__(self, program: Program, solver: Solver) -> None:
         discrete = any(map(is_discrete, program.variables))
         self._program, self._goal = program, Goal(cp.Constant(0.0))
-        self._solver = Solver(solver.name) if discrete else solver.auxiliary()
+        self._solver = solver if discrete else solver.auxiliary()
         self._plain = {
             name
             for name, group in program.constraints.items()

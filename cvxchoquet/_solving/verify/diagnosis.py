@@ -12,6 +12,7 @@ from cvxchoquet._cvxpy.trees import hint_of, total_of
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
     InfeasibleError,
+    LimitReachedError,
     NotConvexError,
     SolverFailedError,
     UnboundedError,
@@ -56,6 +57,8 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
         yield
     except UnsuitableSolverError as error:
         raise _unsuitable(program, solver, shortcuts) from error
+    except LimitReachedError:
+        raise
     except SOLVE_ERRORS as error:
         # Solvers confuse these three, so feasibility is judged again, on its own.
         conflict = find_conflict(program, solver)

@@ -14,6 +14,7 @@ from cvxchoquet._cvxpy.trees import hint_of, variables_of
 from cvxchoquet._cvxpy.values import Duals, Snapshot, number_of, store
 from cvxchoquet._errors import (
     InfeasibleError,
+    LimitReachedError,
     SolverFailedError,
     TooLargeError,
     UnboundedError,
@@ -77,9 +78,9 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
         return _Rounds(program, structure, solver).run()
     except UnsuitedError as error:
         reason = str(error)
+    except LimitReachedError:
+        raise
     except (SolverFailedError, UnboundedError, np.linalg.LinAlgError):
-        if solver.limited:
-            raise
         reason = "the solves on its working set failed"
     before.restore()
     solver.progress.say(f"leaving the working set, as {reason}")
