@@ -98,15 +98,21 @@ def draw(seed):
         case.extreme = pick(None, "heavy")
     if case.extreme == "outlier" and not (kind.slope or case.normalized):
         follow_the_outlier(case)
-    cone = kind.cone
     if case.form == "integers":
         case.penalty = pick(None, "lasso")
-    elif case.penalty == "group" or (case.form in ("bound", "maximum") and cone != "linear"):
+    case.solver = solver_for(case, kind.cone, pick)
+    return case
+
+
+def solver_for(case, cone, pick):
+    """One that takes the cone of the loss, and those that the form and the penalty add."""
+    if case.form == "integers":
+        return "HIGHS"
+    if case.penalty == "group" or (case.form in ("bound", "maximum") and cone != "linear"):
         cone = "conic"
     elif cone == "linear" and (case.penalty == "ridge" or case.form == "bound"):
         cone = "quadratic"
-    case.solver = "HIGHS" if case.form == "integers" else pick(*SOLVERS[cone])
-    return case
+    return pick(*SOLVERS[cone])
 
 
 def follow_the_outlier(case):

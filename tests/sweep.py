@@ -1,6 +1,7 @@
 """Random fits, each checked against the guarantees and an independent optimum.
 
-The tests run the first cases. For a long run: python tests/sweep.py 10000
+The tests run the first cases. For a long run: python tests/sweep.py units 10000 [first seed],
+or the same with probabilities in place of units.
 """
 
 import sys
@@ -8,6 +9,7 @@ import warnings
 from collections import Counter
 
 import compositions
+import probabilities
 import random_models
 from joblib import Parallel, delayed
 
@@ -20,12 +22,17 @@ LIMITS = {
     "gap": 1e-6,
     "objective": 1e-5,
     "extreme row": 1e-6,
+    "tie-break": 1e-5,
+    "range": 1e-5,
 }
 
 
-def check(seed):
-    """The solver, the outcome, and for a fit its measured errors. One in four is a plain model."""
-    if seed % 4:
+def check(family, seed):
+    """The solver, the outcome, and for a fit its measured errors."""
+    if family == "probabilities":
+        case, measure = probabilities.draw(seed), probabilities.measure
+        solver = case.solver
+    elif seed % 4:
         case, measure = compositions.draw(seed), compositions.measure
         solver = case.solver
     else:
@@ -37,14 +44,18 @@ def check(seed):
             errors = measure(case)
         except cc.SolverFailedError as error:
             return solver, f"refused: {error.status}", {}
+        except (cc.InfeasibleError, cc.UnboundedError) as error:
+            return solver, f"WRONG: {type(error).__name__}", {}
+        except probabilities.UnsolvedError:
+            return solver, "not solved by plain CVXPY", {}
     broken = [name for name in errors if not errors[name] <= LIMITS[name]]
     notes = sorted({str(w.message)[:27] for w in caught if w.category is cc.FitWarning})
     return solver, "; ".join([f"WRONG: {broken}" if broken else "right", *notes]), errors
 
 
-def main(count, first=0):
+def main(family, count, first=0):
     seeds = range(first, first + count)
-    results = Parallel(n_jobs=-1)(delayed(check)(seed) for seed in seeds)
+    results = Parallel(n_jobs=-1)(delayed(check)(family, seed) for seed in seeds)
     for kind, times in sorted(Counter(result[:2] for result in results).items()):
         found = [seed for seed, result in zip(seeds, results, strict=True) if result[:2] == kind]
         print(f"{times:5d}  {kind[0]:<9}{kind[1]}  (first seeds: {found[:8]})")
@@ -53,4 +64,4 @@ def main(count, first=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

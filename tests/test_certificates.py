@@ -73,6 +73,17 @@ def test_a_loss_written_by_hand_on_inputs_far_from_zero(norm, solver):
     assert found == pytest.approx(best, rel=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("power", [1.5, 3, 5])
+def test_powers_in_other_units(power, unit):
+    def loss(weights, unit):
+        return cp.sum(cp.abs(DESIGN @ weights - unit * Y) ** power)
+
+    best = reference.minimum(loss(cp.Variable(11), 1), [])
+    found = cc.Problem({"loss": loss(cp.Variable(11), unit)}).solve().objective
+    assert found / unit**power == pytest.approx(best, rel=1e-5, abs=1e-9)
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1e3, 1e6, 1e9])
 def test_exponentials_written_by_hand(unit):
     counts = np.random.default_rng(0).gamma(3, np.exp(2 * Y) / 3)

@@ -122,7 +122,7 @@ def test_a_false_proof_of_no_minimum_is_not_believed(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(400))
 def test_the_sweep(seed):
-    _, outcome, _ = sweep.check(seed)
+    _, outcome, _ = sweep.check("units", seed)
     assert outcome in ("right", "right; There is no monotone signal")
 
 

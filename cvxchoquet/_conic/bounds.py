@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._conic.program import ConicProgram
-from cvxchoquet._conic.sizes import MISMATCH, largest_by_variable
+from cvxchoquet._conic.radii import MISMATCH
 from cvxchoquet._input.types import Floats, Matrix
 
 
@@ -15,7 +15,7 @@ def implied_signs(program: ConicProgram, sizes: Floats) -> Matrix | None:
     negative one would pay for all the other rows.
     """
     columns, A, inequalities = program.columns, program.A, program.cones.inequalities
-    is_tiny = ~columns.declared & (MISMATCH * sizes < largest_by_variable(sizes, columns.variable))
+    is_tiny = ~columns.declared & (MISMATCH * sizes < columns.largest(sizes))
     if not is_tiny.any():
         return None
     found, table = [], sp.hstack([A, program.b[:, None]], "csr")

@@ -84,14 +84,12 @@ class Cones:
         diagonal[first], diagonal[first + 1], beside[first] = factor, -factor, factor
         return sp.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1], format="csc")
 
-    def automorphisms(self) -> Matrix:
-        """The logarithms of the row factors that keep the cones are this matrix times any vector.
+    def balanced(self, logs: Floats) -> Floats:
+        """Logarithms of row factors near these that map each cone to itself.
 
-        The rows with a 1 on the diagonal are free. An exponential cone's last row is free at the
-        price of a shift, which `Scaling` makes.
+        An exponential cone's last row is free at the price of a shift, which `Scaling` makes.
         """
-        size = int(self.lengths.sum())
-        first, second, shares = np.arange(size), np.arange(size), np.ones(size)
+        first, second, shares = np.arange(logs.size), np.arange(logs.size), np.ones(logs.size)
         rotated, triangles, exponential, power = self.curved_starts
         rows = np.arange(self.linear, self.linear + self.second_order.sum())
         start = np.repeat(rotated, self.second_order)
@@ -103,8 +101,7 @@ class Cones:
             first[rows], second[rows], shares[rows] = rows[i == j][i], rows[i == j][j], 0.5
         first[exponential] = exponential + 1
         first[power + 2], second[power + 2], shares[power + 2] = power, power + 1, self.power
-        places = np.tile(np.arange(size), 2), np.concatenate([first, second])
-        return sp.csr_array((np.concatenate([shares, 1 - shares]), places), shape=(size, size))
+        return np.asarray(shares * logs[first] + (1 - shares) * logs[second])
 
     def nearby_point(self, slack: Floats) -> Floats:
         """A point of the cones. It is close to the nearest one if they are well scaled."""

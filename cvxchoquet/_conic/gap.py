@@ -4,19 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxchoquet._conic.program import ConicProgram, Point
-from cvxchoquet._conic.sizes import by_variable
+from cvxchoquet._conic.program import ConicProgram, Point, column_of_each_entry
+from cvxchoquet._conic.radii import MISMATCH, heaviness, ordinary_size
 from cvxchoquet._input.types import Floats
 
-# The share of a term's entries that may be too light to be resolved.
-_LIGHT_ENTRIES = 0.1
+# A term has a group of light entries if those between these quantiles are within this factor.
+_LIGHT_ENTRIES, _ALIKE = (0.1, 0.35), 1e2
 # A light term must be resolved to the first of these times the tolerance, and is aimed at to
 # the second.
 _LIGHT_TERMS, _LIGHT_SLACK = 1e3, 3e1
 # The objective's value may be 0, so it counts as at least this share of what can be changed.
 _LEAST_VALUE = 1e-2
+# Without a known part, as these shares of what its linear and its quadratic terms can change.
+_EXACT_FIT = (1e-5, 1e-16)
+# A gap is relative to at least this share of what can be changed, or of 1 if that is less.
+ABSOLUTE = 0.1
 # A gain from violations counts as an excess by this share.
 _GAIN_SHARE = 1e-2
+# Below this share of a sum, a part keeps under four digits.
+_NEGLIGIBLE = 1e-12
 
 
 class Errors(NamedTuple):
@@ -49,61 +55,71 @@ class Parts(NamedTuple):
     finest: float
 
 
-def measure(program: ConicProgram, point: Point, radii: Floats) -> Errors:
+def measure(program: ConicProgram, point: Point, radii: Floats, moves: Floats) -> Errors:
     """By weak duality, no point within the `radii` of x is better by more than the gap.
 
-    The gap also counts what the violations may have gained.
+    The gap also counts what the violations may have gained. A row's violation is relative to the
+    `moves` of its columns.
     """
-    cones, z = program.cones, point.z
-    slack = program.slack(point.x)
+    cones, columns, (x, z) = program.cones, program.columns, point
+    slack = program.slack(x)
     inside = cones.nearby_point(slack)
     violations = np.abs(inside - slack)
-    residual = np.abs(program.gradient(point.x) + program.pull(z))
+    A, owners = program.A, column_of_each_entry(program.A)
+    residual = abs(program.gradient(x) + np.bincount(owners, A.data * z[A.indices], x.size))
     gained = np.abs(z) @ violations
     gap = abs(z @ inside) + gained + residual @ radii
     excess = max(z @ slack + residual @ radii, _GAIN_SHARE * gained)
     if not np.isfinite(gap):
         return Errors(np.inf, np.inf, np.inf)
-    return Errors(float(gap), float(excess), float(violations.max(initial=0) / radii.max()))
+    sizes = np.maximum(np.where(columns.declared, columns.largest(moves), moves), radii)
+    unit, moved = (np.bincount(A.indices, abs(A.data) * a, z.size) for a in (1, sizes[owners]))
+    violations *= (unit + _NEGLIGIBLE) / (moved + _NEGLIGIBLE)
+    return Errors(float(gap), float(excess), float(violations.max(initial=0)))
 
 
 def changeable_parts(
-    program: ConicProgram, x: Floats, values: Floats | None, known: float | None
+    program: ConicProgram, x: Floats, moves: Floats, known: float | None, has_value: bool
 ) -> Parts:
     """Each variable of the objective stands for a term, and each of its entries for a row.
 
-    `values` are the columns' shares of the objective. A part that is `known` is that of the
-    losses, whose rows a `Step` may have summed.
+    A part that is `known` is that of the losses, whose rows a `Step` may have summed.
     """
-    columns = program.columns
-    changes = np.abs(program.gradient(x)) + program.P.diagonal() / 2
-    summed = columns.anchored & (known is not None)
+    columns, curvatures = program.columns, program.P.diagonal()
+    changes = np.abs(program.gradient(x)) * moves + curvatures * moves**2 / 2
+    summed, values = columns.anchored & (known is not None), x * program.gradient(x / 2)
     # The sizes of curved cones can be far too large, so there a term's value has a say.
-    worth = np.where(program.curved_auxiliaries, np.inf if values is None else values, np.inf)
+    worth = np.where(program.curved_auxiliaries & has_value, np.abs(values), np.inf)
     typical, light, least = [], [], []
-    terms = (by_variable(each, columns.variable) for each in (np.where(summed, 0, changes), worth))
+    terms = (columns.split(each) for each in (np.where(summed, 0, changes), worth))
     for entries, own in zip(*terms, strict=True):
         if entries.any():
-            ordered = np.sort(entries[entries > 0])
-            typical.append(ordered.size * ordered[ordered.size // 2])
+            ordered, top = np.sort(entries[entries > 0]), ordinary_size(entries, program)
+            typical.append(np.minimum(ordered, top).sum())
             least.append(np.clip(own.sum(), _LEAST_VALUE**2 * typical[-1], typical[-1]))
-            light.append(min(ordered.size * ordered[int(ordered.size * _LIGHT_ENTRIES)], least[-1]))
-    largest = max([*typical, changes[summed].sum()]) or np.inf
+            low, high = (ordered[int(share * ordered.size)] for share in _LIGHT_ENTRIES)
+            is_group = max(high / _ALIKE, _NEGLIGIBLE * top) <= low
+            light.append(min(ordered.size * low, least[-1]) if is_group else least[-1])
+    value = largest = max([*typical, changes[summed].sum()])
+    if not largest:
+        return Parts(np.inf, np.inf, np.inf)
     # The value of a function of the variables themselves holds an arbitrary constant.
-    value = largest
-    if values is not None and changes[~columns.declared].any():
-        hidden = max(known or 0, program.P.diagonal()[summed].max(initial=0))
-        value = min(value, values[~summed].sum() + hidden * changes[summed].any())
+    if has_value and changes[~columns.declared].any():
+        hidden = max(known or 0, (curvatures * moves**2)[summed].max(initial=0))
+        value = min(value, abs(values[~summed].sum()) + hidden * changes[summed].any())
     if known:
         value = max(value, _LEAST_VALUE**2 * known)
-        required = min(max(value, _LEAST_VALUE * known), known)
-    else:  # an exact fit has the value 0, but so nearly has one with misjudged sizes
-        required = min(
-            max(value, _LEAST_VALUE * largest), _LIGHT_TERMS * min(least, default=np.inf)
-        )
-        value = max(value, np.finfo(float).eps * required)
-    return Parts(
-        float(required),
-        float(value),
-        float(min(_LIGHT_SLACK * min(light, default=np.inf), value, required)),
-    )
+        required = aimed = min(max(value, _LEAST_VALUE * known), known)
+    else:
+        exact = np.average(np.take(_EXACT_FIT, curvatures > 0), weights=changes) * largest
+        aimed = min(max(value, exact), _LIGHT_TERMS * min(least, default=np.inf))
+        largest = min(max(largest, changes[columns.declared].sum()), 1)
+        required = max(aimed, ABSOLUTE * largest, min(value, 1))
+        # What a heavy row can change says nothing of the others, and its rounding may hide them.
+        if has_value and (heavy := heaviness(program, moves)) > MISMATCH:
+            is_hidden = max(value / changes.sum(), 1 / heavy) < _NEGLIGIBLE
+            required = min(required, max(value, _LEAST_VALUE * changes.sum() / heavy))
+            required *= _NEGLIGIBLE**4 if is_hidden else 1
+        value = max(value, np.finfo(float).eps * min(aimed, required))
+    finest = min(_LIGHT_SLACK * min(light, default=np.inf), value, aimed, required)
+    return Parts(float(required), float(value), float(finest))

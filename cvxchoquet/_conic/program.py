@@ -1,7 +1,8 @@
 """The standard form that every solve is compiled to."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -42,6 +43,16 @@ class Columns:
     def relaxed(self) -> "Columns":
         return replace(self, integer=self.integer & False, boolean=self.boolean & False)
 
+    def split(self, values: Floats) -> list[Floats]:
+        """The values of each variable."""
+        return np.split(values, np.flatnonzero(np.diff(self.variable)) + 1)
+
+    def largest(self, values: Floats) -> Floats:
+        """For each column, the largest value of its variable."""
+        largest = np.zeros(self.variable[-1] + 1)
+        np.maximum.at(largest, self.variable, values)
+        return largest[self.variable]
+
 
 @dataclass(frozen=True, eq=False)
 class ConicProgram:
@@ -57,7 +68,11 @@ class ConicProgram:
     cones: Cones
     columns: Columns
 
-    @property
+    @cached_property
+    def magnitudes(self) -> Matrix:
+        return abs(self.A)
+
+    @cached_property
     def curved_auxiliaries(self) -> Bools:
         """The auxiliary columns that have an entry in a curved cone."""
         found = np.zeros(self.c.size, dtype=bool)
@@ -71,14 +86,9 @@ class ConicProgram:
     def gradient(self, x: Floats) -> Floats:
         return np.asarray(self.P @ x + self.c)
 
-    def pull(self, z: Floats) -> Floats:
-        """``A.T @ z``."""
-        forces = self.A.data * z[self.A.indices]
-        return np.asarray(np.bincount(column_of_each_entry(self.A), forces, self.c.size), float)
-
     def times(self, factor: float) -> "ConicProgram":
         """With the objective multiplied."""
-        return replace(self, P=with_entries(self.P, factor * self.P.data), c=factor * self.c)
+        return replace(self, P=factor * self.P, c=factor * self.c) if factor != 1 else self
 
     def centered(self, x: Floats) -> "ConicProgram":
         """The same program in the step from x."""
@@ -99,12 +109,12 @@ class ConicProgram:
         b = np.where(kept, self.b, np.arange(kept.size) >= self.cones.zero)
         return replace(self, A=A, b=b)
 
-    def with_inequalities(self, matrix: Matrix) -> "ConicProgram":
-        """With ``matrix @ x >= 0``, as the last linear rows."""
+    def with_inequalities(self, matrix: Matrix, least: Floats | float = 0.0) -> "ConicProgram":
+        """With ``matrix @ x >= least``, as the last linear rows."""
         at, count = self.cones.linear, matrix.shape[0]
         A = sp.vstack([self.A[:at], -matrix, self.A[at:]], "csc")
         cones = replace(self.cones, nonneg=self.cones.nonneg + count)
-        return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count)), cones=cones)
+        return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count) - least), cones=cones)
 
     def where(self, matrix: Matrix, values: Floats) -> "ConicProgram":
         """With the further equalities ``matrix @ x == values``, which come first."""
@@ -113,49 +123,18 @@ class ConicProgram:
         return replace(self, A=A, b=b, cones=cones)
 
 
-def by_entry(matrix: Matrix, by_column: Any) -> Any:
-    return by_column.repeat(matrix.indptr[1:] - matrix.indptr[:-1])
-
-
 def column_of_each_entry(matrix: Matrix) -> Ints:
-    return np.asarray(by_entry(matrix, np.arange(matrix.shape[1])))
+    return np.arange(matrix.shape[1]).repeat(np.diff(matrix.indptr))
 
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
-    entries = matrix.data * rows[matrix.indices] * by_entry(matrix, columns)
-    return with_entries(matrix, entries)
-
-
-def with_entries(matrix: Matrix, entries: Floats) -> Matrix:
-    """The same pattern. A small program would spend most of its time in SciPy's constructor."""
-    other = object.__new__(type(matrix))
-    vars(other).update(vars(matrix))
-    # SciPy sorts indices in place, so they cannot be shared.
-    other.data, other.indices, other.indptr = entries, matrix.indices.copy(), matrix.indptr.copy()
-    return other
-
-
-def with_diagonal_added(matrix: Matrix, diagonal: Floats) -> Matrix:
-    places = np.flatnonzero(matrix.indices == column_of_each_entry(matrix))
-    if np.count_nonzero(diagonal[matrix.indices[places]]) != np.count_nonzero(diagonal):
-        return matrix + sp.diags_array(diagonal, format="csc")
-    entries = matrix.data.copy()
-    entries[places] += diagonal[matrix.indices[places]]
-    return with_entries(matrix, entries)
+    entries = matrix.data * rows[matrix.indices] * columns.repeat(np.diff(matrix.indptr))
+    return sp.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape, copy=True)
 
 
 def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
     """Each row's largest entry, with the columns multiplied by these factors."""
     largest = np.zeros(matrix.shape[0])
-    entries = np.abs(matrix.data) * by_entry(matrix, columns)
+    entries = np.abs(matrix.data) * columns.repeat(np.diff(matrix.indptr))
     np.maximum.at(largest, matrix.indices, entries)
     return largest
-
-
-def upper_triangle(matrix: Matrix) -> Matrix:
-    keep = matrix.indices <= column_of_each_entry(matrix)
-    starts = np.concatenate([[0], np.cumsum(keep)])[matrix.indptr]
-    triangle = with_entries(matrix, matrix.data[keep])
-    triangle.indices, triangle.indptr[:] = matrix.indices[keep], starts
-    triangle.sort_indices()
-    return triangle

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._conic.program import ConicProgram, Point, largest_in_rows, scaled
+from cvxchoquet._conic.radii import MISMATCH
 from cvxchoquet._input.types import Floats, Matrix
 
 # A linear term sets the objective's unit only by this share of its size. In full, a large
@@ -20,27 +21,16 @@ _SLOPE_SHARE = 1e-3
 class Scaling:
     """Counts each column in its size, but for integers, and each row in its largest entry.
 
-    Parameters
-    ----------
-    center
-        Steps are counted from there.
-    least
-        The rows count as at least so large.
+    Steps are counted from the `center`.
     """
 
-    def __init__(
-        self,
-        program: ConicProgram,
-        sizes: Floats,
-        center: Floats | None = None,
-        least: Floats | float = 0.0,
-    ) -> None:
+    def __init__(self, program: ConicProgram, sizes: Floats, center: Floats | None = None) -> None:
         cones, integer = program.cones, program.columns.integer
         self.sizes = sizes
         self._columns = np.where(integer, 1.0, sizes)
         self._center = np.zeros(sizes.size) if center is None else np.where(integer, 0, center)
         moved = program if center is None else program.centered(self._center)
-        entries = np.maximum(largest_in_rows(program.A, sizes), least)
+        entries = largest_in_rows(program.A, sizes)
         # A row that cannot bind is counted in its slack.
         rows = np.maximum(entries, moved.b)
         self._shift: Matrix | None = None
@@ -74,9 +64,10 @@ class Scaling:
         """Row sizes near these that map each cone to itself."""
         cones = program.cones
         rows = np.where(rows > 0, rows, cones.sum(rows))
-        logs = cones.automorphisms() @ np.log(np.where(rows > 0, rows, 1))
+        first = cones.curved_starts[2]  # a tiny y of an exponential cone has no say
+        rows[first + 1] = np.maximum(rows[first + 1], rows[first] / MISMATCH)
+        logs = cones.balanced(np.log(np.where(rows > 0, rows, 1)))
         if cones.exponential:  # y exp(x / y) <= z keeps its form when x is shifted and z scaled
-            first = cones.curved_starts[2]
             shifts = logs[first + 1] - logs[first + 2], (first, first + 1)
             self._shift = sp.eye_array(rows.size) + sp.csr_array(shifts, shape=(rows.size,) * 2)
         return np.asarray(np.exp(logs))

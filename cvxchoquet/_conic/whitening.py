@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from cvxchoquet._conic.program import ConicProgram, largest_in_rows
-from cvxchoquet._conic.sizes import median_by_variable
+from cvxchoquet._conic.radii import ordinary_size
 from cvxchoquet._conic.step import Step
 from cvxchoquet._input.types import Floats
 
@@ -20,8 +20,9 @@ def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | No
     """A step of the declared columns from x, which moves the rows by about their own values."""
     columns, cones = program.columns, program.cones
     declared = np.flatnonzero(columns.declared)
-    medians = median_by_variable(np.abs(x), columns.variable)
-    values = largest_in_rows(program.A, np.where(columns.declared, 0, medians))
+    parts = columns.split(np.abs(x))
+    ordinary = np.repeat([ordinary_size(part, program) for part in parts], list(map(len, parts)))
+    values = largest_in_rows(program.A, np.where(columns.declared, 0, ordinary))
     curved = cones.sum(np.abs(program.slack(x))) / np.repeat(cones.lengths, cones.lengths)
     values[cones.linear :] = curved[cones.linear :]
     own = sp.csr_array(program.A[:, declared] @ sp.diags_array(sizes[declared]))

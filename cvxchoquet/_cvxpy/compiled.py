@@ -14,8 +14,9 @@ from cvxpy.constraints import Equality, Inequality
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from cvxchoquet._conic.cones import Cones
-from cvxchoquet._conic.program import Columns, ConicProgram, Point, scaled
+from cvxchoquet._conic.program import Columns, ConicProgram, Point, largest_in_rows, scaled
 from cvxchoquet._cvxpy.fingerprints import fingerprint
+from cvxchoquet._cvxpy.reductions import problem_data
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
 from cvxchoquet._cvxpy.values import Duals, number_of, store
@@ -26,6 +27,10 @@ COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj"
 
 Kept = TypeVar("Kept")
 
+# From here on a linear bound on the variables is none, as in the solvers.
+_NO_BOUND = 1e20
+# A linear row whose numbers are all below this is rounding noise, as from two equal alternatives.
+_NOISE = 1e-13
 _MOST_KEPT = 16
 # For each thread, as SciPy sorts a matrix's indices in place.
 _KEPT = threading.local()
@@ -137,10 +142,10 @@ class _Compilation:
         self.variables, self.is_discrete = problem.variables(), problem.is_mixed_integer()
         # A perspective compiles its function on its own, for a solver that it looks up by name.
         solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
-        data, self._chain, self._inverse = problem.get_problem_data(
+        data, self._chain, self._inverse = problem_data(
+            problem,
             solver,
-            ignore_dpp=bool(problem.parameters()),
-            canon_backend=options.get("canon_backend"),
+            options.get("canon_backend"),
             solver_opts={"use_quad_obj": options.get("use_quad_obj", True)},
         )
         self._starts: dict[int, int] = data["param_prob"].var_id_to_col
@@ -174,13 +179,6 @@ class _Compilation:
         P, A = sp.csc_array(data.get("P", (c.size, c.size))), sp.csc_array(data["A"])
         if any(not np.isfinite(part).all() for part in (P.data, c, A.data)) or np.isnan(b).any():
             raise ValueError("A term or constraint holds NaN or an infinite factor.")
-        if np.isinf(b).any():  # such a row holds always or never
-            A, b = (
-                scaled(A, 1.0 * np.isfinite(b), np.ones(c.size)),
-                np.where(np.isinf(b), np.sign(b), b),
-            )
-        if soc.size:
-            A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
 
         starts = np.array(sorted(set(self._starts.values())))
         variable = np.searchsorted(starts, np.arange(c.size), side="right") - 1
@@ -191,4 +189,15 @@ class _Compilation:
         integer[np.ravel(stacked.integer_idx).astype(int)] = True
         boolean[np.ravel(stacked.boolean_idx).astype(int)] = True
         columns = Columns(variable, declared, none, integer | boolean, boolean)
+
+        is_linear, is_inequality = np.arange(b.size) < cones.linear, np.arange(b.size) >= cones.zero
+        is_own = is_linear & (largest_in_rows(A, np.where(declared, 0, 1)) == 0)
+        entries = largest_in_rows(A, np.ones(c.size))
+        is_noise = is_own & (np.maximum(entries, abs(b)) < _NOISE)
+        is_no_bound = is_own & is_inequality & (b / np.maximum(entries, 1) >= _NO_BOUND)
+        if (is_void := np.isinf(b) | is_noise | is_no_bound).any():
+            A = scaled(A, 1.0 * ~is_void, np.ones(c.size))  # such a row holds always or never
+            b = np.select([is_noise, is_void], [is_inequality, np.sign(b)], b)
+        if soc.size:
+            A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
         return ConicProgram(P, c, A, b, cones, columns)

@@ -11,14 +11,15 @@ import scipy.sparse as sp
 
 from cvxchoquet._conic.bounds import implied_signs
 from cvxchoquet._conic.decoupling import decoupled
+from cvxchoquet._conic.gap import ABSOLUTE
 from cvxchoquet._conic.program import ConicProgram, Point
-from cvxchoquet._conic.sizes import distance_to_constraints, fitted_sizes, least_rows
+from cvxchoquet._conic.sizes import fitted_sizes, guesses
 from cvxchoquet._conic.step import Step
 from cvxchoquet._conic.whitening import whitening_step
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of, rounding_of
+from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of, rounding_of, store_projected
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Standardized
@@ -61,11 +62,13 @@ class Goal:
 
 
 class Solution(NamedTuple):
-    """`gap` is relative, and `u` is the step that was taken."""
+    """`u` is the step that was taken. `gap` is that of the standard form's `value`, over `size`."""
 
     gap: float
     duals: Duals
     u: Floats
+    value: float = 0.0
+    size: float = 0.0
 
 
 def ensure_optimal(gap: float, solver: Solver) -> None:
@@ -78,6 +81,29 @@ def ensure_optimal(gap: float, solver: Solver) -> None:
         )
 
 
+def understatement(objective: cp.Expression, value: float, size: float) -> float:
+    """How far the objective is above its value in standard form, as a share of size.
+
+    The violation of a row that has no dual can still raise it.
+    """
+    with np.errstate(all="ignore"):
+        excess = number_of(objective) - value
+        if not AIM * size < excess < np.inf:
+            return 0.0
+        noise = rounding_of(lambda: number_of(objective), objective.variables())
+    # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
+    return float(max((excess - noise) / size, (min(noise, excess) / max(size, ABSOLUTE)) ** 2))
+
+
+def _with_ranges(program: ConicProgram) -> ConicProgram:
+    """CVXPY gives a boolean no rows for ``0 <= z <= 1``, which a relaxation needs."""
+    places = np.flatnonzero(program.columns.boolean)
+    if not places.size:
+        return program
+    each = sp.eye_array(program.c.size, format="csr")[places]
+    return program.with_inequalities(sp.vstack([each, -each]), np.repeat([0, -1], places.size))
+
+
 def _whitened(
     program: ConicProgram, expected: Expectations, answer: Answer
 ) -> tuple[Answer, Step | None]:
@@ -87,7 +113,11 @@ def _whitened(
         moved = step.substituted(program, np.flatnonzero(program.columns.declared))
         sizes = fitted_sizes(moved, np.where(moved.columns.anchored, 1.0, 0))
         with suppress(*SOLVE_ERRORS):
-            found = solve_refined(moved, replace(expected, sizes=sizes), answer.solver.auxiliary())
+            found = solve_refined(
+                moved,
+                replace(expected, guesses=[sizes], least_radii=sizes),
+                answer.solver.auxiliary(),
+            )
             if found.gap <= TOLERANCE and found.shortfall < answer.shortfall:
                 return found, step
     return answer, None
@@ -127,18 +157,17 @@ class Subproblem:
         self._standardized = self._compiled.places(
             v for v in self._compiled.variables if isinstance(hint_of(v), Standardized)
         )
-        self._generated, self._program = generated, self._compiled.program
-        self._sizes: Floats | None = None
-        self._least_rows: Floats | None = None
-        self._stretch = 1.0
+        self._generated, self._base = generated, _with_ranges(self._compiled.program)
+        self._program = self._base
+        self._expected: Expectations | None = None
         self._refining: Solver | None = None
 
     def set_rows(self, matrices: list[Matrix]) -> None:
         """Demand that each matrix times its generated variable is not negative."""
         each = sp.eye_array(self._program.c.size, format="csr")
         rows = sp.block_diag(matrices, "csr") @ each[self._compiled.places(self._generated)]
-        self._program = self._compiled.program.with_inequalities(rows)
-        self._sizes = self._least_rows = None
+        self._program = self._base.with_inequalities(rows)
+        self._expected = None
 
     def solve(
         self,
@@ -159,13 +188,10 @@ class Subproblem:
             found = None if tiebreaks else decoupled(step, program, places)
             step, change = found or (step, None)
             program = step.with_quadratic(step.substituted(program, places), places)
-        expected = self._expectations(program, step)
-        if (signs := implied_signs(self._program, expected.sizes)) is not None:
-            least = np.insert(expected.least_rows, program.cones.linear, np.zeros(signs.shape[0]))
-            program, expected = (
-                program.with_inequalities(signs),
-                replace(expected, least_rows=least),
-            )
+        # The sizes that were fitted to the first step serve the later ones.
+        expected = self._expected = self._expected or self._expectations(program)
+        if (signs := implied_signs(self._program, expected.guesses[0])) is not None:
+            program = program.with_inequalities(signs)
         if program.columns.integer.any():
             answer = solve_with_integers(program, expected, solver)
         else:
@@ -189,11 +215,14 @@ class Subproblem:
         z = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
         duals = self._compiled.unpack(Point(x, z), priced)
         for variable in filter(is_discrete, self._compiled.variables):
-            variable.save_value(variable.project(variable.value))
+            store_projected(variable, variable.value)
+        size = max(answer.parts.value, answer.parts.required)
+        own = self._compiled.program
+        value = float(self._compiled.constant + x @ own.gradient(x / 2))
+        value += _ROUNDING * (abs(value) + np.abs(z) @ (abs(own.A) @ np.abs(x) + np.abs(own.b)))
         if not (tiebreaks or self.goal.objective.is_constant()):
-            size = max(answer.parts.value, answer.parts.required)
-            gap = max(gap, self._understatement(x, z, size))
-        return Solution(gap, duals, u if change is None else change @ u)
+            gap = max(gap, understatement(self.goal.objective, value, size))
+        return Solution(gap, duals, u if change is None else change @ u, value, size)
 
     def _confirmed(
         self, program: ConicProgram, expected: Expectations, solver: Solver, step: Step | None
@@ -206,34 +235,7 @@ class Subproblem:
         x[self._places] = (x[self._places] - step.origin) / step.transform
         return confirmed(program, expected, solver, Point(x, self.last.z))
 
-    def _understatement(self, x: Floats, z: Floats, size: float) -> float:
-        """How far the objective's own value is above the one in standard form, as a share of size.
-
-        The violation of a row that has no dual can still raise it.
-        """
-        program = self._compiled.program
-        claimed = self._compiled.constant + x @ program.gradient(x / 2)
-        rounding = abs(claimed) + np.abs(z) @ (abs(program.A) @ np.abs(x) + np.abs(program.b))
-        with np.errstate(all="ignore"):
-            excess = number_of(self.goal.objective) - claimed - _ROUNDING * rounding
-            if not AIM * size < excess < np.inf:
-                return 0.0
-            noise = rounding_of(lambda: number_of(self.goal.objective), self._compiled.variables)
-        # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
-        return float(max((excess - noise) / size, (min(noise, excess) / size) ** 2))
-
-    def _expectations(self, program: ConicProgram, step: Step | None) -> Expectations:
-        """The sizes that were fitted to the first step serve the later ones."""
-        own = program.columns.anchored if step else program.columns.declared
-        if self._least_rows is None:
-            lengths = np.ones(own.size)
-            if step:
-                lengths[self._places] = step.lengths()
-            self._least_rows = least_rows(self._program, own, lengths)
-        stretch = distance_to_constraints(program, self._least_rows)
-        if self._sizes is None or stretch != self._stretch:
-            known = np.zeros(own.size)
-            known[self._standardized] = 1
-            self._sizes = fitted_sizes(program, np.where(program.columns.anchored, stretch, known))
-        self._stretch = stretch
-        return Expectations(self._sizes, self._least_rows, self.goal.part, self.goal.is_bounded)
+    def _expectations(self, program: ConicProgram) -> Expectations:
+        known = program.columns.anchored.astype(float)
+        known[self._standardized] = 1
+        return Expectations(*guesses(program, known), self.goal.part, self.goal.is_bounded)

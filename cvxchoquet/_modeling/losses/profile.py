@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._conic.radii import has_bulk
 from cvxchoquet._input.types import Floats, Matrix
 
 # The loss of each row, from its prediction and its target. It is infinite outside the domain.
@@ -101,7 +102,7 @@ def _without_outliers(values: Floats) -> Floats:
     median = np.sort(sample)[sample.size // 2]
     deviations = np.sort(np.abs(sample - median))
     deviations = deviations[deviations > _ROUNDING * abs(median)]
-    reach = _OUTLYING * deviations[(deviations.size - 1) // 2] if deviations.size else np.inf
+    reach = _OUTLYING * deviations[(deviations.size - 1) // 2] if has_bulk(deviations) else np.inf
     inside = median - reach <= values.min() and values.max() <= median + reach
     return values if inside else np.where(np.abs(values - median) <= reach, values, median)
 
@@ -246,4 +247,4 @@ def without_heavy_rows(weights: Floats | None) -> Floats | None:
     ordered = np.sort(weights[weights > 0])
     upper = ordered[(ordered.size - 1) // 2 :]
     jumps = np.flatnonzero(upper[1:] > _HEAVY * upper[:-1])
-    return np.minimum(weights, upper[jumps[0]]) if jumps.size else weights
+    return np.minimum(weights, upper[jumps[0]]) if jumps.size and has_bulk(ordered) else weights

@@ -22,8 +22,10 @@ class Expectations:
 
     Attributes
     ----------
-    sizes, least_rows
-        Those of the columns, and the least that each row counts as.
+    guesses
+        Of the columns' sizes, to be tried in turn.
+    least_radii
+        Below these, the columns count as 0.
     part
         What the variables can change of the losses, if the objective has any.
     is_bounded
@@ -34,8 +36,8 @@ class Expectations:
         Whether the objective still has its constants, so that its value means something.
     """
 
-    sizes: Floats
-    least_rows: Floats | float = 0.0
+    guesses: list[Floats]
+    least_radii: Floats
     part: float | None = None
     is_bounded: bool = False
     unit: float | None = None
@@ -60,6 +62,8 @@ class Answer:
 
     scaling: Scaling
     point: Point
+    radii: Floats
+    moves: Floats
     errors: Errors
     parts: Parts
     solver: Solver

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from cvxchoquet._conic.gap import changeable_parts
 from cvxchoquet._conic.program import ConicProgram, scaled
 from cvxchoquet._conic.scaling import Scaling
-from cvxchoquet._conic.sizes import MISMATCH, observed_sizes
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._solving import backend
@@ -19,16 +18,16 @@ from cvxchoquet._solving.solvers import Solver
 
 # The objective's unit as a share of its finest part: the solvers' gaps are absolute, and 1e-6.
 _UNIT_SHARE = 1e-3
-# Costs above this strain the solvers' arithmetic, so the answer is checked in a larger unit.
+# Costs above this strain the solvers' arithmetic, as tiny entries do their presolve.
 _LARGEST_SAFE_COST = 1e7
 
 
 def solve_with_integers(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
     """The gap counts how far the solver's objective is from the true one for its integers."""
-    sizes, center = expected.sizes, None
+    sizes, center = expected.guesses[0], None
     try:  # the relaxation shows where to center
         relaxed = replace(program, columns=program.columns.relaxed())
-        center = solve_refined(relaxed, expected, solver.auxiliary()).original().x
+        answer = solve_refined(relaxed, expected, solver.auxiliary())
     except UnboundedError:  # then so is the program, unless it is infeasible
         constraints = replace(program, P=sp.csc_array(program.P.shape), c=np.zeros(sizes.size))
         solve_with_integers(constraints, expected, solver)
@@ -36,24 +35,23 @@ def solve_with_integers(program: ConicProgram, expected: Expectations, solver: S
     except SolverFailedError:
         pass
     else:
-        if (np.abs(center) > MISMATCH * sizes)[program.columns.declared].any():
-            sizes = observed_sizes(program, sizes, center)
-    expected = replace(expected, sizes=sizes)
-    scaling = Scaling(program, sizes, center, expected.least_rows)
-    finest = changeable_parts(scaling.program, np.zeros(sizes.size), None, expected.part).finest
+        sizes, center = answer.scaling.sizes * answer.moves, answer.original().x
+    expected = replace(expected, guesses=[sizes, *expected.guesses])
+    scaling = Scaling(program, sizes, center)
+    parts = changeable_parts(scaling.program, 0 * sizes, np.ones(sizes.size), expected.part, False)
+    finest = max(parts.finest, TOLERANCE * parts.required)
     unit = _UNIT_SHARE * finest if finest < np.inf else 1.0
     answer = _checked(program, expected, scaling, unit, solver)
     if answer.gap > TOLERANCE:
-        scaling = Scaling(program, answer.scaling.sizes, answer.original().x, expected.least_rows)
+        scaling = Scaling(program, answer.scaling.sizes, answer.original().x)
         unit = min(unit, _UNIT_SHARE * answer.parts.required)
         answer = _checked(program, expected, scaling, unit, solver)
-    largest = np.abs(scaling.program.c).max()
-    if largest > _LARGEST_SAFE_COST * unit:
-        other = _checked(program, expected, scaling, largest * _UNIT_SHARE, solver)
+    largest, entries = np.abs(scaling.program.c).max(), np.abs(scaling.program.A.data)
+    if largest > _LARGEST_SAFE_COST * unit or ((entries > 0) & (entries < TOLERANCE)).any():
+        other = _checked(program, expected, scaling, largest * _UNIT_SHARE or 1, solver.unreduced())
         x, rival = answer.original().x, other.original().x
         if (np.round(x) != np.round(rival))[program.columns.integer].any():
-            excess = _rise(program, rival, x) / answer.parts.required
-            answer = replace(answer, settled=max(answer.settled, excess))
+            return other if _rise(program, rival, x) > TOLERANCE * answer.parts.required else answer
     return answer
 
 
@@ -68,7 +66,7 @@ def _checked(
     claimed = scaling.original(result.point).x
     rest = fixed(program, program.columns.integer, np.round(claimed))
     try:
-        answer = solve_refined(rest, replace(expected, least_rows=0.0), solver.auxiliary())
+        answer = solve_refined(rest, expected, solver.auxiliary())
     except InfeasibleError:
         raise SolverFailedError(
             f"{solver.name}'s optimum needs integers that are a little off whole numbers, as a "

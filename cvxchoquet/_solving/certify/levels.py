@@ -57,7 +57,10 @@ def through_levels(answer: Answer) -> Answer:
         heavy = level.held | _heavy_rows(level)
         for held in [heavy, level.held][: 1 + (heavy != level.held).any()]:
             found = _next(level, held)
-            if found is not None and _is_better(found.answer, level.answer):
+            if found is not None and _is_better(found.answer, old := level.answer):
+                # Rounding would choose among the optima, as in an exact fit.
+                if old.gap <= AIM and found.answer.rounding > old.parts.finest / _HEAVY:
+                    return replace(old, parts=old.parts._replace(finest=old.parts.required))
                 level = found
                 break
         else:
@@ -109,7 +112,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
     if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
         return None
     step, forces = scaling.original(result.point), np.zeros(held.size)
-    errors, forces[order] = measure(restricted, step, np.ones(step.x.size)), step.z
+    errors, forces[order] = measure(restricted, step, answer.radii, answer.moves), step.z
 
     # A held row that would rather come loose was held in error.
     duals = np.where(held, answer.point.z, 0)

@@ -55,9 +55,8 @@ def among_optima(
     first = replace(first, P=first.P + _HOLDING_WEIGHT * unit * curvature)
     # Steps may be short without any size being misjudged.
     first = replace(first, columns=replace(first.columns, anchored=first.columns.declared))
-    found = solve_refined(
-        first, Expectations(np.ones(first.c.size), 1.0, unit=unit, has_value=False), solver
-    )
+    ones = np.ones(first.c.size)
+    found = solve_refined(first, Expectations([ones], ones, unit=unit, has_value=False), solver)
     step, gap = among_optima(found, others, solver) if others else (found.original().x, 0.0)
     return scaling.original(Point(x + matrix @ step, answer.point.z)).x, max(gap, found.gap)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from cvxchoquet._conic.gap import changeable_parts, measure
 from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._conic.radii import MISMATCH, radii_at
 from cvxchoquet._conic.scaling import Scaling, objective_unit
-from cvxchoquet._conic.sizes import is_misjudged, observed_sizes, outgrows_cones, reaching_sizes
+from cvxchoquet._conic.sizes import observed_sizes, reaching_sizes
 from cvxchoquet._errors import InfeasibleError, UnboundedError
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving import backend
@@ -18,71 +19,81 @@ from cvxchoquet._solving.certify.polishing import polished
 from cvxchoquet._solving.drivers.base import Result
 from cvxchoquet._solving.solvers import Solver
 
-_MAX_RESCALINGS = 4
+_MAX_ROUNDS = 5
 # With so many unknowns a second solve is dear, and the gap, a sum over them, is pessimistic.
 _LARGE, _LARGE_AIM = 1_000, 0.8 * TOLERANCE
-# A value of this many times the gap is not 0. It can lower what is required to this share.
-_NOT_ZERO, _LEAST_REQUIRED = 30.0, 1e-5
-# Beside a number that is so many times its size, a column keeps two digits.
-_DOUBLE_RANGE = 1e14
 # A proximal term keeps a solver from drifting along the null space, and is far too light to bias.
 _PROXIMAL_WEIGHT = 1e-10
 
 
 def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
-    """The best answer that can be had. Its gap may yet be too large."""
-    sizes, center = expected.sizes, None
+    """The best answer from any of the guesses. Its gap may yet be too large."""
     # It would hide an objective that falls for ever.
-    proximal = _PROXIMAL_WEIGHT * program.columns.anchored * expected.is_bounded
-    aim = _aim(program)
+    proximal = _PROXIMAL_WEIGHT * (columns := program.columns).anchored * expected.is_bounded
     answers: list[Answer] = []
     outcomes: list[Result] = []
-    while len(outcomes) <= _MAX_RESCALINGS:
-        center = _meeting_far_rows(program, expected, sizes, center, solver)
-        scaling = Scaling(program, sizes, center, expected.least_rows)
-        unit = expected.unit or objective_unit(scaling.program)
-        result = backend.run(scaling.program, unit, solver, proximal)
-        if solver.name != "CLARABEL" and result.outcome != cp.OPTIMAL:
-            solver = _handed_over(solver, f"stopped with the status {result.status!r}")
-            continue
-        outcomes.append(result)
-        if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
-            center = None if outcomes[1:] else _unscaled_answer(program, solver)
-            if center is None:
+    for sizes in expected.guesses:
+        center, before, is_plain = None, np.inf, (sizes == 1)[~columns.anchored].all()
+        for _ in range(_MAX_ROUNDS):
+            if center is not None or not is_plain:
+                center = _meeting_far_rows(program, sizes, center, solver)
+            scaling = Scaling(program, sizes, center)
+            unit = expected.unit or objective_unit(scaling.program)
+            result = backend.run(scaling.program, unit, solver, proximal)
+            if solver.name != "CLARABEL" and result.outcome != cp.OPTIMAL:
+                solver = _handed_over(solver, f"stopped with the status {result.status!r}")
+                result = backend.run(scaling.program, unit, solver, proximal)
+            outcomes.append(result)
+            if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
                 break
-            sizes = observed_sizes(program, sizes, center)
-            continue
-        center = scaling.original(result.point).x
-        answer = _measured(program, expected, scaling, result.point, solver, unit)
-        if outgrows_cones(program, sizes, center) or (
-            not answers and is_misjudged(program, sizes, center)
-        ):
-            solver = _handed_over(solver, "found other sizes than expected")
-            answers.append(replace(answer, settled=max(answer.settled, 2 * AIM)))
-        elif answer.shortfall <= aim:
-            return polished(answer, always=bool(answers))
-        else:
-            solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
-            answer = through_levels(replace(answer, solver=solver))
-            stalls = any(
-                old.gap <= TOLERANCE and answer.errors.gap > old.errors.gap / 2 for old in answers
-            )
+            answer = measured(program, expected, scaling, result.point, solver, unit)
+            is_off = np.abs(np.log(columns.largest(answer.radii))) > np.log(MISMATCH)
+            if is_refined := answer.shortfall > _aim(program):
+                solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
+                if not is_off[columns.declared].any():
+                    answer = through_levels(replace(answer, solver=solver))
+            # In a curved cone of the wrong size, the variables have only half the gap's digits.
+            is_coarse = not answers and is_off[program.curved_auxiliaries].any()
+            if answer.shortfall <= _aim(program) and not is_coarse:
+                answer = polished(answer, always=is_refined or bool(answers))
+                if answer.gap <= TOLERANCE:
+                    return answer
             answers.append(answer)
-            if answer.shortfall <= AIM or stalls:
+            if answer.errors.gap > before / 2:
                 break
-            center = scaling.original(answer.point).x
-        sizes = observed_sizes(program, sizes, center)
-    return _best(answers, outcomes[0], expected, solver)
+            before = answer.errors.gap if answer.gap <= TOLERANCE else np.inf
+            center = answer.original().x
+            sizes = observed_sizes(program, sizes, center, np.maximum(answer.radii, answer.moves))
+        if any((one.gap if is_plain else one.shortfall) <= TOLERANCE for one in answers):
+            break
+    return _best(answers, outcomes[0], expected.is_bounded, solver)
 
 
 def confirmed(
     program: ConicProgram, expected: Expectations, solver: Solver, guess: Point
 ) -> Answer | None:
     """The guess as an answer to a polyhedral program, if it is measured to be one."""
-    scaling = Scaling(program, expected.sizes, guess.x, expected.least_rows)
+    scaling = Scaling(program, expected.guesses[0], guess.x)
     point, unit = Point(0 * guess.x, scaling.own_duals(guess.z)), objective_unit(scaling.program)
-    answer = _measured(program, expected, scaling, point, solver, expected.unit or unit)
+    answer = measured(program, expected, scaling, point, solver, expected.unit or unit)
     return answer if answer.shortfall <= _aim(program) else None
+
+
+def measured(
+    program: ConicProgram,
+    expected: Expectations,
+    scaling: Scaling,
+    point: Point,
+    solver: Solver,
+    unit: float,
+) -> Answer:
+    """A point of the scaled program, with its errors within the radii of the unscaled one."""
+    original = scaling.original(point)
+    moves, radii = radii_at(program, original, expected.least_radii)
+    parts = changeable_parts(program, original.x, moves, expected.part, expected.has_value)
+    radii, moves = radii / scaling.sizes, moves / scaling.sizes
+    errors = measure(scaling.program, point, radii, moves)
+    return Answer(scaling, point, radii, moves, errors, parts, solver, unit)
 
 
 def _aim(program: ConicProgram) -> float:
@@ -90,18 +101,14 @@ def _aim(program: ConicProgram) -> float:
 
 
 def _meeting_far_rows(
-    program: ConicProgram,
-    expected: Expectations,
-    sizes: Floats,
-    center: Floats | None,
-    solver: Solver,
+    program: ConicProgram, sizes: Floats, center: Floats | None, solver: Solver
 ) -> Floats | None:
     """A center from which no row is far, with the declared columns moved as little as need be."""
-    for _ in range(_MAX_RESCALINGS):
-        reaching = reaching_sizes(program, sizes, center, expected.least_rows)
+    for _ in range(_MAX_ROUNDS - 1):
+        reaching = reaching_sizes(program, sizes, center)
         if reaching is sizes:
             break
-        scaling = Scaling(program, reaching, center, expected.least_rows)
+        scaling = Scaling(program, reaching, center)
         weights = np.where(program.columns.declared, reaching / sizes, 0)
         own = scaling.program
         result = backend.run(own, objective_unit(own), solver.auxiliary(), weights)
@@ -111,17 +118,17 @@ def _meeting_far_rows(
     return center
 
 
-def _best(answers: list[Answer], first: Result, expected: Expectations, solver: Solver) -> Answer:
-    best = min(
-        answers,
-        key=lambda one: (max(one.gap, TOLERANCE), one.errors.gap + one.gained),
-        default=None,
-    )
-    if best is not None and (best.gap <= TOLERANCE or first.outcome == cp.OPTIMAL):
-        return polished(best, always=True)
+def _best(answers: list[Answer], first: Result, is_bounded: bool, solver: Solver) -> Answer:
+    """A certified one; if possible, one that tells its value from 0; then the least gap."""
+    answers.sort(key=lambda a: (a.gap > TOLERANCE, a.shortfall > 1, a.errors.gap + a.gained))
+    for answer in answers:
+        if answer.gap <= TOLERANCE and (answer := polished(answer, always=True)).gap <= TOLERANCE:
+            return answer
+    if answers and (answers[0].gap <= TOLERANCE or first.outcome == cp.OPTIMAL):
+        return polished(answers[0], always=True)
     if first.outcome == cp.INFEASIBLE:
         raise InfeasibleError(first.status)
-    if first.outcome == cp.UNBOUNDED and not expected.is_bounded:
+    if first.outcome == cp.UNBOUNDED and not is_bounded:
         raise UnboundedError(first.status)
     raise backend.failure(solver, first.status)
 
@@ -129,37 +136,3 @@ def _best(answers: list[Answer], first: Result, expected: Expectations, solver: 
 def _handed_over(solver: Solver, why: str) -> Solver:
     solver.progress.say(f"{solver.name} {why}: refining with CLARABEL")
     return solver.auxiliary()
-
-
-def _unscaled_answer(program: ConicProgram, solver: Solver) -> Floats | None:
-    """What plain CVXPY would find, in case the scaling is at fault."""
-    if program.cones.is_polyhedral and not (program.P.nnz or program.c.any()):
-        return None
-    result = backend.run(program, 1.0, solver.auxiliary())
-    return result.point.x if result.point is not None and result.outcome == cp.OPTIMAL else None
-
-
-def _measured(
-    program: ConicProgram,
-    expected: Expectations,
-    scaling: Scaling,
-    point: Point,
-    solver: Solver,
-    unit: float,
-) -> Answer:
-    x, own = scaling.original(point).x, scaling.program
-    values = np.abs(program.c * x) + np.abs(x * (program.P @ x)) / 2 if expected.has_value else None
-    parts = changeable_parts(own, point.x, values, expected.part)
-    radii = np.where(program.columns.declared, np.maximum(np.abs(point.x), 1), 1)
-    # What is in a curved cone moves in proportion to its value.
-    radii = np.where(program.curved_auxiliaries, np.maximum(np.abs(x) / scaling.sizes, 1), radii)
-    errors = measure(own, point, radii)
-    # Unless the fit is exact, the gap must be small beside its value too.
-    if expected.part is None and parts.value > _NOT_ZERO * errors.gap:
-        required = min(parts.required, max(parts.value, _LEAST_REQUIRED * parts.required))
-        parts = parts._replace(required=required)
-    answer = Answer(scaling, point, errors, parts, solver, unit)
-    # The package's own losses are sound at any distance; others show no more than the numbers do.
-    if expected.part is None and (np.abs(x) > _DOUBLE_RANGE * expected.sizes).any():
-        return replace(answer, settled=1.0)
-    return answer

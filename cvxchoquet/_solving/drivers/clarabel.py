@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._conic.cones import Cones
-from cvxchoquet._conic.program import ConicProgram, Point, upper_triangle
+from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._errors import RefusedOptionsError
 from cvxchoquet._solving.drivers.base import Call, Result
 from cvxchoquet._solving.drivers.signals import caught_signals
@@ -36,7 +36,7 @@ def solve(program: ConicProgram, call: Call) -> Result:
             if name != "accept_unknown":  # CVXPY's own; every answer is measured anyway
                 setattr(settings, name, value)
         data = (
-            upper_triangle(P),
+            P if P.has_sorted_indices else P.sorted_indices(),  # it takes the upper triangle
             program.c,
             A if A.has_sorted_indices else A.sorted_indices(),
             program.b,

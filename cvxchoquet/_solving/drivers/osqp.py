@@ -8,13 +8,15 @@ import numpy as np
 import osqp
 import scipy.sparse as sp
 
-from cvxchoquet._conic.program import ConicProgram, Point, upper_triangle
+from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._errors import RefusedOptionsError
 from cvxchoquet._solving.drivers.base import Call, Result
 from cvxchoquet._solving.drivers.signals import caught_signals
 
 # A stretch visits about so many entries of the data, which takes under a second.
 _ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100
+# OSQP takes numbers from here on as infinite, and would refuse such rows.
+_INFINITY = 1e30
 _OUTCOMES = {
     "solved": cp.OPTIMAL,
     "primal infeasible": cp.INFEASIBLE,
@@ -24,8 +26,10 @@ _OUTCOMES = {
 
 
 def solve(program: ConicProgram, call: Call) -> Result:
+    if (program.b < -_INFINITY).any() or (program.b[: program.cones.zero] > _INFINITY).any():
+        return Result(cp.SOLVER_ERROR, "numbers out of range", None)
     # With no active row it prints "Polishing not needed", even when it is quiet. So one is added.
-    P = sp.block_diag([upper_triangle(program.P), sp.csc_array((1, 1))])
+    P = sp.block_diag([sp.triu(program.P), sp.csc_array((1, 1))])
     A, upper = sp.block_diag([program.A, sp.eye_array(1)]), np.append(program.b, 0)
     lower = upper.copy()
     lower[program.cones.inequalities] = -np.inf

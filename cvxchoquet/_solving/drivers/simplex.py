@@ -7,8 +7,9 @@ import numpy as np
 
 from cvxchoquet._conic.gap import measure
 from cvxchoquet._conic.program import ConicProgram, Point
+from cvxchoquet._conic.radii import radii_at
 from cvxchoquet._conic.scaling import Scaling
-from cvxchoquet._conic.sizes import fitted_sizes
+from cvxchoquet._conic.sizes import guesses
 from cvxchoquet._input.types import Floats
 
 _OPTIONS: dict[str, bool | float | str] = {
@@ -20,13 +21,17 @@ _OPTIONS: dict[str, bool | float | str] = {
     "small_matrix_value": 1e-12,
 }
 _ACCURACY = 1e-9
+# Points whose sizes are within this factor share their radii.
+_ALIKE = 4.0
 
 
 class Simplex:
     """For a polyhedral program without integers, whose own objective is ignored."""
 
     def __init__(self, program: ConicProgram) -> None:
-        self._scaling = Scaling(program, fitted_sizes(program, np.zeros(program.c.size)))
+        sizes, self._least = guesses(program, np.zeros(program.c.size))
+        self._program, self._scaling = program, Scaling(program, sizes[0])
+        self._size, self._radii = 0.0, np.zeros(0)
         own, lp = self._scaling.program, highspy.HighsLp()
         free = np.full(own.c.size, np.inf)
         lp.num_row_, lp.num_col_ = own.A.shape
@@ -51,7 +56,13 @@ class Simplex:
         solution, own = self._highs.getSolution(), replace(self._scaling.program, c=cost)
         x, z = np.array(solution.col_value), -np.array(solution.row_dual)
         z[own.cones.zero :] = np.maximum(z[own.cones.zero :], 0)
-        radii = np.maximum(np.abs(x), 1)
-        errors = measure(own, Point(x, z), radii)
-        is_right = max(errors.gap / radii.max(), errors.violation) <= _ACCURACY
-        return x * self._scaling.sizes if is_right else None
+        point, sizes = self._scaling.original(Point(x, z)), self._scaling.sizes
+        if not self._size / _ALIKE < (size := np.abs(point.x).max()) < _ALIKE * self._size:
+            self._size, self._radii = (
+                size,
+                np.divide(radii_at(self._program, point, self._least), sizes),
+            )
+        moves, radii = np.maximum(self._radii, np.abs(x))
+        errors = measure(own, Point(x, z), radii, moves)
+        is_right = errors.gap <= _ACCURACY * np.abs(cost) @ moves and errors.violation <= _ACCURACY
+        return point.x if is_right else None

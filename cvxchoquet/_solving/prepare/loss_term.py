@@ -21,6 +21,8 @@ from cvxchoquet._solving.prepare.rows import AffineRows
 _PREDICTION_ROUNDING, _SUM_ROUNDING = 1e-12, 1e-9
 # A row within this share of the spread of a straight piece of its loss may lie on it.
 _NEAR = 1e-6
+# Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
+MAX_HEAVINESS = 1e12
 
 
 class LossTerm:
@@ -61,7 +63,7 @@ class LossTerm:
         self.disparities = {key: float(own[own.size // 2] / own[0]) for key, own in spreads}
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)
-        self._ordinary_weights = weights = without_heavy_rows(self.loss.weights)
+        self._ordinary_weights = weights = _ordinary_weights(self.loss.weights, layout.size)
         mass = self.rows.size if weights is None else float(weights.sum())
         self.scale = weight * mass * profile.size
         self.ordinary_spread = profile.spread * profile.ordinary_share**0.5
@@ -147,3 +149,11 @@ class LossTerm:
         if self._last_values is None or self._last_values[0] != key:
             self._last_values = key, self.loss.values_on(self.loss.y[rows])
         return self._last_values[1]
+
+
+def _ordinary_weights(weights: Floats | None, unknowns: int) -> Floats | None:
+    """Heavy rows are the ordinary ones if they outnumber the unknowns and the others are lost."""
+    capped = without_heavy_rows(weights)
+    if weights is None or capped is None or weights.sum() <= MAX_HEAVINESS * capped.sum():
+        return capped
+    return weights if (weights > capped).sum() > unknowns else capped

@@ -6,10 +6,10 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.sizes import check_lazy_matrices
-from cvxchoquet._cvxpy.values import Snapshot, store
+from cvxchoquet._cvxpy.values import Snapshot, store_projected
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
-    SolverFailedError,
+    HeavyRowsError,
     TooLargeError,
     UnsuitableSolverError,
     warn,
@@ -18,6 +18,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import fuzzy_measures_in
 from cvxchoquet._solving.certify.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
+from cvxchoquet._solving.prepare.loss_term import MAX_HEAVINESS
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
 from cvxchoquet._solving.program import Program
@@ -49,8 +50,6 @@ _MAX_RESCALINGS = 3
 _MAX_DISPARITY = 1e5
 # One that is so many times smaller may be what rounding has left of a column of zeros.
 _ROUNDING_DISPARITY = 1e13
-# Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
-_MAX_HEAVINESS = 1e12
 # An objective that is higher by this share is so by more than the solvers' accuracy.
 _WORSE = 1e-6
 
@@ -60,9 +59,9 @@ def find_optimum(
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective, solver.progress)
-    if any(loss.heaviness > _MAX_HEAVINESS for loss in split.all_losses):
-        raise SolverFailedError(
-            f"Some rows weigh over {_MAX_HEAVINESS:.0e} times as much as all others, whose "
+    if any(loss.heaviness > MAX_HEAVINESS for loss in split.all_losses):
+        raise HeavyRowsError(
+            f"Some rows weigh over {MAX_HEAVINESS:.0e} times as much as all others, whose "
             "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
             "not certified",
         )
@@ -82,7 +81,7 @@ def find_optimum(
 
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
-            store(variable, variable.project(np.zeros(variable.shape)))
+            store_projected(variable, np.zeros(variable.shape))
     route, optimum = _first_that_converges(routes, precondition(split, unconstrained), start)
     if not (optimum.diverges or unconstrained):
         optimum = _resolve_if_misscaled(route, optimum, variables)

@@ -10,7 +10,8 @@ from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.layout import Layout
 from cvxchoquet._cvxpy.patterns import is_polyhedral
-from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
+from cvxchoquet._cvxpy.summands import summands
+from cvxchoquet._cvxpy.trees import domain_of, hint_of, total_of, variables_of
 from cvxchoquet._cvxpy.values import (
     Snapshot,
     is_discrete,
@@ -45,7 +46,9 @@ def ensure_feasible(
     program: Program, feasible_set: FeasibleSet, solver: Solver, typical: Mapping[int, float]
 ) -> None:
     """Leave the variables at a point that meets every constraint, or raise."""
-    solved = Snapshot(variables_of(feasible_set.constraints))
+    # The package's own terms are defined everywhere, or their routes stay inside the domain.
+    domain = domain_of(term for _, term in summands(program.objective) if not hint_of(term))
+    solved = Snapshot(variables_of([*feasible_set.constraints, *domain]))
     if not all(
         np.isfinite(magnitude_of(v.value)) for v in program.variables if v.value is not None
     ):
@@ -54,7 +57,9 @@ def ensure_feasible(
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
     needs_repair = _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()]))
-    if needs_repair:
+    if is_outside := bool(domain) and _is_undefined(program.objective):
+        feasible_set = FeasibleSet([*feasible_set.constraints, *domain], shortcuts=True)
+    if needs_repair or is_outside:
         solver.progress.say("repairing rounding errors")
         _project(feasible_set, solver, sizes)
         remove_rounding(program)
@@ -79,6 +84,13 @@ def violations(program: Program) -> dict[str, float]:
     return {
         name: max(map(_violation, group), default=0.0) for name, group in program.stated.items()
     }
+
+
+def _is_undefined(objective: cp.Expression) -> bool:
+    """Whether rounding has left the variables outside its domain, as under a root of 0."""
+    has_values = all(variable.value is not None for variable in objective.variables())
+    with np.errstate(all="ignore"):
+        return has_values and not np.isfinite(value_of(objective))
 
 
 def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, float]) -> None:

@@ -17,7 +17,7 @@ from cvxchoquet._errors import (
     warn,
 )
 from cvxchoquet._input.types import Bools, Floats
-from cvxchoquet._solving.certify.answer import TOLERANCE
+from cvxchoquet._solving.certify.answer import AIM, TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
 from cvxchoquet._solving.program import Program
@@ -72,9 +72,11 @@ def break_ties(
     for parts in chain(relaxations, [whole]):
         goal = replace(preconditioner.goal(parts), tiebreaks=open_ones, fixed=fixed)
         try:
-            gap = feasible_set.minimize(goal, solver.auxiliary(), step).gap
+            solution = feasible_set.minimize(goal, solver.auxiliary(), step)
             remove_rounding(program)
-            if gap <= TOLERANCE and objective_value(preconditioner) <= allowed:
+            # Without a loss, only the solve knows the scale of an objective that is about 0.
+            slack = 0 if split.all_losses else AIM * solution.size
+            if solution.gap <= TOLERANCE and objective_value(preconditioner) <= allowed + slack:
                 return True
         except UnboundedError as error:
             if parts is whole and not all(t.is_nonneg() for t in open_ones):
