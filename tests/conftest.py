@@ -1,13 +1,9 @@
 import json
 import os
-import platform
 from pathlib import Path
 
 # Tests run in several processes, which BLAS threads would only slow down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-if platform.machine() in ("x86_64", "AMD64"):
-    # One kernel rounds alike on all processors, and a few tests are at the solvers' last digits.
-    os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SCIPY_ARRAY_API", "1")  # or scikit-learn skips one of its checks
 
