@@ -69,7 +69,7 @@ def test_ci_runs_the_readmes_test_command():
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
         ("poisson_rule", r"with the rule +1\.100(.|\n)*costs \d"),
         ("elicitation", r"contradicts dominance(.|\n)*She says(.|\n)*cottage +1 "),
-        ("fusion", r"Choquet +0\.97"),
+        ("fusion", r"weighted mean, ranking +0\.97.*\n.*\nChoquet, ranking +0\.97"),
     ],
 )
 def test_examples(script, expected, capsys, monkeypatch):
