@@ -126,3 +126,7 @@ def test_a_bound_with_a_huge_factor_still_binds():
     x = cp.Variable()
     report = cc.Problem({"distance": (x - 3) ** 2}, {"upper": 1e21 * x <= 1e21}).solve()
     assert report.objective == pytest.approx(4, rel=1e-6)
+
+
+def test_variables_that_run_off_along_tiny_entries_are_not_certified():
+    assert not sweep.check("probabilities", 107_895)[1].startswith("WRONG")

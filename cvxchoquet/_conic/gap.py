@@ -112,6 +112,10 @@ def changeable_parts(
         required = aimed = min(max(value, _LEAST_VALUE * known), known)
     else:
         exact = np.average(np.take(_EXACT_FIT, curvatures > 0), weights=changes) * largest
+        # Variables that dwarf all constants, but for slack bounds, are no sign of an exact fit.
+        data = np.delete(program.b, program.cones.inequalities), program.b.clip(max=0)
+        rows, constant = program.magnitudes @ abs(x * columns.declared), abs(np.hstack(data))
+        exact *= rows.max(initial=0) / MISMATCH**3 <= (constant.max(initial=0) or np.inf)
         aimed = min(max(value, exact), _LIGHT_TERMS * min(least, default=np.inf))
         largest = min(max(largest, changes[columns.declared].sum()), 1)
         required = max(aimed, ABSOLUTE * largest, min(value, 1))
@@ -120,6 +124,6 @@ def changeable_parts(
             is_hidden = max(value / changes.sum(), 1 / heavy) < _NEGLIGIBLE
             required = min(required, max(value, _LEAST_VALUE * changes.sum() / heavy))
             required *= _NEGLIGIBLE**4 if is_hidden else 1
-        value = max(value, np.finfo(float).eps * min(aimed, required))
+        value = value if value > 10 * _NEGLIGIBLE * required else min(aimed, required) or required
     finest = min(_LIGHT_SLACK * min(light, default=np.inf), value, aimed, required)
     return Parts(float(required), float(value), float(finest))

@@ -52,8 +52,7 @@ def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats, ratios: Floa
     """The sizes that an answer shows, whose radii are so many times the expected ones."""
     parts = program.columns.split(np.abs(x))
     seen = np.concatenate([np.maximum(part, ordinary_size(part, program)) for part in parts])
-    seen = np.maximum(seen, _SMALLEST_RATIO * sizes)
-    return np.where(program.curved_auxiliaries, seen, ratios * sizes)
+    return np.where(program.curved_auxiliaries, seen.clip(_SMALLEST_RATIO * sizes), ratios * sizes)
 
 
 def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:

@@ -22,10 +22,8 @@ class Expectations:
 
     Attributes
     ----------
-    guesses
-        Of the columns' sizes, to be tried in turn.
-    least_radii
-        Below these, the columns count as 0.
+    guesses, least_radii
+        The columns' sizes, to be tried in turn; and those below which they count as 0.
     part
         What the variables can change of the losses, if the objective has any.
     is_bounded

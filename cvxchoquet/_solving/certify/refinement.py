@@ -108,9 +108,8 @@ def _meeting_far_rows(
         reaching = reaching_sizes(program, sizes, center)
         if reaching is sizes:
             break
-        scaling = Scaling(program, reaching, center)
+        own = (scaling := Scaling(program, reaching, center)).program
         weights = np.where(program.columns.declared, reaching / sizes, 0)
-        own = scaling.program
         result = backend.run(own, objective_unit(own), solver.auxiliary(), weights)
         if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
             break
