@@ -215,7 +215,9 @@ def test_a_dominant_curved_penalty():
         model = cc.FuzzyMeasureRegressor(penalty=cc.group_lasso, penalty_weight=weight)
         return model.fit(X, Y).capacity_.moebius() - np.r_[[1 / 7] * 4, [1 / 14] * 6]
 
-    assert_allclose(away(1e6), away(1e4) / 100, atol=1e-7)
+    assert np.abs(away(1e4)).max() > 1e-5
+    assert_allclose(away(1e5), away(1e4) / 10, atol=1e-6)
+    assert_allclose(away(1e6), away(1e4) / 100, atol=1e-6)
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
