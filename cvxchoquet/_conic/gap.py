@@ -70,7 +70,7 @@ def measure(program: ConicProgram, point: Point, radii: Floats, moves: Floats) -
     gained = np.abs(z) @ violations
     gap = abs(z @ inside) + gained + residual @ radii
     excess = max(z @ slack + residual @ radii, _GAIN_SHARE * gained)
-    if not np.isfinite(gap):
+    if not np.isfinite(gap + moves.sum()):
         return Errors(np.inf, np.inf, np.inf)
     sizes = np.maximum(np.where(columns.declared, columns.largest(moves), moves), radii)
     unit, moved = (np.bincount(A.indices, abs(A.data) * a, z.size) for a in (1, sizes[owners]))
@@ -93,7 +93,7 @@ def changeable_parts(
     typical, light, least = [], [], []
     terms = (columns.split(each) for each in (np.where(summed, 0, changes), worth))
     for entries, own in zip(*terms, strict=True):
-        if entries.any():
+        if (entries > 0).any():
             ordered, top = np.sort(entries[entries > 0]), ordinary_size(entries, program)
             typical.append(np.minimum(ordered, top).sum())
             least.append(np.clip(own.sum(), _LEAST_VALUE**2 * typical[-1], typical[-1]))
