@@ -56,6 +56,7 @@ def optimize(
         if has_loss or second.name != solver.name:
             solver.progress.say("no certified answer: solving the problem as it was declared")
             plain = total_of(weight * without_hint(term) for weight, term in parts)
+            second = replace(second, aim_share=0.01)  # which leaves less to be repaired
             with suppress(*SOLVE_ERRORS, TooLargeError):
                 return _optimize(replace(program, terms={"plain": plain}), second, shortcuts, False)
         raise
