@@ -162,6 +162,24 @@ def test_a_timeout_stops_cleanly(error, solver):
     assert not hasattr(model, "capacity_")
 
 
+def test_a_timeout_during_the_compilation_is_not_lost(monkeypatch):
+    def time_is_up(*_):
+        raise ValueError("time is up")
+
+    def interrupted(*args, **options):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGTERM)
+
+    problem = cc.Problem({"distance": cp.abs(cp.Variable() - 3)})
+    monkeypatch.setattr(cp.Problem, "get_problem_data", interrupted)
+    before = signal.signal(signal.SIGTERM, time_is_up)
+    try:
+        with pytest.raises(ValueError, match=r"^time is up$"):
+            problem.solve(canon_backend="SCIPY")  # an option, so that no kept compilation serves
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 @pytest.mark.parametrize(
     "offset",
     [

@@ -10,6 +10,7 @@ from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import RefusedOptionsError, UnsuitableSolverError
+from cvxchoquet._signals import caught_signals
 
 
 def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
@@ -29,6 +30,7 @@ def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
     return [cp.sum(chosen, axis=1) == 1, entries == chosen @ members]
 
 
+@caught_signals()  # so that none passes for the backend's failure
 def problem_data(problem: cp.Problem, solver: Any, backend: str | None = None, **more: Any) -> Any:
     """`get_problem_data`, with Parameters at their current values.
 

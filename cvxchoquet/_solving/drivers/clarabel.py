@@ -9,8 +9,8 @@ import numpy as np
 from cvxchoquet._conic.cones import Cones
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._errors import RefusedOptionsError
+from cvxchoquet._signals import caught_signals
 from cvxchoquet._solving.drivers.base import Call, Result
-from cvxchoquet._solving.drivers.signals import caught_signals
 
 # Up to these a solve is too short to need a callback, and the simplest factorization is fastest.
 _SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
@@ -50,7 +50,7 @@ def solve(program: ConicProgram, call: Call) -> Result:
         found = solver.solve()
     else:
         # Without a callback Python is deaf until the end, and Clarabel swallows what that raises.
-        with caught_signals() as raised:
+        with caught_signals(at_once=False) as raised:
 
             def should_stop(info: Any) -> bool:
                 call.tick(f"Clarabel iteration {info.iterations}, gap {info.gap_rel:.0e}")

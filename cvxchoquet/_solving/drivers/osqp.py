@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._errors import RefusedOptionsError
+from cvxchoquet._signals import caught_signals
 from cvxchoquet._solving.drivers.base import Call, Result
-from cvxchoquet._solving.drivers.signals import caught_signals
 
 # A stretch visits about so many entries of the data, which takes under a second.
 _ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100

@@ -10,8 +10,8 @@ from cvxchoquet._conic.cones import unpacking
 from cvxchoquet._conic.program import ConicProgram, Point
 from cvxchoquet._cvxpy.reductions import solve_quietly
 from cvxchoquet._input.types import Bools, Floats, Ints
+from cvxchoquet._signals import caught_signals
 from cvxchoquet._solving.drivers.base import Call, Result
-from cvxchoquet._solving.drivers.signals import caught_signals
 
 _OUTCOMES = {
     cp.OPTIMAL: cp.OPTIMAL,

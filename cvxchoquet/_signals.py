@@ -7,9 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 
+class _Unwinding(BaseException):
+    """Stands in for a handler's error, which an ``except ValueError`` could take for its own."""
+
+
 @contextmanager
-def caught_signals() -> Iterator[list[BaseException]]:
-    """Handlers run as usual, but what they raise is collected, and raised on leaving."""
+def caught_signals(at_once: bool = True) -> Iterator[list[BaseException]]:
+    """Handlers run as usual, but what they raise is collected, and raised on leaving.
+
+    With `at_once`, the first such error ends the block.
+    """
     raised: list[BaseException] = []
     numbers = (
         signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
@@ -21,6 +28,8 @@ def caught_signals() -> Iterator[list[BaseException]]:
             handlers[number](number, frame)
         except BaseException as error:
             raised.append(error)
+            if at_once:
+                raise _Unwinding from None
 
     try:
         for number in handlers:
@@ -31,4 +40,4 @@ def caught_signals() -> Iterator[list[BaseException]]:
             if signal.getsignal(number) is catching:
                 signal.signal(number, handler)
         if raised:
-            raise raised[0]
+            raise raised[0] from None
