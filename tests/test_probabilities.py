@@ -128,5 +128,34 @@ def test_a_bound_with_a_huge_factor_still_binds():
     assert report.objective == pytest.approx(4, rel=1e-6)
 
 
-def test_variables_that_run_off_along_tiny_entries_are_not_certified():
-    assert not sweep.check("probabilities", 107_895)[1].startswith("WRONG")
+@pytest.mark.parametrize("seed", [10_332, 107_895, 300_043, 300_991, 303_519, 303_843])
+def test_masses_that_run_far_out_along_tiny_entries(seed):
+    assert sweep.check("probabilities", seed)[1].startswith("right")
+
+
+class TestWhenNoRouteGivesACertifiedAnswer:
+    @pytest.fixture(autouse=True)
+    def failing_routes(self, monkeypatch):
+        def fail(*_):
+            raise cc.SolverFailedError("It stalled.")
+
+        monkeypatch.setattr("cvxchoquet._solving.optimize.find_optimum", fail)
+
+    def problem(self, X, y, total=1):
+        mu = cc.CapacityVariable(3, k=1)
+        rules = {"monotone": cc.monotone(mu), "total": mu.total == total, "far": mu.total <= 1e12}
+        return cc.Problem({"loss": cp.sum(cp.pos(mu.integral(X) - y))}, rules)
+
+    def test_the_plain_answer_stands_in_ordinary_units(self, solver):
+        X, y = table("softmax")[0][:, 0], np.linspace(0, 0.5, 40)
+        report = self.problem(X, y).solve(solver)
+        assert report.objective == pytest.approx(least_of_pieces(X, -y), rel=1e-6)
+        assert report.gap <= 1e-6
+        rise = least_of_pieces(1.0001 * X, -y) - least_of_pieces(X, -y)
+        assert -report.duals["total"] == pytest.approx(rise / 1e-4, rel=1e-2)
+
+    @pytest.mark.parametrize("units", [(1e-9, 1e-9), (1, 1e-9), (1e-9, 1), (1e7, 1e7)])
+    def test_it_is_not_trusted_in_other_units(self, units):
+        X, y = table("softmax")[0][:, 0], np.linspace(0, 0.5, 40)
+        with pytest.raises(cc.SolverFailedError, match="It stalled"):
+            self.problem(units[0] * X, units[1] * y).solve()

@@ -1,24 +1,22 @@
 """One solve, stage by stage."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of, total_of, without_hint
-from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete
+from cvxchoquet._cvxpy.summands import Summand
+from cvxchoquet._cvxpy.values import Duals, Snapshot
 from cvxchoquet._errors import (
-    SOLVE_ERRORS,
     HeavyRowsError,
     LimitReachedError,
     SolverFailedError,
-    TooLargeError,
     UnsuitableSolverError,
 )
-from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.independent import independent_programs
+from cvxchoquet._solving.prepare.objective import SplitObjective
+from cvxchoquet._solving.prepare.preconditioner import precondition
 from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.routes.base import Optimum
 from cvxchoquet._solving.routes.dispatch import find_optimum
 from cvxchoquet._solving.routes.mixture.route import solve_as_mixture
 from cvxchoquet._solving.solvers import Solver
@@ -26,6 +24,7 @@ from cvxchoquet._solving.subproblem import ensure_optimal, understatement
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 from cvxchoquet._solving.verify.objective import rise_since
+from cvxchoquet._solving.verify.rival import better_optimum, plain_optimum
 from cvxchoquet._solving.verify.tiebreak import break_ties
 from cvxchoquet._solving.verify.zeros import clear_removed_masses
 
@@ -40,29 +39,7 @@ class Certificate(NamedTuple):
 def optimize(
     program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False
 ) -> Certificate:
-    """Set the variables to a verified optimum, or raise an error that names the cause.
-
-    The routes take their coordinates from the rows of the losses. If they fail, Clarabel gets the
-    losses as any other expression, as it does from plain CVXPY.
-    """
-    try:
-        return _optimize(program, solver, shortcuts, warm_start)
-    except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
-        raise
-    except SolverFailedError:
-        parts = list(summands(program.objective))
-        second = solver if any(map(is_discrete, program.variables)) else solver.auxiliary()
-        has_loss = any(isinstance(hint_of(part.expression), RowLoss) for part in parts)
-        if has_loss or second.name != solver.name:
-            solver.progress.say("no certified answer: solving the problem as it was declared")
-            plain = total_of(weight * without_hint(term) for weight, term in parts)
-            second = replace(second, aim_share=0.01)  # which leaves less to be repaired
-            with suppress(*SOLVE_ERRORS, TooLargeError):
-                return _optimize(replace(program, terms={"plain": plain}), second, shortcuts, False)
-        raise
-
-
-def _optimize(program: Program, solver: Solver, shortcuts: bool, warm_start: bool) -> Certificate:
+    """Set the variables to a verified optimum, or raise an error that names the cause."""
     gap, duals = 0.0, Duals()
     with explained(program, solver, shortcuts):
         for part in independent_programs(program):
@@ -75,8 +52,33 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
     if shortcuts and (found := solve_as_mixture(program, solver)):
         return Certificate(found.gap, _declared(program, found.duals))
     feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
+    relaxations: Iterable[list[Summand]]
+    try:
+        optimum, gap = _certified(program, feasible_set, solver, shortcuts, warm)
+    except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
+        raise
+    except SolverFailedError:
+        if (plain := plain_optimum(program, solver)) is None:
+            raise
+        preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
+        (gap, duals), relaxations = plain, ()
+    else:
+        plain = None if optimum.diverges else better_optimum(program, solver)
+        gap, duals = plain or (gap, optimum.duals)
+        preconditioner, relaxations = optimum.preconditioner, () if plain else optimum.relaxations
+    duals = _declared(program, duals)
+    if break_ties(program, preconditioner, feasible_set, solver, relaxations):
+        ensure_feasible(program, feasible_set, solver, preconditioner.typical)
+    clear_removed_masses(program, preconditioner)
+    return Certificate(gap, duals)
+
+
+def _certified(
+    program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm: bool
+) -> tuple[Optimum, float]:
+    """A route's optimum, made feasible, and its gap with what that repair has cost."""
     optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
-    preconditioner, duals, gap = optimum.preconditioner, optimum.duals, optimum.solution.gap
+    preconditioner, gap = optimum.preconditioner, optimum.solution.gap
     ensure_optimal(gap, solver)
     solved = Snapshot(program.variables)
     ensure_feasible(program, feasible_set, solver, preconditioner.typical)
@@ -86,11 +88,7 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
         *_, value, size = optimum.solution
         gap = max(gap, understatement(preconditioner.split.objective(), value, size))
     ensure_optimal(gap, solver)
-    duals = _declared(program, duals)
-    if break_ties(program, preconditioner, feasible_set, solver, optimum.relaxations):
-        ensure_feasible(program, feasible_set, solver, preconditioner.typical)
-    clear_removed_masses(program, preconditioner)
-    return Certificate(gap, duals)
+    return optimum, gap
 
 
 def _declared(program: Program, duals: Duals) -> Duals:

@@ -68,8 +68,6 @@ class Solver:
     name: str = "CLARABEL"
     options: Mapping[str, Any] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
-    # Refinement goes on to this share of the usual gap.
-    aim_share: float = 1.0
 
     @classmethod
     def checked(cls, name: object, options: Mapping[str, Any], progress: Progress) -> "Solver":
@@ -104,7 +102,7 @@ class Solver:
     def auxiliary(self) -> "Solver":
         """The solver for refinement, tie-breaks, repairs and conflicts."""
         own = {name: value for name, value in self.options.items() if name in _OWN_OPTIONS}
-        return Solver(options=own, progress=self.progress, aim_share=self.aim_share)
+        return Solver(options=own, progress=self.progress)
 
     def unreduced(self) -> "Solver":
         """The same without its presolve, for a second opinion, unless the user asked for that."""

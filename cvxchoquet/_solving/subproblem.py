@@ -219,7 +219,7 @@ class Subproblem:
         size = max(answer.parts.value, answer.parts.required)
         own = self._compiled.program
         value = float(self._compiled.constant + x @ own.gradient(x / 2))
-        value += _ROUNDING * (abs(value) + np.abs(z) @ (abs(own.A) @ np.abs(x) + np.abs(own.b)))
+        value += _ROUNDING * (abs(value) + np.abs(z) @ (own.magnitudes @ np.abs(x) + np.abs(own.b)))
         if not (tiebreaks or self.goal.objective.is_constant()):
             gap = max(gap, understatement(self.goal.objective, value, size))
         return Solution(gap, duals, u if change is None else change @ u, value, size)

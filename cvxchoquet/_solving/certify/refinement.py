@@ -48,13 +48,13 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
                 break
             answer = measured(program, expected, scaling, result.point, solver, unit)
             is_off = np.abs(np.log(columns.largest(answer.radii))) > np.log(MISMATCH)
-            if is_refined := answer.shortfall > _aim(program, solver):
+            if is_refined := answer.shortfall > _aim(program):
                 solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
                 if not is_off[columns.declared].any():
                     answer = through_levels(replace(answer, solver=solver))
             # In a curved cone of the wrong size, the variables have only half the gap's digits.
             is_coarse = not answers and is_off[program.curved_auxiliaries].any()
-            if answer.shortfall <= _aim(program, solver) and not is_coarse:
+            if answer.shortfall <= _aim(program) and not is_coarse:
                 answer = polished(answer, always=is_refined or bool(answers))
                 if answer.gap <= TOLERANCE:
                     return answer
@@ -76,7 +76,7 @@ def confirmed(
     scaling = Scaling(program, expected.guesses[0], guess.x)
     point, unit = Point(0 * guess.x, scaling.own_duals(guess.z)), objective_unit(scaling.program)
     answer = measured(program, expected, scaling, point, solver, expected.unit or unit)
-    return answer if answer.shortfall <= _aim(program, solver) else None
+    return answer if answer.shortfall <= _aim(program) else None
 
 
 def measured(
@@ -96,8 +96,8 @@ def measured(
     return Answer(scaling, point, radii, moves, errors, parts, solver, unit)
 
 
-def _aim(program: ConicProgram, solver: Solver) -> float:
-    return solver.aim_share * (_LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM)
+def _aim(program: ConicProgram) -> float:
+    return _LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM
 
 
 def _meeting_far_rows(

@@ -21,7 +21,7 @@ from cvxchoquet._cvxpy.values import (
     value_of,
 )
 from cvxchoquet._cvxpy.violations import violation_of
-from cvxchoquet._errors import InfeasibleError, SolverFailedError
+from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
@@ -106,7 +106,7 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
     try:
         step = Step(layout.read(), lengths, np.full(layout.size, 2.0))
         feasible_set.minimize(goal, solver.auxiliary(), step)
-    except (InfeasibleError, SolverFailedError):
+    except SOLVE_ERRORS:
         return  # the violation stays, and is reported
 
 
