@@ -126,4 +126,4 @@ def changeable_parts(
             required *= _NEGLIGIBLE**4 if is_hidden else 1
         value = value if value > 10 * _NEGLIGIBLE * required else min(aimed, required) or required
     finest = min(_LIGHT_SLACK * min(light, default=np.inf), value, aimed, required)
-    return Parts(float(required), float(value), float(finest))
+    return Parts(*(max(float(part), 1e-300) for part in (required, value, finest)))  # underflow
