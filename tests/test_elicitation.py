@@ -63,8 +63,9 @@ def test_conclusions_agree_with_one_program_for_each_question(seed):
     draws = e.sample(500, random_state=0)
     for a in range(0, 6, 2):
         leads = np.delete(design - design[a], a, axis=0)
+        dominators = (leads[:, :3] >= 0).all(axis=1) & (leads[:, :3] > 0).any(axis=1)
         ranks = [
-            1 + sum(ahead)
+            1 + sum(ahead | dominators)
             for ahead in product([False, True], repeat=5)
             if can(leads[[*ahead]], -leads[~np.array(ahead)])
         ]

@@ -245,7 +245,7 @@ class Elicitation:
         -------
         best, worst : int
             A rank is 1 more than the number of better alternatives, so ties share the better one.
-            A dominated alternative can thus have the rank 1, by a tie.
+            One that dominates it is always better.
         """
         with self._naming_clashes():
             return self.problem.rank_range(self._table.position(alternative))

@@ -64,6 +64,7 @@ class ElicitationProblem(Problem):
         mu = self.capacity = ModelCapacity(unknown, table.scaler)
         self._unit = (table.inputs - table.ends[0]) / table.span
         self._strict, self.scores = table.strict / table.span, mu.integral(self._unit)
+        self._dominates = table.dominates
         self._margin = cp.Variable(name="margin")
         self._thresholds = [cp.Variable(name="threshold") for _ in range(grades - 1)]
         super().__init__({"margin": -self._margin}, tiebreak=ridge(mu))
@@ -98,12 +99,13 @@ class ElicitationProblem(Problem):
         return -self._range(room, rules).least(-np.ones(1)) >= 0.45 * self._strict
 
     def rank_range(self, place: int) -> tuple[int, int]:
-        """A rank is 1 more than the number of alternatives that are strictly better."""
+        """A rank is 1 more than the number of alternatives that score higher, or dominate it."""
         leads = self._range(self.scores - self._score(place))
         each = np.eye(self.scores.size)
         found = np.array([leads.minimizer(row) for row in np.vstack([each, -each])])
         least, most = found.min(axis=0), found.max(axis=0)
-        always, is_open = least > _TIE, (least <= _TIE) & (most > _TIE)
+        always = (least > _TIE) | self._dominates[:, place]
+        is_open = ~always & (most > _TIE)
         best = always.sum() + is_open.sum() - self._most_behind(place, is_open, 1, 0 * most, most)
         strict = np.clip(most / 100, _TIE, self._strict)  # less for a near copy
         worst = always.sum() + self._most_behind(place, is_open, -1, strict, -least)

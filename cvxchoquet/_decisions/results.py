@@ -24,7 +24,8 @@ class Solution:
     ranking : list
         The alternatives, best first.
     scores, ranks : dict
-        By alternative, best first. A rank is 1 more than the number of better alternatives.
+        By alternative, best first. A rank is 1 more than the number of better alternatives: those
+        with a higher score, and those that dominate it.
     grades : dict
         Likewise. It is empty if there are no grades.
     thresholds : dict
@@ -39,7 +40,7 @@ class Solution:
         grades: Sequence[Hashable],
     ) -> None:
         scores = capacity.integral(table.inputs)
-        ranks = 1 + (scores[:, None] < scores - table.solved_tie).sum(axis=1)
+        ranks = 1 + ((scores[:, None] > scores + table.solved_tie) | table.dominates).sum(axis=0)
         order = np.argsort(ranks, kind="stable").tolist()
         self._table, self.capacity, self.thresholds = table, capacity, thresholds
         self.ranking = [table.names[i] for i in order]
@@ -102,7 +103,7 @@ class Acceptabilities:
     Attributes
     ----------
     rank_acceptability : ndarray of shape (alternatives, ranks)
-        Alternatives that tie share the better rank.
+        Alternatives that tie share the better rank, unless one dominates the other.
     pairwise : ndarray of shape (alternatives, alternatives)
         The share in which the row's alternative is strictly better than the column's.
     grade_acceptability : ndarray of shape (alternatives, grades), or None
@@ -123,6 +124,7 @@ class Acceptabilities:
         pairwise, ranks = np.empty((count, count)), np.empty(scores.shape, np.int64)
         for place in range(count):
             is_ahead = scores > scores[:, [place]] + table.tie
+            is_ahead |= table.dominates[:, place]
             pairwise[:, place], ranks[:, place] = is_ahead.mean(axis=0), is_ahead.sum(axis=1)
         self.capacities, self.effective_sample_size = capacities, capacities.effective_sample_size
         self.pairwise = LabelledArray.of(pairwise, names, names, "better than")

@@ -16,7 +16,7 @@ from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of
 from cvxchoquet._input.names import Names, by_name, column_names
 from cvxchoquet._input.schema import Schema, categories_of
 from cvxchoquet._input.tables import as_matrix
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Bools, Floats, Table
 
 _MOST_ALTERNATIVES = 1_000
 # Unscaled criteria that never overlap, and differ so many times in size, have different units.
@@ -91,6 +91,12 @@ class Alternatives:
     @property
     def solved_tie(self) -> float:
         return _SOLVED_TIE * self.span
+
+    @cached_property
+    def dominates(self) -> Bools:
+        """Whether the row's alternative is better than the column's somewhere, and never worse."""
+        is_better = np.array([(row > self.inputs + self.tie).any(axis=1) for row in self.inputs])
+        return np.asarray(is_better & ~is_better.T)
 
     @property
     def without_scale(self) -> list[Hashable]:
