@@ -38,6 +38,10 @@ class Coordinates(ABC):
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
         """An operator applied to the coefficients, in the given shape."""
 
+    def by_criterion(self, values: Any) -> Any:
+        """A result whose axes run over the criteria, or the total, which bounds are shares of."""
+        return values
+
     def total(self) -> Any:
         return self.dot(self.basis.total_row)
 

@@ -47,7 +47,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     @property
     def total(self) -> Scalar:
         """The value of all criteria together."""
-        return cast(Scalar, self._coordinates.total())
+        return cast(Scalar, self._coordinates.by_criterion(self._coordinates.total()))
 
     def __getitem__(self, subset: Hashable | Iterable[Hashable]) -> Scalar:
         """The value of a subset, as in ``mu["a", "b"]``."""
@@ -202,7 +202,8 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
         if not names:
             check_held(d * d, "The matrix of interactions", "Ask for one pair at a time.")
-            return self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
+            pairs = self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
+            return self._coordinates.by_criterion(pairs)
         positions = self._criteria.subset(names)
         return self._coordinates.of_masses([_row(shares(positions, len(positions)))], ())
 
@@ -274,13 +275,15 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """An index that weighs each mass by its subset's size and by membership."""
-        subsets, d = self._basis.subsets, self._basis.d
+        subsets, d, own = self._basis.subsets, self._basis.d, self._coordinates
         within = np.ones(len(subsets), dtype=bool)
         if criterion is None and not weight(subsets.sizes, ~within).any():  # then it is sparse
-            return self._coordinates.shared_out(weight(subsets.sizes, within))
+            return own.by_criterion(own.shared_out(weight(subsets.sizes, within)))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
-        return self._coordinates.of_masses(rows, (d,) if criterion is None else ())
+        if criterion is None:
+            return own.by_criterion(own.of_masses(rows, (d,)))
+        return own.of_masses(rows, ())
 
     def _several_criteria(self, index: str) -> int:
         if len(self._criteria) < 2:

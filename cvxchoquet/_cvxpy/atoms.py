@@ -6,10 +6,21 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.lin_ops import lin_utils
 
 from cvxchoquet._capacity.operators import Design, Operator
 from cvxchoquet._input.types import Floats
+
+
+class Identity(Wrap):
+    """Its argument, for subclasses that give that other operators."""
+
+    def name(self) -> str:
+        return str(self.args[0].name())
+
+    def _supports_diffengine(self) -> bool:
+        return False  # that compiler knows CVXPY's own atoms alone
 
 
 class LazyProduct(AffAtom):

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.constraints import Equality, Inequality
 
-from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.atoms import Identity, LazyProduct
 from cvxchoquet._cvxpy.values import is_plain
 
 # A larger problem costs more to solve than to compile, and too much to keep.
@@ -50,6 +50,8 @@ def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
 def _content(node: Any) -> Any:
     kind = type(node)
     if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
+        return None
+    if isinstance(node, Identity):
         return None
     if kind is cp.Constant:
         return _plain(node.value)

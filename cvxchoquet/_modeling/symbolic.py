@@ -16,12 +16,13 @@ from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.operators import Operator
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import LazyProduct
-from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._cvxpy.trees import hint_of, hinted
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.names import matching
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Coefficients, Total
+from cvxchoquet._modeling.labelled import ByCriterion
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,10 @@ class SymbolicCoordinates(Coordinates):
         if 0 in shape:
             raise ValueError("X has no rows.")
         return _shaped(LazyProduct(self.coefficients, operator), shape)
+
+    def by_criterion(self, values: cp.Expression) -> cp.Expression:
+        named, hint = ByCriterion(values, self.criteria.names), hint_of(values)
+        return hinted(named, hint) if hint else named
 
     def total(self) -> cp.Expression:
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
