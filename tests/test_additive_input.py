@@ -105,11 +105,12 @@ def test_separable_classes_have_finite_logits():
     ("column", "message"),
     [
         ([f"{x:.2f}".replace(".", ",") for x in Y], "mostly numbers.*decimal"),
-        ([f"{age % 5}0%" for age in X.age], "mostly numbers"),
-        (["n/a", *map(str, X.age[1:] % 4)], "mostly numbers.*'n/a'"),
+        ([f"{age}%" for age in X.age], "mostly numbers"),
+        (["n/a", *map(str, X.age[1:])], "mostly numbers.*'n/a'"),
         (X.age.astype(str), "mostly numbers"),
         ([f"id{i}" for i in range(N)], "identifier"),
-        (pd.date_range("2020", periods=N), "dates"),
+        (pd.date_range("2020", periods=N).strftime("%Y-%m-%dT%H:%MZ"), "dates.*parse_dates"),
+        (pd.date_range("2020", periods=N).strftime("%b %d, %Y"), "dates"),
         (np.where(X.owner, np.inf, 1), "infinity"),
     ],
 )

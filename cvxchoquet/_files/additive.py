@@ -11,6 +11,7 @@ from cvxchoquet._input.arguments import check_count, refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.raw_schema import RawSchema
 from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.times import DATES, DURATIONS
 
 
 def write_columns(schema: Schema) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def write_columns(schema: Schema) -> dict[str, Any]:
                 column[key] = [
                     None if label is None else plain_name(label) for label in known[name]
                 ]
-        columns.append(column)
+        columns.append(column | ({"days": schema.times[name]} if name in schema.times else {}))
     return {"columns": columns}
 
 
@@ -33,11 +34,16 @@ def read_columns(fitted: Fields) -> RawSchema:
     refuse_duplicates((column.name("name") for column in listed), "columns")
     columns = {column.name("name"): column for column in listed}
     for column in listed:
-        if {*column} not in ({"name"}, {"name", "levels"}, {"name", "categories"}):
-            raise column.fault("name", "may have levels or categories beside it, and nothing else")
+        if {*column} - {"name"} not in (set(), {"levels"}, {"categories"}, {"days"}):
+            raise column.fault(
+                "name", "may have levels, categories or days beside it, and nothing else"
+            )
+        if "days" in column and column.get("days") not in (DATES, DURATIONS):
+            raise column.fault("days", f"must be {DATES!r} or {DURATIONS!r}")
     levels = {name: read_levels(column) for name, column in columns.items() if "levels" in column}
     categories = {n: read_labels(c, "categories") for n, c in columns.items() if "categories" in c}
-    return RawSchema(tuple(columns), categories, levels=levels, missing="learn")
+    kinds = {name: column.get("days") for name, column in columns.items() if "days" in column}
+    return RawSchema.of_parts(tuple(columns), categories, levels, kinds)
 
 
 def k_agrees(model: Any, k: Any) -> bool:

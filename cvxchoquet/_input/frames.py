@@ -97,14 +97,24 @@ def order_of(vector: Table) -> list[Hashable] | None:
 def entries_of(column: Any) -> Any:
     if not isinstance(column, nw.Series):
         return np.asarray(column)
+    native = column.to_native()
+    # The libraries' own conversions change the labels if one is missing, or put one in its place.
     if column.implementation.is_pyarrow() and column.dtype == nw.Categorical:
-        # Arrow's own conversion puts a label in the place of a missing one.
         coded = column.to_arrow()
-        labels = _decoded(coded.dictionary)
-        labels = np.append(labels.astype(object), np.array([None])) if coded.null_count else labels
-        return labels[coded.indices.cast("int64").fill_null(-1).to_numpy()]
+        codes = coded.indices.cast("int64").fill_null(-1).to_numpy()
+        return _by_codes(_decoded(coded.dictionary), codes)
+    if column.implementation.is_pandas() and hasattr(native, "cat"):
+        return _by_codes(native.cat.categories.to_numpy(), native.cat.codes.to_numpy())
+    if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
+        column = column.cast(nw.Float64)
     with FILTERS_LOCK:  # for pandas' nullable columns
         return column.to_numpy()
+
+
+def as_objects(entries: Any) -> Any:
+    """NumPy's own conversion turns dates in nanoseconds into integers."""
+    is_time = entries.dtype.kind in "mM"
+    return np.array(list(entries), dtype=object) if is_time else entries.astype(object)
 
 
 def is_missing(entry: object) -> bool:
@@ -121,6 +131,14 @@ def whole_table(table: Table) -> Table:
     """An Arrow batch as a table, which is what narwhals takes."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
+
+
+def _by_codes(labels: Any, codes: Any) -> Any:
+    """The code -1 is a missing value."""
+    if (codes < 0).any():
+        has_own = labels.dtype.kind in "fmM"
+        labels = np.append(labels, np.array([None], labels.dtype if has_own else object))
+    return labels[codes]
 
 
 def _decoded(dictionary: Any) -> Any:

@@ -14,12 +14,14 @@ from cvxchoquet._input.columns import MissingValueError, NotNumericError, spells
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
-# With so few distinct values, an effect for each is sound whatever the text stands for.
-_FEW_LEVELS = 12
-# The share of distinct values that marks an identifier. A covariate's rare levels are shrunk less.
-_MOST_DISTINCT, _MOST_DISTINCT_IF_NAMED = 0.8, 0.5
-# Digits with separators, as in an amount or a date, between signs or symbols of a unit.
-_NUMERAL = re.compile(r"\W*\d[\d\W]*([eE][+-]?\d+)?")
+# Text with so few distinct values, each on two rows on average, is levels whatever it stands for.
+_FEW_LEVELS = 20
+# The share of distinct values that marks an identifier.
+_MOST_DISTINCT = 0.8
+# An amount or a date: it begins with a digit, after any sign or symbol, or it ends in a year.
+_NUMERAL = re.compile(r"\W*\d.*|.*\d,? (19|20)\d\d")
+# What the text of a date or an interval owes to its resolution, or to a type of number.
+_ZEROS = re.compile(r"\.0+(?!\d)|[T ]00:00:00(\.0+)?$")
 
 
 def is_nominal(column: Table) -> bool:
@@ -31,17 +33,14 @@ def is_nominal(column: Table) -> bool:
     )
 
 
-def levels_of(column: Table, where: str, is_named: bool = True) -> list[Hashable]:
-    """The distinct labels, sorted, and last None if there are gaps.
-
-    Where the user has named the column as one of labels, a few numerals or codes pass as such.
-    """
+def levels_of(column: Table, where: str) -> list[Hashable]:
+    """The distinct labels, sorted, and last None if there are missing values."""
     counts: Counter[Hashable] = Counter()
     for entry, count in Counter(_entries(column, where)).items():
         counts[as_level(entry)] += count
     gap = [None] if counts.pop(None, 0) else []
-    if not (is_categorical(column) or (is_named and len(counts) <= _FEW_LEVELS)):
-        _check_are_labels(counts, where, is_named)
+    if not is_categorical(column):
+        _check_are_labels(counts, where)
     levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
     _warn_of_spellings(levels, levels, where)
     return [*levels, *gap]
@@ -54,6 +53,9 @@ def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: 
     if not allows_gaps and None in found.values():
         row = next(row for row, entry in enumerate(entries) if found[entry] is None)
         raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
+    if not places.keys() >= set(found.values()):
+        alike = {_without_zeros(level): level for level in levels}
+        found = {e: v if v in places else alike.get(_without_zeros(v), v) for e, v in found.items()}
     unseen = [level for level in found.values() if level is not None and level not in places]
     kinds = {isinstance(level, str) for level in levels if level is not None}
     for level in unseen:
@@ -77,9 +79,11 @@ def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: 
 
 def _entries(column: Table, where: str) -> list[Any]:
     array = entries_of(column)
-    entries: list[Any] = (
-        array.astype(object) if array.dtype.kind != "M" else array.astype(str)
-    ).tolist()
+    if array.dtype.kind == "M":
+        dates, places = np.unique(array, return_inverse=True)
+        texts = [None if np.isnat(date) else _ZEROS.sub("", str(date)) for date in dates]
+        array = np.array(texts, dtype=object)[places]
+    entries: list[Any] = array.astype(object).tolist()
     if not all(issubclass(kind, Hashable) for kind in set(map(type, entries))):
         raise NotNumericError(f"{where} holds lists or other objects that are no labels.")
     return entries
@@ -95,18 +99,23 @@ def as_level(entry: Any) -> Hashable:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _check_are_labels(counts: Counter[Hashable], where: str, is_named: bool) -> None:
+def _without_zeros(level: Hashable) -> Hashable:
+    """Stored levels may have them, and may have "NaT" for a missing date."""
+    return None if level == "NaT" else _ZEROS.sub("", level) if isinstance(level, str) else level
+
+
+def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
+    if len(counts) <= min(_FEW_LEVELS, counts.total() / 2):
+        return
     remedy = "If these are labels, make the column a categorical."
     numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
-    are_codes = is_named and all(isinstance(label, str) and label.isdigit() for label in counts)
-    if 2 * sum(counts[label] for label in numerals) > counts.total() and not are_codes:
+    if 2 * sum(counts[label] for label in numerals) > counts.total():
         obstacle = max(counts, key=lambda label: not spells_number(label))
         raise NotNumericError(
-            f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it "
-            f"to numbers, as read_csv does with decimal, thousands and na_values. {remedy}"
+            f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it, "
+            f"as read_csv does with decimal, thousands, na_values and parse_dates. {remedy}"
         )
-    most = _MOST_DISTINCT_IF_NAMED if is_named else _MOST_DISTINCT
-    if len(counts) > _FEW_LEVELS and len(counts) > most * counts.total():
+    if len(counts) > max(_FEW_LEVELS, _MOST_DISTINCT * counts.total()):
         raise ValueError(
             f"{where} has {len(counts):,} distinct values in {counts.total():,} rows, as an "
             f"identifier does. Drop it. {remedy}"

@@ -11,8 +11,9 @@ from cvxchoquet._input.columns import all_numbers
 from cvxchoquet._input.frames import entries_of, is_missing, plain_label
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.nominal import as_level, is_nominal, levels_of
-from cvxchoquet._input.schema import Schema, categories_of, column_name, holds_numbers
+from cvxchoquet._input.schema import Labels, Schema, categories_of, column_name, holds_numbers
 from cvxchoquet._input.tables import split_columns
+from cvxchoquet._input.times import DATES, DURATIONS, read_days, time_kind
 from cvxchoquet._input.types import Floats, Table
 
 
@@ -21,18 +22,29 @@ class RawSchema(Schema):
 
     @classmethod
     def of_table(cls, table: Table, names: Names) -> Self:
-        columns = zip(names, split_columns(table, names, "X").columns, strict=True)
+        columns = dict(zip(names, split_columns(table, names, "X").columns, strict=True))
         levels = {
-            name: levels_of(column, column_name(name), is_named=False)
-            for name, column in columns
+            name: levels_of(column, column_name(name))
+            for name, column in columns.items()
             if is_nominal(column) or all(map(is_missing, entries_of(column)))
         }
-        categories = {name: c for name, c in categories_of(table).items() if name not in levels}
-        return cls(names, categories, levels=levels, missing="learn")
+        kinds = {name: time_kind(column) for name, column in columns.items() if name not in levels}
+        categories = {n: c for n, c in categories_of(table).items() if kinds.get(n, "") is None}
+        return cls.of_parts(names, categories, levels, kinds)
+
+    @classmethod
+    def of_parts(
+        cls, names: Names, categories: Labels, levels: Labels, kinds: Mapping[Hashable, str | None]
+    ) -> Self:
+        """`kinds` tells the columns of dates and of durations."""
+        dates, durations = (tuple(n for n in kinds if kinds[n] == k) for k in (DATES, DURATIONS))
+        return cls(names, categories, (), levels, "learn", dates=dates, durations=durations)
 
     def _read(self, name: Hashable, where: str, column: Table) -> Floats:
         if self.levels.get(name) == [None]:  # it was empty, and so has no type to hold to
             return np.zeros(len(column))
+        if name in self.times:
+            return read_days(column, where, self.times[name])
         labels = self.categories.get(name)
         if not labels or all_numbers(labels) != holds_numbers(column):
             numbers = super()._read(name, where, column)

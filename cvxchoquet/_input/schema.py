@@ -20,6 +20,7 @@ from cvxchoquet._input.medians import column_medians
 from cvxchoquet._input.names import Names, only_counts
 from cvxchoquet._input.nominal import is_nominal, levels_of, read_levels
 from cvxchoquet._input.tables import split_columns
+from cvxchoquet._input.times import DATES, DURATIONS
 from cvxchoquet._input.types import Floats, Table
 
 Labels = Mapping[Hashable, list[Hashable]]
@@ -40,6 +41,8 @@ class Schema:
         With "learn", other gaps are read as NaN. None is for a model that lacks the options.
     medians
         What fills those gaps, by column.
+    dates, durations
+        The columns that are read as numbers of days.
     """
 
     names: Names
@@ -48,6 +51,8 @@ class Schema:
     levels: Labels = field(default_factory=dict)
     missing: str | None = None
     medians: Mapping[Hashable, float] = field(default_factory=dict)
+    dates: Names = ()
+    durations: Names = ()
 
     @classmethod
     def of(cls, table: Table, names: Names, covariates: Any, missing: str | None) -> Self:
@@ -68,6 +73,11 @@ class Schema:
         return tuple(name for name in self.names if name not in self.levels)
 
     @property
+    def times(self) -> dict[Hashable, str]:
+        """The kind of each column of dates or durations."""
+        return dict.fromkeys(self.dates, DATES) | dict.fromkeys(self.durations, DURATIONS)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the rows are just the criteria's values."""
         return not self.covariates and self.missing != "learn"
@@ -75,7 +85,8 @@ class Schema:
     def read(self, table: Table) -> Floats:
         """The result may share memory with `table`."""
         split = split_columns(table, self.names, "X")
-        if not (self.categories or self.levels) and (numbers := split.finite()) is not None:
+        is_numeric = not (self.categories or self.levels or self.dates or self.durations)
+        if is_numeric and (numbers := split.finite()) is not None:
             return numbers
         named = zip(self.names, split.keys, split.columns, strict=True)
         try:

@@ -12,6 +12,7 @@ from cvxchoquet._input.arguments import is_collection
 from cvxchoquet._input.columns import labels_as_numbers, read_column
 from cvxchoquet._input.frames import (
     as_column,
+    as_objects,
     columns_of,
     entries_of,
     is_categorical,
@@ -196,7 +197,7 @@ def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names
     if not any(map(is_collection, entries)):
         return entries
     check_same_rows({f"{what}[{name!r}]": named[name] for name in known[names]})
-    columns = [entries_of(as_column(entry)).astype(object) for entry in entries]
+    columns = [as_objects(entries_of(as_column(entry))) for entry in entries]
     if len({column.shape for column in columns}) > 1:
         raise ValueError(f"{what} must have columns of equal length.")
     return np.stack(columns, axis=-1)

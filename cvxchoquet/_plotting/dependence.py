@@ -298,6 +298,8 @@ def _label_numbers(axis: Any, schema: Schema, name: Hashable, grid: Grid, column
     """In full, as an offset or a power of ten in the corner is easily missed."""
 
     def text(x: float, _: object = None) -> str:
+        if name in schema.times:
+            return entry_text(schema, name, x)
         return label(entry_text(schema, name, x), 12) if name in schema.categories else f"{x:z.12g}"
 
     is_whole = not (column[np.isfinite(column)] % 1).any()

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._input.frames import entries_of, index_of, is_frame, is_missing
+from cvxchoquet._input.frames import as_objects, entries_of, index_of, is_frame, is_missing
 from cvxchoquet._input.medians import column_medians
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import split_columns
+from cvxchoquet._input.times import time_text
 from cvxchoquet._input.types import Floats, Table
 
 
@@ -37,15 +38,18 @@ def read_many_rows(schema: Schema, table: Table) -> Floats:
 
 def as_given(schema: Schema, table: Table, rows: Floats) -> Any:
     """A copy of the `rows` that were read from the table, with its labels for their codes."""
-    if not (schema.levels or schema.categories):
+    if not (schema.levels or schema.categories or schema.times):
         return rows.copy()
     labelled = schema.levels.keys() | with_flags(schema, table).categories.keys()
     shown, columns = rows.astype(object), split_columns(table, schema.names, "X").columns
     for place, name in enumerate(schema.names):
         if name in labelled:
-            entries = entries_of(columns[place]).tolist()
+            entries = as_objects(entries_of(columns[place])).tolist()
             gaps = set(filter(is_missing, set(entries)))
             shown[:, place] = [np.nan if entry in gaps else entry for entry in entries]
+        elif name in schema.times:
+            days = rows[:, place].tolist()
+            shown[:, place] = [d if np.isnan(d) else entry_text(schema, name, d) for d in days]
     return shown
 
 
@@ -90,6 +94,8 @@ def sample_of(rows: Floats, most: int) -> Floats:
 
 def entry_text(schema: Schema, name: Hashable, code: float) -> str:
     """An entry that the schema has read, as it is shown."""
+    if name in schema.times and not np.isnan(code):
+        return time_text(code, schema.times[name])
     labels = schema.levels.get(name) or schema.categories.get(name)
     if labels and code in range(len(labels)):
         return value_text(labels[int(code)])
