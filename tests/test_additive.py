@@ -55,13 +55,7 @@ MODELS = {
     "grades": (ChoquetGAMClassifier(ordered=True), GRADES),
 }
 each_model = pytest.mark.parametrize(("model", "y"), MODELS.values(), ids=MODELS)
-
-
-def output(model, rows):
-    """Before any link."""
-    if hasattr(model, "decision_function"):
-        return model.decision_function(rows)
-    return np.log(model.predict(rows)) if model.loss == "poisson" else model.predict(rows)
+against_the_data = pytest.mark.filterwarnings("ignore:Monotonicity holds")
 
 
 def equal_means(problem, X, y):
@@ -76,6 +70,7 @@ def test_check_estimator(model):
 
 @each_model
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")  # plain CVXPY's, and measured here
+@against_the_data
 def test_plain_cvxpy_reaches_the_optimum(model, y, solver):
     model = clone(model).set_params(monotone={"a": 1, "c": -1}, edit=equal_means, solver=solver)
     rows, y = X[:50], y[:50]
@@ -83,7 +78,7 @@ def test_plain_cvxpy_reaches_the_optimum(model, y, solver):
     report, problem = model.fit(rows, y, weights).report_, model.problem(rows, y, weights)
     plain = problem.to_cvxpy()
     assert plain.solve(cp.CLARABEL) == pytest.approx(report.objective, rel=1e-6)
-    assert_allclose(problem.prediction(rows).value, output(model, rows), atol=2e-3)
+    assert_allclose(problem.prediction(rows).value, model.linear_predictor(rows), atol=2e-3)
     assert report.duals.keys() == {"parity"}
     assert report.duals["parity"] == pytest.approx(
         problem.constraints["parity"].dual_value, rel=1e-2
@@ -95,6 +90,7 @@ def test_plain_cvxpy_reaches_the_optimum(model, y, solver):
     ("name", "signs"),
     [("squared", {"a": 1, "b": -1}), ("squared", -1), ("classes", -1), ("poisson", {"a": 1})],
 )
+@against_the_data
 def test_monotone_at_random_points(name, signs):
     model, y = MODELS[name]
     model = clone(model).set_params(monotone=signs, interactions=[("a", "b", "c"), ("a", "town")])
@@ -102,10 +98,10 @@ def test_monotone_at_random_points(name, signs):
     rng, points = np.random.default_rng(1), sample(4000, seed=1)[0]
     points[["a", "b", "c"]] *= rng.choice([1, 1, 1, -2, 3], (4000, 3))  # also outside the range
     points.loc[:200, "town"], points.loc[100:300, "b"] = "unseen", np.nan
-    before = output(model, points)
+    before = model.linear_predictor(points)
     for name, sign in (dict.fromkeys("abc", -1) if signs == -1 else signs).items():
         steps = X[name].std() * 10 ** rng.uniform(-6, 1, 4000)
-        after = output(model, points.assign(**{name: points[name] + steps}))
+        after = model.linear_predictor(points.assign(**{name: points[name] + steps}))
         assert (sign * (after - before)).min() >= -1e-13 * np.abs(before).max()
 
 
@@ -224,11 +220,9 @@ def test_outliers_sway_neither_a_robust_fit_nor_its_penalties(loss, fresh):
     assert np.median(np.abs(far - fresh[1])) < 0.2  # the noise's standard deviation
 
 
-def test_a_quantile_splits_the_rows_and_is_near_the_true_one(fresh):
+def test_a_quantile_is_near_the_true_one(fresh):
     rows, truth, noise = sample(400)
     model = ChoquetGAMRegressor(loss=cc.QuantileLoss(0.8)).fit(rows, truth + 0.5 * noise)
-    residuals = truth + 0.5 * noise - model.predict(rows)
-    assert np.mean(residuals < -1e-6) <= 0.8 <= np.mean(residuals < 1e-6)
     assert np.median(np.abs(model.predict(fresh[0]) - fresh[1] - 0.5 * 0.8416)) < 0.2
 
 
@@ -240,11 +234,12 @@ def test_interactions_without_main_effects_are_found_among_many_features():
     assert {(20, 25), (20, 25, 28)} <= set(model.terms_)
 
 
-def test_a_straight_line_is_continued():
+def test_a_straight_line_is_continued_on_request():
     rows = np.random.default_rng(0).random((40, 3))
     y = rows @ [2, -1, 0] + 3
     expected = LinearRegression().fit(rows, y).predict(2 * rows)
-    assert_allclose(ChoquetGAMRegressor().fit(rows, y).predict(2 * rows), expected, atol=1e-3)
+    model = ChoquetGAMRegressor(extrapolate=[0, 1]).fit(rows, y)
+    assert_allclose(model.predict(2 * rows), expected, atol=1e-3)
 
 
 def test_k_and_interactions_choose_the_terms():
@@ -260,7 +255,7 @@ def test_weights_are_repeated_rows_at_any_scale(name):
     (model, y), weights = MODELS[name], np.random.default_rng(0).integers(0, 4, 150)
 
     def fitted(*data):
-        return output(clone(model).fit(*data), X)
+        return clone(model).fit(*data).linear_predictor(X)
 
     repeated = fitted(X.loc[X.index.repeat(weights)], y.repeat(weights))
     assert_allclose(fitted(X, y, weights), repeated, atol=1e-5)

@@ -116,8 +116,8 @@ def test_rare_positives_are_calibrated(solver):
     assert "threshold" in model.report_.violations
 
 
-def test_a_penalty_with_a_fixed_target_warns_by_name():
-    with pytest.warns(cc.FitWarning, match="'penalty' is not zero"):
+def test_a_penalty_with_a_fixed_target_is_refused_by_name():
+    with pytest.raises(cc.NotConvexError, match=r"'penalty'.*0.3 \* mu.total"):
         cc.ChoquisticClassifier(penalty=lambda mu: cp.square(mu[0] - 0.3)).fit(X, Y)
     model = cc.ChoquisticClassifier(penalty=lambda mu: 100 * cp.abs(mu[0] - 0.3 * mu.total))
     assert model.fit(X, Y).capacity_[0] == pytest.approx(0.3)

@@ -28,15 +28,17 @@ def test_contributions_are_shapley_values(model):
         assert_allclose(found, reference.shapley(game, 4), atol=1e-10)
 
 
-def test_contributions_add_up_from_zero_on_the_common_scale():
+def test_contributions_add_up_from_the_mean_row_under_standard_scaling():
     regressor = cc.ChoquetRegressor(bias="max").fit(X, Y)
     bias = regressor.intercept_ + regressor.bias_[regressor.scaler_.transform(X).argmax(axis=1)]
     assert_allclose(regressor.contributions(X).sum(axis=1) + bias, regressor.predict(X))
-    classifier = cc.ChoquisticClassifier().fit(X, LABELS)
-    assert_allclose(
-        classifier.contributions(X).sum(axis=1) + classifier.intercept_,
-        classifier.decision_function(X),
-    )
+
+
+@pytest.mark.parametrize("scaling", ["quantile", "minmax", None])
+def test_contributions_add_up_from_the_median_row_otherwise(scaling):
+    model = cc.ChoquisticClassifier(scaling=scaling).fit(X + 10, LABELS)
+    expected = model.linear_predictor(X + 10) - model.linear_predictor([np.median(X, axis=0) + 10])
+    assert_allclose(model.contributions(X + 10).sum(axis=1), expected, atol=1e-9)
 
 
 def test_coverage():

@@ -140,8 +140,13 @@ pytestmark = [
     pytest.mark.filterwarnings(
         "ignore:Solution may be inaccurate", "ignore:.* a sparse CVXPY expression"
     ),
-    pytest.mark.filterwarnings("ignore:The term .* is not zero"),
 ]
+
+
+# As they are written above, these fall from an argument of 0, and not in proportion to it.
+WITH_A_SCALE = {"entr", "inv_pos", "inv_prod", "kl_div", "log", "log1p", "log_det", "log_normcdf"}
+WITH_A_SCALE |= {"loggamma", "rel_entr", "sqrt", "tr_inv", "lambda_min", "lambda_sum_smallest"}
+WITH_A_SCALE |= {"indicator", "exact mean"}
 
 
 def assert_solves_as_cvxpy(problem, solver="CLARABEL", as_bound=False):
@@ -177,7 +182,12 @@ def test_every_atom_as_a_penalty(name, model):
     def penalty(mu):
         return TERMS[name](mu.shapley()) + cp.sum_squares(mu.shapley())
 
-    assert_solves_as_cvxpy(MODELS[model](penalty=penalty), as_bound=name == "partial_optimize")
+    problem = MODELS[model](penalty=penalty)
+    if model == "classifier" and name in WITH_A_SCALE:
+        with pytest.raises(cc.NotConvexError, match="precision"):
+            problem.solve()
+    else:
+        assert_solves_as_cvxpy(problem, as_bound=name == "partial_optimize")
 
 
 @pytest.mark.parametrize("model", MODELS)

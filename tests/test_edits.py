@@ -199,7 +199,7 @@ def test_a_swapped_loss_that_the_model_cannot_follow_is_reported(parameters, mes
 
 @pytest.mark.parametrize(("edit", "levels"), [(on_capacity(cc.squared_error), 1), (BY_HAND, 2)])
 def test_a_swapped_loss_that_it_can_follow(edit, levels):
-    swapped = cc.ChoquetRegressor(loss="absolute", levels=levels, edit=edit).fit(X, Y)
+    swapped = cc.ChoquetRegressor(alpha=1, loss="absolute", levels=levels, edit=edit).fit(X, Y)
     assert_allclose(swapped.predict(X), cc.ChoquetRegressor(levels=levels).fit(X, Y).predict(X))
 
 

@@ -97,6 +97,7 @@ def test_weights_count_as_copies(model, y):
     )
 
 
+@pytest.mark.filterwarnings("ignore:No fuzzy measure reaches")
 def test_constraints_add_swap_and_drop():
     def fit(constraints):
         return cc.FuzzyMeasureRegressor(constraints=constraints).fit(FRAME, 3 * Y)
@@ -127,7 +128,7 @@ def test_other_losses(loss, function, solver):
     best = reference.minimum(
         cp.sum(function(Y - theirs.integral(X) - cp.Variable())) + theirs.ridge
     )
-    model = cc.ChoquetRegressor(loss=loss, scaling=None, solver=solver).fit(X, Y)
+    model = cc.ChoquetRegressor(alpha=1, loss=loss, scaling=None, solver=solver).fit(X, Y)
     assert model.report_.objective == pytest.approx(best, rel=1e-5)
 
 

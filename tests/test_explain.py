@@ -9,7 +9,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import spearmanr
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import permutation_importance
 
@@ -51,12 +51,6 @@ def fitted(name):
     return clone(model).fit(rows, y), rows
 
 
-def output(model, rows):
-    if is_classifier(model):
-        return model.decision_function(rows)
-    return np.log(model.predict(rows)) if model.loss == "poisson" else model.predict(rows)
-
-
 def by_definition(model, row, background):
     """`row` is a table of one row."""
     row, others = pd.DataFrame(row), pd.DataFrame(background)
@@ -65,7 +59,9 @@ def by_definition(model, row, background):
         mixed = mixtures[frozenset(present)] = others.copy()
         for name in row.columns[list(present)]:
             mixed[name] = pd.Series(row[name].iloc[0], mixed.index, row[name].dtype)
-    means = output(model, pd.concat(mixtures.values())).reshape(len(mixtures), -1).mean(axis=1)
+    means = (
+        model.linear_predictor(pd.concat(mixtures.values())).reshape(len(mixtures), -1).mean(axis=1)
+    )
     return reference.shapley(dict(zip(mixtures, means, strict=True)).get, row.shape[1])
 
 
@@ -78,7 +74,7 @@ def test_values_are_shapley_values_by_definition(name, count):
     for i in range(4):
         expected = by_definition(model, rows[i : i + 1], background)
         assert_allclose(found.values[i], expected, atol=1e-10)
-    assert_allclose(found.base_values, output(model, background).mean())
+    assert_allclose(found.base_values, model.linear_predictor(background).mean())
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -87,7 +83,7 @@ def test_values_add_up_to_the_prediction(name):
     for background in (None, rows):
         found = model.explain(rows, background)
         assert_allclose(
-            found.values.sum(axis=1) + found.base_values, output(model, rows), atol=1e-9
+            found.values.sum(axis=1) + found.base_values, model.linear_predictor(rows), atol=1e-9
         )
 
 

@@ -20,8 +20,8 @@ BINARY = 1.0 * (X > 0.5)
 GRADES = np.digitize(Y, np.quantile(Y, [0.25, 0.5, 0.75]))
 GONE = object()
 MODELS = {
-    "plain": cc.ChoquetRegressor(),
-    "levels": cc.ChoquetRegressor(levels=3, bias="max", directions={"b": -1}),
+    "plain": cc.ChoquetRegressor(alpha=1),
+    "levels": cc.ChoquetRegressor(alpha=1, levels=3, bias="max", directions={"b": -1}),
     "no ridge": cc.ChoquetRegressor(levels=3, alpha=0, bias=None, scaling=None),
     "poisson": cc.ChoquetRegressor(loss="poisson", scaling="minmax", penalty=cc.lasso),
     "edited": cc.ChoquetRegressor(levels=2, edit=lambda problem, X, y: None),
@@ -202,7 +202,7 @@ def test_a_series_as_a_grid_comes_back_as_its_values(path):
 
 class TestFilesWithoutTheCountOfBands:
     def test_bands_that_ties_merged(self, path):
-        model = cc.ChoquetRegressor(levels=3, scaling="minmax").fit(BINARY, Y)
+        model = cc.ChoquetRegressor(alpha=1, levels=3, scaling="minmax").fit(BINARY, Y)
         assert len(model.level_capacities_) == 1
         cc.save(model, path)
         assert (cc.load(path).predict(X) == model.predict(X)).all()

@@ -92,7 +92,9 @@ def test_estimators_match_tables_by_name(form):
     model = problem.to_estimator()
     assert_allclose(problem.prediction(table).value, expected)
     assert_allclose(model.predict(TABLES[form](SHUFFLED.assign(extra=1.0))), expected)
-    assert_allclose(model.contributions(table), X * model.capacity_.shapley())
+    assert_allclose(
+        model.contributions(table), (X - np.median(X, axis=0)) * model.capacity_.shapley()
+    )
     assert model.score(table, Y) == pytest.approx(r2_score(Y, expected))
     assert model.coverage(table).counts == model.coverage(X).counts
     search = cc.ChoquetRegressorCV(ks=1, levels=1, alphas=1, scaling=None, cv=2, scoring="r2")
@@ -110,7 +112,9 @@ def test_single_rows_are_matched_by_name(form):
     assert_allclose(cc.Capacity.additive(row, list("abc")).shapley(), X[0])
     assert cc.Capacity.additive(row)["a"] == pytest.approx(X[0, 0])
     bars = plot.contributions(model, row, Figure().subplots()).patches
-    assert_allclose(sorted(bar.get_width() for bar in bars), sorted(X[0] * weights))
+    assert_allclose(
+        sorted(bar.get_width() for bar in bars), sorted((X[0] - np.median(X, axis=0)) * weights)
+    )
 
 
 def test_a_dict_of_columns():

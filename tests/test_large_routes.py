@@ -114,9 +114,9 @@ def test_a_refusal_says_why_the_working_set_failed():
 
 
 @pytest.mark.parametrize("unit", [1e5, 1e8])
-def test_hubers_default_delta_in_large_units_needs_few_rows(unit, capsys):
+def test_a_huber_delta_of_one_in_large_units_needs_few_rows(unit, capsys):
     X, y, _ = reference.sample(2000, d=4)
-    model = cc.ChoquetRegressor(loss=cc.HuberLoss(), alpha=0, scaling=None, verbose=True)
+    model = cc.ChoquetRegressor(loss=cc.HuberLoss(1), alpha=0, scaling=None, verbose=True)
     found = model.fit(X, unit * y).report_.objective
     assert took(capsys, "on 200 rows")
     # Huber's loss is between twice the absolute one and that less 1.

@@ -44,6 +44,7 @@ def test_units_do_not_matter_to_the_classifier(factor, shift, solver):
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])
+@pytest.mark.filterwarnings("ignore:No fuzzy measure reaches")
 def test_inputs_and_targets_in_different_units(factor, solver):
     model = cc.FuzzyMeasureRegressor(solver=solver).fit(X * factor, Y)
     theirs, size = reference.Textbook(4, 2), max(factor, 1)
@@ -63,6 +64,7 @@ def test_one_feature_in_far_smaller_units(solver):
 
 @pytest.mark.filterwarnings("ignore:Monotonicity holds")
 @pytest.mark.parametrize("k", [2, None])
+@pytest.mark.filterwarnings("ignore:No fuzzy measure reaches")
 def test_raw_airfoil(table, k, solver):
     X, y = table("regression/airfoil")
     design = np.column_stack([reference.minima(X, k), np.ones(len(y))])

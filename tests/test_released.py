@@ -13,6 +13,8 @@ import cvxchoquet as cc
 
 RESULTS = json.loads((programs.HERE / "results.json").read_text(encoding="utf-8"))
 SIGNATURES = json.loads((programs.HERE / "signatures.json").read_text(encoding="utf-8"))
+# Each has its upgrade step in docs/changelog.md.
+CHANGED_DEFAULTS = {"ChoquetRegressor": ["alpha"]}
 
 
 def assert_as_released(found, name, tolerance):
@@ -46,7 +48,8 @@ def test_released_calls_stay_valid():
         now = programs.signature(current[name])
         positional = [p for p in released if p[1].startswith("POSITIONAL")]
         assert now[: len(positional)] == positional, name
-        assert [p for p in released if p not in now] == [], name
+        changed = [p[0] for p in released if p not in now]
+        assert changed == CHANGED_DEFAULTS.get(name, []), name
         assert [p for p in now if p not in released and p[2] is None] == [], name
 
 
@@ -59,7 +62,10 @@ def unpickled():
 def test_pickled_models_predict_save_and_refit(unpickled, name, tmp_path):
     model = unpickled[name]
     assert_as_released(programs.describe(model), name, 1e-12)
-    assert model.get_params() == programs.MODELS[name].get_params()
+    expected = programs.MODELS[name].get_params()
+    assert model.get_params() == expected | (
+        {"alpha": 1} if expected.get("alpha") == "auto" else {}
+    )
     assert "optimal" in repr(model.report_)
     cc.save(model, tmp_path / "model.json")
     assert_as_released(programs.describe(cc.load(tmp_path / "model.json")), name, 1e-12)

@@ -148,7 +148,7 @@ def overlaps(monkeypatch):
     [
         cc.ChoquetRegressor(k=None, levels=2, constraints=[cc.monotone]),
         cc.ChoquisticClassifier(),
-        cc.ChoquisticClassifierCV(**SMALL, scoring="roc_auc", n_jobs=3),
+        cc.ChoquisticClassifierCV(**SMALL, scoring="roc_auc"),
         cc.ChoquisticClassifierCV(**SMALL | {"cv": StratifiedKFold(2)}),
     ],
 )

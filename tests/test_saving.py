@@ -121,7 +121,7 @@ def test_a_model_from_an_older_file_asks_for_a_background(file):
     with pytest.raises(ValueError, match="Pass background"):
         loaded.explain(rows)
     found = loaded.explain(rows, background=rows)
-    expected = loaded.decision_function(rows) if is_classifier(loaded) else loaded.predict(rows)
+    expected = loaded.linear_predictor(rows)
     assert_allclose(found.values.sum(axis=1) + found.base_values, expected)
     assert "importance" in loaded.summary(rows)
     assert "Solver" in loaded.summary()
@@ -239,7 +239,7 @@ def test_damage_anywhere_is_an_error_or_harmless(model, path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda c: c.update(format_version=6), "version 6.*newer"),
+        (lambda c: c.update(format_version=7), "version 7.*newer"),
         (lambda c: c.update(kind="os.system"), "kind is unknown"),
         (lambda c: c.pop("format"), "not a cvxchoquet file"),
         (

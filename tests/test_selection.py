@@ -183,6 +183,7 @@ def test_groups_are_held_out_whole(kind, y, cv):
 
 def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
     rows, y = X[:40].repeat(8, axis=0), np.random.default_rng(0).normal(size=40).repeat(8)
+    rows += 1e-3 * np.random.default_rng(1).normal(size=rows.shape)  # exact copies need no groups
     assert cc.ChoquetRegressorCV().fit(rows, y).levels_ == 8
     search = cc.ChoquetRegressorCV().fit(rows, y, groups=np.arange(320) // 8)
     assert (search.k_, search.levels_) == (1, 1)

@@ -99,6 +99,7 @@ def test_constraints_say_whether_they_bind_and_their_duals():
     assert cells(model.summary(), "loose")[::2] == ["0", "no"]
 
 
+@pytest.mark.filterwarnings("ignore:Monotonicity holds")
 def test_monotonicity_binds_for_the_features_that_it_holds_back():
     def binds(signs):
         return cells(cc.ChoquetGAMRegressor(k=1, monotone=signs).fit(X, y).summary(), "monotone")[

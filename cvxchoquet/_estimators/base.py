@@ -92,11 +92,28 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         origin = self._origin()
         return self._problem(self._read(X, y, sample_weight), origin)
 
+    def linear_predictor(self, X: Table) -> Floats:
+        """The model's sum before any link, to which `explain` adds up.
+
+        For two classes it is the logit of ``classes_[1]``, and for more that of a grade above
+        the worst.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+            Raw rows. DataFrames are matched by column name.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return sum_of_blocks(self, X) * self._output().sign
+
     def explain(self, X: Table, background: Table = None) -> Explanation:
         """Each column's exact Shapley value in each row's prediction.
 
-        The values add up to the prediction before any link, less its mean over the background.
-        For a classifier, that is `decision_function`. Covariates, biases and gaps are included.
+        The values add up to `linear_predictor`, less its mean over the background. Covariates,
+        biases and gaps are included.
 
         Parameters
         ----------
@@ -201,7 +218,7 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
             origin.attributes["_typical_row_"] = typical_row(
                 given.schema, given.rows, given.weights
             )
-        data = self._weighted(data).weighty()
+        data = origin.data = self._weighted(data).weighty()
         problem = declare(data, origin)
         if self.edit is not None:
             apply_edit(problem, self.edit, *data.as_given())
@@ -244,7 +261,7 @@ def rows_of(model: Model, X: Table) -> Floats:
     return schema.read(X)
 
 
-def linear_predictor(model: Model, X: Table) -> Floats:
+def sum_of_blocks(model: Model, X: Table) -> Floats:
     return fitted_predictor(model).at_raw(rows_of(model, X))
 
 

@@ -5,21 +5,23 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._errors import TooLargeError, warn
+from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.base import Model
+from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._estimators.selection import Selection
 from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._estimators.workers import outcomes
 from cvxchoquet._input.arguments import check_between, check_count, check_flag, listing
-from cvxchoquet._input.frames import index_of, is_frame, is_indexed_series
+from cvxchoquet._input.frames import columns_of, entries_of, index_of, is_frame, is_indexed_series
 from cvxchoquet._input.labels import label_array
 from cvxchoquet._input.names import by_name, check_same_rows
-from cvxchoquet._input.tables import as_matrix, read_weights, take_rows
+from cvxchoquet._input.tables import as_array, as_matrix, read_weights, single_column, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._solving.progress import progress_bar
 
@@ -85,7 +87,7 @@ class Bootstrap:
 
 
 class _Sample(NamedTuple):
-    """`units` has the number of each row's group, or its own; -1 if its weight is zero."""
+    """`units` numbers the groups, or else the distinct rows. It is -1 for a weight of zero."""
 
     X: Table
     y: Table
@@ -121,9 +123,9 @@ def bootstrap(
     n : int, default=200
         The number of refits.
     groups : array-like, optional
-        A label for each row. Whole groups are drawn, and a CV estimator gets them too.
+        A label for each row. Whole groups are drawn, and an estimator that takes groups gets them.
     sample_weight : array-like, optional
-        Pass those that the fit had. A row is drawn with all its weight.
+        Pass those that the fit had. A row is drawn with all its weight and its copies.
     n_jobs : int, optional
         The number of refits that joblib makes at once. The draws do not depend on it.
     random_state : int or numpy.random.Generator, optional
@@ -190,12 +192,17 @@ def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
     weights = read_weights(sample_weight, count)
     weights = np.ones(count) if weights is None else weights
-    labels = np.arange(count) if groups is None else label_array(groups, count, "groups")
-    units = np.full(count, -1)
-    units[weights > 0] = np.unique(labels[weights > 0], return_inverse=True)[1]
+    labels = None if groups is None else label_array(groups, count, "groups")
+    units, used = np.full(count, -1), weights > 0
+    if labels is None:
+        table = (columns_of(X) or {}).values() or as_array(X, "X").reshape(count, -1).T
+        columns, targets = [entries_of(c)[used] for c in table], entries_of(single_column(y, "y"))
+        units[used] = sampling_units(columns, row_numbers([targets[used]]), weights[used])
+    else:
+        units[used] = np.unique(labels[used], return_inverse=True)[1]
     if not units.max():
         raise ValueError(f"There is only one {'row' if groups is None else 'group'} to draw.")
-    return _Sample(X, y, weights, None if groups is None else labels, units)
+    return _Sample(X, y, weights, labels, units)
 
 
 def _refit(model: Any, seed: int, sample: _Sample) -> Any:
@@ -212,7 +219,7 @@ def _refit(model: Any, seed: int, sample: _Sample) -> Any:
 def _fit(model: Any, sample: _Sample, weights: Floats) -> Any:
     (last, prefix), X, y = _last_step(model), sample.X, sample.y
     columns = {"sample_weight": weights}
-    if isinstance(last, Selection) and sample.groups is not None:
+    if isinstance(last, Selection | AdditiveModel) and sample.groups is not None:
         columns["groups"] = sample.groups
     if prefix:  # the earlier steps get no weights
         drawn = np.flatnonzero(weights)

@@ -7,15 +7,18 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._cvxpy.trees import at_zero, hint_of, mentions, substitute
+from cvxchoquet._cvxpy.summands import summands
+from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute
 from cvxchoquet._cvxpy.values import number_of, store, value_of
-from cvxchoquet._errors import warn
+from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
+from cvxchoquet._estimators.contradictions import Idle
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
 from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
@@ -24,8 +27,9 @@ from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
-# A term is zero at the zero capacity if it is below the rounding of its constants.
-_ZERO = 1e-12
+# Terms are tried at this small precision, and their values have this relative rounding.
+_NEAR, _ROUNDING = 1e-3, 1e-7
+_TRIED_CRITERIA = 3
 
 
 class ChoquisticProblem(IntegralProblem):
@@ -60,7 +64,7 @@ class ChoquisticProblem(IntegralProblem):
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
         integral = self._integral
-        self._warn_of_fixed_targets()
+        self._check_terms()
         self._find_neutral(solver)
         certificate = optimize(program, solver, shortcuts, warm)
         if integral.has_signal():
@@ -87,9 +91,9 @@ class ChoquisticProblem(IntegralProblem):
             store(nu, np.zeros(nu.size))
         return certificate
 
-    def _warn_of_answer(self) -> None:
-        if self._integral.has_signal():  # or the solve has warned already
-            super()._warn_of_answer()
+    def _idle_columns(self, spread: float) -> Idle | None:
+        """Without a signal, the solve has warned already."""
+        return super()._idle_columns(spread) if self._integral.has_signal() else None
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.
@@ -114,14 +118,33 @@ class ChoquisticProblem(IntegralProblem):
         optimize(program, solver.auxiliary(), shortcuts=True)
         self._integral.neutral = value_of(coefficients)
 
-    def _warn_of_fixed_targets(self) -> None:
+    def _check_terms(self) -> None:
+        """Refuse a term that is least at some positive precision, and would draw the fit there.
+
+        A convex term has no such preference if it rises from nu = 0, or is linear along each ray.
+        It is tried along the mean, and along some capacities that favour one criterion.
+        """
+        own, mean = self._integral.stated, self._integral.mean()
+        masses = np.eye(min(own.basis.d, _TRIED_CRITERIA), own.basis.size)
+        rays = [mean, *(0.1 * mean + 0.9 * own.basis.from_masses(row) for row in masses)]
         for name, term in self.objective.items():
-            if mentions(term, self._stand_in) and len(term.variables()) == 1:
-                with np.errstate(all="ignore"):
-                    value = number_of(at_zero(term))
-                if not abs(value) <= _ZERO:
-                    warn(
-                        f"The term {name!r} is not zero when the capacity is. Penalties act on "
-                        "the capacity times the precision, so write a target as 0.3 * mu.total "
-                        "and not as 0.3."
-                    )
+            parts = (part.weighted() for part in summands(term) if not hint_of(part.expression))
+            own_parts = (p for p in parts if [v.id for v in p.variables()] == [self._stand_in.id])
+            if any(_prefers_a_precision(p, self._stand_in, ray) for p in own_parts for ray in rays):
+                raise NotConvexError(
+                    f"The term {name!r} acts on the capacity times the precision, and would draw "
+                    "the precision to a value of its own. To pull towards a capacity, such as the "
+                    "plain mean, use cvxchoquet.distance(mu, reference). Write a target as "
+                    "0.3 * mu.total, and not as 0.3."
+                )
+
+
+def _prefers_a_precision(term: cp.Expression, variable: cp.Variable, ray: Floats) -> bool:
+    points = ({variable.id: cp.Constant(precision * ray)} for precision in (0, _NEAR, 1))
+    with np.errstate(all="ignore"):
+        zero, near, far = (number_of(substitute(term, point)) for point in points)
+    if not np.isfinite(zero):
+        return bool(np.isfinite(far))
+    rounding = _ROUNDING * max(abs(zero), abs(far))
+    is_linear = abs(zero) <= rounding and abs(near - _NEAR * far) <= rounding
+    return near < zero - rounding and not is_linear

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.base import Model, Output, linear_predictor
+from cvxchoquet._estimators.base import Model, Output, sum_of_blocks
 from cvxchoquet._estimators.blocks.cutpoints import Cutpoints, FittedCutpoints
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.training import TrainingData
@@ -18,6 +18,9 @@ from cvxchoquet._input.labels import Classes, is_ordinal, label_array, readable_
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Ints, Table
+
+# The score of a class whose rows all had weight zero: the logit of the least positive double.
+_ABSENT = -745.0
 
 
 class Classification(ClassifierMixin, Model):  # type: ignore[misc]
@@ -36,7 +39,10 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         return self.classes_[self._grade_positions_]
 
     def decision_function(self, X: Table) -> Floats:
-        """The logit of ``classes_[1]``; with more classes, that of a grade above the worst.
+        """The logit of ``classes_[1]``; with more classes, a score for each.
+
+        That score is how far `linear_predictor` lies inside the grade's interval. It rises with
+        the grade's probability, and is positive for the grade that `predict` gives.
 
         Parameters
         ----------
@@ -45,9 +51,15 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,), or (n, number of classes)
         """
-        return linear_predictor(self, X) * self._output().sign
+        logits = self.linear_predictor(X)
+        if self.classes_.size <= 2:
+            return logits
+        margins = FittedCutpoints.from_attributes(self).margins(logits)
+        found = np.full((logits.size, self.classes_.size), _ABSENT)
+        found[:, self._grade_positions_] = margins
+        return found
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class.
@@ -61,7 +73,7 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         ndarray of shape (n, number of classes)
             Columns in the order of `classes_`.
         """
-        logits = linear_predictor(self, X)
+        logits = sum_of_blocks(self, X)
         found = np.zeros((logits.size, self.classes_.size))
         found[:, self._grade_positions_] = FittedCutpoints.from_attributes(self).probabilities(
             logits
@@ -79,7 +91,7 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        logits = linear_predictor(self, X)
+        logits = sum_of_blocks(self, X)
         return self.grades_[FittedCutpoints.from_attributes(self).medians(logits)]
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
@@ -141,7 +153,8 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     by_class = by_name(class_weight)
     if by_class is not None:
         unknown = [label for label in by_class if label not in [*classes, *data.classes.stated]]
-        if unknown:
+        # As in scikit-learn, spare keys are no slip if every class is named: a fold may lack one.
+        if unknown and not all(label in by_class for label in classes):
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
             )

@@ -1,5 +1,6 @@
 """Adding an estimator's ridge, penalty, constraints and edit to its problem."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.hints import monotonicity_in
+from cvxchoquet._modeling.losses.scales import spread_and_curvature
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.named import NotAConstraintError, as_term
 from cvxchoquet._solving.problem import Contents
@@ -28,9 +30,9 @@ Edit: TypeAlias = Callable[[Any, Table, Table], object]
 
 
 def add_ridges(
-    problem: IntegralProblem, predictor: IntegralPredictor, term: DataTerm[ScaledRows], alpha: float
+    problem: IntegralProblem, predictor: IntegralPredictor, term: DataTerm[ScaledRows], alpha: Any
 ) -> None:
-    alpha = check_non_negative(alpha, "alpha")
+    alpha = _auto_alpha(term) if is_auto(alpha) else check_non_negative(alpha, "alpha")
     problem.tiebreak = predictor.integral.ridge()  # which `solve` skips where the optimum is unique
     problem.objective["ridge"] = alpha * problem.tiebreak
     squares = [part for block in predictor.linear_blocks for part in block.tiebreaks()]
@@ -38,6 +40,19 @@ def add_ridges(
         # An effect costs what it would as that of a criterion, whatever the scale of those.
         weight = alpha / mean_variance(term.rows.inputs, term.weights)
         problem.objective["covariate ridge"] = weight * total_of(squares)
+
+
+def is_auto(alpha: Any) -> bool:
+    return isinstance(alpha, str) and alpha == "auto"
+
+
+def _auto_alpha(term: DataTerm[ScaledRows]) -> float:
+    """The ridge weighs as much as one row does, whatever the loss and the unit of y.
+
+    Weights that are all below 0.1 are no counts of rows, so it follows their order of magnitude.
+    """
+    largest = 1.0 if term.weights is None else min(float(term.weights.max()), 1.0)
+    return spread_and_curvature(term.row_loss.loss)[1] / 2 * 10.0 ** math.ceil(math.log10(largest))
 
 
 def add_penalty(problem: IntegralProblem, penalty: Penalty | None, penalty_weight: float) -> None:

@@ -35,7 +35,7 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
     if cv is not None and not isinstance(cv, Integral):
         folds = _given_folds(cv, data, used)
     elif groups is None:
-        return _counted_folds(cv, default, data, used)
+        return _folds_of_units(cv, default, data, used)
     else:
         folds = _grouped_folds(cv, default, data, used, groups[used])
     if groups is not None and any(np.isin(groups[f.test], groups[f.train]).any() for f in folds):
@@ -86,6 +86,20 @@ def _grouped_folds(
     with FILTERS_LOCK:
         splits = (StratifiedGroupKFold if stratify else GroupKFold)(count).split(used, y, groups)
         return [Fold(used[a], used[b]) for a, b in splits if b.size]
+
+
+def _folds_of_units(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
+    """Copies go where their first row goes, unless that leaves too few rows to split."""
+    units = data.weighty().units
+    first = np.unique(units, return_index=True)[1]
+    grades = np.zeros(used.size, np.intp) if data.classes is None else data.y[used].astype(np.intp)
+    least = np.minimum(np.bincount(grades), default if cv is None else check_count(cv, "cv", 2))
+    if first.size == used.size or (np.bincount(grades[first], None, least.size) < least).any():
+        return _counted_folds(cv, default, data, used)
+    tests = (
+        np.isin(used[first][units], f.test) for f in _counted_folds(cv, default, data, used[first])
+    )
+    return [Fold(used[~is_test], used[is_test]) for is_test in tests]
 
 
 def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:

@@ -58,9 +58,6 @@ class ChoquetModel(Model):
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's integral.
 
-        The default baseline is a point of the common scale, and **may lie far outside the data**.
-        For the reasons behind a prediction, use `explain`.
-
         A row's contributions add up to its prediction before any link, less the integral at the
         baseline, less the row's bias and the effects of its covariates and gaps. For a classifier,
         that is the logit of a grade above ``grades_[0]``. A missing criterion contributes as its
@@ -70,8 +67,8 @@ class ChoquetModel(Model):
         ----------
         X : array-like or DataFrame of shape (n, d)
         baseline : one raw row, optional
-            Where absent criteria sit. By default at 0 on the common scale: the mean for
-            ``scaling="standard"``, the worst end for ``"minmax"`` and ``"quantile"``.
+            Where absent criteria sit. By default at their training means under
+            ``scaling="standard"``, and otherwise at their medians.
 
         Returns
         -------
@@ -131,7 +128,7 @@ class DeclaredModel(ChoquetModel):
     """A model with given k and alpha, and so with one problem."""
 
     k: int | None
-    alpha: float
+    alpha: float | str
 
     @abstractmethod
     def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
@@ -168,9 +165,14 @@ def inputs_of(model: ChoquetModel, X: Table) -> Floats:
 
 
 def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
-    """One raw row on the common scale; by default zeros."""
-    d = len(model.scaler_.criteria)
-    origin = np.zeros(d) if baseline is None else model.scaler_.transform(baseline)
+    """One raw row on the common scale. An earlier format has no typical row, and keeps 0."""
+    d, typical = len(model.scaler_.criteria), vars(model).get("_typical_row_")
+    if baseline is not None:
+        origin = model.scaler_.transform(baseline)
+    elif typical is None or getattr(model, "scaling", None) == "standard":
+        origin = np.zeros(d)
+    else:
+        origin = predictor_of(model).rows(typical[None]).inputs
     if origin.size != d:
         raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
     return origin.ravel()

@@ -4,17 +4,16 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import hint_of
+from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.opposed_criteria import warn_of_opposed_criteria
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.symbolic import SymbolicCoordinates
 from cvxchoquet._modeling.variable import CapacityVariable
-from cvxchoquet._solving.named import as_constraints
 
 
 class ModelCapacity(CapacityVariable):
@@ -58,10 +57,26 @@ class IntegralProblem(ModelProblem):
             signs = {scaler.criteria.names[i]: scaler.directions[i] for i in hint.positions}
         return np.array([signs.get(name, 0) for name in scaler.schema.names])
 
-    def _warn_of_answer(self) -> None:
-        has_own_loss = "loss" in self.objective and self._loss.is_part_of(self.objective["loss"])
-        if has_own_loss:
-            named = self.constraints.items()
-            constraints = [c for name, item in named for c in as_constraints(item, name)]
-            has_directions = hasattr(self._origin.estimator, "directions")
-            warn_of_opposed_criteria(constraints, self._loss, self._predictor, has_directions)
+    def _idle_columns(self, spread: float) -> Idle | None:
+        predictor, names = self._predictor, self._predictor.scaler.criteria.names
+        signs = sum(map(np.abs, self._held_signs().values()), np.zeros(len(predictor.schema.names)))
+        held = (
+            signs[[name not in predictor.schema.covariates for name in predictor.schema.names]] > 0
+        )
+        if not held.any():
+            return None
+        fitted, rows = predictor.integral.fitted(), self._loss.rows
+        importances = np.abs(fitted.factor * fitted.capacity.shapley())
+        mask = held & has_no_effect(importances, importances * np.ptp(rows.inputs, axis=0), spread)
+        if not mask.any():
+            return None
+        rows = rows.take(sampled_rows(len(rows.inputs)))
+        others = [b.design(rows.raw) for b in predictor.linear_blocks if rows.raw is not None]
+        if not hasattr(self._origin.estimator, "directions"):
+            advice = "If such an input falls as y rises, reverse it or drop it."
+            return Idle(names, rows.inputs, mask, others, advice, are_scores=True)
+        advice = (
+            "Reverse such a feature's direction, make it a covariate, or leave it out of "
+            "cvxchoquet.monotone(mu, criteria=[...])."
+        )
+        return Idle(names, rows.inputs, mask, others, advice)

@@ -1,14 +1,27 @@
-"""What the linear models need by which directions are chosen and checked."""
+"""The linear models by which defaults are chosen and statements are checked."""
 
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Matrix
 
 # Of a column that others explain but for this share of its variance, only rounding is left.
 _COLLINEAR = 1e-8
 # Rows are weighted so many at a time, which spares a copy of them all.
 _CHUNK_ROWS = 2**13
+_MOST_LEVELS = 20
+
+
+def linear_design(data: TrainingData) -> Floats:
+    """The numbers with their gaps filled, and indicators of the most frequent levels."""
+    schema = data.schema.with_medians(data.rows, data.weights)
+    columns = [schema.filled(data.rows, name) for name in schema.numeric]
+    for name in schema.levels:
+        codes = schema.column(data.rows, name).astype(np.intp)
+        frequent = np.argsort(-np.bincount(codes, data.weights), kind="stable")[1:_MOST_LEVELS]
+        columns += [codes == code for code in frequent]
+    return np.column_stack([np.zeros((data.y.size, 0)), *columns])
 
 
 def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) -> Floats:

@@ -10,9 +10,11 @@ import numpy as np
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import are_warnings_shown
+from cvxchoquet._estimators.contradictions import Idle, warn_of_contradictions
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
 from cvxchoquet._estimators.swapped_loss import warn_of_swapped_loss
+from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Ints, Table
@@ -37,6 +39,10 @@ class Origin:
         A similar fit, from which a warm start sets out.
     rough
         Whether the fit is only to be scored.
+    is_searched
+        Whether a search has taken the parameters from its default grid.
+    data
+        The rows of its loss.
     contents
         The problem as the estimator left it, its `edit` included.
     """
@@ -45,6 +51,8 @@ class Origin:
     attributes: dict[str, Any] = field(default_factory=dict)
     start: FittedPredictor | None = None
     rough: bool = False
+    is_searched: bool = False
+    data: TrainingData | None = None
     contents: Contents | None = None
 
 
@@ -97,7 +105,7 @@ class ModelProblem(Problem):
         report = self._current_report()
         if are_warnings_shown():
             warn_of_swapped_loss(self.objective.get("loss"), self._loss, self._predictor)
-            self._warn_of_answer()
+            self._warn_of_contradictions()
         model = copy.copy(self._origin.estimator)
         if Contents.of(self) != self._origin.contents:
             model.edit = Unsaved("the edits that were made to its problem")
@@ -117,8 +125,19 @@ class ModelProblem(Problem):
     @abstractmethod
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints: ...
 
-    def _warn_of_answer(self) -> None:
-        """Of whatever a model of this kind may get wrong, though it is the optimum."""
+    @abstractmethod
+    def _idle_columns(self, spread: float) -> Idle | None:
+        """None if there are none. `spread` is the usual one of the predictions."""
+
+    def _warn_of_contradictions(self) -> None:
+        data, term, loss = self._origin.data, self._loss, self.objective.get("loss")
+        if data is None or loss is None or not term.is_part_of(loss):
+            return
+        if len(term.expression.variables()) > len(self._predictor.unknowns):
+            return  # the values of a loss with variables of its own take solves
+        idle = self._idle_columns(term.row_loss.loss.profile().spread)
+        is_fixed = "normalized" in self.constraints and "intercept" not in self.variables
+        warn_of_contradictions(data, term, self._predictor, idle, is_fixed)
 
     def _current_report(self) -> Report:
         if not self._is_solved():

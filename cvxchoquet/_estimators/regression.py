@@ -1,9 +1,13 @@
 """What the regressors share: their predictions and their loss."""
 
+from functools import partial
+
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from cvxchoquet._estimators.base import Model, linear_predictor
+from cvxchoquet._estimators.base import Model
+from cvxchoquet._estimators.linear_fit import linear_design
+from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
@@ -29,7 +33,7 @@ class Regression(RegressorMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        linear = linear_predictor(self, X)
+        linear = self.linear_predictor(X)
         if self._link_ is None:
             return linear
         what = f"{type(self._link_).__name__}.inverse_link"
@@ -53,5 +57,6 @@ class Regression(RegressorMixin, Model):  # type: ignore[misc]
         check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
         return float(r2_score(targets, predicted, sample_weight=weights))
 
-    def _loss(self) -> Loss:
-        return as_loss(self.loss)
+    def _loss(self, data: TrainingData) -> Loss:
+        design = partial(linear_design, data)
+        return as_loss(self.loss)._for_rows(design, data.y, data.weights)  # noqa: SLF001

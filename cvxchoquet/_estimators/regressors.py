@@ -1,6 +1,7 @@
 """The two regression models."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
@@ -9,13 +10,14 @@ from cvxchoquet._estimators.blocks.covariates import FittedCovariates
 from cvxchoquet._estimators.blocks.gaps import FittedGaps
 from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
-from cvxchoquet._estimators.composition import Edit, Penalty, Statements
+from cvxchoquet._estimators.composition import Edit, Penalty, Statements, is_auto
 from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
 from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.quantiles import quantile_margin
 from cvxchoquet._estimators.regression import Regression
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.training import TrainingData
@@ -49,8 +51,10 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
     interactions : list of tuples of names, optional
         In place of `k`, which is then not used: only the single criteria, these subsets and
         their subsets carry Möbius mass. Positions, if X has no names.
-    alpha : float, default=1.0
-        The weight of `ridge`. It is d! times the ridge paper's lambda.
+    alpha : float or "auto", default="auto"
+        The weight of `ridge`. It is d! times the ridge paper's lambda. ``"auto"`` is 1 under the
+        squared loss, and follows the curvature of any other, so that the unit of y does not
+        matter. It also makes a `QuantileLoss` cover new rows as often as its level says.
     levels : int, default=1
         Cut the common scale into this many bands, each with a capacity of its own.
     bias : {"single", "max", "chain", None}, default="single"
@@ -114,7 +118,7 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         *,
         k: int | None = 2,
         interactions: Iterable[Iterable[Hashable]] | None = None,
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         levels: int = 1,
         bias: str | None = "single",
         scaling: str | None = "standard",
@@ -149,7 +153,7 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         self.verbose = verbose
 
     def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
-        loss = self._loss()
+        loss = self._loss(data)
         intercept, bias = Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))
         basis = self._basis(data, self.k, self.levels)
         features = self._features(data, self.scaling, self.directions, self.bias is not None)
@@ -157,7 +161,11 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         integral = Integral(data.criteria, basis, Bands.fit(self.levels, rows, data.weights))
         others: list[Block[ScaledRows]] = [intercept, bias, *features.blocks]
         predictor = IntegralPredictor(rows.scaler, integral, others, link_of(loss))
-        term = _data_term(loss, predictor, rows, data)
+        margin = 0.0
+        if intercept.unknowns and not origin.rough and (origin.is_searched or is_auto(self.alpha)):
+            unknowns = sum(variable.size for variable in predictor.unknowns)
+            margin = quantile_margin(self, loss, unknowns, data, self._declare)
+        term = _data_term(loss, predictor, rows, replace(data, y=data.y + margin))
         return self._compose(IntegralProblem(predictor, term, origin), predictor, term, {})
 
 
@@ -174,8 +182,8 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
     interactions : list of tuples of names, optional
         In place of `k`, which is then not used: only the single criteria, these subsets and
         their subsets carry Möbius mass. Positions, if X has no names.
-    alpha : float, default=0.0
-        The weight of `ridge`, which pulls towards the plain mean.
+    alpha : float or "auto", default=0.0
+        The weight of `ridge`, which pulls towards the plain mean. See `ChoquetRegressor`.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
         residuals, y less the prediction, to one loss a row.
@@ -208,7 +216,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
         *,
         k: int | None = 2,
         interactions: Iterable[Iterable[Hashable]] | None = None,
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
@@ -236,7 +244,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
         return tags
 
     def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
-        loss = self._loss()
+        loss = self._loss(data)
         basis = self._basis(data, self.k, levels=1)
         rows = self._features(data, scaling=None, directions=1).rows
         integral = Integral(data.criteria, basis, Bands.single())

@@ -1,16 +1,17 @@
 """How a search scores a fit on held-out rows."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
+from inspect import signature
 from typing import Any, cast
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 
-from cvxchoquet._errors import FILTERS_LOCK
+from cvxchoquet._errors import FILTERS_LOCK, warn
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import class_attributes, grade_positions
 from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
@@ -20,6 +21,10 @@ from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.losses.base import Loss, checked
 from cvxchoquet._modeling.losses.profile import row_minima
+from cvxchoquet._modeling.losses.scales import spread_and_curvature
+
+# A target is an outlier from so many robust standard deviations on.
+_OUTLYING = 5.0
 
 
 class InfiniteLossError(ValueError):
@@ -40,7 +45,7 @@ class Scoring(ABC):
         return abs(perfect - score)
 
     def curvature_unit(self) -> float:
-        """The loss's curvature over that of the squared loss, in whole decades."""
+        """The loss's curvature over that of the squared loss."""
         return 1.0
 
 
@@ -50,7 +55,7 @@ class LossScoring(Scoring):
     def __init__(self, loss: Loss, data: TrainingData) -> None:
         used = data.weighty()
         self._data, self._loss = data, checked(loss, used.y, used.weights)
-        self._profile = None if self._loss.known_profile else self._loss.profile()
+        self._spread, self._curvature = spread_and_curvature(self._loss)
 
     def score(self, model: ChoquetModel, rows: Ints) -> float:
         test = self._data.take(rows)
@@ -64,18 +69,19 @@ class LossScoring(Scoring):
         return -float(np.average(losses, weights=test.weights))
 
     def perfect(self, rows: Ints) -> float:
-        """A loss may hold any constant."""
-        if self._profile is None:
-            return 0.0
+        """A loss may hold any constant, and under a robust one no fit follows an outlier."""
         test = self._data.take(rows).weighty()
-        return -float(
-            np.average(row_minima(self._loss.values, test.y, self._profile), weights=test.weights)
-        )
+        if self._loss.kink:
+            center, reach = self._loss.profile().center, _OUTLYING * self._spread
+            losses = self._loss.values(test.y.clip(center - reach, center + reach), test.y)
+        elif self._loss.known_profile:
+            return 0.0
+        else:
+            losses = row_minima(self._loss.values, test.y, self._loss.profile())
+        return -float(np.average(losses, weights=test.weights))
 
     def curvature_unit(self) -> float:
-        return (
-            1.0 if self._profile is None else 10.0 ** round(math.log10(self._profile.curvature / 2))
-        )
+        return self._curvature / 2
 
 
 class LikelihoodScoring(Scoring):
@@ -99,6 +105,7 @@ class ScorerScoring(Scoring):
     def __init__(self, scoring: Any, data: TrainingData) -> None:
         self._scorer, self._data = get_scorer(scoring), data
         self._reaches_one = isinstance(scoring, str) and not scoring.startswith("neg_")
+        self._takes_weights = data.weights is not None and _takes_weights(self._scorer)
         classes = data.classes
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Text has no distances, which an error such as the absolute one needs.
@@ -134,13 +141,9 @@ class ScorerScoring(Scoring):
         return self._call(_GivenGrades(model, np.unique(y)), X, y, weights)
 
     def _call(self, model: Any, X: Table, y: Any, weights: Floats | None) -> float:
-        if weights is None:
+        if weights is None or not self._takes_weights:
             return float(self._scorer(model, X, y))
-        try:
-            return float(self._scorer(model, X, y, sample_weight=weights))
-        except TypeError as error:
-            error.add_note("With sample weights, scoring must take the keyword sample_weight.")
-            raise
+        return float(self._scorer(model, X, y, sample_weight=weights))
 
 
 class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -156,6 +159,19 @@ class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kept = self.model.predict_proba(X)[:, np.isin(self.model.classes_, self.classes_)]
         kept += np.finfo(float).tiny
         return np.asarray(kept / kept.sum(axis=1, keepdims=True))
+
+
+def _takes_weights(scorer: Any) -> bool:
+    """By its metadata request if routing is on, and otherwise as in scikit-learn's searches."""
+    if get_config()["enable_metadata_routing"] and hasattr(scorer, "get_metadata_routing"):
+        request = scorer.get_metadata_routing().score.requests.get("sample_weight")
+        if request is not None:
+            return bool(request)
+    parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
+    if "sample_weight" in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        return True
+    warn("scoring takes no sample_weight, so the held-out rows are scored without their weights.")
+    return False
 
 
 def _places_of_grades(model: ChoquetModel, classes: Classes) -> Ints:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel
 from sklearn.base import clone
+from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, warn, without_fit_warnings
 from cvxchoquet._estimators.base import problem_of
@@ -78,7 +78,10 @@ class Search:
         self._model, self._data, self._grid, self._folds = model, data, grid, folds
         self._scoring, self._parallel, self._verbose = scoring, parallel, verbose
         self._perfect = float(np.mean([scoring.perfect(f.test) for f in folds] if folds else 0))
-        held_out = np.unique(np.concatenate([f.test for f in folds])) if folds else data.weighty().y
+        units = data.units if data.groups is None else np.arange(data.y.size)
+        held_out = np.unique(
+            units[np.concatenate([f.test for f in folds])] if folds else data.weighty().units
+        )
         self._charge = min(max(_CHARGE / held_out.size, _WORTHWHILE), _LARGEST_CHARGE)
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
@@ -181,7 +184,7 @@ class Search:
         data = self._data.weighty()
         with without_fit_warnings():  # the final fit gives its own
             problem = problem_of(model, data, Origin(model))
-        errors, spreads = leave_one_out(problem, data, self._grid.alphas / model.alpha)
+        errors, spreads = leave_one_out(problem, data, self._grid.alphas / float(model.alpha))
         first = self._grid.weak_alphas
         if errors.min() < (1 - min(self._charge, _LARGEST_ALPHA_CHARGE)) * errors[first:].min():
             first = 0

@@ -3,11 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import Parallel
+from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import MAX_GRID_VALUES, count_subsets, listed
@@ -24,8 +23,6 @@ from cvxchoquet._estimators.scoring import LikelihoodScoring, LossScoring, Score
 from cvxchoquet._estimators.search import Grid, Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
-from cvxchoquet._input.labels import label_array
-from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.built_in import LossLike
 
@@ -58,7 +55,7 @@ class Selection(ChoquetModel):
         X : array-like or DataFrame of shape (n, d)
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
-            Non-negative. A row is held out with all its weight.
+            Non-negative. A row is held out with all its weight, and with its copies.
         groups : array-like of shape (n,), optional
             A label for each row. Rows with one label are held out together.
 
@@ -82,11 +79,8 @@ class Selection(ChoquetModel):
         -------
         Problem
         """
-        origin, data = self._origin(), self._read(X, y, sample_weight)
-        if groups is not None:
-            check_same_rows({"X": X, "y": y, "groups": groups})
-            data = replace(data, groups=label_array(groups, data.y.size, "groups"))
-        return self._problem(data, origin)
+        origin = self._origin()
+        return self._problem(self._read(X, y, sample_weight).with_groups(groups), origin)
 
     @property
     def best_params_(self) -> dict[str, Any]:
@@ -94,14 +88,16 @@ class Selection(ChoquetModel):
         return _parameters(self.cv_results_, self.best_index_)
 
     def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        results, best = self._search(data)
+        template = self._template(data)
+        results, best = self._search(data, template)
+        origin.is_searched = self.alphas is None
         origin.attributes |= search_attributes(results, best)
-        return problem_of(self._template().set_params(**_parameters(results, best)), data, origin)
+        return problem_of(template.set_params(**_parameters(results, best)), data, origin)
 
     def _solve(self, problem: ModelProblem) -> None:
         solve_for(self, problem)  # here `verbose` is about the search
 
-    def _search(self, data: TrainingData) -> tuple[dict[str, Any], int]:
+    def _search(self, data: TrainingData, template: DeclaredModel) -> tuple[dict[str, Any], int]:
         if data.classes is not None:
             check_two_classes(data.weighty())
         own = self._own_scoring(data)
@@ -111,7 +107,7 @@ class Selection(ChoquetModel):
         scoring = own if self.scoring is None else ScorerScoring(self.scoring, data)
         verbose = check_flag(self.verbose, "verbose")
         with Parallel(self.n_jobs if folds else 1) as parallel:
-            search = Search(self._template(), data, grid, folds, scoring, parallel, verbose)
+            search = Search(template, data, grid, folds, scoring, parallel, verbose)
             best = search.run(limit)
         tried = [grid.parameters(candidate) for candidate in search.scores]
         results = {name: np.array([one[name] for one in tried]) for name in tried[0]}
@@ -138,14 +134,14 @@ class Selection(ChoquetModel):
         data = data.weighty()
         relative = self._relative_alphas(data)
         alphas = relative * self._alpha_unit(data) * own.curvature_unit()
-        weak_alphas = int(np.sum(relative < _WEAK_ALPHA / data.y.size))
+        weak_alphas = int(np.sum(relative < _WEAK_ALPHA / (data.units.max() + 1)))
         return Grid(sizes, levels, alphas, weights, weak_alphas)
 
     @abstractmethod
     def _own_scoring(self, data: TrainingData) -> Scoring:
         """By the loss that the model minimizes."""
 
-    def _template(self) -> DeclaredModel:
+    def _template(self, data: TrainingData) -> DeclaredModel:
         shared = self._model().get_params().keys() - {"k", "alpha", "levels", "verbose"}
         return self._model(**{name: getattr(self, name) for name in shared})
 
@@ -154,7 +150,9 @@ class Selection(ChoquetModel):
         rows = self._features(data, self.scaling, self.directions).rows
         variance = mean_variance(rows.inputs, data.weights)
         # Whole decades only: small counts as weights then give the grid of repeated rows.
-        weight = 1.0 if data.weights is None else float(data.weights.mean())
+        weight = (data.y.size if data.weights is None else data.weights.sum()) / (
+            data.units.max() + 1
+        )
         return variance * 10.0 ** math.floor(math.log10(2 * weight))
 
     def _relative_alphas(self, data: TrainingData) -> Floats:
@@ -179,7 +177,8 @@ class ChoquetRegressorCV(IntegralRegression, Selection):
         In place of `ks`: every candidate has mass on these subsets and their subsets alone.
     levels : sequence of int, default=(1, 8)
     alphas : sequence of float, optional
-        By default a logarithmic grid, times the variance of the scaled inputs.
+        By default a logarithmic grid, times the variance of the scaled inputs and the loss's
+        curvature. A `QuantileLoss` then covers new rows as often as its level says.
     penalty_weights : sequence of float, optional
         The values of `penalty_weight` to choose from. All are tried for each k and levels.
     max_coefficients : int, default=1000
@@ -265,7 +264,14 @@ edit, solver, solver_options
         self.solver_options = solver_options
 
     def _own_scoring(self, data: TrainingData) -> Scoring:
-        return LossScoring(self._loss(), data)
+        return LossScoring(self._loss(data.weighty()), data)
+
+    def _template(self, data: TrainingData) -> DeclaredModel:
+        """All folds have the loss of all rows, or their scores would not compare."""
+        template: DeclaredModel = (
+            super()._template(data).set_params(loss=self._loss(data.weighty()))
+        )
+        return template
 
     def _relative_alphas(self, data: TrainingData) -> Floats:
         return np.logspace(-3, 4, 22) if self._has_closed_form(data) else np.logspace(-2, 4, 7)

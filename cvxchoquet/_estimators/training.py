@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from sklearn.utils.validation import column_or_1d
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_grades
 from cvxchoquet._errors import FILTERS_LOCK
+from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._input.frames import as_column, is_indexed_series
-from cvxchoquet._input.labels import Classes, read_labels, readable_classes
+from cvxchoquet._input.labels import Classes, label_array, read_labels, readable_classes
 from cvxchoquet._input.names import Names, check_same_rows, column_names
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.tables import (
@@ -37,7 +39,7 @@ class TrainingData:
     kept
         Which of the source's rows these are; None for all.
     groups
-        A label for each of the source's rows, if a search is to keep groups together.
+        A label for each of the source's rows, if the rows come in groups.
     """
 
     criteria: Criteria
@@ -55,6 +57,24 @@ class TrainingData:
         weights = None if self.weights is None else self.weights[keep]
         kept = keep if self.kept is None else self.kept[keep]
         return replace(self, rows=self.rows[keep], y=self.y[keep], weights=weights, kept=kept)
+
+    def with_groups(self, groups: Table) -> "TrainingData":
+        if groups is None:
+            return self
+        check_same_rows({"X": self.source[0], "y": self.given_y, "groups": groups})
+        return replace(self, groups=label_array(groups, self.y.size, "groups"))
+
+    @property
+    def kept_groups(self) -> Any:
+        return self.groups if self.groups is None or self.kept is None else self.groups[self.kept]
+
+    @cached_property
+    def units(self) -> Ints:
+        """A number for each row, which is the same for rows that must be held out together."""
+        if self.groups is not None:
+            return row_numbers([self.kept_groups])
+        weights = np.ones(self.y.size) if self.weights is None else self.weights
+        return sampling_units(self.rows.T, self.y, weights)
 
     def as_given(self) -> tuple[Table, Table]:
         """These rows of X and y, in the user's types."""

@@ -1,12 +1,14 @@
 """Many fits, with the same outcome on every back end of joblib."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
+from joblib import effective_n_jobs, wrap_non_picklable_objects
 from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
 
 from cvxchoquet._cvxpy.ids import next_id, skip_ids_below
 from cvxchoquet._errors import (
@@ -41,10 +43,12 @@ def outcomes(
 
     They are made a round at a time, since not every back end hands over results as they come.
     """
-    waiting, width = iter(tasks), per_worker * effective_n_jobs(parallel.n_jobs)
-    while batch := list(islice(waiting, width)):
+    waiting, workers = iter(tasks), effective_n_jobs(parallel.n_jobs)
+    if workers == 1:  # scikit-learn's workers swap the warning filters, which all threads share
+        yield from (_attempt(task, failures, 0, data)() for task in waiting)
+    while batch := list(islice(waiting, per_worker * workers)):
         calls = (_portable(partial(_attempt, task, failures, next_id())) for task in batch)
-        for outcome in parallel(delayed(call)(data) for call in calls):
+        for outcome in parallel(delayed(operator.call)(call, data) for call in calls):
             yield outcome()
 
 

@@ -14,7 +14,7 @@ from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.base import fitted_predictor
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import Classification
-from cvxchoquet._estimators.composition import named_statements
+from cvxchoquet._estimators.composition import is_auto, named_statements
 from cvxchoquet._estimators.integral_models import predictor_of
 from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
@@ -69,7 +69,7 @@ def explains_ridge(model: Any) -> bool | None:
     if model.edit is not None:
         return None
     alpha = model.alpha_ if isinstance(model, Selection) else model.alpha
-    if isinstance(alpha, Unsaved):
+    if isinstance(alpha, Unsaved) or is_auto(alpha):
         return None
     try:
         alpha, reported = check_non_negative(alpha, "alpha"), model.report_.terms["ridge"]
@@ -193,8 +193,9 @@ def _max_coefficients(model: Any, limit: Any) -> bool:
 
 def _class_weight(model: Any, weights: Any) -> bool:
     if isinstance(weights, Mapping):
-        # Grades may be weighted that did not occur.
-        return is_ordinal(model.ordered) or all(c in model.classes_.tolist() for c in weights)
+        # Classes may be weighted that did not occur.
+        classes = set(model.classes_.tolist())
+        return is_ordinal(model.ordered) or classes >= weights.keys() or classes <= weights.keys()
     return weights in (None, "balanced")
 
 

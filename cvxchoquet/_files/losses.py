@@ -12,7 +12,8 @@ _IDENTITY = "identity"
 
 def write_loss(loss: Loss, kind: Any) -> dict[str, Any]:
     """The loss as an instance of the built-in class `kind`."""
-    arguments = {field.name: float(getattr(loss, field.name)) for field in fields_of(kind)}
+    given = {field.name: getattr(loss, field.name) for field in fields_of(kind)}
+    arguments = {name: None if value is None else float(value) for name, value in given.items()}
     return {"loss": kind.__name__, "arguments": arguments}
 
 
@@ -21,7 +22,8 @@ def read_loss(fields: Fields) -> Loss:
     if name not in BUILT_IN:
         raise fields.fault("loss", f"is unknown: {name!r}")
     kind: Any = BUILT_IN[name]
-    loss: Loss = kind(**{field.name: arguments.number(field.name) for field in fields_of(kind)})
+    given = [f.name for f in fields_of(kind) if not (f.default is arguments.get(f.name) is None)]
+    loss: Loss = kind(**{name: arguments.number(name) for name in given})
     return loss
 
 

@@ -13,6 +13,7 @@ from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, Cho
 from cvxchoquet._estimators.base import Model, fitted_blocks_of, fitted_predictor
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.composition import is_auto
 from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
 from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
 from cvxchoquet._estimators.predictor import FittedPredictor
@@ -32,7 +33,7 @@ from cvxchoquet._files.searches import read_selection, write_selection
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.frames import as_column, entries_of
 from cvxchoquet._input.schema import Schema
-from cvxchoquet._modeling.losses.built_in import BUILT_IN
+from cvxchoquet._modeling.losses.built_in import BUILT_IN, HuberLoss
 
 MODELS: dict[str, Any] = {
     model.__name__: model
@@ -50,13 +51,21 @@ MODELS: dict[str, Any] = {
 # parameters differ from the fit, and saving the model again cannot vouch for more than it did.
 _UNVOUCHED = "_unvouched_"
 _NOT_AS_FITTED = "not_as_fitted"
-_LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered")
+_LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered", "extrapolate")
 # The first format that has each. Formats before 5 leave them out at their defaults.
-_LATER_PARAMETERS = {"edit": 2, "covariates": 3, "missing": 3, "ordered": 3, "penalty_weights": 3}
+_LATER_PARAMETERS = {
+    "edit": 2,
+    "covariates": 3,
+    "missing": 3,
+    "ordered": 3,
+    "penalty_weights": 3,
+    "extrapolate": 6,
+}
 _NEWS = {
     2: "an edit, duals, a link or a Loss",
     3: "a covariate, a learned gap, a grade or a searched penalty_weight",
     4: "an additive model",
+    6: "a trend, a column of times, or a default that the data decide",
 }
 
 
@@ -150,7 +159,9 @@ def _as_subsets(value: Any) -> Any:
 
 def _oldest_format(model: Model) -> int:
     if has_record(model):
-        return 5
+        is_open = is_auto(getattr(model, "alpha", 0)) or HuberLoss() == getattr(model, "loss", None)
+        has_trend = "extrapolate" in _later_parameters(model)
+        return 6 if is_open or has_trend or fitted_predictor(model).schema.times else 5
     if not isinstance(model, ChoquetModel):
         return 4
     has_loss_object = type(getattr(model, "loss", None)) in BUILT_IN.values()

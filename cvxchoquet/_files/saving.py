@@ -23,7 +23,7 @@ from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.fields import Fields
 
 # The newest. A file is written in the oldest format that holds it, so that more releases open it.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _MAX_BYTES = 256 * 2**20
 
 

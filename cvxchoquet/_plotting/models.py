@@ -35,8 +35,6 @@ def contributions(
 ) -> Axes:
     """Bars of each criterion's contribution to one prediction, and of its covariates and gaps.
 
-    The default baseline may lie far outside the data. `explanation` compares with a typical row.
-
     Parameters
     ----------
     model : fitted estimator

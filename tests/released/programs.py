@@ -4,6 +4,7 @@
 They are never rewritten: a later release adds files of its own.
 """
 
+import copy
 import inspect
 import json
 import pickle
@@ -34,7 +35,7 @@ MODELS = {
     "max bias": cc.ChoquetRegressor(k=None, bias="max", scaling="minmax", directions="auto"),
     "chain bias": cc.ChoquetRegressor(alpha=0, bias="chain", scaling="quantile"),
     "no bias": cc.ChoquetRegressor(k=3, bias=None, scaling=None, penalty=cc.lasso, solver="OSQP"),
-    "absolute": cc.ChoquetRegressor(loss="absolute", constraints=[cc.monotone]),
+    "absolute": cc.ChoquetRegressor(alpha=1.0, loss="absolute", constraints=[cc.monotone]),
     "function loss": cc.ChoquetRegressor(loss=lambda r: cp.huber(r, 0.05), alpha=0),
     "fuzzy": cc.FuzzyMeasureRegressor(k=None),
     "fuzzy family": cc.FuzzyMeasureRegressor(alpha=0.1, constraints=[cc.submodular]),
@@ -46,7 +47,9 @@ MODELS = {
     ),
     "leave-one-out": cc.ChoquetRegressorCV(),
     "search": cc.ChoquetRegressorCV(ks=(1, 2), levels=1, cv=3, constraints=[cc.monotone]),
-    "absolute search": cc.ChoquetRegressorCV(ks=(1, 2), levels=1, cv=2, loss="absolute"),
+    "absolute search": cc.ChoquetRegressorCV(
+        ks=(1, 2), levels=1, cv=2, loss="absolute", alphas=np.logspace(-2, 4, 7)
+    ),
     "choquistic search": cc.ChoquisticClassifierCV(ks=(1, 2), levels=(1, 2), cv=2),
 }
 PICKLED = [
@@ -65,10 +68,17 @@ def fit(model):
     return model.fit(X, LABELS if is_classifier(model) else Y, WEIGHTS)
 
 
+def contributions_from_zero(model):
+    """The release measured them from there, as a model still does that has no typical row."""
+    model = copy.copy(model)
+    vars(model).pop("_typical_row_", None)
+    return model.contributions(NEW[:2])
+
+
 def describe(model):
     found = {
         "output": model.predict_proba(NEW)[:, 1] if is_classifier(model) else model.predict(NEW),
-        "contributions": model.contributions(NEW[:2]),
+        "contributions": contributions_from_zero(model),
         "masses": model.capacity_.moebius(),
         "terms": list(model.report_.terms.values()),
     }

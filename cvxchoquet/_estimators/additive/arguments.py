@@ -90,6 +90,22 @@ def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tupl
     return sorted(listed(groups, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
 
 
+def trends(extrapolate: Any, schema: Schema) -> set[int]:
+    """The positions of the columns whose linear part goes on beyond the data."""
+    if extrapolate is None:
+        return set()
+    if not is_collection(extrapolate) or iter(extrapolate) is extrapolate:
+        raise ValueError(
+            f"extrapolate must be a list of names, such as [{schema.names[0]!r}]; "
+            f"got {extrapolate!r}."
+        )
+    positions = {_position(name, schema, "extrapolate") for name in extrapolate}
+    for name in (schema.names[position] for position in positions):
+        if schema.levels.get(name, [None]) != [None]:
+            raise ValueError(f"extrapolate names {name!r}, but its levels have no order.")
+    return positions
+
+
 def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
     if (points := Spectrum(key, features).grid_points) > MAX_TABLE_POINTS:
         raise TooLargeError(

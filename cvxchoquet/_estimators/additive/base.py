@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from cvxchoquet._estimators.additive.arguments import (
     check_table,
     listed_groups,
     monotone_signs,
+    trends,
 )
 from cvxchoquet._estimators.additive.features import features_of
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
 from cvxchoquet._estimators.additive.prior import Prior, choose_prior
 from cvxchoquet._estimators.additive.problem import two_rows
 from cvxchoquet._estimators.additive.stages import Scope
-from cvxchoquet._estimators.additive.tables import FittedTables, Tables
+from cvxchoquet._estimators.additive.tables import FittedTables
 from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key
 from cvxchoquet._estimators.base import Model, fitted_predictor
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._estimators.predictor import FittedPredictor
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._input.arguments import check_count, check_flag
@@ -46,7 +48,47 @@ class AdditiveModel(Model):
     monotone: Any
     interactions: Any
 
+    extrapolate: Any = None  # for the pickles that lack it
+
     _schema_: RawSchema
+
+    def fit(self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None) -> Self:
+        """Choose the terms and penalties, and solve. After an error the model is unfitted.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n, d)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            Non-negative. They say how much each row matters, and their scale does not.
+        groups : array-like of shape (n,), optional
+            A label for each row, such as its subject. In choosing the terms and penalties, a
+            group is one observation as far as its rows' errors are alike.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups)
+
+    def problem(
+        self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None
+    ) -> ModelProblem:
+        """The problem that `fit` would solve, open for editing. The estimator is not changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+
+        Returns
+        -------
+        Problem
+            With `variables`, `prediction`, `capacity_between` and `to_estimator`, and the terms
+            ``"loss"`` and ``"ridge"``.
+        """
+        origin = self._origin()
+        return self._problem(self._read(X, y, sample_weight).with_groups(groups), origin)
 
     def capacity_between(self, low: Table, high: Table) -> Capacity:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``.
@@ -85,13 +127,14 @@ class AdditiveModel(Model):
     def _predictor(self) -> FittedPredictor:
         return FittedPredictor(self._schema_, self._blocks(), self._link_)
 
-    def _tables(
+    def _prior(
         self,
         data: TrainingData,
         y: Floats | Ints,
         likelihood_of: Callable[..., Likelihood],
         loss: Loss | None = None,
-    ) -> tuple[Tables, Prior]:
+    ) -> tuple[Prior, dict[int, int]]:
+        """With the signs of the monotone features, by position."""
         schema, weights = data.schema, np.ones(y.size) if data.weights is None else data.weights
         k = None if self.k is None else check_count(self.k, "k")
         signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
@@ -106,14 +149,15 @@ class AdditiveModel(Model):
             check_entries(
                 y.size * (columns(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
             )
-        features = features_of(schema, data.rows, weights)
+        features = features_of(schema, data.rows, weights, trends(self.extrapolate, schema))
         listed = None if groups is None else [Key(len(group), group) for group in groups]
         for key in listed or ():
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), max(MOST_KNOTS))
         scope = Scope(1 if listed == [] else largest, columns, listed)
-        prior = choose_prior(features, data.rows, y, weights, likelihood_of, scope, verbose)
-        return Tables(schema.names, prior, signs), prior
+        observations = Observations.of(data.rows.T, y, weights, data.kept_groups)
+        prior = choose_prior(features, data.rows, y, observations, likelihood_of, scope, verbose)
+        return prior, signs
 
 
 def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:

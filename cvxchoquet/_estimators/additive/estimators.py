@@ -7,7 +7,7 @@ from typing import Any
 from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.additive.likelihoods import CumulativeLogit, QuasiLikelihood
 from cvxchoquet._estimators.additive.problem import AdditiveProblem
-from cvxchoquet._estimators.additive.tables import FittedTables
+from cvxchoquet._estimators.additive.tables import FittedTables, Tables
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.classification import Classification
@@ -16,6 +16,7 @@ from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.likelihood import likelihood_term
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.quantiles import quantile_margin
 from cvxchoquet._estimators.regression import Regression
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._estimators.training import TrainingData
@@ -26,8 +27,8 @@ from cvxchoquet._modeling.losses.built_in import LossLike
 class ChoquetGAMRegressor(Regression, AdditiveModel):
     """A sum of tables of a few features each, interpolated by the Choquet integral.
 
-    It takes raw tables: numbers in any units, booleans, categories, text and gaps. Its tables
-    and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
+    It takes raw tables: numbers in any units, dates, booleans, categories, text and gaps. Its
+    tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
 
     Parameters
     ----------
@@ -38,6 +39,9 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
         One sign holds all features that have an order, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
         A list gives the only interactions, to which the parts of each are added.
+    extrapolate : list of names, optional
+        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        All other effects are flat there.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
         residuals, y less the prediction, to one loss a row.
@@ -67,6 +71,7 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
         k: int | None = 3,
         monotone: Any = None,
         interactions: str | Iterable[Iterable[Hashable]] = "auto",
+        extrapolate: Iterable[Hashable] | None = None,
         loss: LossLike = "squared",
         edit: Edit | None = None,
         solver: str = "CLARABEL",
@@ -76,6 +81,7 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
         self.k = k
         self.monotone = monotone
         self.interactions = interactions
+        self.extrapolate = extrapolate
         self.loss = loss
         self.edit = edit
         self.solver = solver
@@ -83,20 +89,24 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
         self.verbose = verbose
 
     def _declare(self, data: TrainingData, origin: Origin) -> AdditiveProblem:
-        loss, rows = self._loss(), RawRows(data.rows)
-        tables, prior = self._tables(data, data.y, partial(QuasiLikelihood, loss), loss)
-        predictor = Predictor(data.schema, [tables, Intercept()], link_of(loss))
-        total = loss_term(loss, predictor.at(rows), data.y, data.weights)
-        return AdditiveProblem(
-            predictor, tables, DataTerm(total, rows, data.weights), prior, origin
-        )
+        loss = self._loss(data)
+        prior, signs = self._prior(data, data.y, partial(QuasiLikelihood, loss), loss)
+
+        def declare(part: TrainingData, origin: Origin, margin: float = 0.0) -> AdditiveProblem:
+            tables, rows = Tables(data.schema.names, prior, signs), RawRows(part.rows)
+            predictor = Predictor(data.schema, [tables, Intercept()], link_of(loss))
+            total = loss_term(loss, predictor.at(rows), part.y + margin, part.weights)
+            term = DataTerm(total, rows, part.weights)
+            return AdditiveProblem(predictor, tables, term, prior, origin)
+
+        return declare(data, origin, quantile_margin(self, loss, prior.means.size, data, declare))
 
 
 class ChoquetGAMClassifier(Classification, AdditiveModel):
     """The logit is a sum of tables of a few features each, interpolated by the Choquet integral.
 
-    It takes raw tables: numbers in any units, booleans, categories, text and gaps. Its tables
-    and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
+    It takes raw tables: numbers in any units, dates, booleans, categories, text and gaps. Its
+    tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
 
     Parameters
     ----------
@@ -107,6 +117,9 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
         One sign holds all features that have an order, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
         A list gives the only interactions, to which the parts of each are added.
+    extrapolate : list of names, optional
+        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        All other effects are flat there.
     ordered : bool or list, default=False
         Whether y holds grades. True takes the order of numbers or of an ordered categorical.
         A list gives it, from worst to best. The logit is then that of the better grades, and
@@ -143,6 +156,7 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
         k: int | None = 3,
         monotone: Any = None,
         interactions: str | Iterable[Iterable[Hashable]] = "auto",
+        extrapolate: Iterable[Hashable] | None = None,
         ordered: bool | Iterable[Hashable] = False,
         class_weight: str | Mapping[Any, float] | None = None,
         edit: Edit | None = None,
@@ -153,6 +167,7 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
         self.k = k
         self.monotone = monotone
         self.interactions = interactions
+        self.extrapolate = extrapolate
         self.ordered = ordered
         self.class_weight = class_weight
         self.edit = edit
@@ -162,7 +177,8 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
 
     def _declare(self, data: TrainingData, origin: Origin) -> AdditiveProblem:
         grades, cutpoints = self._grades(data, origin)
-        tables, prior = self._tables(data, grades, CumulativeLogit)
+        prior, signs = self._prior(data, grades, CumulativeLogit)
+        tables = Tables(data.schema.names, prior, signs)
         predictor = Predictor(data.schema, [tables, Intercept(), cutpoints], None)
         term = likelihood_term(predictor, cutpoints, RawRows(data.rows), grades, data.weights)
         return AdditiveProblem(predictor, tables, term, prior, origin)

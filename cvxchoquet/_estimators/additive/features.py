@@ -1,6 +1,7 @@
 """What a table needs of one feature: an axis, and smooth functions on it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from cvxchoquet._estimators.scaling import mid_ranks
 from cvxchoquet._estimators.ties import tie_groups
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._modeling.losses.scales import quantile_of
 
 # A value's position is this share of its rank, and the rest of its size.
 _RANK_SHARE = 0.8
@@ -19,6 +21,9 @@ _GAP_VARIANCE = 0.5
 # hardly be shrunk, and one training row would decide every later row like it. It is just below
 # that of the effect of any continuous feature.
 _LEAST_VARIANCE = 0.1
+# The linear part runs over all but this share of the rows at either end, and on for this share of
+# that range. So no typo or code, in training or later, moves a prediction far.
+_TAIL, _MARGIN = 0.025, 0.25
 
 
 class Modes(NamedTuple):
@@ -85,14 +90,14 @@ class Nominal(Feature):
 class Numeric(Feature):
     """An effect is a Brownian motion along the values' positions, which are mostly their ranks."""
 
-    def __init__(self, position: int, column: Floats, weights: Floats) -> None:
-        is_gap = np.isnan(column)
+    def __init__(self, position: int, column: Floats, weights: Floats, extends: bool) -> None:
+        self._extends, is_gap = extends, np.isnan(column)
         values, places = np.unique(column[~is_gap], return_inverse=True)
         shares = np.bincount(places, weights[~is_gap]) / weights.sum()
         groups = tie_groups(values) if values.size else places
         self._position, self._gap_share = position, float(weights[is_gap].sum() / weights.sum())
         self._values = values[np.unique(groups, return_index=True)[1]]
-        self._shares = np.bincount(groups, shares)
+        self._shares = np.bincount(groups, shares).astype(np.float64)
         self._modes: dict[int, Modes] = {}
 
     @property
@@ -105,19 +110,18 @@ class Numeric(Feature):
         columns: list[Floats] = []
         variances: list[float] = []
         if values.size > 1:
-            fractions, shares = _unit(values), self._shares / self._shares.sum()
+            knots, shares = self._linear_range(), self._shares / self._shares.sum()
+            fractions = (values.clip(*knots) - knots[0]) / (knots[1] - knots[0])
             mean = shares @ fractions
             variance = shares @ (fractions - mean) ** 2
             deviation = np.sqrt(variance if self.is_curved else max(variance, _LEAST_VARIANCE))
             variances.append(variance / deviation**2)
-            knots = values[0] + np.ptp(values) * np.array([mean, mean + deviation])
-            knots[1] = max(knots[1], np.nextafter(knots[0], np.inf))
-            columns.append(np.eye(2 + bool(gap))[1])
+            columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(gap)]) / deviation)
         if gap and values.size:
             deviation = np.sqrt(max(gap * (1 - gap), _LEAST_VARIANCE))
             variances.append(gap * (1 - gap) / deviation**2)
             columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
-        axis = Axis(self._position, knots, int(gap > 0), extends=True)
+        axis = Axis(self._position, knots, int(gap > 0), extends=self._extends)
         if not columns:
             return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
         return Modes(axis, np.column_stack(columns), np.array(variances))
@@ -129,6 +133,14 @@ class Numeric(Feature):
         if knots not in self._modes:
             self._modes[knots] = self._eigenfunctions(knots)
         return self._modes[knots]
+
+    def _linear_range(self) -> Floats:
+        """Where the linear part runs. Beyond, it is flat unless it `extends`."""
+        values, shares = self._values, self._shares
+        low, high = (quantile_of(values, level, shares) for level in (_TAIL, 1 - _TAIL))
+        if self._extends or not self.is_curved or low == high:
+            return values[[0, -1]]
+        return np.array([low - _MARGIN * (high - low), high + _MARGIN * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
         values, gap = self._values, self._gap_share
@@ -153,11 +165,13 @@ class Numeric(Feature):
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
 
 
-def features_of(schema: Schema, rows: Floats, weights: Floats) -> list[Feature]:
+def features_of(
+    schema: Schema, rows: Floats, weights: Floats, trends: Collection[int]
+) -> list[Feature]:
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels
-        else Numeric(i, rows[:, i], weights)
+        else Numeric(i, rows[:, i], weights, i in trends)
         for i, name in enumerate(schema.names)
     ]
 

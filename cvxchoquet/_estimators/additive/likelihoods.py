@@ -1,17 +1,19 @@
 """Losses read as negative log-likelihoods, up to a dispersion, so that priors can be fitted."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from cvxchoquet._estimators.additive.observations import Observations
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
+from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints, Matrix
-from cvxchoquet._modeling.losses.base import Loss, checked, overrides
+from cvxchoquet._modeling.losses.base import Loss, checked
 from cvxchoquet._modeling.losses.profile import row_minima
+from cvxchoquet._modeling.losses.scales import spread_and_curvature
 
 # A loss is smoothed over the noise's standard deviation, but over at least this share of the unit.
 _LEAST_SMOOTHING = 1e-3
@@ -50,9 +52,10 @@ class Likelihood(ABC):
     unit = loss_unit = 1.0
     typical_curvature: float
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
-        return self.observations.weights
+        """They sum to the number of observations."""
+        return self.observations.factor * self.observations.weights
 
     @abstractmethod
     def losses(self, effects: Floats, offsets: Floats) -> Floats:
@@ -64,7 +67,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def dispersion(self, derivatives: Derivatives, freedom: float) -> float:
-        """The divisor of the losses, where a fit has used so many degrees of freedom."""
+        """The divisor of independent losses, where a fit has used so many degrees of freedom."""
 
     @abstractmethod
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
@@ -79,13 +82,13 @@ class QuasiLikelihood(Likelihood):
     """
 
     def __init__(self, loss: Loss, y: Floats, observations: Observations) -> None:
-        self.observations, weights = observations, observations.weights
+        self.observations = observations
+        weights = self.weights
         self._loss = checked(loss, y, weights)
         profile = self._loss.profile()
-        self._center, self.unit, self.loss_unit = profile.center, profile.spread, profile.size
-        self._is_exact = profile.is_quadratic or (
-            self._loss.is_smooth and overrides(loss, "inverse_link")
-        )
+        self._center, (self.unit, curvature) = profile.center, spread_and_curvature(self._loss)
+        self.loss_unit = curvature * self.unit**2 / 2
+        self._is_exact = profile.is_quadratic or (self._loss.is_smooth and self._loss.has_link)
         if profile.is_quadratic:  # weights must count exactly as repeated rows do
             self._center = float(np.average(y, weights=weights))
             variance = np.average(((y - self._center) / self.unit) ** 2, weights=weights)

@@ -1,8 +1,8 @@
 """Monotonicity of a sum of tables in one feature, at every input.
 
 Between two neighbouring knots of all tables, each one rises by at least its least rise over the
-places of its other features. So it is enough that those sum to 0 or more, with the linear term's
-rise. Outside the knots only the linear term moves. With pairs alone, this is also necessary.
+places of its other features. So it is enough that those sum to 0 or more. A linear term that goes
+on outside the knots must also rise on its own. With pairs alone, this is also necessary.
 """
 
 from collections.abc import Sequence

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 from scipy.linalg import blas
 
 from cvxchoquet._estimators.additive.likelihoods import Derivatives, Likelihood
 from cvxchoquet._estimators.additive.terms import Key, Term, columns_of, design_of
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.types import Floats, Ints
 
 # A table's variance is shrunk to that of its order as by so many degrees of freedom. Among the
 # linear terms, only a column of many levels has enough of them to stand out.
@@ -26,17 +27,27 @@ _MAX_HALVINGS = 30
 # The rows' information is summed anew once their curvatures have changed by this share.
 _STALE = 0.1
 _BLOCK_ROWS = 1_024
+# The design effect is estimated from so many clusters, if it can be as large as this.
+_SAMPLE_CLUSTERS, _LEAST_INFLATION = 1_000, 1.1
+# For cells, its logarithm is shrunk as by so many degrees of freedom. Among few, it cannot be
+# told from a lack of fit, and a fit that passes through them loses little.
+_INFLATION_POOLING = 8.0
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What a stage hands on. `noise` is the variance with which a row tells its effect."""
+    """What a stage hands on.
+
+    `noise` is the variance with which a row tells its effect. `inflation` is the factor in it and
+    in the `dispersion` that is due to correlated errors within clusters.
+    """
 
     variances: Mapping[Key, float]
     effects: Floats
     offsets: Floats
     dispersion: float
     noise: float
+    inflation: float = 1.0
 
 
 class Posterior:
@@ -56,6 +67,7 @@ class Posterior:
         self._variances = np.array([start.variances[term.key] for term in terms])
         self._effects, self._offsets = start.effects, start.offsets
         self._dispersion, self._noise = start.dispersion, start.noise
+        self._inflation = start.inflation
         self._curvatures = np.zeros(len(rows))
         self._expand()
         self._start_near(start.effects)
@@ -63,7 +75,9 @@ class Posterior:
     @property
     def estimate(self) -> Estimate:
         variances = dict(zip((t.key for t in self.terms), self._variances.tolist(), strict=True))
-        return Estimate(variances, self._effects, self._offsets, self._dispersion, self._noise)
+        return Estimate(
+            variances, self._effects, self._offsets, self._dispersion, self._noise, self._inflation
+        )
 
     def prior_variances(self, growth: float = 1.0) -> Floats:
         """Of each column, for `growth` times as many rows."""
@@ -85,7 +99,9 @@ class Posterior:
         self._variances = np.clip(
             (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
         )
-        self._dispersion = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum())
+        within = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum())
+        self._inflation = self._design_effect(within, freedoms.sum())
+        self._dispersion = within * self._inflation
         self._noise = self._dispersion / self._mean_curvature()
 
     def step(self) -> None:
@@ -116,13 +132,18 @@ class Posterior:
             self.step()
 
     def leave_one_out(self) -> float:
-        """The mean loss, after a Newton step towards the fit without each row's observation."""
+        """The mean loss, after a Newton step towards the fit without each observation or group."""
         found, weights = self.derivatives, self._likelihood.weights
-        mapped = blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
-        variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
-        variances += 1 / (weights.sum() * self._mean_curvature())
-        first, second = map(self._likelihood.observations.totals, (found.first, found.second))
-        moves = first * variances / np.maximum(1 - second * variances, 1e-6)
+        observations = self._likelihood.observations
+        if observations.has_groups and (groups := observations.clusters) is not None:
+            moves, _, leverages = self._without_clusters(groups)
+            moves /= 1 - leverages[groups]
+        else:
+            mapped = blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
+            variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
+            variances += 1 / (weights.sum() * self._mean_curvature())
+            variances *= weights / np.maximum(observations.counts / self._inflation, 1)
+            moves = found.first * variances / np.maximum(1 - found.second * variances, 1e-6)
         losses = self._likelihood.losses(self._effects + moves, self._offsets)
         return float(np.average(losses, weights=weights))
 
@@ -134,6 +155,52 @@ class Posterior:
             t.key: float(weights @ p**2 / weights.sum())
             for t, p in zip(self.terms, parts, strict=True)
         }
+
+    def _design_effect(self, dispersion: float, freedom: float) -> float:
+        """The mean design effect of the coefficients, which is Rao and Scott's correction.
+
+        With the clusters' summed scores g, their leverages h and the inverse Hessian V, it is
+        ``sum(g' V g / (1 - h)^2) / (dispersion * freedom)``, as by the jackknife. For cells, it
+        is a weighted form of Pearson's statistic. The scale of the weights plays no part.
+        """
+        observations, weights = self._likelihood.observations, self._likelihood.weights
+        clusters = observations.clusters
+        if clusters is None or observations.largest_inflation < _LEAST_INFLATION or freedom < 1e-6:
+            return 1.0
+        step = 1 + clusters.max() // _SAMPLE_CLUSTERS
+        sampled = np.where(clusters % step, -1, clusters // step)
+        _, squares, leverages = self._without_clusters(sampled)
+        share, left = weights[sampled >= 0].sum() / weights.sum(), np.sum(1 - leverages)
+        found = np.sum(squares / (1 - leverages) ** 2) / (share * dispersion * freedom)
+        if observations.has_groups:
+            return float(max(found, 1))
+        found = np.clip(found, 1, observations.largest_inflation)
+        return float(found ** (left / (left + _INFLATION_POOLING)))
+
+    def _without_clusters(self, clusters: Ints) -> tuple[Floats, Floats, Floats]:
+        """Each row's ``x' V g``, and each cluster's ``g' V g`` and leverage along its own g.
+
+        Rows of the cluster -1 are left out.
+        """
+        found, weights = self.derivatives, self._likelihood.weights
+        rows = np.flatnonzero(clusters >= 0)
+        own, curvatures = clusters[rows], weights * found.second
+        scores = sp.csr_array(
+            ((weights * found.first)[rows], (own, rows)), (own.max() + 1, weights.size)
+        )
+        half = blas.dtrmm(1.0, self._inverse_root, (scores @ self._design).T, lower=True)
+        steps = blas.dtrmm(1 / self._dispersion, self._inverse_root, half, lower=True, trans_a=1).T
+        squares = np.einsum("ij,ij->j", half, half) / self._dispersion
+        blocks = np.array_split(rows, 1 + rows.size // _BLOCK_ROWS)
+        moves = np.concatenate(
+            [np.einsum("ij,ij->i", self._design[block], steps[clusters[block]]) for block in blocks]
+        )
+        # The intercept is one more coefficient, and is all but uncorrelated with the others.
+        totals, information = scores.sum(axis=1), max(curvatures.sum(), 1e-12)
+        moves += totals[own] / information
+        lengths = np.maximum(squares + totals**2 / information, 1e-300)
+        leverages = np.bincount(own, curvatures[rows] * moves**2) / lengths
+        return moves, squares, np.minimum(leverages, 1 - 1e-6)
 
     def _start_near(self, effects: Floats) -> None:
         """The columns differ from the last stage's, but they can nearly give its effects."""
@@ -151,7 +218,7 @@ class Posterior:
 
     def _expand(self) -> None:
         self.derivatives: Derivatives = self._likelihood.derivatives(
-            self._effects, self._offsets, self._noise**0.5
+            self._effects, self._offsets, (self._noise / self._inflation) ** 0.5
         )
 
     def _factorize(self) -> Floats:

@@ -7,13 +7,15 @@ import numpy as np
 
 from cvxchoquet._estimators.additive.features import Feature
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
-from cvxchoquet._estimators.additive.observations import Observations
 from cvxchoquet._estimators.additive.stages import Scope, Stages
 from cvxchoquet._estimators.additive.terms import Term, columns_of
+from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
 
 # The prior is chosen on so many rows. Variances, unlike penalties, hold for any number of them.
 _SAMPLE_ROWS = 20_000
+# The sample has hundreds of clusters of this size.
+_SMALL_CLUSTER = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +47,16 @@ def choose_prior(
     features: Sequence[Feature],
     rows: Floats,
     y: Floats | Ints,
-    weights: Floats,
+    observations: Observations,
     likelihood_of: Callable[..., Likelihood],
     scope: Scope,
     verbose: bool,
 ) -> Prior:
     """Integers in y are grades."""
-    sample = _sample(y)
-    observations = Observations.of(rows[sample], y[sample], weights[sample])
-    likelihood = likelihood_of(y[sample], observations)
-    growth = float(weights.sum() / weights[sample].sum())
-    stages = Stages(features, np.asfortranarray(rows[sample]), likelihood, scope)
+    sample = observations.take(_sample(y[observations.rows], observations.clusters))
+    likelihood = likelihood_of(y[sample.rows], sample)
+    growth = float(observations.weights.sum() / sample.weights.sum())
+    stages = Stages(features, np.asfortranarray(rows[sample.rows]), likelihood, scope)
     stages.run(verbose)
     posterior = stages.average(growth)
     estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
@@ -65,17 +66,23 @@ def choose_prior(
         [replace(term, basis=term.basis * scales[own]) for term, own in columns],
         posterior.means * scales,
         likelihood.unit,
-        likelihood.loss_unit * estimate.dispersion / (2 * observations.factor),
+        likelihood.loss_unit * estimate.dispersion / (2 * sample.factor),
         posterior.coefficients / deviations,
         *likelihood.intercept_and_cutpoints(estimate.offsets),
     )
 
 
-def _sample(y: Floats | Ints) -> Ints:
-    """A rare grade keeps more than its share, which moves the cutpoints but hardly the effects."""
+def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
+    """Small clusters are kept whole, or their correlation would seem to be less.
+
+    A rare grade keeps more than its share, which moves the cutpoints but hardly the effects.
+    """
     if y.size <= _SAMPLE_ROWS:
         return np.arange(y.size)
-    order = np.random.default_rng(0).permutation(y.size)
+    keys, shared = np.random.default_rng(0).random((2, y.size))
+    if clusters is not None:
+        keys = np.where(np.bincount(clusters)[clusters] <= _SMALL_CLUSTER, shared[clusters], keys)
+    order = np.argsort(keys, kind="stable")
     if y.dtype.kind == "f":
         return np.sort(order[:_SAMPLE_ROWS])
     counts = np.bincount(y.astype(np.intp))

@@ -2,12 +2,16 @@
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
+from scipy.stats import rankdata
 
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._estimators.additive.prior import Prior
 from cvxchoquet._estimators.additive.tables import Tables
+from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.explaining.rows import typical_row
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.scaled_rows import RawRows
@@ -18,6 +22,9 @@ from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
+
+# So many rows tell which features have next to no effect.
+_EXPLAINED_ROWS = 2_000
 
 
 class AdditiveProblem(ModelProblem):
@@ -68,6 +75,28 @@ class AdditiveProblem(ModelProblem):
         if (place := self._held.get(constraint.id)) is not None:
             signs[place] = self._tables.signs[place]
         return signs
+
+    def _idle_columns(self, spread: float) -> Idle | None:
+        schema, raw = self._predictor.schema, self._loss.rows.raw
+        is_ordered = np.array([name not in schema.levels for name in schema.names])
+        signs = np.sign(sum(self._held_signs().values(), 0 * is_ordered))[is_ordered]
+        if not signs.any():
+            return None
+        rows, few = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _EXPLAINED_ROWS]
+        values = self._predictor.fitted().shapley_values(few, typical_row(schema, few, None)[None])
+        moves = values[:, is_ordered].std(axis=0)
+        if not (mask := (signs != 0) & has_no_effect(moves, moves, spread)).any():
+            return None
+        ranks = rankdata(rows[:, is_ordered], axis=0, nan_policy="omit")
+        ranks -= np.nanmax(ranks, axis=0, initial=0) / 2
+        others = [
+            sp.eye_array(len(levels), format="csr")[schema.column(rows, name).astype(np.intp)]
+            for name, levels in schema.levels.items()
+        ]
+        advice = "Reverse such a feature's sign in monotone, or leave it out."
+        return Idle(
+            schema.numeric, np.nan_to_num(ranks) * np.where(signs, signs, 1), mask, others, advice
+        )
 
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool

@@ -61,7 +61,7 @@ class Stages:
             scope,
         )
         self._count = float(likelihood.weights.sum())
-        self._columns = scope.columns(likelihood.observations.count)
+        self._columns = scope.columns(round(self._count))
         self._kept = set(scope.listed or ())
         self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
         self._scored: list[tuple[Estimate, float]] = []
@@ -102,10 +102,13 @@ class Stages:
         losses = self._likelihood.losses(self._last.effects, self._last.offsets)
         excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
         errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
-        charged = np.maximum(errors, 1e-12) * (1 + _CHARGE * np.arange(len(errors)) / self._count)
+        charge = _CHARGE * self._last.inflation / self._count
+        charged = np.maximum(errors, 1e-12) * (1 + charge * np.arange(len(errors)))
         shares = (charged / charged.min()) ** _SHARPNESS
         shares /= shares.sum()
-        noise, dispersion = shares @ [(e.noise, e.dispersion) for e in estimates]
+        # In an early stage, the inflation is mostly a lack of fit.
+        own = np.array([(e.noise / e.inflation, e.dispersion / e.inflation) for e in estimates])
+        noise, dispersion = self._last.inflation * shares @ own
         variances = {}
         for key in dict.fromkeys(key for estimate in estimates for key in estimate.variances):
             own = np.array([estimate.variances.get(key, 0.0) for estimate in estimates])
@@ -156,7 +159,9 @@ class Stages:
         self, screen: Screen, parents: list[tuple[int, ...]], most: int
     ) -> dict[Key, float]:
         """The extensions of these that gain the most, with their likeliest variances."""
-        weights, rows = self._likelihood.weights / self._last.dispersion, self._derivatives
+        # The inflation may be due to the very tables that are sought.
+        weights = self._likelihood.weights * self._last.inflation / self._last.dispersion
+        rows = self._derivatives
         found = screen.extensions(parents, weights * rows.first, weights * rows.second)
         keys = [Key(len(s), s) for s, candidate in found.items() if candidate.gain > _LEAST_GAIN]
         keys = [

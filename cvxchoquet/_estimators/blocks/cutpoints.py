@@ -44,6 +44,11 @@ class FittedCutpoints(FittedBlock[Rows]):
         inside = log_expit(logits - lower) + log_expit(upper - logits)
         return np.asarray(inside + np.log(-np.expm1(lower - upper)))
 
+    def margins(self, logits: Floats) -> Floats:
+        """Rows by grades: how far inside each one's interval, and so negative outside."""
+        lower, upper = self._bounds()
+        return np.asarray(np.minimum(logits[:, None] - lower, upper - logits[:, None]))
+
     def medians(self, logits: Floats) -> Ints:
         return np.searchsorted(self.values, logits)
 

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from cvxchoquet._cvxpy.entrywise import entrywise
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._errors import NotConvexError
+from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.arguments import read_arguments, weighted_sum
 from cvxchoquet._modeling.losses.checked import CheckedLoss, RowLoss
@@ -130,7 +132,13 @@ class Loss(ABC):
         -------
         cvxpy.Expression
         """
-        return loss_term(self, *read_arguments(mu, X, y, offset, sample_weight))
+        prediction, targets, weights = read_arguments(mu, X, y, offset, sample_weight)
+        loss = self._for_rows(lambda: np.atleast_2d(read_rows(X, mu.criteria)), targets, weights)
+        return loss_term(loss, prediction, targets, weights)
+
+    def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> "Loss":
+        """The loss with whatever it leaves to the data. `design` gives the rows as numbers."""
+        return self
 
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}" for k, v in vars(self).items() if not k.startswith("_"))
@@ -163,13 +171,19 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
             f"curvature is {general.curvature.lower()}, for y from {y.min():g} to {y.max():g}."
         )
     if any(variable is not free for variable in general.variables()):
-        # Each of its values takes a solve, so it is neither measured nor differentiated.
-        return CheckedLoss(
-            loss, y, weights, False, known_profile=partial(residual_profile, rise=abs)
-        )
+        profile = partial(residual_profile, rise=abs)  # as it is too dear to measure
+        return CheckedLoss(loss, y, weights, False, known_profile=profile, has_variables=True)
     has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
     result = CheckedLoss(
-        loss, y, weights, is_smooth, has_domain, has_own_value, not _is_ours(loss), kink=kink
+        loss,
+        y,
+        weights,
+        is_smooth,
+        has_domain,
+        has_own_value,
+        not _is_ours(loss),
+        kink=kink,
+        has_link=overrides(loss, "inverse_link"),
     )
     result.check_at_random()
     return result

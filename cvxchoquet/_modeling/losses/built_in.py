@@ -1,7 +1,7 @@
 """The public losses. Each frozen dataclass in this file is saved with its fields, and tested."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import cvxpy as cp
@@ -11,7 +11,11 @@ from cvxchoquet._input.arguments import check_between, listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.kink import Kink
+from cvxchoquet._modeling.losses.scales import residual_spread
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
+
+# In standard deviations. Under normal noise, the fit is then 95% as efficient as least squares.
+_HUBER_TUNING = 1.345
 
 
 @dataclass(frozen=True)
@@ -23,32 +27,42 @@ class HuberLoss(Loss):
 
     Parameters
     ----------
-    delta : float, default=1.0
-        Positive, and in the units of y.
+    delta : float, optional
+        Positive, and in the units of y. By default a fit or a term takes 1.345 robust standard
+        deviations of the residuals of a linear fit. The methods, which see no rows, then use 1.
     """
 
-    delta: float = 1.0
+    delta: float | None = None
 
     def __post_init__(self) -> None:
-        check_between(self.delta, "delta", 0, np.inf)
+        check_between(self._width, "delta", 0, np.inf)
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        return cast(cp.Expression, cp.huber(y - prediction, self.delta))
+        return cast(cp.Expression, cp.huber(y - prediction, self._width))
 
     def value(self, prediction: Floats, y: Floats) -> Floats:
         distance = np.abs(prediction - y)
-        inner = np.minimum(distance, self.delta)
+        inner = np.minimum(distance, self._width)
         return np.asarray(inner * (2 * distance - inner))
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
         excess = prediction - y
-        inside = np.abs(excess) <= self.delta
-        return 2 * np.clip(excess, -self.delta, self.delta), np.where(inside, 2.0, 0.0)
+        inside = np.abs(excess) <= self._width
+        return 2 * np.clip(excess, -self._width, self._width), np.where(inside, 2.0, 0.0)
 
     @property
     def _kink(self) -> Kink:
-        delta = float(self.delta)
+        delta = float(self._width)
         return Kink(-2 * delta, 2 * delta, delta)
+
+    @property
+    def _width(self) -> float:
+        return 1.0 if self.delta is None else self.delta
+
+    def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> Loss:
+        if self.delta is not None:
+            return self
+        return replace(self, delta=_HUBER_TUNING * residual_spread(design(), y, weights))
 
 
 @dataclass(frozen=True)

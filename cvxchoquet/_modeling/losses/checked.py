@@ -52,6 +52,10 @@ class CheckedLoss:
         Gives the profile in closed form. Without it, the profile is measured.
     kink
         Its shape, if it is straight but for a corner where the prediction is y, rounded or not.
+    has_link
+        Whether predictions are on another scale than y.
+    has_variables
+        Whether its expression has some of its own, so that each of its values takes a solve.
     """
 
     methods: LossMethods
@@ -63,6 +67,8 @@ class CheckedLoss:
     needs_checking: bool = False
     known_profile: Callable[[Floats, Any, float], Profile] | None = None
     kink: Kink | None = None
+    has_link: bool = False
+    has_variables: bool = False
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
         """Infinite outside the domain, of which only the expression is sure to know."""

@@ -124,7 +124,8 @@ class ResidualLoss(StandardLoss):
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
         def rise(size: float) -> float:
             """Where it cannot be measured, the loss is taken to grow like the residual."""
-            losses = [self.function(cp.Constant(np.full(y.size, r))) for r in (-size, 0.0, size)]
+            zero = cp.Constant(np.zeros(y.size))
+            losses = [self.expression(zero, np.full(y.size, r)) for r in (-size, 0.0, size)]
             if any(part.variables() or part.value is None for part in losses):
                 return size
             below, middle, above = (float(value_of(part).mean()) for part in losses)

@@ -1,0 +1,159 @@
+"""Which rows are independent observations.
+
+A weight says how much a row matters, and not how much it tells: exposures, survey weights, class
+weights and copies all make a row heavier and no less noisy. So rows with the same features and
+target are merged, and count as several observations only where they can coincide by chance.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cvxchoquet._input.types import Floats, Ints
+
+# Rows are expected to coincide if they fill this share of the combinations of their values.
+_CROWDED = 0.1
+# A table is sparse if over this share of its cells have one target only. Otherwise its cells are
+# large, so a fit that believes their counts cannot go far wrong.
+_SPARSE = 0.1
+# Equal features on so many rows will recur in new rows, so those may be held out one by one.
+_LARGE_CELL = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The distinct rows of a table. A cell is the set of those with the same features.
+
+    Attributes
+    ----------
+    rows
+        The first row of the table that each stands for.
+    weights
+        Their summed weights.
+    counts
+        The most independent observations that each can be.
+    clusters
+        Numbers that are equal where errors may be correlated: in a group, or in the cell of a
+        sparse table, whose counts may be those of copies. None if there are neither.
+    has_groups
+        Whether the rows of a cluster may differ in their features.
+    """
+
+    rows: Ints
+    weights: Floats
+    counts: Floats
+    clusters: Ints | None
+    has_groups: bool
+
+    @classmethod
+    def of(cls, columns: Any, y: Any, weights: Floats, groups: Any = None) -> Self:
+        cells = row_numbers(columns)
+        places = row_numbers([cells, y] if groups is None else [cells, y, groups])
+        rows = np.unique(places, return_index=True)[1]
+        totals = np.bincount(places, weights).astype(np.float64)
+        counts, clusters = np.ones(rows.size), None
+        if _may_coincide(columns, y, weights, cells):
+            targets = np.bincount(cells[rows])
+            counts = _counts(places, weights, totals, targets.max() > 1)
+            if rows.size == len(y) and _disagrees(cells, y, weights):  # a table of counts
+                counts = totals / _unit_of(totals)
+            if np.mean(targets == 1) > _SPARSE:
+                # If many cells lack a target, then the rarest that occur do so only once.
+                counts, clusters = counts / (counts.min() if targets.max() > 1 else 1), cells[rows]
+        clusters = clusters if groups is None else row_numbers([groups])[rows]
+        return cls(rows, totals, counts, clusters, groups is not None)
+
+    def take(self, kept: Ints) -> Self:
+        return replace(
+            self,
+            rows=self.rows[kept],
+            weights=self.weights[kept],
+            counts=self.counts[kept],
+            clusters=None if self.clusters is None else row_numbers([self.clusters[kept]]),
+        )
+
+    @property
+    def factor(self) -> float:
+        """Times this, the weights sum to the number of observations."""
+        return float(self.counts.sum() / self.weights.sum())
+
+    @cached_property
+    def largest_inflation(self) -> float:
+        """The design effect of clusters whose errors are all alike."""
+        if self.clusters is None:
+            return 1.0
+        sizes = np.bincount(self.clusters, self.counts)
+        return float(sizes @ sizes / sizes.sum())
+
+    def design_effect(self, scores: Floats) -> float:
+        """The variance of the summed scores, over what it would be if weights were counts."""
+        squares = self.weights * scores**2
+        each = self.factor * self.weights / self.counts
+        return float(squares @ each / squares.sum()) if squares.any() else 1.0
+
+
+def sampling_units(columns: Any, y: Any, weights: Floats) -> Ints:
+    """A number for each row. Rows with one number are held out, or drawn, together.
+
+    They are copies. Where copies cannot be told from chance, they are a small cell.
+    """
+    cells = row_numbers(columns)
+    if not _may_coincide(columns, y, weights, cells):
+        return row_numbers([cells, y])
+    has_repeats = np.bincount(cells, np.bincount(places := row_numbers([cells, y]))[places] > 1) > 0
+    is_whole = (has_repeats & (np.bincount(cells) < _LARGE_CELL))[cells]
+    return row_numbers([cells, np.where(is_whole, -1, np.arange(cells.size))])
+
+
+def row_numbers(columns: Iterable[Any]) -> Ints:
+    """Equal rows get one number, in the order of their first appearance."""
+    numbers: Any = 0
+    for column in columns:
+        codes = _codes(column)
+        _, first, numbers = np.unique(
+            numbers * (codes.max() + 1) + codes, return_index=True, return_inverse=True
+        )
+        if first.size == numbers.size:
+            return np.arange(first.size)
+    return np.asarray(np.argsort(np.argsort(first))[numbers])
+
+
+def _codes(column: Any) -> Ints:
+    return np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)[
+        1
+    ]
+
+
+def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
+    """Whether rows with the same features and target are to be expected without copying."""
+    count = cells.max() + 1
+    if count == cells.size:
+        return False
+    if _disagrees(cells, y, weights):  # then equal targets are chance only if there are few
+        return bool(2 * (_codes(y).max() + 1) <= row_numbers([cells, y]).max() + 1)
+    sizes = np.array([_codes(column).max() + 1 for column in columns])
+    return bool(2 * sizes.max() <= count and np.log(count / _CROWDED) >= np.log(sizes).sum())
+
+
+def _disagrees(cells: Ints, y: Any, weights: Floats) -> bool:
+    """Whether most rows have a twin with another target, which no copy has."""
+    first = np.unique(cells, return_index=True)[1]
+    is_mixed = np.bincount(cells, y[first][cells] != y) > 0
+    return bool(2 * weights[is_mixed[cells]].sum() > weights.sum())
+
+
+def _counts(places: Ints, weights: Floats, totals: Floats, has_noise: bool) -> Floats:
+    """Kish's effective sample sizes. With noise, a common factor of all repeats is no chance."""
+    copies = np.gcd.reduce(np.bincount(places)) if has_noise else 1
+    return np.asarray(1 / (copies * np.bincount(places, (weights / totals[places]) ** 2)))
+
+
+def _unit_of(weights: Floats) -> float:
+    """The weight of one observation, if the weights are counts in any unit."""
+    if (weights == weights.round()).all():
+        return 1.0
+    steps = np.diff(np.sort(weights), prepend=0)
+    return float(steps[steps > 1e-9 * weights.max()].min().clip(max=weights.min()))
