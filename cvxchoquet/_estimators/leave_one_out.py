@@ -40,18 +40,11 @@ def leave_one_out(
     weights = np.ones(data.y.size) if data.weights is None else data.weights
     moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())
     coefficients = inverse * (directions.T @ moments)[:, None]
-    # Rows that are held out together have the same features, and so one prediction.
-    units, sums = data.units, np.zeros((2, ratios.size))
-    totals = np.bincount(units, weights)
-    means = np.bincount(units, weights * data.y) / totals
+    totals, sums = np.bincount(data.units, weights), np.zeros((2, ratios.size))
     for rows, block in loss.rows.blocks():
         features = block.T @ directions
-        leverage, own = (
-            totals[units[rows], None] * (features**2 @ inverse),
-            means[units[rows], None],
-        )
-        errors = (own - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
-        errors += data.y[rows, None] - own
+        leverage = totals[data.units[rows], None] * (features**2 @ inverse)  # with its copies
+        errors = (data.y[rows, None] - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
         sums += [weights[rows] @ errors**2, weights[rows] @ errors**4]
     mean, square = sums / weights.sum()
     return mean, np.sqrt(np.maximum(square - mean**2, 0) / totals.size)

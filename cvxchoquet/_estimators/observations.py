@@ -19,8 +19,6 @@ _CROWDED = 0.1
 # A table is sparse if over this share of its cells have one target only. Otherwise its cells are
 # large, so a fit that believes their counts cannot go far wrong.
 _SPARSE = 0.1
-# Equal features on so many rows will recur in new rows, so those may be held out one by one.
-_LARGE_CELL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +55,8 @@ class Observations:
         counts, clusters = np.ones(rows.size), None
         if _may_coincide(columns, y, weights, cells):
             targets = np.bincount(cells[rows])
-            counts = _counts(places, weights, totals, targets.max() > 1)
+            counts = 1 / np.bincount(places, (weights / totals[places]) ** 2)  # Kish's sample size
+            counts /= _copies(places, y) if targets.max() > 1 else 1
             if rows.size == len(y) and _disagrees(cells, y, weights):  # a table of counts
                 counts = totals / _unit_of(totals)
             if np.mean(targets == 1) > _SPARSE:
@@ -96,16 +95,14 @@ class Observations:
 
 
 def sampling_units(columns: Any, y: Any, weights: Floats) -> Ints:
-    """A number for each row. Rows with one number are held out, or drawn, together.
-
-    They are copies. Where copies cannot be told from chance, they are a small cell.
-    """
+    """A number for each row, which its copies share. They are held out, or drawn, together."""
     cells = row_numbers(columns)
-    if not _may_coincide(columns, y, weights, cells):
-        return row_numbers([cells, y])
-    has_repeats = np.bincount(cells, np.bincount(places := row_numbers([cells, y]))[places] > 1) > 0
-    is_whole = (has_repeats & (np.bincount(cells) < _LARGE_CELL))[cells]
-    return row_numbers([cells, np.where(is_whole, -1, np.arange(cells.size))])
+    places = row_numbers([cells, y])
+    if places.max() == cells.max() or not _may_coincide(columns, y, weights, cells):
+        return places
+    order = np.argsort(places, kind="stable")
+    repeats = np.argsort(order) - np.searchsorted(places[order], places)  # its earlier equals
+    return row_numbers([places, repeats // _copies(places, y)[places]])
 
 
 def row_numbers(columns: Iterable[Any]) -> Ints:
@@ -145,10 +142,15 @@ def _disagrees(cells: Ints, y: Any, weights: Floats) -> bool:
     return bool(2 * weights[is_mixed[cells]].sum() > weights.sum())
 
 
-def _counts(places: Ints, weights: Floats, totals: Floats, has_noise: bool) -> Floats:
-    """Kish's effective sample sizes. With noise, a common factor of all repeats is no chance."""
-    copies = np.gcd.reduce(np.bincount(places)) if has_noise else 1
-    return np.asarray(1 / (copies * np.bincount(places, (weights / totals[places]) ** 2)))
+def _copies(places: Ints, y: Any) -> Ints:
+    """For each distinct row, the common factor of the repeats of all that have its target.
+
+    Chance leaves none, but copying a table or a class does.
+    """
+    targets = _codes(y)[np.unique(places, return_index=True)[1]]
+    factors = np.zeros(targets.max() + 1, np.int64)
+    np.gcd.at(factors, targets, np.bincount(places))
+    return factors[targets]
 
 
 def _unit_of(weights: Floats) -> float:

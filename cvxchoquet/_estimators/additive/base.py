@@ -149,13 +149,14 @@ class AdditiveModel(Model):
             check_entries(
                 y.size * (columns(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
             )
-        features = features_of(schema, data.rows, weights, trends(self.extrapolate, schema))
+        observations = Observations.of(data.rows.T, y, weights, data.kept_groups)
+        continued, count = trends(self.extrapolate, schema), observations.counts.sum()
+        features = features_of(schema, data.rows, weights, continued, count)
         listed = None if groups is None else [Key(len(group), group) for group in groups]
         for key in listed or ():
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), max(MOST_KNOTS))
         scope = Scope(1 if listed == [] else largest, columns, listed)
-        observations = Observations.of(data.rows.T, y, weights, data.kept_groups)
         prior = choose_prior(features, data.rows, y, observations, likelihood_of, scope, verbose)
         return prior, signs
 

@@ -24,6 +24,8 @@ _LEAST_VARIANCE = 0.1
 # The linear part runs over all but this share of the rows at either end, and on for this share of
 # that range. So no typo or code, in training or later, moves a prediction far.
 _TAIL, _MARGIN = 0.025, 0.25
+# Fewer rows than these have seen less of the range, so the margin grows in inverse proportion.
+_SHORT_TABLE = 80
 
 
 class Modes(NamedTuple):
@@ -90,8 +92,9 @@ class Nominal(Feature):
 class Numeric(Feature):
     """An effect is a Brownian motion along the values' positions, which are mostly their ranks."""
 
-    def __init__(self, position: int, column: Floats, weights: Floats, extends: bool) -> None:
-        self._extends, is_gap = extends, np.isnan(column)
+    def __init__(self, position: int, column: Floats, weights: Floats, margin: float) -> None:
+        """With an infinite `margin`, the linear part goes on for ever."""
+        self._margin, is_gap = margin, np.isnan(column)
         values, places = np.unique(column[~is_gap], return_inverse=True)
         shares = np.bincount(places, weights[~is_gap]) / weights.sum()
         groups = tie_groups(values) if values.size else places
@@ -121,7 +124,7 @@ class Numeric(Feature):
             deviation = np.sqrt(max(gap * (1 - gap), _LEAST_VARIANCE))
             variances.append(gap * (1 - gap) / deviation**2)
             columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
-        axis = Axis(self._position, knots, int(gap > 0), extends=self._extends)
+        axis = Axis(self._position, knots, int(gap > 0), extends=self._margin == np.inf)
         if not columns:
             return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
         return Modes(axis, np.column_stack(columns), np.array(variances))
@@ -135,12 +138,12 @@ class Numeric(Feature):
         return self._modes[knots]
 
     def _linear_range(self) -> Floats:
-        """Where the linear part runs. Beyond, it is flat unless it `extends`."""
+        """Where the linear part runs. Beyond, it is flat unless the margin is infinite."""
         values, shares = self._values, self._shares
         low, high = (quantile_of(values, level, shares) for level in (_TAIL, 1 - _TAIL))
-        if self._extends or not self.is_curved or low == high:
+        if self._margin == np.inf or not self.is_curved or low == high:
             return values[[0, -1]]
-        return np.array([low - _MARGIN * (high - low), high + _MARGIN * (high - low)])
+        return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
         values, gap = self._values, self._gap_share
@@ -166,12 +169,14 @@ class Numeric(Feature):
 
 
 def features_of(
-    schema: Schema, rows: Floats, weights: Floats, trends: Collection[int]
+    schema: Schema, rows: Floats, weights: Floats, trends: Collection[int], count: float
 ) -> list[Feature]:
+    """`count` is the number of observations."""
+    margin = _MARGIN * max(_SHORT_TABLE / count, 1)
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels
-        else Numeric(i, rows[:, i], weights, i in trends)
+        else Numeric(i, rows[:, i], weights, np.inf if i in trends else margin)
         for i, name in enumerate(schema.names)
     ]
 
