@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import reference
+import sweep
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from sklearn.linear_model import PoissonRegressor
@@ -302,3 +303,10 @@ def test_a_fuzzy_measure_takes_a_tiny_column_as_zeros(unit):
     tiny = unit * np.random.default_rng(0).random(len(X))
     found, expected = (cc.FuzzyMeasureRegressor().fit(np.c_[t, X], Y) for t in (tiny, 0 * tiny))
     assert_allclose(found.capacity_.moebius(), expected.capacity_.moebius(), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The problem has several optima")
+@pytest.mark.parametrize("seed", [202_796, 204_349])
+def test_a_later_solve_never_replaces_a_lower_certified_answer(seed):
+    """One drifts along the null space, and the other has an objective of 1e-26."""
+    assert sweep.check("units", seed)[2]["objective"] < 1e-3

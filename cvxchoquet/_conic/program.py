@@ -86,6 +86,9 @@ class ConicProgram:
     def gradient(self, x: Floats) -> Floats:
         return np.asarray(self.P @ x + self.c)
 
+    def rise(self, start: Floats, end: Floats) -> float:
+        return float((end - start) @ self.gradient((start + end) / 2))
+
     def times(self, factor: float) -> "ConicProgram":
         """With the objective multiplied."""
         return replace(self, P=factor * self.P, c=factor * self.c) if factor != 1 else self

@@ -44,9 +44,7 @@ class Step:
             whole = _embedded(self.transform, places, size) + sp.diags_array(1.0 * ~anchored)
             P = sp.csc_array(whole.T @ program.P @ whole) if program.P.nnz else program.P
             c, A = whole.T @ program.c, sp.csc_array(program.A @ whole)
-        return ConicProgram(
-            P, c, A, program.b, program.cones, replace(program.columns, anchored=anchored)
-        )
+        return replace(program, P=P, c=c, A=A, columns=replace(program.columns, anchored=anchored))
 
     def with_quadratic(self, program: ConicProgram, places: Ints) -> ConicProgram:
         P, c = program.P, program.c.copy()

@@ -115,10 +115,6 @@ def without_zero_terms(expression: cp.Expression) -> cp.Expression:
     return substitute(expression, {}, zero)
 
 
-def without_hint(node: Any) -> Any:
-    return with_args(node, node.args) if hint_of(node) else node
-
-
 def domain_of(expressions: Iterable[cp.Expression]) -> list[cp.Constraint]:
     """That of their atoms. CVXPY's own property fails on an indicator."""
     atoms = (node for node in nodes_of(expressions) if isinstance(node, Atom))

@@ -51,7 +51,7 @@ def solve_with_integers(program: ConicProgram, expected: Expectations, solver: S
         other = _checked(program, expected, scaling, largest * _UNIT_SHARE or 1, solver.unreduced())
         x, rival = answer.original().x, other.original().x
         if (np.round(x) != np.round(rival))[program.columns.integer].any():
-            return other if _rise(program, rival, x) > TOLERANCE * answer.parts.required else answer
+            return other if program.rise(rival, x) > TOLERANCE * answer.parts.required else answer
     return answer
 
 
@@ -76,13 +76,9 @@ def _checked(
     x, z = answer.original()
     # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
     # apart by the last digits of its slack.
-    rise = _rise(program, x, claimed)
+    rise = program.rise(x, claimed)
     missed = min(abs(rise), abs(rise + float(z @ rest.slack(x)))) + TOLERANCE * unit
     return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
-
-
-def _rise(program: ConicProgram, start: Floats, end: Floats) -> float:
-    return float((end - start) @ program.gradient((start + end) / 2))
 
 
 def fixed(program: ConicProgram, chosen: Bools, x: Floats) -> ConicProgram:

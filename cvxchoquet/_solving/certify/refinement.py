@@ -52,6 +52,10 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
                 solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
                 if not is_off[columns.declared].any():
                     answer = through_levels(replace(answer, solver=solver))
+            center = answer.original().x
+            rises = (program.rise(a.original().x, center) / a.parts.required for a in answers)
+            if any(a.gap <= TOLERANCE < rise for a, rise in zip(answers, rises, strict=True)):
+                break  # a lower answer disproves this one
             # In a curved cone of the wrong size, the variables have only half the gap's digits.
             is_coarse = not answers and is_off[program.curved_auxiliaries].any()
             if answer.shortfall <= _aim(program) and not is_coarse:
@@ -62,7 +66,6 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             if answer.errors.gap > before / 2:
                 break
             before = answer.errors.gap if answer.gap <= TOLERANCE else np.inf
-            center = answer.original().x
             sizes = observed_sizes(program, sizes, center, np.maximum(answer.radii, answer.moves))
         if any((one.gap if is_plain else one.shortfall) <= TOLERANCE for one in answers):
             break

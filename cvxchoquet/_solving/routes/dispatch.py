@@ -124,11 +124,18 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
         closer = precondition(split, False, sizes)
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
         first, is_certified = Snapshot(variables), optimum.solution.gap <= TOLERANCE
+        before = optimum.preconditioner
+        lowest = _objective(before) if is_certified and ratio > 1 else np.inf
         try:
             second = route.solve(closer, split.layout.read())
         except SOLVE_ERRORS:
             second = None
-        if second is None or second.solution.gap > max(optimum.solution.gap, TOLERANCE):
+        if (
+            second is None
+            or second.solution.gap > max(optimum.solution.gap, TOLERANCE)
+            # A drift along the null space passes for a large answer, and is resolved ever worse.
+            or _objective(before) > lowest + _WORSE * max(abs(lowest), before.part() or 1)
+        ):
             first.restore()
             break
         if ratio < 1 and closer.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
