@@ -232,6 +232,13 @@ class TestTheUnitOfY:
         model = cc.ChoquetRegressor().fit(X, mean + noise / 5, np.full(200, 1e-6))
         assert model.score(X, mean) > 0.98
 
+    def test_auto_follows_the_unit_of_an_exposure(self):
+        X, mean, noise = curved(40)
+        counts, years = np.exp(mean / 2 + noise).round(), np.linspace(1, 3, 40)
+        model = cc.ChoquetRegressor(loss="poisson")
+        found = [k * model.fit(X, counts / years / k, k * years).predict(X) for k in (1, 1000)]
+        assert_allclose(*found, rtol=1e-4)
+
     @each_regressor
     @pytest.mark.parametrize("unit", [1e-5, 1e5])
     def test_huber_resists_outliers(self, model, unit, tmp_path):

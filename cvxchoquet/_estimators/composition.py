@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import cvxpy as cp
+import numpy as np
 
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._errors import UnknownNameError, warn
@@ -49,10 +50,13 @@ def is_auto(alpha: Any) -> bool:
 def _auto_alpha(term: DataTerm[ScaledRows]) -> float:
     """The ridge weighs as much as one row does, whatever the loss and the unit of y.
 
-    Weights that are all below 0.1 are no counts of rows, so it follows their order of magnitude.
+    Weights that are all below 0.1, or mostly 10 and more, count no rows, so it follows their order
+    of magnitude. Under the squared loss it never exceeds 1, as in scikit-learn's `Ridge`.
     """
-    largest = 1.0 if term.weights is None else min(float(term.weights.max()), 1.0)
-    return spread_and_curvature(term.row_loss.loss)[1] / 2 * 10.0 ** math.ceil(math.log10(largest))
+    loss, weights = term.row_loss.loss, np.ones(1) if term.weights is None else term.weights
+    least = 0 if loss.profile().is_quadratic else np.median(weights)
+    weight = 10.0 ** math.trunc(math.log10(np.clip(1, least, weights.max())))
+    return spread_and_curvature(loss)[1] / 2 * weight
 
 
 def add_penalty(problem: IntegralProblem, penalty: Penalty | None, penalty_weight: float) -> None:
