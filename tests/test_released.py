@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from released import programs
+from released import programs, stored
 from sklearn.base import clone
 
 import cvxchoquet as cc
@@ -76,3 +76,58 @@ def test_pickled_models_predict_save_and_refit(unpickled, name, tmp_path):
 def test_other_pickles(unpickled):
     assert unpickled["capacity"] == cc.Capacity.owa([0.5, 0.3, 0.2], list("xyz"))
     assert not unpickled["coverage"].unreached_share(programs.X).any()
+
+
+FROZEN = sorted(programs.HERE.glob("format_*"))
+
+
+def assert_same(found, expected, where=""):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(found[key], expected[key], f"{where}/{key}")
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, where)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-11, abs=1e-11, nan_ok=True), where
+    else:
+        assert found == expected, where
+
+
+@pytest.fixture(params=FROZEN, ids=lambda folder: folder.name)
+def frozen(request):
+    folder = request.param
+    answers = json.loads((folder / "answers.json").read_bytes())
+    return folder, answers, *pickle.loads((folder / "objects.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("name", stored.MODELS)
+def test_stored_models_answer_as_they_did(frozen, name, tmp_path):
+    folder, answers, models, *_ = frozen
+    copies = [models[name], pickle.loads(pickle.dumps(models[name]))]
+    if name not in stored.PICKLED_ONLY:
+        copies.append(cc.load(folder / f"{name}.json"))
+        for copy in copies[::2]:
+            cc.save(copy, tmp_path / "model.json")
+            copies.append(cc.load(tmp_path / "model.json"))
+    for copy in copies:
+        assert type(copy) is type(stored.MODELS[name][0])
+        assert_same(stored.answers_of(name, copy), answers[name])
+
+
+@pytest.mark.parametrize("name", stored.MODELS)
+def test_stored_models_can_be_fitted_again(frozen, name):
+    model, (template, columns, target) = frozen[2][name], stored.MODELS[name]
+    rows, y = stored.COLUMNS[columns](stored.TABLE), stored.TARGETS[target]
+    assert repr(model) == repr(template)
+    assert (model.fit(rows, y).predict(rows) == clone(template).fit(rows, y).predict(rows)).all()
+
+
+def test_other_stored_objects_answer_as_they_did(frozen):
+    _, answers, _, others, loaded = frozen
+    for objects in (others, pickle.loads(pickle.dumps(others))):
+        assert_same(stored.answers_of_others(objects), answers["others"])
+    assert_same(stored.answers_of("poisson", loaded), answers["poisson"])
+    with pytest.raises(ValueError, match="not saved: floor"):
+        loaded.fit(stored.TABLE, stored.Y)
