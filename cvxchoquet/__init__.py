@@ -1,5 +1,6 @@
 """Choquet-integral models, declared as CVXPY problems."""
 
+from cvxchoquet import _pickles  # noqa: F401
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.lattice import monotonicity_matrix, ridge_matrix
 from cvxchoquet._decisions.elicitation import Elicitation
@@ -18,6 +19,7 @@ from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.explaining.explanation import Explanation
 from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV
+from cvxchoquet._files import old_pickles as _old_pickles
 from cvxchoquet._files.saving import load, save
 from cvxchoquet._modeling.constraints import (
     belief,
@@ -96,3 +98,7 @@ __all__ = [
     "supermodular",
     "symmetric",
 ]
+
+for _name in __all__:  # pickles then name no private module
+    globals()[_name].__module__ = __name__
+_old_pickles.register()

@@ -1,14 +1,15 @@
 """The code in the README, the docs, the docstrings and the examples runs."""
 
 import doctest
-import inspect
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import cvxchoquet as cc
@@ -49,9 +50,11 @@ def test_the_reference_names_everything_public():
     assert [name for name in members if not re.search(rf"\b{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("kind", [cc.Capacity, cc.CapacityVariable, cc.Problem, cc.Elicitation])
-def test_docstring_examples(kind):
-    assert doctest.testmod(inspect.getmodule(kind)).failed == 0
+def test_docstring_examples():
+    names = {**vars(cc), "cp": cp, "np": np}
+    failed, attempted = doctest.testmod(cc, globs=names)
+    assert attempted > 10
+    assert not failed
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -210,7 +210,7 @@ def kink_of(loss: Loss) -> Kink | None:
 
 def _is_ours(loss: Loss) -> bool:
     """A user's subclass may be another loss."""
-    return type(loss).__module__.startswith("cvxchoquet.")
+    return type(loss).__module__.partition(".")[0] == "cvxchoquet"
 
 
 def link_of(loss: Loss) -> Loss | None:
