@@ -4,7 +4,7 @@ A pickle names each class and function by its ``__module__``. That is ``cvxchoqu
 names, and this module for the other types that users meet. So all other modules are free to move.
 """
 
-from cvxchoquet._decisions.labelled import LabelledArray
+from cvxchoquet._decisions.results import LabelledArray
 from cvxchoquet._decisions.table import Alternatives
 from cvxchoquet._errors import (
     HeavyRowsError,

@@ -6,8 +6,7 @@ Each function returns the axes on which it drew. All but `shapes` take `ax`, or 
 from cvxchoquet._plotting.capacities import importances, interactions, lattice
 from cvxchoquet._plotting.decisions import acceptabilities, hasse
 from cvxchoquet._plotting.dependence import pair, shapes
-from cvxchoquet._plotting.explanations import explanation
-from cvxchoquet._plotting.models import contributions, effects, regularization_path
+from cvxchoquet._plotting.models import contributions, effects, explanation, regularization_path
 
 __all__ = [
     "acceptabilities",

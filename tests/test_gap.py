@@ -9,13 +9,12 @@ import probabilities
 import pytest
 
 import cvxchoquet as cc
-from cvxchoquet._conic.program import Point
-from cvxchoquet._conic.scaling import Scaling
-from cvxchoquet._conic.sizes import guesses
 from cvxchoquet._cvxpy.compiled import Compiled
-from cvxchoquet._solving import backend
-from cvxchoquet._solving.certify.answer import Expectations
-from cvxchoquet._solving.certify.refinement import measured
+from cvxchoquet._cvxpy.conic_form import Point
+from cvxchoquet._solving.conic import drivers
+from cvxchoquet._solving.conic.answer import Expectations
+from cvxchoquet._solving.conic.refinement import measured
+from cvxchoquet._solving.conic.scaling import Scaling, guesses
 from cvxchoquet._solving.solvers import Solver
 
 LOSSES = {
@@ -32,7 +31,7 @@ SOURCES = ["softmax", "memberships", "stray", "ordinary"]
 
 
 def solved(program):
-    return backend.run(program, 1.0, Solver()).point
+    return drivers.run(program, 1.0, Solver()).point
 
 
 def value(program, x):

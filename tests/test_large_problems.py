@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxchoquet as cc
-from cvxchoquet._conic.decoupling import decoupled
 from cvxchoquet._solving import subproblem
+from cvxchoquet._solving.conic.steps import decoupled
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(500, 24))

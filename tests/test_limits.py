@@ -11,7 +11,7 @@ import reference
 from sklearn.model_selection import LeavePOut
 
 import cvxchoquet as cc
-from cvxchoquet._cvxpy.sizes import check_lazy_matrices
+from cvxchoquet._cvxpy.atoms import check_lazy_matrices
 
 X, Y, LABELS = reference.sample(60, d=3)
 HUGE = 10**9

@@ -9,9 +9,9 @@ import sweep
 from numpy.testing import assert_allclose
 
 import cvxchoquet as cc
-from cvxchoquet._conic.program import Point
-from cvxchoquet._solving.drivers import clarabel
-from cvxchoquet._solving.drivers.base import Result
+from cvxchoquet._cvxpy.conic_form import Point
+from cvxchoquet._solving.conic import drivers
+from cvxchoquet._solving.conic.drivers import Result
 
 X, Y, LABELS = reference.sample()
 NEW = np.random.default_rng(1).random((50, 4))
@@ -110,7 +110,7 @@ def test_open_biases_take_the_smallest_deviations():
 def test_a_false_proof_of_no_minimum_is_not_believed(monkeypatch):
     """Only rare rounding draws one from Clarabel, so its first settings are made to give it."""
     model = cc.ChoquetRegressor(bias="max", scaling=None)
-    expected, solve = model.fit(X, Y).predict(NEW), clarabel.solve
+    expected, solve = model.fit(X, Y).predict(NEW), drivers.solve_with_clarabel
 
     def unstable(program, call):
         if "static_regularization_constant" in call.settings:
@@ -118,7 +118,7 @@ def test_a_false_proof_of_no_minimum_is_not_believed(monkeypatch):
         ray = Point(np.ones(program.c.size), np.zeros(program.b.size))
         return Result(cp.UNBOUNDED, "DualInfeasible", ray)
 
-    monkeypatch.setattr(clarabel, "solve", unstable)
+    monkeypatch.setattr(drivers, "solve_with_clarabel", unstable)
     assert_allclose(model.fit(X, Y).predict(NEW), expected, atol=1e-6)
 
 

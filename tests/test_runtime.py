@@ -15,7 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import StratifiedKFold
 
 import cvxchoquet as cc
-from cvxchoquet._cvxpy.ids import next_id
+from cvxchoquet._cvxpy.trees import next_id
 
 # Python 3.12 and later warn of a fork beside threads, such as those that loky leaves.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")

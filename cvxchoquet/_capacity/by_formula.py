@@ -6,10 +6,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from cvxchoquet._capacity.basis import basis_for
-from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
+from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape, owners_of
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import FORMULAS, Formula
-from cvxchoquet._capacity.grouping import owners_of
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
 from cvxchoquet._capacity.operators import row_blocks
 from cvxchoquet._capacity.reading import stored_basis

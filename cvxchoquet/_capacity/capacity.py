@@ -5,19 +5,17 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from cvxchoquet._capacity import special
-from cvxchoquet._capacity.basis import Basis, basis_for
-from cvxchoquet._capacity.bounded import criteria_within
+from cvxchoquet._capacity import formulas
+from cvxchoquet._capacity.basis import Basis, basis_for, basis_with_parts
 from cvxchoquet._capacity.by_formula import ByFormula
-from cvxchoquet._capacity.chosen import basis_with_parts
-from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
+from cvxchoquet._capacity.coordinates import NumericCoordinates, grouped, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import LambdaMeasure, OrderedWeights
-from cvxchoquet._capacity.grouping import grouped
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
 from cvxchoquet._capacity.reading import (
     ASSUMED_ORDER,
     Names,
+    criteria_within,
     read_masses,
     read_per_criterion,
     read_values,
@@ -141,7 +139,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         names, vector = read_per_criterion(weights, criteria, "weights")
         if len(names) > MAX_LATTICE_CRITERIA:
             return cast(Self, FormulaCapacity.of_formula(names, OrderedWeights(vector)))
-        return cls._of(names, stored_basis(len(names), None), special.owa_values(vector))
+        return cls._of(names, stored_basis(len(names), None), formulas.owa_values(vector))
 
     @classmethod
     def sugeno_lambda(cls, densities: Table, criteria: Names = None) -> Self:
@@ -163,7 +161,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         names, vector = read_per_criterion(densities, criteria, "densities")
         if len(names) > MAX_LATTICE_CRITERIA:
             return cast(Self, FormulaCapacity.of_formula(names, LambdaMeasure(vector)))
-        return cls._of(names, stored_basis(len(names), None), special.sugeno_lambda_values(vector))
+        return cls._of(names, stored_basis(len(names), None), formulas.sugeno_lambda_values(vector))
 
     @classmethod
     def random(
@@ -191,7 +189,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         names = criteria_within(criteria, k, check_stored)
         basis = stored_basis(len(names), k)
         rng = np.random.default_rng(random_state)
-        return cls._of(names, basis, special.random_coefficients(basis, rng))
+        return cls._of(names, basis, formulas.random_coefficients(basis, rng))
 
     def is_monotone(self, tol: float = 1e-10) -> bool:
         """Whether adding a criterion never lowers a subset's value.

@@ -1,6 +1,7 @@
 """From users' vectors and mappings to checked coefficients."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sized
 from numbers import Integral
 from typing import Any, TypeAlias, cast
 
@@ -22,6 +23,18 @@ from cvxchoquet._input.frames import index_of, is_frame, is_missing
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows, read_vector
 from cvxchoquet._input.types import Floats, Order, Table
+
+
+def criteria_within(
+    criteria: int | Iterable[Hashable], k: int | None, check: Callable[[int, int], None]
+) -> Criteria:
+    """`check` is the limit on d and k. A count or a range costs nothing until it is listed."""
+    counted = criteria[: sys.maxsize] if isinstance(criteria, range) else criteria  # for len
+    count = len(counted) if isinstance(counted, Sized) else counted
+    if isinstance(count, Integral) and int(count) > 0:
+        check(int(count), resolve_k(k, int(count)))
+    return Criteria(criteria)
+
 
 Names: TypeAlias = int | Iterable[Hashable] | None
 Parts: TypeAlias = tuple[Criteria, Basis, Floats]

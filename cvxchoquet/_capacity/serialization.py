@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.basis import Basis, chosen_basis
 from cvxchoquet._capacity.capacity import Capacity, FormulaCapacity, capacity_from
-from cvxchoquet._capacity.chosen import chosen_basis
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import FORMULAS, Formula
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA

@@ -1,15 +1,28 @@
 """The package's own kinds of CVXPY expression."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import (
+    BinaryOperator,
+    DivExpression,
+    MulExpression,
+    multiply,
+)
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.lin_ops import lin_utils
 
-from cvxchoquet._capacity.operators import Design, Operator
+from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES, check_entries
+from cvxchoquet._capacity.operators import Design, Integrals, Operator, row_blocks
+from cvxchoquet._cvxpy.conic_form import has_bulk
+from cvxchoquet._cvxpy.trees import Node, hint_of, nodes_of, substitute, total_of
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 
 
@@ -86,3 +99,104 @@ class Derived(cp.Variable):
         raise AttributeError(
             "This capacity is derived from the problem's solution: it is read-only."
         )
+
+
+def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
+    """Raise `TooLargeError` if those of these expressions and constraints are too large together.
+
+    A model has one for each level, and each alone may be within the limit.
+    """
+    operators = [node.operator for node in nodes_of(parts) if isinstance(node, LazyProduct)]
+    if not operators:
+        return
+    largest = max(operators, key=lambda operator: operator.entries)
+    purpose, advice = largest.purpose, largest.advice
+    if largest.entries <= MAX_MATRIX_ENTRIES:
+        purpose += ", with all other levels, terms and constraints,"
+        advice = f"Use fewer levels, if there are several. {advice}"
+    check_entries(sum(operator.entries for operator in operators), purpose, advice)
+
+
+def entries_of(parts: Iterable[cp.Expression | cp.Constraint]) -> int:
+    """How many numbers a compilation would read."""
+    nodes = nodes_of(parts)
+    lazy = sum(node.operator.entries for node in nodes if isinstance(node, LazyProduct))
+    return int(lazy + sum(node.size for node in nodes if isinstance(node, cp.Constant)))
+
+
+def units_of(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
+    """The positive sizes that tell the data's units. A single number that is added tells none.
+
+    They are the largest entry of each vector, each factor and each column of a table, and the
+    median of weights if most of them are alike.
+    """
+    tables, medians = [], []
+    for node in nodes_of(parts):
+        if isinstance(node, LazyProduct) and isinstance(node.operator, Integrals):
+            tables.append(node.operator.columns.T)
+        elif isinstance(node, cp.Constant | cp.Parameter) and node.size > 1:
+            tables.append(value_of(node))
+        elif isinstance(node, BinaryOperator):
+            for factor in (value_of(arg) for arg in node.args if arg.is_constant()):
+                tables.append(np.atleast_1d(factor))
+                if factor.ndim == 1 and has_bulk(weights := np.sort(abs(factor[factor != 0]))):
+                    medians.append(np.median(weights))
+    units = np.concatenate([medians, *(np.abs(table).max(axis=0).ravel() for table in tables)])
+    return np.asarray(units[units > 0])
+
+
+# A smaller design costs less to compile than to look for.
+_FEWEST_ENTRIES = 100_000
+
+
+def with_rows_summed(node: Node) -> Node:
+    """The same node if it has no plain or weighted sum of a large design's rows."""
+    if hint_of(node) or not _has_large_design(node):
+        return node
+    found = []
+
+    def summed(part: Any) -> cp.Expression | None:
+        if hint_of(part):
+            return cast(cp.Expression, part)
+        if part.shape != () or not isinstance(part, Sum | MulExpression):
+            return None
+        factors = [arg for arg in part.args if _is_fixed(arg)]
+        vectors = [arg for arg in part.args if not _is_fixed(arg)]
+        if len(vectors) != 1 or not (vectors[0].is_affine() and _has_large_design(vectors[0])):
+            return None
+        if any(arg.ndim != 1 for arg in part.args):
+            return None
+        found.append(part)
+        return _dot(value_of(factors[0]) if factors else np.ones(vectors[0].size), vectors[0])
+
+    rewritten = substitute(node, {}, lambda p: summed(p) if isinstance(p, cp.Expression) else None)
+    return rewritten if found else node
+
+
+def _dot(weights: Floats, vector: Any) -> cp.Expression:
+    args = vector.args
+    if is_design_times_variable(vector):
+        design = vector.operator
+        blocks = row_blocks(design.rows, args[0].size, design.is_sparse)
+        row = sum(design.design(rows) @ weights[rows] for rows in blocks)
+        return cast(cp.Expression, cp.Constant(row) @ args[0])
+    if all(arg.shape == vector.shape for arg in args):
+        if isinstance(vector, AddExpression):
+            return total_of(_dot(weights, arg) for arg in args)
+        if isinstance(vector, NegExpression):
+            return _dot(-weights, args[0])
+        if isinstance(vector, DivExpression) and _is_fixed(args[1]):
+            return _dot(weights / value_of(args[1]), args[0])
+        if isinstance(vector, multiply) and any(map(_is_fixed, args)):
+            factor, other = args if _is_fixed(args[0]) else args[::-1]
+            return _dot(weights * value_of(factor), other)
+    return cast(cp.Expression, cp.Constant(weights) @ vector)
+
+
+def _is_fixed(expression: cp.Expression) -> bool:
+    return expression.is_constant() and expression.is_real() and not expression.parameters()
+
+
+def _has_large_design(node: Any) -> bool:
+    products = filter(is_design_times_variable, nodes_of([node]))
+    return any(product.operator.entries >= _FEWEST_ENTRIES for product in products)

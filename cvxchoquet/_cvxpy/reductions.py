@@ -1,15 +1,23 @@
-"""Single steps of CVXPY's compilation."""
+"""Single steps of CVXPY's compilation, and the matrices of affine expressions."""
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
-from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._cvxpy.atoms import check_lazy_matrices, is_design_times_variable
+from cvxchoquet._cvxpy.trees import substitute
+from cvxchoquet._cvxpy.values import Layout, value_of
 from cvxchoquet._errors import RefusedOptionsError, UnsuitableSolverError
+from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._signals import caught_signals
 
 
@@ -75,3 +83,90 @@ def solve_quietly(
             problem.unpack(solution)
     info = raw.get("info") if isinstance(raw, dict) else None
     return solution.status, str(info.get("status") if isinstance(info, dict) else solution.status)
+
+
+class LinearMap(NamedTuple):
+    """One appearance of a variable.
+
+    `linear` is a `Design` or a sparse matrix of coefficients by rows. A dense
+    column stands for a scalar that is added to every row.
+    """
+
+    variable_id: int
+    sign: float
+    linear: Any
+
+
+class AffineParts:
+    """Entries are in column-major order. `constant` may be one number for all of them."""
+
+    def __init__(self, expression: cp.Expression) -> None:
+        self.constant: Any = 0.0
+        self.maps: list[LinearMap] = []
+        self._add(expression, 1.0)
+
+    def _add(self, expression: Any, sign: float) -> None:
+        if expression.is_constant():
+            scalar = isinstance(expression, Promote)
+            value = value_of(expression.args[0] if scalar else expression)
+            self.constant = self.constant + sign * np.ravel(value, order="F")
+        elif isinstance(expression, AddExpression | Promote):
+            for arg in expression.args:
+                self._add(arg, sign)
+        elif isinstance(expression, NegExpression):
+            self._add(expression.args[0], -sign)
+        elif isinstance(expression, cp.Variable):
+            self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
+        elif is_design_times_variable(expression):
+            self.maps.append(LinearMap(expression.args[0].id, sign, expression.operator))
+        elif _is_matrix_times_variable(expression):
+            matrix, variable = expression.args
+            rows = matrix.value.reshape(-1, variable.size)
+            self._add_matrix(variable.id, sign, sp.csc_array(rows.T))
+        else:
+            self._add_compiled(expression, sign)
+
+    def _add_compiled(self, expression: cp.Expression, sign: float) -> None:
+        check_lazy_matrices([expression])
+        # Not `expression.grad`: it lacks some atoms, and is wrong for some in three dimensions.
+        plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
+        problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])
+        data = problem_data(problem, cp.CLARABEL)[0]
+        if data["A"].shape != (expression.size, sum(v.size for v in plain.values())):
+            self._add_probed(substitute(expression, plain), plain, sign)
+            return
+        self.constant = self.constant - sign * data["b"]
+        for key, variable in plain.items():
+            start = data["param_prob"].var_id_to_col[variable.id]
+            columns = data["A"][:, start : start + variable.size]
+            self._add_matrix(key, sign, sp.csc_array(columns.T))
+
+    def _add_probed(
+        self, expression: cp.Expression, plain: dict[int, cp.Variable], sign: float
+    ) -> None:
+        """For atoms such as cumsum, which compile with variables of their own."""
+        layout = Layout(plain.values())
+
+        def at(point: Floats) -> Floats:
+            layout.write(point)
+            return np.ravel(value_of(expression), order="F")
+
+        constant = at(np.zeros(layout.size))
+        self.constant = self.constant + sign * constant
+        rows = [
+            sp.csr_array([at(np.eye(1, layout.size, i)[0]) - constant]) for i in range(layout.size)
+        ]
+        for key, variable in plain.items():
+            self._add_matrix(key, sign, sp.vstack(rows[layout.places[variable.id]], "csc"))
+
+    def _add_matrix(self, key: int, sign: float, matrix: Matrix) -> None:
+        self.maps.append(LinearMap(key, sign, matrix.toarray() if matrix.shape[1] == 1 else matrix))
+
+
+def _is_matrix_times_variable(expression: Any) -> bool:
+    """Such a product need not be compiled, which on many rows takes seconds."""
+    if type(expression) is not MulExpression:
+        return False
+    left, right = expression.args
+    is_pair = isinstance(left, cp.Constant) and isinstance(right, cp.Variable)
+    return is_pair and left.ndim in (1, 2) and right.ndim == 1

@@ -1,16 +1,33 @@
-"""Walking and copying expression trees."""
+"""Walking, copying and recognizing expression trees."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.suppfunc import SuppFuncAtom
-from cvxpy.lin_ops.lin_utils import get_id
+from cvxpy.constraints import Equality, Inequality
+from cvxpy.lin_ops.lin_utils import ID_COUNTER, get_id
 from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
+
+from cvxchoquet._cvxpy.values import number_of
+
+
+def next_id() -> int:
+    return int(ID_COUNTER.count)
+
+
+def skip_ids_below(first: int) -> None:
+    """Keep new objects apart from those that another process numbered and sent here."""
+    if ID_COUNTER.count < first:
+        ID_COUNTER.count = first
+
 
 Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
 
@@ -145,3 +162,47 @@ def variables_of(parts: Iterable[Any]) -> list[cp.Variable]:
 
 def mentions(part: cp.Expression | cp.Constraint, variable: cp.Variable) -> bool:
     return any(other is variable for other in variables_of([part]))
+
+
+def equated_sides(constraint: cp.Constraint) -> list[list[cp.Expression]]:
+    """The two sides of an equality, both ways round; nothing for another constraint."""
+    return [constraint.args, constraint.args[::-1]] if isinstance(constraint, Equality) else []
+
+
+def is_polyhedral(constraint: cp.Constraint) -> bool:
+    is_entrywise = isinstance(constraint, Equality | Inequality | cp.Zero | cp.NonNeg | cp.NonPos)
+    return is_entrywise and all(arg.is_pwl() and arg.is_real() for arg in constraint.args)
+
+
+class Summand(NamedTuple):
+    weight: float
+    expression: cp.Expression
+
+    def weighted(self) -> cp.Expression:
+        return self.expression if self.weight == 1 else self.weight * self.expression
+
+
+def is_bounded_below(parts: Iterable[Summand]) -> bool:
+    """Whether their signs alone show that the sum cannot fall for ever."""
+    return all(part.weighted().is_nonneg() for part in parts)
+
+
+def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
+    """The parts that vary, with Parameters in their weights taken at their current values."""
+    args = expression.args
+    if weight == 0 or expression.is_constant():
+        return
+    if hint_of(expression) or any(arg.size != 1 for arg in args if isinstance(arg, cp.Expression)):
+        yield Summand(weight, expression)
+    elif isinstance(expression, AddExpression):
+        for arg in args:
+            yield from summands(arg, weight)
+    elif isinstance(expression, NegExpression):
+        yield from summands(args[0], -weight)
+    elif isinstance(expression, DivExpression) and args[1].is_constant():
+        yield from summands(args[0], weight / number_of(args[1]))
+    elif isinstance(expression, MulExpression) and any(arg.is_constant() for arg in args):
+        factor, rest = args if args[0].is_constant() else args[::-1]
+        yield from summands(rest, weight * number_of(factor))
+    else:
+        yield Summand(weight, expression)

@@ -1,4 +1,4 @@
-"""Reading and setting the values and attributes of variables."""
+"""The values of variables and expressions, and violations of constraints."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.conic_form import Cones
 from cvxchoquet._input.types import Floats
 
 # By a constraint's id: its dual, in one part, or in several for a cone with several arguments.
@@ -90,3 +91,73 @@ def rounding_of(function: Callable[[], float], variables: Iterable[cp.Variable])
         changes.append(abs(function() - value))
     exact.restore()
     return max(changes)
+
+
+class Layout:
+    """Variables stacked into one vector."""
+
+    def __init__(self, variables: Iterable[cp.Variable]) -> None:
+        self.variables = list(variables)
+        stops = np.cumsum([0, *(v.size for v in self.variables)]).tolist()
+        self.size: int = stops[-1]
+        self.places = {v.id: slice(*stops[i : i + 2]) for i, v in enumerate(self.variables)}
+
+    def read(self) -> Floats:
+        return np.concatenate([[], *(np.ravel(value_of(v), order="F") for v in self.variables)])
+
+    def write(self, vector: Floats) -> None:
+        for variable in self.variables:
+            value = vector[self.places[variable.id]].reshape(variable.shape, order="F")
+            store_projected(variable, value)
+
+
+def entrywise(
+    function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...]
+) -> Callable[[Floats], Floats]:
+    """An entrywise convex function in numbers, which is infinite outside its domain.
+
+    Any variables of its own are minimized over.
+    """
+    variable = cp.Variable(shape)
+    general = function(variable)
+    has_own = any(other is not variable for other in general.variables())
+    domain = [part for part in general.domain if part.shape == shape and not has_own]
+
+    def evaluate(point: Floats) -> Floats:
+        store(variable, np.asarray(point, dtype=np.float64))
+        expression = function(cp.Constant(point)) if has_own else general
+        if has_own:
+            cp.Problem.solve(cp.Problem(cp.Minimize(cp.sum(expression))), solver=cp.CLARABEL)
+        with np.errstate(all="ignore"):
+            values = value_of(expression)
+            inside = np.all([~np.isnan(values), *(part.residual <= 0 for part in domain)], axis=0)
+        return np.where(inside, values, np.inf)
+
+    return evaluate
+
+
+# The rounding of a power cone's bases, as a share of the largest.
+_NUDGE = 1e-12
+
+
+def violation_of(constraint: Any) -> Any:
+    """For exponential and power cones, CVXPY would ask a solver, and get a rough answer."""
+    if isinstance(constraint, cp.RelEntrConeQuad | cp.OpRelEntrConeQuad):
+        return 0.0  # these are defined by the cones that they compile to, which the gap measures
+    if not isinstance(constraint, cp.ExpCone | cp.PowCone3D | cp.PowConeND):
+        return np.abs(constraint.residual)  # `violation` fails on some scalar ones
+    values = [value_of(arg) for arg in constraint.args]
+    if isinstance(constraint, cp.ExpCone):
+        slack = np.column_stack([part.ravel() for part in values]).ravel()
+        return np.abs(Cones(0, 0, exponential=slack.size // 3).nearby_point(slack) - slack)
+    *bases, z = values
+    alpha = value_of(constraint.alpha)
+    if isinstance(constraint, cp.PowCone3D):
+        W = np.stack([part.ravel() for part in bases])
+        alpha, axis = np.stack([alpha.ravel(), 1 - alpha.ravel()]), 0
+    else:
+        W, axis = bases[0], constraint.axis if bases[0].ndim > 1 else 0
+    # A mean is steep near 0, so there it is nearer to raise the bases than to lower z.
+    raised = np.maximum(W, 0) + _NUDGE * np.abs(W).max()
+    excess = np.abs(z.ravel()) - np.prod(raised**alpha, axis=axis).ravel()
+    return max(excess.max(), -W.min(), 0)

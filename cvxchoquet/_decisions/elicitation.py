@@ -9,11 +9,17 @@ import numpy as np
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_grades, check_held
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._decisions.labelled import LabelledArray
-from cvxchoquet._decisions.problem import BUILT_IN, ElicitationProblem
-from cvxchoquet._decisions.results import Acceptabilities, Solution
-from cvxchoquet._decisions.sorting import evenly_spaced, grades_of, threshold_ranges
-from cvxchoquet._decisions.statements import Comparison, Example, clash
+from cvxchoquet._decisions.problem import (
+    BUILT_IN,
+    Comparison,
+    ElicitationProblem,
+    Example,
+    clash,
+    evenly_spaced,
+    grades_of,
+    threshold_ranges,
+)
+from cvxchoquet._decisions.results import Acceptabilities, LabelledArray, Solution
 from cvxchoquet._decisions.table import Alternatives
 from cvxchoquet._errors import InfeasibleError, UnknownNameError, warn
 from cvxchoquet._input.arguments import check_count, is_collection, listing, refuse_duplicates

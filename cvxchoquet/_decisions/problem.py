@@ -1,28 +1,116 @@
-"""The problem behind an elicitation, and the ranges of ranks and grades over it."""
+"""The statements and the problem behind an elicitation, and the ranges of ranks and grades."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy.sparse.csgraph import floyd_warshall
 
 from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import is_discrete
-from cvxchoquet._decisions.statements import Comparison, Example
 from cvxchoquet._decisions.table import Alternatives
-from cvxchoquet._errors import UnsuitableSolverError, warn
+from cvxchoquet._errors import InfeasibleError, UnsuitableSolverError, warn
 from cvxchoquet._estimators.integral_problem import ModelCapacity
 from cvxchoquet._estimators.scaling import reversed_criteria
-from cvxchoquet._input.types import Bools, Floats
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Bools, Floats, Ints
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.penalties import ridge
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._solving.preferences import preferences_over
+from cvxchoquet._modeling.variable import SymbolicCoordinates
 from cvxchoquet._solving.problem import Problem
 from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.ranges import Range
+from cvxchoquet._solving.ranges import Range, preferences_over
 from cvxchoquet._solving.report import Preferences
 from cvxchoquet._solving.solvers import Solver
+
+
+class Comparison(NamedTuple):
+    better: int
+    worse: int
+    is_strict: bool
+
+
+class Example(NamedTuple):
+    alternative: int
+    grade: int
+
+
+def clash(
+    conflict: list[str],
+    facts: list[str],
+    said: Mapping[str, Comparison | Example],
+    table: Alternatives,
+) -> InfeasibleError:
+    if len(conflict) == 1:
+        message = f"The statement {conflict[0]!r} cannot hold."
+    else:
+        message = f"The statements {listing(conflict)} cannot all hold."
+    statements = [said[name] for name in conflict if name in said]
+    message += "".join(f" {fact}, and so has no weight." for fact in facts)
+    strict = [s for s in statements if isinstance(s, Comparison) and s.is_strict]
+    if any(0 < (table.inputs[a] - table.inputs[b]).max() < table.strict for a, b, _ in strict):
+        message += (
+            " A strict preference needs a lead of 1e-5 of the scale, and these alternatives are "
+            "closer. If an outlier stretches the scale, use scaling='quantile'."
+        )
+    elif pair := _against_dominance(statements, table):
+        behind, ahead = (table.names[i] for i in pair)
+        message += (
+            f" That contradicts dominance: {ahead!r} is at least as good as {behind!r} on every "
+            "criterion. Check the directions, and whether a criterion is missing."
+        )
+    return InfeasibleError(message + " Retract one." * (len(conflict) > 1), conflict)
+
+
+def _against_dominance(
+    statements: Iterable[Comparison | Example], table: Alternatives
+) -> tuple[int, int] | None:
+    """An alternative that is put level with or above one that dominates it, and that one."""
+    examples = [s for s in statements if isinstance(s, Example)]
+    edges = [s[:2] for s in statements if isinstance(s, Comparison)]
+    edges += [s[1::-1] for s in statements if isinstance(s, Comparison) and not s.is_strict]
+    edges += [
+        (a.alternative, b.alternative) for a in examples for b in examples if a.grade > b.grade
+    ]
+    involved, places = np.unique(np.array(edges, dtype=np.int64), return_inverse=True)
+    graph, inputs = np.zeros((involved.size,) * 2), table.inputs[involved]
+    graph[tuple(places.reshape(-1, 2).T)] = 1
+    reaches = np.isfinite(floyd_warshall(graph)) if edges else graph > 0
+    leads = inputs[None] - inputs[:, None]
+    # Within a circle of statements, only a lead on every criterion is to blame.
+    blamed = reaches & np.where(reaches.T, (leads > 0).all(axis=2), (leads >= 0).all(axis=2))
+    return next(((involved[a], involved[b]) for a, b in np.argwhere(blamed)), None)
+
+
+def threshold_ranges(
+    scores: Floats, examples: Iterable[Example], count: int, ends: tuple[float, float]
+) -> tuple[Floats, Floats]:
+    """For each row of scores, the least and the largest value of so many thresholds.
+
+    Two thresholds have the same range, or ranges that do not overlap.
+    """
+    low, high = (np.full((len(scores), count), end) for end in ends)
+    for alternative, grade in examples:
+        low[:, grade:] = np.maximum(low[:, grade:], scores[:, [alternative]])
+        high[:, :grade] = np.minimum(high[:, :grade], scores[:, [alternative]])
+    return low, high
+
+
+def evenly_spaced(low: Floats, high: Floats) -> Floats:
+    """The mean of uniform thresholds, for one row of ranges."""
+    same = (low[:, None] == low) & (high[:, None] == high)
+    return np.asarray(low + (high - low) * np.tril(same).sum(axis=1) / (same.sum(axis=1) + 1))
+
+
+def grades_of(scores: Floats, thresholds: Floats, examples: Iterable[Example]) -> Ints:
+    grades = (scores[..., None] >= thresholds[..., None, :]).sum(axis=-1)
+    for alternative, grade in examples:  # one at an end of the scale leaves a threshold no room
+        is_level = scores == scores[..., [alternative]]
+        grades[is_level] = grade
+    return np.asarray(grades)
+
 
 BUILT_IN = ("monotone", "normalized", "strict", "ordered grades")
 # Of the largest possible lead. It is far below a strict preference.

@@ -23,7 +23,7 @@ from cvxchoquet._input.labels import label_array
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import as_array, as_matrix, read_weights, single_column, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._solving.progress import progress_bar
+from cvxchoquet._solving.solvers import progress_bar
 
 _MOST_REFITS = 100_000
 # So many refits for each worker in a round, at whose end the others wait for the slowest.

@@ -7,8 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute
+from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute, summands
 from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import NotConvexError, warn
 from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
@@ -21,8 +20,7 @@ from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import Monotonicity
 from cvxchoquet._modeling.penalties import ridge
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._modeling.variable import DerivedCapacity
+from cvxchoquet._modeling.variable import DerivedCapacity, SymbolicCoordinates
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver

@@ -19,7 +19,7 @@ from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.constraints import monotone
 from cvxchoquet._modeling.hints import monotonicity_in
-from cvxchoquet._modeling.losses.scales import spread_and_curvature
+from cvxchoquet._modeling.losses.checked import spread_and_curvature
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.named import NotAConstraintError, as_term
 from cvxchoquet._solving.problem import Contents

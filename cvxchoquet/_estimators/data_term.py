@@ -5,8 +5,7 @@ from typing import Generic, TypeVar
 
 import cvxpy as cp
 
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of
+from cvxchoquet._cvxpy.trees import hint_of, summands
 from cvxchoquet._estimators.scaled_rows import RawRows, ScaledRows
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import RowLoss

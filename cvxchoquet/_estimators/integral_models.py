@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.basis import Basis, check_copies, chosen_basis, learned_basis
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.chosen import check_copies, chosen_basis, learned_basis
 from cvxchoquet._estimators.base import Model, rows_of
 from cvxchoquet._estimators.composition import (
     Penalty,

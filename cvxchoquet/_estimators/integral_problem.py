@@ -12,8 +12,7 @@ from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._modeling.variable import CapacityVariable, SymbolicCoordinates
 
 
 class ModelCapacity(CapacityVariable):

@@ -10,7 +10,7 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import precondition
-from cvxchoquet._solving.progress import Progress
+from cvxchoquet._solving.solvers import Progress
 
 
 def leave_one_out(

@@ -20,9 +20,8 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Ints, Table
 from cvxchoquet._solving.named import as_constraints
 from cvxchoquet._solving.problem import Contents, Problem
-from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.program import Program, Rewrite
 from cvxchoquet._solving.report import Report
-from cvxchoquet._solving.rewrites import Rewrite
 
 
 @dataclass

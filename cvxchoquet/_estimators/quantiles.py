@@ -15,7 +15,7 @@ from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.built_in import QuantileLoss
-from cvxchoquet._modeling.losses.scales import quantile_of
+from cvxchoquet._modeling.losses.checked import quantile_of
 
 _FOLDS, _FEWEST_UNITS = 3, 12
 # The coverage falls short by up to |level - 1/2| * unknowns / rows. Below this, that is let be.

@@ -13,7 +13,7 @@ from cvxchoquet._input.tables import read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.built_in import LossLike, as_loss
-from cvxchoquet._modeling.losses.validation import as_row_numbers
+from cvxchoquet._modeling.losses.checked import as_row_numbers
 
 
 class Regression(RegressorMixin, Model):  # type: ignore[misc]

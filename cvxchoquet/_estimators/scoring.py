@@ -20,8 +20,8 @@ from cvxchoquet._input.labels import Classes, readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.losses.base import Loss, checked
+from cvxchoquet._modeling.losses.checked import spread_and_curvature
 from cvxchoquet._modeling.losses.profile import row_minima
-from cvxchoquet._modeling.losses.scales import spread_and_curvature
 
 # A target is an outlier from so many robust standard deviations on.
 _OUTLYING = 5.0

@@ -18,7 +18,7 @@ from cvxchoquet._estimators.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._estimators.workers import FIT_FAILURES, fit_folds
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.progress import progress_bar
+from cvxchoquet._solving.solvers import progress_bar
 
 # Gains are shares of the distance from the best score so far to a perfect one. A smaller is none.
 _WORTHWHILE = 1e-3

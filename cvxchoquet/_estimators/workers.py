@@ -10,7 +10,7 @@ from joblib import effective_n_jobs, wrap_non_picklable_objects
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from cvxchoquet._cvxpy.ids import next_id, skip_ids_below
+from cvxchoquet._cvxpy.trees import next_id, skip_ids_below
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.basis import resolve_k
-from cvxchoquet._capacity.chosen import chosen_basis
+from cvxchoquet._capacity.basis import chosen_basis, resolve_k
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import UnknownNameError

@@ -10,8 +10,7 @@ from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._modeling.hints import Lasso
-from cvxchoquet._modeling.quadratic import ridge_of
+from cvxchoquet._modeling.hints import Lasso, ridge_of
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
 

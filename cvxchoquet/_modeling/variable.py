@@ -1,23 +1,184 @@
 """A capacity as CVXPY expressions."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, cast
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from cvxchoquet._capacity.bounded import criteria_within
-from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.chosen import chosen_basis
-from cvxchoquet._capacity.grouping import grouped
+from cvxchoquet._capacity.basis import Basis, chosen_basis, learned_basis
+from cvxchoquet._capacity.capacity import Capacity, capacity_from
+from cvxchoquet._capacity.coordinates import Coordinates, grouped
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_learned
-from cvxchoquet._capacity.operators import Gains
+from cvxchoquet._capacity.operators import Gains, Operator
+from cvxchoquet._capacity.reading import criteria_within
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
+from cvxchoquet._cvxpy.atoms import Identity, LazyProduct
+from cvxchoquet._cvxpy.trees import hint_of, hinted
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import check_count, listing
+from cvxchoquet._input.frames import is_frame, is_indexed_series
+from cvxchoquet._input.names import Names, by_name, matching
 from cvxchoquet._input.tables import read_rows
-from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.quadratic import ridge_of
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._input.types import Floats, Matrix, Table
+from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
+
+
+def _matching(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: "ByCriterion", other: Any) -> Any:
+        # A scalar may also meet a column of a table, whose labels are no criteria.
+        is_matched = self.ndim or set(_labels(other)) == set(self.names)
+        operands = self.args[0], _in_order(other, self.names) if is_matched else _unlabelled(other)
+        result = operation(*(operands[::-1] if is_reflected else operands))
+        is_entrywise = operation is not operator.matmul and isinstance(result, cp.Expression)
+        if is_matched and is_entrywise and result.shape == (self.shape or (len(self.names),)):
+            return ByCriterion(result, self.names)
+        return result
+
+    return method
+
+
+class ByCriterion(Identity):
+    """Each axis runs over the criteria, if it has any. Its sums and multiples keep the names."""
+
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
+
+    def __init__(self, expression: cp.Expression, names: Names) -> None:
+        self.names = names
+        super().__init__(expression)
+
+    def get_data(self) -> Any:
+        return [self.names]
+
+    def __neg__(self) -> cp.Expression:
+        return ByCriterion(-self.args[0], self.names) if self.ndim else -self.args[0]
+
+    __hash__ = Identity.__hash__
+    __le__, __ge__, __eq__ = map(_matching, (operator.le, operator.ge, operator.eq))
+    __add__, __radd__ = _matching(operator.add), _matching(operator.add, True)
+    __sub__, __rsub__ = _matching(operator.sub), _matching(operator.sub, True)
+    __mul__, __rmul__ = _matching(operator.mul), _matching(operator.mul, True)
+    __matmul__, __rmatmul__ = _matching(operator.matmul), _matching(operator.matmul, True)
+    __truediv__ = _matching(operator.truediv)
+
+
+def _labels(other: Any) -> Names:
+    if isinstance(other, cp.Expression):
+        return other.names if isinstance(other, ByCriterion) and other.ndim else ()
+    return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
+
+
+def _unlabelled(other: Any) -> Any:
+    if isinstance(other, ByCriterion):
+        return other.args[0]
+    return other.to_numpy() if is_indexed_series(other) else other
+
+
+def _in_order(other: Any, names: Names) -> Any:
+    """Without its names, and in the order of these. What has none stays as it is."""
+    if isinstance(other, ByCriterion):
+        if not other.ndim or set(other.names) != set(names) or other.names == names:
+            return other.args[0]
+        places = [other.names.index(name) for name in names]
+        return other.args[0][places] if other.ndim == 1 else other.args[0][places][:, places]
+    if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
+        return other
+    may_count = is_indexed_series(other) or is_frame(other)
+    keys = matching(tuple(named), names, "What the criteria's values meet", may_count)
+    entries = [_in_order((other if is_frame(other) else named)[key], names) for key in keys]
+    has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
+    return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T
+
+
+@dataclass(frozen=True, eq=False)
+class SymbolicCoordinates(Coordinates):
+    """`homogeneous` marks a capacity whose terms will act on a multiple of it."""
+
+    coefficients: cp.Variable
+    homogeneous: bool = False
+
+    @classmethod
+    def unknown(cls, criteria: Criteria, k: int | None) -> Self:
+        return cls.in_basis(criteria, learned_basis(len(criteria), k))
+
+    @classmethod
+    def in_basis(cls, criteria: Criteria, basis: Basis) -> Self:
+        variable = cp.Variable(basis.size, name="capacity")
+        return cls(criteria, basis, hinted(variable, Coefficients(variable, basis)))
+
+    def dot(self, row: Floats) -> cp.Expression:
+        return cast(cp.Expression, cp.Constant(row) @ self.coefficients)
+
+    def of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> cp.Expression:
+        matrix = self.basis.through_masses(sp.vstack(list(blocks), "csr"))
+        if not shape:
+            return self.dot(matrix.toarray()[0])
+        if 0 in shape:  # CVXPY's atoms refuse empty arguments; a lone 0 has the same norms
+            return self.of_masses([sp.csr_array((1, self.basis.size))], (1,))
+        return _shaped(cp.Constant(matrix) @ self.coefficients, shape)
+
+    def apply(self, operator: Operator, shape: tuple[int, ...]) -> cp.Expression:
+        if 0 in shape:
+            raise ValueError("X has no rows.")
+        return _shaped(LazyProduct(self.coefficients, operator), shape)
+
+    def by_criterion(self, values: cp.Expression) -> cp.Expression:
+        named, hint = ByCriterion(values, self.criteria.names), hint_of(values)
+        return hinted(named, hint) if hint else named
+
+    def total(self) -> cp.Expression:
+        return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
+
+    def unit(self) -> cp.Expression | float:
+        """1, written so that it scales with the classifier's unnormalized capacity."""
+        return self.total() if self.homogeneous else 1.0
+
+    def solved(self) -> Capacity:
+        return capacity_from(self.criteria, self.basis, value_of(self.coefficients))
+
+    def assign(self, capacity: Capacity | None) -> None:
+        if capacity is None:
+            self.coefficients.value = None
+            return
+        given, subsets = coordinates_of(self.aligned(capacity, "value")), self.basis.subsets
+        masses, left_out = given.masses_on(subsets)
+        if np.abs(left_out).max(initial=0) > 1e-12 * np.abs(given.masses).max():
+            which = f"of more than k={subsets.k} criteria" if subsets.is_complete else "not chosen"
+            raise ValueError(f"The capacity has mass on subsets {which}.")
+        self.coefficients.value = self.basis.from_masses(masses)
+
+    def aligned(self, capacity: Capacity, what: str) -> Capacity:
+        """The same capacity with its criteria in this variable's order."""
+        if not isinstance(capacity, Capacity):
+            raise TypeError(f"{what} must be a Capacity, got {type(capacity).__name__}.")
+        if capacity.criteria == self.criteria.names:
+            return capacity
+        if len(capacity.criteria) != len(self.criteria):
+            raise self._other_criteria(capacity, what)
+        try:
+            names = matching(capacity.criteria, self.criteria.names, what, may_count=True)
+        except ValueError:
+            raise self._other_criteria(capacity, what) from None
+        if names == capacity.criteria:
+            return capacity
+        if not coordinates_of(capacity).basis.subsets.is_complete:
+            return capacity.grouped({name: [name] for name in names})
+        masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
+        return Capacity.from_moebius(masses, names, capacity.k)
+
+    def _other_criteria(self, capacity: Capacity, what: str) -> ValueError:
+        return ValueError(
+            f"{what} has the criteria {listing(capacity.criteria)}, "
+            f"not {listing(self.criteria.names)}."
+        )
+
+
+def _shaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
+    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
 
 
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):

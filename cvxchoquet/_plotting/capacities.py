@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.tabulation import numbers
+from cvxchoquet._capacity.summary import numbers
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.additive.base import AdditiveModel
 from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.tabulation import numbers
+from cvxchoquet._capacity.summary import numbers
 from cvxchoquet._capacity.vocabulary import criteria_of
 from cvxchoquet._input.types import Floats
 

@@ -1,32 +1,193 @@
 """One solve, stage by stage."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from cvxchoquet._cvxpy.summands import Summand
-from cvxchoquet._cvxpy.values import Duals, Snapshot
+import cvxpy as cp
+import numpy as np
+
+from cvxchoquet._cvxpy.atoms import check_lazy_matrices
+from cvxchoquet._cvxpy.trees import Summand
+from cvxchoquet._cvxpy.values import Duals, Snapshot, store_projected
 from cvxchoquet._errors import (
+    SOLVE_ERRORS,
     HeavyRowsError,
     LimitReachedError,
     SolverFailedError,
+    TooLargeError,
     UnsuitableSolverError,
+    warn,
 )
+from cvxchoquet._input.types import Floats
+from cvxchoquet._modeling.hints import fuzzy_measures_in
+from cvxchoquet._solving.conic.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
-from cvxchoquet._solving.prepare.independent import independent_programs
+from cvxchoquet._solving.prepare.loss_term import MAX_HEAVINESS
 from cvxchoquet._solving.prepare.objective import SplitObjective
-from cvxchoquet._solving.prepare.preconditioner import precondition
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.routes.base import Optimum
-from cvxchoquet._solving.routes.dispatch import find_optimum
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
+from cvxchoquet._solving.program import Program, independent_programs, remove_rounding
+from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
+from cvxchoquet._solving.routes.direct import DirectRoute, QuadraticRoute
+from cvxchoquet._solving.routes.kinks import KinkRoute, WideKinkRoute
 from cvxchoquet._solving.routes.mixture.route import solve_as_mixture
+from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import ensure_optimal, understatement
 from cvxchoquet._solving.verify.diagnosis import explained
-from cvxchoquet._solving.verify.feasibility import ensure_feasible
-from cvxchoquet._solving.verify.objective import rise_since
+from cvxchoquet._solving.verify.feasibility import ensure_feasible, is_feasible
 from cvxchoquet._solving.verify.rival import better_optimum, plain_optimum
-from cvxchoquet._solving.verify.tiebreak import break_ties
-from cvxchoquet._solving.verify.zeros import clear_removed_masses
+from cvxchoquet._solving.verify.tiebreak import (
+    break_ties,
+    clear_removed_masses,
+    objective_value,
+    rise_since,
+)
+
+# The fastest first. The last accepts everything.
+ROUTES: tuple[type[Route], ...] = (
+    KinkRoute,
+    QuadraticRoute,
+    NewtonRoute,
+    WideKinkRoute,
+    DirectRoute,
+)
+
+# A preconditioner is chosen anew if the answer's size is off the expected one by this factor.
+_MAX_SIZE_MISMATCH = 300.0
+# An answer that is smaller than this share of the expected size is rounding, and tells no size.
+_SMALLEST_RATIO = 1e-9
+_MAX_RESCALINGS = 3
+# The slope in an input that is so many times smaller than most may be below the solvers' accuracy.
+_MAX_DISPARITY = 1e5
+# One that is so many times smaller may be what rounding has left of a column of zeros.
+_ROUNDING_DISPARITY = 1e13
+# An objective that is higher by this share is so by more than the solvers' accuracy.
+_WORSE = 1e-6
+
+
+def find_optimum(
+    program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm_start: bool
+) -> Optimum:
+    """Set the variables to an optimum, by the first route that accepts it and converges."""
+    split = SplitObjective(program.objective, solver.progress)
+    if any(loss.heaviness > MAX_HEAVINESS for loss in split.all_losses):
+        raise HeavyRowsError(
+            f"Some rows weigh over {MAX_HEAVINESS:.0e} times as much as all others, whose "
+            "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
+            "not certified",
+        )
+    layout, variables = split.layout, program.variables
+    routes = [
+        kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
+    ]
+    routes = [route for route in routes if route.accepts(split)]
+    handled = {id(part) for part in routes[0].handles(split)}
+    # Before any pass over the rows.
+    check_lazy_matrices(part.expression for part in split.rest if id(part) not in handled)
+    unconstrained = not (
+        feasible_set.constraints or split.rest or any(v.domain for v in layout.variables)
+    )
+    known = all(variable.value is not None for variable in layout.variables)
+    start = layout.read() if warm_start and known and not split.is_quadratic else None
+
+    for variable in variables:
+        if variable.id not in layout.places:  # one in terms of weight zero alone stays there
+            store_projected(variable, np.zeros(variable.shape))
+    route, optimum = _first_that_converges(routes, precondition(split, unconstrained), start)
+    if not (optimum.diverges or unconstrained):
+        optimum = _resolve_if_misscaled(route, optimum, variables)
+        optimum = _resolve_if_units_differ(route, optimum, variables)
+    if optimum.diverges:
+        cause = next(filter(None, (loss.profile.divergence for loss in split.losses)))
+        warn(f"{cause} Add a ridge (alpha > 0), or raise it.")
+    return optimum
+
+
+def _first_that_converges(
+    routes: list[Route], preconditioner: Preconditioner, start: Floats | None
+) -> tuple[Route, Optimum]:
+    route, *others = routes
+    try:
+        return route, route.solve(preconditioner, start)
+    except NotConvergedError:
+        route.solver.progress.say("no convergence: taking the next route")
+        reached = _objective(preconditioner)
+        with suppress(UnsuitableSolverError, TooLargeError):
+            found = _first_that_converges(others, preconditioner, None)
+            # The point at which a route gives up is feasible, so no optimum is worse.
+            if not _objective(preconditioner) > reached + _WORSE * max(abs(reached), 1):
+                return found
+        raise
+
+
+def _objective(preconditioner: Preconditioner) -> float:
+    return objective_value(preconditioner) / preconditioner.scale
+
+
+def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
+    """Solve again if the answer's size shows that the preconditioner resolved it poorly."""
+    split = optimum.preconditioner.split
+    for _ in range(_MAX_RESCALINGS):
+        ratio, typical = optimum.preconditioner.size_ratio(), optimum.preconditioner.typical
+        if ratio == 0 or 1 / _MAX_SIZE_MISMATCH < ratio < _MAX_SIZE_MISMATCH:
+            break
+        sizes = {key: size * max(ratio, _SMALLEST_RATIO) for key, size in typical.items()}
+        closer = precondition(split, False, sizes)
+        # A small answer may be a true zero, which no preconditioner fits and the first one found.
+        first, is_certified = Snapshot(variables), optimum.solution.gap <= TOLERANCE
+        before = optimum.preconditioner
+        lowest = _objective(before) if is_certified and ratio > 1 else np.inf
+        try:
+            second = route.solve(closer, split.layout.read())
+        except SOLVE_ERRORS:
+            second = None
+        if (
+            second is None
+            or second.solution.gap > max(optimum.solution.gap, TOLERANCE)
+            # A drift along the null space passes for a large answer, and is resolved ever worse.
+            or _objective(before) > lowest + _WORSE * max(abs(lowest), before.part() or 1)
+        ):
+            first.restore()
+            break
+        if ratio < 1 and closer.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
+            break  # the values are closer to that zero, but only the first's scale is of use
+        optimum = second
+    return optimum
+
+
+def _resolve_if_units_differ(
+    route: Route, optimum: Optimum, variables: list[cp.Variable]
+) -> Optimum:
+    """A gap speaks of coefficients of the typical size, and a tiny input needs a far larger one.
+
+    Where constraints forbid that, the first coordinates are the better ones.
+    """
+    preconditioner, split = optimum.preconditioner, optimum.preconditioner.split
+    found = (pair for loss in split.all_losses for pair in loss.disparities.items())
+    large = {key: disparity for key, disparity in found if disparity > _MAX_DISPARITY}
+    if not (large and (free := large.keys() - fuzzy_measures_in(route.feasible_set.constraints))):
+        return optimum
+    disparity = max(map(large.__getitem__, free))
+    first = Snapshot(variables)
+    lower = _objective(preconditioner) - TOLERANCE * (preconditioner.part() or 1)
+    with suppress(*SOLVE_ERRORS):
+        second = route.solve(precondition(split, False, reach=disparity), None)
+        if _objective(preconditioner) >= lower:
+            first.restore()
+            return optimum
+        solved = Snapshot(variables)
+        remove_rounding(route.program)
+        is_better = _objective(preconditioner) < lower and is_feasible(route.program)
+        if is_better and disparity < _ROUNDING_DISPARITY:
+            solved.restore()  # so that what the repair costs joins the gap
+            return second
+    warn(
+        f"An input varies {disparity:.0e} times less than most, so it may go unused. Put the "
+        "inputs on one scale, or drop it if it is constant but for rounding."
+    )
+    first.restore()
+    return optimum
 
 
 class Certificate(NamedTuple):

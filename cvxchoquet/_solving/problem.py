@@ -15,21 +15,18 @@ from cvxchoquet._input.arguments import check_count, check_flag, check_non_negat
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
-from cvxchoquet._solving.preferences import preferences_over, warn_of_free_margins
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.progress import Progress
-from cvxchoquet._solving.ranges import Range, check_affine
+from cvxchoquet._solving.program import FiniteSets, Program, Rewrite, SummedRows
+from cvxchoquet._solving.ranges import Range, check_affine, preferences_over, warn_of_free_margins
 from cvxchoquet._solving.report import Preferences, Report, duals_by_name
-from cvxchoquet._solving.rewrites import FiniteSets, Rewrite, SummedRows
 from cvxchoquet._solving.sampling import Draws, uniform_values
-from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.verify.adoption import adopt
+from cvxchoquet._solving.solvers import Progress, Solver
 from cvxchoquet._solving.verify.diagnosis import (
     check_constraint,
     check_parameters,
     check_term,
 )
 from cvxchoquet._solving.verify.feasibility import violations
+from cvxchoquet._solving.verify.rival import adopt
 
 
 class Problem:

@@ -1,18 +1,19 @@
-"""The least values of an affine expression over the feasible set."""
+"""Ranges of affine expressions over the feasible set, and the preferences that they imply."""
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.compiled import Compiled
-from cvxchoquet._cvxpy.patterns import is_polyhedral
-from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.trees import at_zero, is_polyhedral, mentions, substitute, variables_of
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete, value_of
-from cvxchoquet._errors import UnboundedError
-from cvxchoquet._input.types import Floats
+from cvxchoquet._errors import UnboundedError, warn
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.hints import monotonicity_in
-from cvxchoquet._solving.drivers.simplex import Simplex
+from cvxchoquet._solving.conic.simplex import Simplex
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program
+from cvxchoquet._solving.report import Preferences
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
@@ -95,3 +96,109 @@ class Range:
             and not any(map(is_discrete, variables_of([self._vector, *constraints])))
             and all(b.splits_by_neighbours or b.d <= _MOST_LISTED_CRITERIA for b in bases)
         )
+
+
+# Scores that differ by less than the solvers' accuracy tie, even if no others differ more.
+_SMALLEST_DIFFERENCE = 1e-11
+# A margin below this is none.
+_NO_MARGIN = 1e-9
+
+
+class _LeastLeads:
+    """Bounds on the least lead of each alternative over each other.
+
+    Any feasible scores give upper bounds for all pairs. Least leads add up along a chain to a
+    lower bound, which is transitivity.
+    """
+
+    def __init__(self, scores: Range, count: int) -> None:
+        self._scores, self.is_exact = scores, np.eye(count, dtype=bool)
+        self.lower, self.upper = (np.where(self.is_exact, 0, end) for end in (-np.inf, np.inf))
+
+    def solve(self, first: int, second: int) -> None:
+        weights = np.zeros(len(self.lower))
+        weights[[first, second]] = 1, -1
+        found = self._scores.minimizer(weights)
+        self.is_exact[first, second] = True
+        if found is None:
+            self.upper[first, second] = -np.inf
+            return
+        # A lead that is exact stays so, whatever the rounding of the others.
+        self.upper = np.where(
+            self.is_exact, self.upper, np.minimum(self.upper, found[:, None] - found)
+        )
+        chains = self.lower[:, [first]] + weights @ found + self.lower[second]
+        self.lower = np.where(self.is_exact, self.lower, np.maximum(self.lower, chains))
+        self.lower[first, second] = self.upper[first, second] = weights @ found
+
+    def largest(self) -> tuple[float, Floats]:
+        """Bounds on the largest size of a finite least lead: a lower one, and one for each pair."""
+        sure = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
+        sizes = np.maximum(-self.lower, self.upper)
+        return float(sure), np.where(self.upper == -np.inf, 0, sizes)
+
+
+def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
+    leads = _LeastLeads(scores, count)
+    for other in range(1, count):  # through the first, every pair gets a lower bound
+        leads.solve(0, other)
+        leads.solve(other, 0)
+    while True:
+        sure, sizes = leads.largest()
+        tie, widest = (
+            max(tol and tol * size, _SMALLEST_DIFFERENCE) for size in (sure, sizes.max())
+        )
+        necessary, tied_or_behind = leads.lower >= -tie, leads.upper <= tie
+        is_settled = (necessary | (leads.upper < -widest)) & (
+            tied_or_behind | (leads.lower > widest)
+        )
+        is_settled |= leads.upper == -np.inf
+        if (candidates := ~is_settled & ~leads.is_exact).any():
+            # The closest pairs go first, as chains of them settle the others.
+            leads.solve(*_least_among(np.abs(leads.upper), candidates))
+        elif (candidates := (sizes > sure) & ~leads.is_exact).any() and not is_settled.all():
+            leads.solve(*_least_among(-sizes, candidates))
+        else:
+            return Preferences(necessary, tied_or_behind.T.copy())
+
+
+def _least_among(values: Floats, candidates: Bools) -> tuple[int, int]:
+    places = np.flatnonzero(candidates)
+    return divmod(int(places[values.ravel()[places].argmin()]), len(values))
+
+
+def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver) -> None:
+    """The objective plays no part in a range, so nothing keeps a margin wide or a slack small."""
+    own = variables_of([scores])
+    for variable in variables_of(program.all_constraints()):
+        if is_discrete(variable) or mentions(scores, variable):
+            continue
+        statements = [
+            (name, constraint)
+            for name, group in program.constraints.items()
+            for constraint in group
+            if mentions(constraint, variable) and any(mentions(constraint, v) for v in own)
+        ]
+        signs = {_tightening_sign(constraint, variable) for _, constraint in statements}
+        if signs not in ({1}, {-1}):
+            continue
+        sign = signs.pop()
+        least = Range(program, variable, solver).least(np.full(variable.size, float(sign)))
+        if least == -np.inf or (sign > 0 and variable.size == 1 and least < _NO_MARGIN):
+            names = listing(dict.fromkeys(name for name, _ in statements), 5)
+            state = "hold for any scores" if least == -np.inf else "are not strict"
+            warn(
+                f"The objective plays no part in preferences, so the variable {variable.name()} "
+                f"may loosen {names} until they {state}. Fix it or bound it, as with "
+                "margin >= 0.001; Elicitation does that for you."
+            )
+
+
+def _tightening_sign(constraint: cp.Constraint, variable: cp.Variable) -> int:
+    """1 if raising the variable only makes the constraint harder to meet, -1 if easier, or 0."""
+    if type(constraint) is not type(variable <= 0):
+        return 0
+    excess, ones = constraint.expr, {variable.id: cp.Constant(np.ones(variable.shape))}
+    with np.errstate(all="ignore"):
+        rise = value_of(at_zero(substitute(excess, ones))) - value_of(at_zero(excess))
+    return int((rise > 0).any()) - int((rise < 0).any())

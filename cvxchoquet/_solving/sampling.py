@@ -6,16 +6,19 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._conic.sampling.billiard import pilot_draws, uniform_draws
-from cvxchoquet._conic.sampling.hull import spanning_box
-from cvxchoquet._conic.sampling.projection import Polytope, project
 from cvxchoquet._cvxpy.compiled import Compiled
-from cvxchoquet._cvxpy.patterns import is_polyhedral
-from cvxchoquet._cvxpy.trees import variables_of
+from cvxchoquet._cvxpy.trees import is_polyhedral, variables_of
 from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._errors import TooLargeError, UnboundedError, warn
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.conic.sampling import (
+    Polytope,
+    pilot_draws,
+    project,
+    spanning_box,
+    uniform_draws,
+)
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.ranges import Range
 from cvxchoquet._solving.solvers import Solver

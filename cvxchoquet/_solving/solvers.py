@@ -1,15 +1,50 @@
-"""The choice of solver, and the settings that each is tried with."""
+"""The choice of solver, its settings, and progress messages."""
 
+import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import cvxpy as cp
+from tqdm import tqdm
 
 from cvxchoquet._cvxpy.compiled import COMPILER_OPTIONS
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._solving.progress import Progress
+
+
+class Progress:
+    """Prints messages with the time elapsed, if it is switched on."""
+
+    def __init__(self, verbose: bool = False) -> None:
+        self._verbose = verbose
+        self._start = self._last = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
+
+    def say(self, message: str) -> None:
+        if self._verbose:
+            self._last = time.perf_counter()
+            print(f"[cvxchoquet {self.seconds:6.1f} s] {message}", flush=True)
+
+    def tick(self, message: str) -> None:
+        """Say it only after a second of silence."""
+        if self._verbose and time.perf_counter() - self._last > 1:
+            self.say(message)
+
+
+def progress_bar(label: str, steps: int, verbose: bool) -> Any:
+    return tqdm(
+        total=steps,
+        desc=label,
+        bar_format="[{bar:20}] {desc}{postfix}",
+        ascii=".#",
+        file=sys.stdout,
+        disable=not verbose,
+    )
 
 
 def _clarabel(aim: float, accept: float, **more: Any) -> dict[str, Any]:

@@ -9,24 +9,30 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._conic.bounds import implied_signs
-from cvxchoquet._conic.decoupling import decoupled
-from cvxchoquet._conic.gap import ABSOLUTE
-from cvxchoquet._conic.program import ConicProgram, Point
-from cvxchoquet._conic.sizes import fitted_sizes, guesses
-from cvxchoquet._conic.step import Step
-from cvxchoquet._conic.whitening import whitening_step
 from cvxchoquet._cvxpy.compiled import Compiled
-from cvxchoquet._cvxpy.layout import Layout
+from cvxchoquet._cvxpy.conic_form import ConicProgram, Point
 from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import Duals, is_discrete, number_of, rounding_of, store_projected
+from cvxchoquet._cvxpy.values import (
+    Duals,
+    Layout,
+    is_discrete,
+    number_of,
+    rounding_of,
+    store_projected,
+)
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Standardized
-from cvxchoquet._solving.certify.answer import AIM, TOLERANCE, Answer, Expectations
-from cvxchoquet._solving.certify.integers import solve_with_integers
-from cvxchoquet._solving.certify.lexicographic import among_optima
-from cvxchoquet._solving.certify.refinement import confirmed, solve_refined
+from cvxchoquet._solving.conic.answer import AIM, TOLERANCE, Answer, Expectations
+from cvxchoquet._solving.conic.gap import ABSOLUTE, implied_signs
+from cvxchoquet._solving.conic.refinement import (
+    among_optima,
+    confirmed,
+    solve_refined,
+    solve_with_integers,
+)
+from cvxchoquet._solving.conic.scaling import fitted_sizes, guesses
+from cvxchoquet._solving.conic.steps import Step, decoupled, whitening_step
 from cvxchoquet._solving.solvers import Solver
 
 # That of a sum over rows, as a share of its terms.

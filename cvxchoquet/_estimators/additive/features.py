@@ -11,7 +11,7 @@ from cvxchoquet._estimators.scaling import mid_ranks
 from cvxchoquet._estimators.ties import tie_groups
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.losses.scales import quantile_of
+from cvxchoquet._modeling.losses.checked import quantile_of
 
 # A value's position is this share of its rank, and the rest of its size.
 _RANK_SHARE = 0.8

@@ -12,8 +12,8 @@ from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.base import Loss, checked
+from cvxchoquet._modeling.losses.checked import spread_and_curvature
 from cvxchoquet._modeling.losses.profile import row_minima
-from cvxchoquet._modeling.losses.scales import spread_and_curvature
 
 # A loss is smoothed over the noise's standard deviation, but over at least this share of the unit.
 _LEAST_SMOOTHING = 1e-3

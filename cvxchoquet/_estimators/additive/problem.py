@@ -17,7 +17,7 @@ from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.quadratic import sum_of_squares
+from cvxchoquet._modeling.hints import sum_of_squares
 from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program

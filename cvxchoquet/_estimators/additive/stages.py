@@ -14,7 +14,7 @@ from cvxchoquet._estimators.additive.posterior import Estimate, Posterior
 from cvxchoquet._estimators.additive.screening import Screen
 from cvxchoquet._estimators.additive.terms import Key, Spectrum, allot
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.progress import progress_bar
+from cvxchoquet._solving.solvers import progress_bar
 
 # The updates of the variances in the linear stage, with single tables, with pairs, and after.
 _UPDATES = (15, 12, 6, 4)

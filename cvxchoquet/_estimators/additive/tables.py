@@ -11,8 +11,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.grid import GridTable, Points, capacity_map
-from cvxchoquet._capacity.grid_attribution import table_shapley_values
+from cvxchoquet._capacity.grid import GridTable, Points, capacity_map, table_shapley_values
 from cvxchoquet._capacity.limits import check_stored
 from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.atoms import LazyProduct
@@ -33,7 +32,7 @@ from cvxchoquet._input.names import Names
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.hints import Standardized
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
+from cvxchoquet._modeling.variable import SymbolicCoordinates
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.rewrites import Rewrite
+from cvxchoquet._solving.program import Rewrite
 
 RowsT = TypeVar("RowsT", bound=Rows, contravariant=True)
 Signs: TypeAlias = Mapping[Hashable, int]

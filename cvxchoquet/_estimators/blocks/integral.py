@@ -10,9 +10,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from cvxchoquet._capacity.attribution import integral_shapley_values
-from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.basis import Basis, check_copies
 from cvxchoquet._capacity.capacity import Capacity, multiple_of
-from cvxchoquet._capacity.chosen import check_copies
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_held
 from cvxchoquet._capacity.serialization import read_capacity, write_capacity
@@ -26,9 +25,9 @@ from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.quadratic import ridge_of
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._solving.rewrites import Rewrite
+from cvxchoquet._modeling.hints import ridge_of
+from cvxchoquet._modeling.variable import SymbolicCoordinates
+from cvxchoquet._solving.program import Rewrite
 
 # How far from an average of its bands a saved capacity may be, relative to their coefficients.
 _AVERAGE_TOLERANCE = 1e-6

@@ -10,7 +10,7 @@ from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._modeling.quadratic import sum_of_squares
+from cvxchoquet._modeling.hints import sum_of_squares
 
 
 class FittedLinearBlock(FittedBlock[ScaledRows]):

@@ -20,8 +20,8 @@ from cvxchoquet._estimators.rewrites.homogenization import Homogenization, Quoti
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.schema import Schema
 from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._solving.rewrites import Rewrite
+from cvxchoquet._modeling.variable import SymbolicCoordinates
+from cvxchoquet._solving.program import Rewrite
 
 # A precision that moves no logit by more than this is zero to the solvers' accuracy.
 _NO_SIGNAL = 1e-6

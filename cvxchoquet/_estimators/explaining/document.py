@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple, Self
 
-from cvxchoquet._capacity.tabulation import text_table
+from cvxchoquet._capacity.summary import text_table
 
 _WIDTH = 100
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.tabulation import numbers, text_table
+from cvxchoquet._capacity.summary import numbers, text_table
 from cvxchoquet._errors import warn
 from cvxchoquet._input.arguments import check_count, check_flag, listing
 from cvxchoquet._input.types import Floats

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import reading_of
-from cvxchoquet._capacity.tabulation import numbers
+from cvxchoquet._capacity.summary import numbers, reading_of
 from cvxchoquet._estimators.explaining.document import Column, Document, Section
 from cvxchoquet._estimators.explaining.explanation import mean_deviations
 from cvxchoquet._estimators.explaining.rows import (

@@ -11,9 +11,8 @@ from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._cvxpy.atoms import LazyProduct, is_design_times_variable
 from cvxchoquet._cvxpy.trees import Node, mentions, substitute, total_of
 from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._modeling.symbolic import SymbolicCoordinates
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rewrites import Rewrite
+from cvxchoquet._modeling.variable import SymbolicCoordinates
+from cvxchoquet._solving.program import Program, Rewrite
 
 
 class BandCopies(Rewrite):

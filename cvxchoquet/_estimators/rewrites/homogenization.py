@@ -7,14 +7,12 @@ from typing import NamedTuple, cast
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.affine import AffineParts
-from cvxchoquet._cvxpy.reductions import conic_form
+from cvxchoquet._cvxpy.reductions import AffineParts, conic_form
 from cvxchoquet._cvxpy.trees import at_zero, hint_of, substitute, variables_of, with_args
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._modeling.hints import Monotonicity
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rewrites import Rewrite
+from cvxchoquet._solving.program import Program, Rewrite
 
 
 class Quotient(NamedTuple):

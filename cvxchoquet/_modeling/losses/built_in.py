@@ -10,8 +10,7 @@ import numpy as np
 from cvxchoquet._input.arguments import check_between, listing
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
-from cvxchoquet._modeling.losses.kink import Kink
-from cvxchoquet._modeling.losses.scales import residual_spread
+from cvxchoquet._modeling.losses.checked import Kink, residual_spread
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
 
 # In standard deviations. Under normal noise, the fit is then 95% as efficient as least squares.

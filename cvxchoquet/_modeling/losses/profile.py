@@ -1,4 +1,4 @@
-"""The scales of a loss on given targets, which tell the solver its units and where to start."""
+"""The shape and the scales of a loss, which tell the solver its units and where to start."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._conic.radii import has_bulk
+from cvxchoquet._cvxpy.conic_form import has_bulk
 from cvxchoquet._input.types import Floats, Matrix
 
 # The loss of each row, from its prediction and its target. It is infinite outside the domain.

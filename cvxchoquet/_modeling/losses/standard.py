@@ -10,9 +10,8 @@ import numpy as np
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import StandardLoss
-from cvxchoquet._modeling.losses.kink import Kink
+from cvxchoquet._modeling.losses.checked import Kink, check_shape
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
-from cvxchoquet._modeling.losses.validation import check_shape
 
 _SEPARATION = (
     "The classes are separable, wholly or in part, so the likelihood has no maximum: "

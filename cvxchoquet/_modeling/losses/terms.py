@@ -9,8 +9,7 @@ from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Table
-from cvxchoquet._modeling.losses.arguments import read_arguments, read_integrals, weighted_sum
-from cvxchoquet._modeling.losses.base import loss_term
+from cvxchoquet._modeling.losses.base import loss_term, read_arguments, read_integrals, weighted_sum
 from cvxchoquet._modeling.losses.standard import LogisticLoss, ResidualLoss, SquaredLoss
 from cvxchoquet._modeling.variable import CapacityVariable
 

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.limits import check_entries
-from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity, Unpriced
+from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
 

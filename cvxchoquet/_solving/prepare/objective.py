@@ -9,16 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE
-from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.summands import Summand, summands
-from cvxchoquet._cvxpy.trees import hint_of, total_of, variables_of
-from cvxchoquet._cvxpy.values import has_only_bounds
+from cvxchoquet._cvxpy.trees import Summand, hint_of, summands, total_of, variables_of
+from cvxchoquet._cvxpy.values import Layout, has_only_bounds
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import LossTerm
-from cvxchoquet._solving.prepare.rows import AffineRows
-from cvxchoquet._solving.progress import Progress
+from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
+from cvxchoquet._solving.solvers import Progress
 
 # A sample of the rows has at least this many, and this many for each unknown.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN = 40_000, 100

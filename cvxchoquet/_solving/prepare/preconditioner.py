@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._conic.step import Step
-from cvxchoquet._cvxpy.summands import Summand, is_bounded_below
-from cvxchoquet._cvxpy.trees import total_of
+from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, total_of
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, summed
 from cvxchoquet._solving.subproblem import Goal

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from cvxchoquet._cvxpy.summands import Summand
+from cvxchoquet._cvxpy.trees import Summand
 from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._input.types import Floats

@@ -1,4 +1,4 @@
-"""The problem as it was declared, with every row, in preconditioned coordinates."""
+"""The routes of a single solve: the problem as declared, or as one quadratic form."""
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import SOLVE_ERRORS
@@ -36,3 +36,17 @@ class DirectRoute(Route):
             return False
         finally:
             optimum.restore()
+
+
+class QuadraticRoute(Route):
+    def accepts(self, objective: SplitObjective) -> bool:
+        return bool(objective.losses) and objective.is_quadratic
+
+    def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
+        split, origin = preconditioner.split, preconditioner.start if start is None else start
+        # The preconditioner's Hessian will do, unless it holds surrogates.
+        model = preconditioner.expand(origin, split.losses, curvature=bool(split.nonsmooth))
+        model = model if split.nonsmooth else model._replace(hessian=preconditioner.hessian)
+        self.solver.progress.say(f"solving with {self.solver.name}")
+        goal, step = preconditioner.goal(split.rest), preconditioner.step(origin, model)
+        return Optimum(preconditioner, self.feasible_set.minimize(goal, self.solver, step))

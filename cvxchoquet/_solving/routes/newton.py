@@ -18,8 +18,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Solution

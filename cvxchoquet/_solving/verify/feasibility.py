@@ -6,27 +6,31 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._conic.step import Step
 from cvxchoquet._cvxpy.atoms import Derived
-from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.patterns import is_polyhedral
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import domain_of, hint_of, total_of, variables_of
+from cvxchoquet._cvxpy.trees import (
+    domain_of,
+    hint_of,
+    is_polyhedral,
+    summands,
+    total_of,
+    variables_of,
+)
 from cvxchoquet._cvxpy.values import (
+    Layout,
     Snapshot,
     is_discrete,
     is_plain,
     magnitude_of,
     rounding_of,
     value_of,
+    violation_of,
 )
-from cvxchoquet._cvxpy.violations import violation_of
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal
 

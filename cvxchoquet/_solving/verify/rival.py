@@ -1,4 +1,4 @@
-"""The answer of plain CVXPY: one solve of the unscaled problem, with Clarabel's own settings.
+"""Answers that were found by plain CVXPY.
 
 Clarabel's tolerances are absolute, so they mean something only for data in ordinary units.
 """
@@ -9,19 +9,21 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
+from cvxchoquet._cvxpy.atoms import check_lazy_matrices, entries_of, units_of
 from cvxchoquet._cvxpy.compiled import Compiled
-from cvxchoquet._cvxpy.sizes import check_lazy_matrices, entries_of, units_of
-from cvxchoquet._cvxpy.summands import summands
-from cvxchoquet._cvxpy.trees import hint_of, without_zero_terms
+from cvxchoquet._cvxpy.trees import hint_of, summands, without_zero_terms
 from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, magnitude_of, number_of
 from cvxchoquet._errors import SolverFailedError, TooLargeError
 from cvxchoquet._modeling.hints import Unpriced
-from cvxchoquet._solving import backend
-from cvxchoquet._solving.certify.answer import AIM, TOLERANCE
+from cvxchoquet._solving.conic import drivers
+from cvxchoquet._solving.conic.answer import AIM, TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
+from cvxchoquet._solving.prepare.objective import SplitObjective
+from cvxchoquet._solving.prepare.preconditioner import precondition
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
+from cvxchoquet._solving.verify.tiebreak import clear_removed_masses, objective_value, rise_above
 
 _CLARABEL_DEFAULTS = {
     prefix + name: 1e-8
@@ -75,11 +77,11 @@ def _solved(program: Program, solver: Solver) -> tuple[float, Duals]:
     solver, constraints = solver.auxiliary(), _near_constraints(program)
     compiled = Compiled(without_zero_terms(program.objective), constraints, solver.options)
     conic = compiled.program
-    result = backend.run(
+    result = drivers.run(
         conic, 1.0, replace(solver, options={**solver.options, **_CLARABEL_DEFAULTS})
     )
     if result.outcome != cp.OPTIMAL or result.point is None:
-        raise backend.failure(solver, result.status)
+        raise drivers.failure(solver, result.status)
     priced = [c for c in constraints if not isinstance(hint_of(c), Unpriced)]
     duals, (x, z) = compiled.unpack(result.point, priced), result.point
     ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, {})
@@ -110,3 +112,34 @@ def _is_suited(program: Program) -> bool:
 def _parts(program: Program) -> list[cp.Expression | cp.Constraint]:
     """The constraints, and the summands without their weights."""
     return [*(term for _, term in summands(program.objective)), *_near_constraints(program)]
+
+
+# As a share of a variable's size: what a first-order solver leaves with CVXPY's settings.
+_NEAR = 1e-3
+
+
+def adopt(program: Program, found: Snapshot, gap: float) -> float:
+    """Go from the current values, an optimum of this gap, to those `found`; give their gap.
+
+    If they only come near the optimum, it stays as their refinement.
+    """
+    solver, optimum = Solver(), Snapshot(program.variables)
+    preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
+    lowest, typical = objective_value(preconditioner), preconditioner.typical
+    size = max([*typical.values(), *(magnitude_of(v.value) for v, _ in found.values)])
+    is_near = all(magnitude_of(v.value - value) <= _NEAR * size for v, value in found.values)
+    found.restore()
+    fault = "break a constraint"
+    with suppress(SolverFailedError):
+        ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, typical)
+        clear_removed_masses(program, preconditioner)
+        if (own := gap + rise_above(lowest, preconditioner)) <= TOLERANCE:
+            return own
+        fault = f"have a gap of {own:.0e}"
+    if is_near:
+        optimum.restore()
+        return gap
+    raise ValueError(
+        f"The variables' values {fault}, so the problem is not solved. Solve to_cvxpy() as it is "
+        "and with tighter tolerances, or call the problem's solve()."
+    )

@@ -1,4 +1,4 @@
-"""Choosing among several optima."""
+"""Choosing among several optima, and setting removed masses to 0."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._cvxpy.summands import Summand
-from cvxchoquet._cvxpy.values import Snapshot, is_discrete
+from cvxchoquet._cvxpy.trees import Summand, hint_of
+from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of, value_of
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
@@ -17,13 +17,72 @@ from cvxchoquet._errors import (
     warn,
 )
 from cvxchoquet._input.types import Bools, Floats
-from cvxchoquet._solving.certify.answer import AIM, TOLERANCE
+from cvxchoquet._modeling.hints import Coefficients
+from cvxchoquet._solving.conic.answer import AIM, TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.program import Program, change_within_total, remove_rounding
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.verify.objective import highest_allowed, objective_value
+from cvxchoquet._solving.verify.feasibility import is_feasible
+
+# A change may raise the objective by this share: the accuracy of the solve before it.
+_OBJECTIVE_TOLERANCE = 1e-7
+# The objective counts as within this factor of the loss's part. More is a constant, as an
+# outlier's is, and less an exact fit.
+_LOSS_MULTIPLE = 10.0
+# A move of less than this share of their usual spread leaves the predictions as they are.
+_NEGLIGIBLE = 1e-9
+# The objective's own rounding, as a share of it.
+_ROUNDING = 1e-12
+# Without a loss to give the objective a scale, a rise of this much counts as rounding.
+_ABSOLUTE_TOLERANCE = 1e-9
+
+
+def objective_value(preconditioner: Preconditioner) -> float:
+    with np.errstate(all="ignore"):
+        return number_of(preconditioner.split.objective())
+
+
+def highest_allowed(preconditioner: Preconditioner) -> float:
+    """The current objective, plus what is only rounding."""
+    objective = objective_value(preconditioner)
+    size, rounding = _size_and_rounding(preconditioner, objective)
+    return objective + _OBJECTIVE_TOLERANCE * size + rounding
+
+
+def rise_since(before: Snapshot, preconditioner: Preconditioner) -> float:
+    """How much the objective has risen beyond rounding, as a share of its size."""
+    moves = (
+        np.abs(v.value - old).max() * loss.widest_spreads[v.id] / loss.ordinary_spread
+        for loss in preconditioner.split.all_losses
+        for v, old in before.values
+        if v.id in loss.widest_spreads
+    )
+    if max(moves, default=0) < _NEGLIGIBLE:  # which spares two passes over the rows
+        return 0.0
+    after = Snapshot(v for v, _ in before.values)
+    before.restore()
+    lowest = objective_value(preconditioner)
+    after.restore()
+    return rise_above(lowest, preconditioner)
+
+
+def rise_above(lowest: float, preconditioner: Preconditioner) -> float:
+    """How far the objective is above this value beyond rounding, as a share of its size."""
+    objective = objective_value(preconditioner)
+    size, rounding = _size_and_rounding(preconditioner, objective)
+    return 0.0 if objective - lowest <= rounding else (objective - lowest - rounding) / size
+
+
+def _size_and_rounding(preconditioner: Preconditioner, objective: float) -> tuple[float, float]:
+    part = preconditioner.part(preconditioner.size_ratio())
+    if part is None:
+        return abs(objective), _ABSOLUTE_TOLERANCE
+    part *= preconditioner.scale
+    rounding = sum(loss.rounding for loss in preconditioner.split.all_losses)
+    size = min(max(abs(objective), part / _LOSS_MULTIPLE), _LOSS_MULTIPLE * part)
+    return size, rounding + _ROUNDING * abs(objective)
+
 
 # With less curvature than this share of the largest, a direction may be open.
 _FLAT = 1e-7
@@ -130,3 +189,38 @@ def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> se
         for key, place in layout.places.items()
         if after[:, place].max() < _NULL_SHARE * before[:, place].max()
     }
+
+
+# As shares of a capacity's size. The second is for masses that are small because their inputs
+# are large.
+_THRESHOLDS = (1e-7, 1e-10)
+
+
+def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> None:
+    """Make them exactly 0, if that keeps the optimum and the constraints."""
+    is_linear = all(
+        arg.is_affine() for c in program.all_constraints() if not hint_of(c) for arg in c.args
+    )
+    if is_linear and len(preconditioner.split.rest) == len(preconditioner.split.nonsmooth):
+        return
+    capacities = [
+        (v, h.basis) for v in program.variables if isinstance(h := hint_of(v), Coefficients)
+    ]
+    optimum, allowed = Snapshot(program.variables), None
+    for threshold in _THRESHOLDS:
+        cleared = []
+        for variable, basis in capacities:
+            masses = basis.masses(value_of(variable))
+            size = max(np.abs(masses).max(), preconditioner.typical.get(variable.id, 0))
+            removed = np.abs(masses) < threshold * size
+            if masses[removed].any():
+                cleared.append((variable, basis, np.where(removed, 0, masses)))
+        if not cleared:
+            return
+        allowed = highest_allowed(preconditioner) if allowed is None else allowed
+        for variable, basis, masses in cleared:
+            change_within_total(variable, basis, basis.from_masses(masses))
+        remove_rounding(program)
+        if objective_value(preconditioner) <= allowed and is_feasible(program):
+            return
+        optimum.restore()

@@ -8,11 +8,10 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from cvxchoquet._conic.step import Step
-from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.values import Duals, value_of
+from cvxchoquet._cvxpy.values import Duals, Layout, value_of
 from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.routes.mixture.model import Model, Objective, Point, point_of
 from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError

@@ -22,18 +22,18 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Coefficients
-from cvxchoquet._solving.certify.answer import TOLERANCE
+from cvxchoquet._solving.conic.answer import TOLERANCE
 from cvxchoquet._solving.prepare.preconditioner import cholesky
-from cvxchoquet._solving.program import Program
-from cvxchoquet._solving.rounding import remove_rounding
+from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.mixture.model import (
     Model,
     Objective,
     Point,
+    inner_products,
     point_of,
     positive_minimum,
+    times,
 )
-from cvxchoquet._solving.routes.mixture.products import inner_products, times
 from cvxchoquet._solving.routes.mixture.restricted import (
     Restricted,
     feasible_atoms,

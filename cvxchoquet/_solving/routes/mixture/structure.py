@@ -11,15 +11,21 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES
 from cvxchoquet._capacity.operators import Design, Integrals
 from cvxchoquet._cvxpy.atoms import LazyProduct
-from cvxchoquet._cvxpy.layout import Layout
-from cvxchoquet._cvxpy.summands import Summand, summands
-from cvxchoquet._cvxpy.trees import hint_of, mentions, nodes_of, substitute, total_of, variables_of
-from cvxchoquet._cvxpy.values import is_discrete, is_plain
+from cvxchoquet._cvxpy.trees import (
+    Summand,
+    hint_of,
+    mentions,
+    nodes_of,
+    substitute,
+    summands,
+    total_of,
+    variables_of,
+)
+from cvxchoquet._cvxpy.values import Layout, is_discrete, is_plain
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Lasso, Monotonicity, Ridge, monotonicity_in
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import LossTerm
-from cvxchoquet._solving.prepare.rows import AffineRows
+from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
 from cvxchoquet._solving.program import Program
 
 # Below so many criteria the whole Hessian is as quick.

@@ -5,12 +5,10 @@ from dataclasses import replace
 import highspy
 import numpy as np
 
-from cvxchoquet._conic.gap import measure
-from cvxchoquet._conic.program import ConicProgram, Point
-from cvxchoquet._conic.radii import radii_at
-from cvxchoquet._conic.scaling import Scaling
-from cvxchoquet._conic.sizes import guesses
+from cvxchoquet._cvxpy.conic_form import ConicProgram, Point
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.conic.gap import measure, radii_at
+from cvxchoquet._solving.conic.scaling import Scaling, guesses
 
 _OPTIONS: dict[str, bool | float | str] = {
     "output_flag": False,

@@ -1,4 +1,4 @@
-"""Light terms that heavy ones drown in a solver's tolerance.
+"""An answer to a conic program, and its repair.
 
 The rows that carry the heavy forces are held, so that those forces cancel. What is left is a
 program of the light terms, which may again have heavy ones.
@@ -8,14 +8,139 @@ from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from cvxchoquet._conic.gap import measure
-from cvxchoquet._conic.program import ConicProgram, Point
-from cvxchoquet._conic.scaling import Scaling
+from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, largest_in_rows
 from cvxchoquet._input.types import Bools, Floats
-from cvxchoquet._solving import backend
-from cvxchoquet._solving.certify.answer import AIM, Answer
-from cvxchoquet._solving.certify.polishing import ROW_ROUNDING
+from cvxchoquet._solving.conic import drivers
+from cvxchoquet._solving.conic.gap import Errors, Parts, measure
+from cvxchoquet._solving.conic.scaling import Scaling
+from cvxchoquet._solving.solvers import Solver
+
+# The gap that is promised, and the one from which refinement starts, to leave a margin.
+TOLERANCE, AIM = 1e-6, 1e-7
+# A row is surely slack if its dual is below this share of its slack.
+_SLACK = 1e-4
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What is known before a solve.
+
+    Attributes
+    ----------
+    guesses, least_radii
+        The columns' sizes, to be tried in turn; and those below which they count as 0.
+    part
+        What the variables can change of the losses, if the objective has any.
+    is_bounded
+        Whether the objective cannot fall for ever.
+    unit
+        The objective's, if not that of its largest entry.
+    has_value
+        Whether the objective still has its constants, so that its value means something.
+    """
+
+    guesses: list[Floats]
+    least_radii: Floats
+    part: float | None = None
+    is_bounded: bool = False
+    unit: float | None = None
+    has_value: bool = True
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A point of `scaling.program`, with its errors.
+
+    Attributes
+    ----------
+    solver, unit
+        Those of the last solve. The unit is the objective's.
+    settled
+        The relative gap of the heavy terms that were held.
+    rounding
+        How much the cancelling of heavy forces may have changed the objective.
+    gained
+        What those forces have gained from violations of the held rows.
+    """
+
+    scaling: Scaling
+    point: Point
+    radii: Floats
+    moves: Floats
+    errors: Errors
+    parts: Parts
+    solver: Solver
+    unit: float
+    settled: float = 0.0
+    rounding: float = 0.0
+    gained: float = 0.0
+
+    @property
+    def gap(self) -> float:
+        """Relative. A change of the slopes moves the optimum a little, so it counts squared."""
+        required = self.parts.required
+        own = self.errors.excess / required + (self.rounding / required) ** 2
+        own += self.gained / max(self.parts.value, required)
+        return max(own, self.settled, self.errors.violation) if np.isfinite(own) else np.inf
+
+    @property
+    def shortfall(self) -> float:
+        """The gap relative to the finest term."""
+        return max(self.gap, self.errors.gap / self.parts.finest, self.gained / self.parts.value)
+
+    def tight_rows(self, share: float) -> Bools:
+        """The equalities, and the cones whose dual is above this share of their slack."""
+        program = self.scaling.program
+        cones, slack = program.cones, np.abs(program.slack(self.point.x))
+        tight = cones.sum(np.abs(self.point.z)) / self.unit > share * cones.sum(slack)
+        tight[: cones.zero] = True
+        return np.asarray(tight)
+
+    def original(self) -> Point:
+        """An interior-point method leaves a trace on slack rows, whose duals are exactly 0."""
+        slack = ~self.tight_rows(_SLACK)
+        slack[self.scaling.program.cones.linear :] = False
+        return self.scaling.original(Point(self.point.x, np.where(slack, 0, self.point.z)))
+
+
+# That of a scaled row.
+ROW_ROUNDING = 1e-15
+# Rows within so many times the worst violation may come into play.
+_NEAR = 1e4
+
+
+def polished(answer: Answer, always: bool) -> Answer:
+    """Project on the linear rows, if a violation is large beside some row's auxiliary columns."""
+    program, (x, z) = answer.scaling.program, answer.point
+    cones, slack = program.cones, program.slack(x)[: program.cones.linear]
+    violations = np.concatenate([np.abs(slack[: cones.zero]), -slack[cones.zero :]])
+    worst = violations.max(initial=0)
+    if not ROW_ROUNDING < worst <= AIM:
+        return answer
+    own = largest_in_rows(program.A, np.where(program.columns.declared, 0.0, 1.0))[: cones.linear]
+    if not (always or worst > AIM * own[own > 0].min(initial=1)):
+        return answer
+    rows = np.flatnonzero(violations > -_NEAR * worst)
+    # Rows that depend on each other may disagree in their last digit.
+    margins = np.where(rows < cones.zero, 0, np.finfo(float).eps / 2)
+    near = replace(
+        program,
+        P=sp.eye_array(x.size, format="csc"),
+        c=np.zeros(x.size),
+        A=sp.csc_array(program.A[rows]),
+        b=slack[rows] + margins,
+        cones=Cones(cones.zero, rows.size - cones.zero),
+    )
+    scaling = Scaling(near, np.full(x.size, worst))
+    result = drivers.run(scaling.program, worst**2, answer.solver.auxiliary())
+    if result.point is None or result.outcome != cp.OPTIMAL or np.abs(result.point.x).max() > _NEAR:
+        return answer
+    point = Point(x + scaling.original(result.point).x, z)
+    violation = measure(program, point, answer.radii, answer.moves).violation
+    return replace(answer, point=point, errors=answer.errors._replace(violation=violation))
+
 
 # Each gains about eight digits.
 _MAX_LEVELS = 12
@@ -103,7 +228,7 @@ def _next(level: _Level, held: Bools) -> _Level | None:
     restricted, order = program.with_equalities(held)
     curvatures = np.maximum(program.P.diagonal(), _HEAVY * unit)
     scaling = Scaling(restricted, np.sqrt(_HEAVY * unit / curvatures))
-    result = backend.run(
+    result = drivers.run(
         scaling.program,
         unit,
         answer.solver,

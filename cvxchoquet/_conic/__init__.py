@@ -1,1 +1,0 @@
-"""Conic programs as plain numbers: scaling them, and measuring how good an answer is."""

@@ -1,1 +1,0 @@
-"""Uniform draws from a polytope."""

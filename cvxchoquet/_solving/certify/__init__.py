@@ -1,1 +1,0 @@
-"""Solving a `ConicProgram` to a measured gap."""

@@ -1,0 +1,1 @@
+"""Conic programs as plain numbers: scaling them, solving them, and measuring the answer."""

@@ -1,0 +1,316 @@
+"""Handing one scaled `ConicProgram` to one solver."""
+
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import clarabel
+import cvxpy as cp
+import numpy as np
+import osqp
+import scipy.sparse as sp
+
+from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, unpacking
+from cvxchoquet._cvxpy.reductions import solve_quietly
+from cvxchoquet._errors import (
+    LimitReachedError,
+    RefusedOptionsError,
+    SolverFailedError,
+    UnsuitableSolverError,
+)
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.types import Bools, Floats, Ints
+from cvxchoquet._signals import caught_signals
+from cvxchoquet._solving.solvers import Solver
+
+
+class Call(NamedTuple):
+    """`verbose` asks for the solver's own log, and `tick` takes a line of progress."""
+
+    solver: str
+    settings: Mapping[str, Any]
+    verbose: bool
+    tick: Callable[[str], None]
+
+
+class Result(NamedTuple):
+    """`outcome` is one of CVXPY's statuses, and `status` the solver's own word.
+
+    The point is the last iterate, if there is one. Its duals are for the unrotated cones.
+    """
+
+    outcome: str
+    status: str
+    point: Point | None = None
+
+
+# Along a direction in which a scaled objective falls for ever, its slope changes less than this.
+_STRAIGHT = 1e-4
+_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
+
+
+def run(
+    program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
+) -> Result:
+    """Solve with the objective counted in this unit. Only the user's own limit raises.
+
+    `proximal` has the weights of the columns' squares in a further term, which no gap counts.
+    """
+    cones, program = program.cones, program.times(1 / unit)
+    if proximal is not None and proximal.any() and (program.P.nnz or solver.name == "CLARABEL"):
+        each = np.arange(proximal.size + 1)
+        program = replace(program, P=program.P + sp.csc_array((2 * proximal, each[:-1], each)))
+    if cones.second_order.size:
+        unrotate = cones.rotation(0.5)
+        program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)
+    for settings in solver.attempts():
+        call = Call(solver.name, settings, solver.logs, solver.progress.tick)
+        start, result = time.perf_counter(), _drive(program, call, solver)
+        if result.outcome == cp.USER_LIMIT and solver.is_at_limit(time.perf_counter() - start):
+            raise LimitReachedError(
+                f"{solver.name} stopped with the status {result.status!r}, short of an optimum. "
+                f"Raise the limit that you set, or try {_REMEDIES}.",
+                result.status,
+            )
+        if _is_conclusive(result, program):
+            break
+    if result.point is None or not all(np.isfinite(part).all() for part in result.point):
+        return result._replace(point=None)
+    z = unit * result.point.z
+    z[cones.inequalities] = np.maximum(z[cones.inequalities], 0)
+    return result._replace(
+        point=Point(result.point.x, unrotate @ z if cones.second_order.size else z)
+    )
+
+
+def failure(solver: Solver, status: str) -> SolverFailedError:
+    return SolverFailedError(
+        f"{solver.name} stopped with the status {status!r}, short of an optimum. Try {_REMEDIES}.",
+        status,
+    )
+
+
+def _is_conclusive(result: Result, program: ConicProgram) -> bool:
+    """After an unstable factorization, Clarabel may offer a curved ray as proof of no minimum."""
+    if result.outcome == cp.UNBOUNDED and result.point is not None:
+        ray = result.point.x
+        return bool(np.abs(program.P @ ray).max() <= _STRAIGHT * np.abs(ray).max())
+    return result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR)
+
+
+def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
+    try:
+        if solver.name not in ("CLARABEL", "OSQP"):
+            return solve_with_cvxpy(program, call)
+        if program.columns.integer.any() or not (
+            solver.name == "CLARABEL" or program.cones.is_polyhedral
+        ):
+            raise UnsuitableSolverError(f"{solver.name} cannot take the problem.", "unsupported")
+        return (solve_with_clarabel if solver.name == "CLARABEL" else solve_with_osqp)(
+            program, call
+        )
+    except RefusedOptionsError as error:
+        if not solver.options:
+            return Result(cp.SOLVER_ERROR, cp.SOLVER_ERROR)
+        raise ValueError(
+            f"{solver.name} refused the options {listing(solver.options)}: {error}"
+        ) from error
+
+
+# Up to these a solve is too short to need a callback, and the simplest factorization is fastest.
+_SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
+_CLARABEL_OUTCOMES = {
+    "Solved": cp.OPTIMAL,
+    "AlmostSolved": cp.OPTIMAL,
+    "PrimalInfeasible": cp.INFEASIBLE,
+    "DualInfeasible": cp.UNBOUNDED,
+    "MaxIterations": cp.USER_LIMIT,
+    "MaxTime": cp.USER_LIMIT,
+}
+
+
+def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
+    P, A = program.P, program.A
+    is_small = program.c.size <= _SMALL_COLUMNS and P.nnz + A.nnz <= _SMALL_ENTRIES
+    # Refinement takes up to a third of the time, and scaled QPs rarely need it.
+    defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
+    defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
+    settings = clarabel.DefaultSettings()
+    try:
+        for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():
+            if name != "accept_unknown":  # CVXPY's own; every answer is measured anyway
+                setattr(settings, name, value)
+        data = (
+            P if P.has_sorted_indices else P.sorted_indices(),  # it takes the upper triangle
+            program.c,
+            A if A.has_sorted_indices else A.sorted_indices(),
+            program.b,
+        )
+        solver = clarabel.DefaultSolver(*data, _cones(program.cones), settings)
+    except Exception as error:
+        if type(error) not in (AttributeError, TypeError, OverflowError, Exception):
+            raise  # it is not Clarabel's, but perhaps a timeout's
+        raise RefusedOptionsError(str(error)) from error
+    if is_small:
+        found = solver.solve()
+    else:
+        # Without a callback Python is deaf until the end, and Clarabel swallows what that raises.
+        with caught_signals(at_once=False) as raised:
+
+            def should_stop(info: Any) -> bool:
+                call.tick(f"Clarabel iteration {info.iterations}, gap {info.gap_rel:.0e}")
+                return bool(raised)
+
+            solver.set_termination_callback(should_stop)
+            found = solver.solve()
+    status = str(found.status)
+    outcome = _CLARABEL_OUTCOMES.get(status, cp.SOLVER_ERROR)
+    at_limit = found.iterations >= settings.max_iter or found.solve_time >= settings.time_limit
+    if at_limit and status.startswith("Almost"):
+        outcome = cp.USER_LIMIT
+    return Result(outcome, status, Point(np.array(found.x), np.array(found.z)))
+
+
+def _cones(cones: Cones) -> list[Any]:
+    return [
+        clarabel.ZeroConeT(cones.zero),
+        clarabel.NonnegativeConeT(cones.nonneg),
+        *map(clarabel.SecondOrderConeT, cones.second_order.tolist()),
+        *map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist()),
+        *[clarabel.ExponentialConeT()] * cones.exponential,
+        *map(clarabel.PowerConeT, cones.power.tolist()),
+    ]
+
+
+# A stretch visits about so many entries of the data, which takes under a second.
+_ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100
+# OSQP takes numbers from here on as infinite, and would refuse such rows.
+_INFINITY = 1e30
+_OSQP_OUTCOMES = {
+    "solved": cp.OPTIMAL,
+    "primal infeasible": cp.INFEASIBLE,
+    "dual infeasible": cp.UNBOUNDED,
+    "problem non convex": cp.SOLVER_ERROR,
+}
+
+
+def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
+    if (program.b < -_INFINITY).any() or (program.b[: program.cones.zero] > _INFINITY).any():
+        return Result(cp.SOLVER_ERROR, "numbers out of range", None)
+    # With no active row it prints "Polishing not needed", even when it is quiet. So one is added.
+    P = sp.block_diag([sp.triu(program.P), sp.csc_array((1, 1))])
+    A, upper = sp.block_diag([program.A, sp.eye_array(1)]), np.append(program.b, 0)
+    lower = upper.copy()
+    lower[program.cones.inequalities] = -np.inf
+    solver, settings = osqp.OSQP(), {**call.settings, "verbose": call.verbose}
+    with caught_signals():  # so that none passes for a refusal
+        try:
+            solver.setup(
+                sp.csc_matrix(P),
+                np.append(program.c, 0),
+                sp.csc_matrix(A),
+                lower,
+                upper,
+                **settings,
+            )
+        except (ValueError, TypeError, osqp.OSQPException) as error:
+            raise RefusedOptionsError(str(error)) from error
+    left, deadline = settings["max_iter"], time.perf_counter() + settings.get("time_limit", np.inf)
+    stretch = _SHORTEST_STRETCH * (
+        1 + int(_ENTRIES_PER_STRETCH / (P.nnz + A.nnz) / _SHORTEST_STRETCH)
+    )
+    while True:
+        solver.update_settings(max_iter=min(stretch, left))
+        found = solver.solve(raise_error=False)
+        left, status = left - stretch, found.info.status
+        if status == "interrupted":  # it has caught Ctrl-C itself
+            signal.raise_signal(signal.SIGINT)
+        elif status in _OSQP_OUTCOMES or left <= 0 or time.perf_counter() > deadline:
+            point = Point(np.array(found.x[:-1], float), np.array(found.y[:-1], float))
+            return Result(_OSQP_OUTCOMES.get(status, cp.USER_LIMIT), status, point)
+        call.tick(f"OSQP iteration {settings['max_iter'] - left:,}")
+
+
+_CVXPY_OUTCOMES = {
+    cp.OPTIMAL: cp.OPTIMAL,
+    cp.OPTIMAL_INACCURATE: cp.USER_LIMIT,
+    cp.USER_LIMIT: cp.USER_LIMIT,
+    cp.INFEASIBLE: cp.INFEASIBLE,
+    cp.UNBOUNDED: cp.UNBOUNDED,
+    cp.settings.INFEASIBLE_OR_UNBOUNDED: cp.settings.INFEASIBLE_OR_UNBOUNDED,
+}
+
+
+def solve_with_cvxpy(program: ConicProgram, call: Call) -> Result:
+    x, pieces = _variables(program), _pieces(program)
+    objective = program.c @ x
+    if program.P.nnz:
+        objective += cp.quad_form(x, program.P / 2, assume_PSD=True)
+    rows = sp.csr_array(program.A)
+    constraints = [
+        declare(program.b[places.ravel()] - cp.Constant(rows[places.ravel()]) @ x)
+        for places, declare in pieces
+    ]
+    # SCS refuses to start without a constraint.
+    problem = cp.Problem(cp.Minimize(objective), constraints or [cp.Variable() == 0])
+    with caught_signals():  # so that none passes for the solver's failure
+        outcome, status = solve_quietly(problem, call.solver, call.verbose, call.settings)
+    if outcome not in cp.settings.SOLUTION_PRESENT or x.value is None:
+        return Result(_CVXPY_OUTCOMES.get(outcome, cp.SOLVER_ERROR), status)
+    z = np.zeros(program.b.size)
+    for (places, _), constraint in zip(pieces, constraints, strict=True):
+        if constraint.dual_variables[0].value is not None:
+            z[places.ravel()] = _dual(constraint)
+    return Result(_CVXPY_OUTCOMES[outcome], status, Point(np.asarray(x.value, dtype=np.float64), z))
+
+
+def _variables(program: ConicProgram) -> Any:
+    integer, boolean = program.columns.integer, program.columns.boolean
+    kinds: list[tuple[Bools, dict[str, Any]]] = [
+        (~integer, {}),
+        (integer & ~boolean, {"integer": True}),
+        (boolean, {"boolean": True}),
+    ]
+    each = sp.eye_array(integer.size, format="csc")
+    parts = [
+        cp.Constant(each[:, np.flatnonzero(kind)]) @ cp.Variable(int(kind.sum()), **attributes)
+        for kind, attributes in kinds
+        if kind.any()
+    ]
+    return sum(parts[1:], parts[0]) if integer.any() else cp.Variable(integer.size)
+
+
+def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
+    """Rows, a cone in each column, with the function that puts their slack into the cones."""
+    cones = program.cones
+    rotated, triangles, exponential, power = cones.curved_starts
+
+    def table(slack: Any, rows: int) -> Any:
+        return cp.reshape(slack, (rows, slack.size // rows), order="C")
+
+    def triple(slack: Any) -> tuple[Any, Any, Any]:
+        return table(slack, 3)[0], table(slack, 3)[1], table(slack, 3)[2]
+
+    pieces: list[tuple[Ints, Any]] = [
+        (np.arange(cones.zero), lambda s: -s == 0),
+        (np.arange(cones.zero, cones.linear), lambda s: s >= 0),
+        (exponential + np.c_[:3], lambda s: cp.ExpCone(*triple(s))),
+        (
+            power + np.c_[:3],
+            lambda s: cp.PowCone3D(*triple(s), cones.power),
+        ),
+    ]
+    for n in np.unique(cones.second_order).tolist():
+        places = rotated[cones.second_order == n] + np.c_[:n]
+        pieces.append((places, lambda s, n=n: cp.SOC(table(s, n)[0], table(s, n)[1:])))
+    for start, n in zip(triangles, cones.semidefinite.tolist(), strict=True):
+        places = start + np.arange(n * (n + 1) // 2)
+        pieces.append((places, lambda s, n=n: table(cp.Constant(unpacking(n)) @ s, n) >> 0))
+    return [piece for piece in pieces if piece[0].size]
+
+
+def _dual(constraint: cp.Constraint) -> Floats:
+    parts = np.concatenate([np.ravel(part.value) for part in constraint.dual_variables])
+    return unpacking(constraint.shape[0]).T @ parts if isinstance(constraint, cp.PSD) else parts

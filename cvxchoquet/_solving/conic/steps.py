@@ -1,0 +1,188 @@
+"""Changes of variables of a conic program.
+
+A solver factors the whole Hessian in every iteration. Here that is done once: the columns that no
+sparse row touches are eliminated by a Schur complement, and whitened. Only a few rows, such as a
+constraint on a mean prediction, become dense by that.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, depth_first_order
+
+from cvxchoquet._cvxpy.conic_form import Columns, ConicProgram, largest_in_rows, scaled
+from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+from cvxchoquet._solving.conic.gap import ordinary_size
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Some variables become ``origin + transform @ u``, and a quadratic in u joins the objective.
+
+    A vector stands for a diagonal matrix. The `transform` should make u about 1 in size.
+    """
+
+    origin: Floats
+    transform: Floats
+    hessian: Floats | None = None
+    gradient: Floats | None = None
+
+    def end(self, u: Floats) -> Floats:
+        return self.origin + (
+            self.transform * u if self.transform.ndim == 1 else self.transform @ u
+        )
+
+    def lengths(self) -> Floats:
+        """How far a unit step can move each entry."""
+        return self.transform if self.transform.ndim == 1 else np.abs(self.transform).max(axis=1)
+
+    def substituted(self, program: ConicProgram, places: Ints) -> ConicProgram:
+        """The program with u in the columns `places`, as yet without the quadratic."""
+        size = program.c.size
+        origin, diagonal, anchored = np.zeros(size), np.ones(size), np.zeros(size, dtype=bool)
+        origin[places], anchored[places] = self.origin, True
+        program = program.centered(origin)
+        if self.transform.ndim == 1:
+            diagonal[places] = self.transform
+            P, c = scaled(program.P, diagonal, diagonal), diagonal * program.c
+            A = scaled(program.A, np.ones(program.b.size), diagonal)
+        else:
+            whole = _embedded(self.transform, places, size) + sp.diags_array(1.0 * ~anchored)
+            P = sp.csc_array(whole.T @ program.P @ whole) if program.P.nnz else program.P
+            c, A = whole.T @ program.c, sp.csc_array(program.A @ whole)
+        return replace(program, P=P, c=c, A=A, columns=replace(program.columns, anchored=anchored))
+
+    def with_quadratic(self, program: ConicProgram, places: Ints) -> ConicProgram:
+        P, c = program.P, program.c.copy()
+        if self.hessian is not None:
+            if self.hessian.ndim == 1:
+                own = sp.csc_array((self.hessian, (places, places)), shape=P.shape)
+            else:
+                own = _embedded((self.hessian + self.hessian.T) / 2, places, c.size)
+            P = P + own if P.nnz else own
+        if self.gradient is not None:
+            c[places] += self.gradient
+        return replace(program, P=P, c=c)
+
+
+def _embedded(square: Floats, places: Ints, size: int) -> Matrix:
+    order = np.argsort(places)
+    if (places[1:] < places[:-1]).any():
+        square = square[np.ix_(order, order)]
+    nonzero, counts = square.T != 0, np.zeros(size + 1, dtype=np.int64)
+    counts[places[order] + 1] = nonzero.sum(axis=1)
+    rows = np.broadcast_to(places[order], square.shape)[nonzero]
+    return sp.csc_array((square.T[nonzero], rows, np.cumsum(counts)), shape=(size, size))
+
+
+# With fewer columns to eliminate, the solver's own factorizations are as quick.
+_FEWEST_ELIMINATED = 200
+# One row for so many columns may become dense.
+_COLUMNS_PER_DENSE_ROW = 8
+# Below this share of its column's curvature, a pivot has lost too many digits.
+_SMALLEST_PIVOT = 1e-6
+
+
+def decoupled(step: Step, program: ConicProgram, places: Ints) -> tuple[Step, Floats] | None:
+    """The same step in such coordinates, and the map from them to its own; None if none pay."""
+    hessian, size = step.hessian, places.size
+    if hessian is None or hessian.ndim == 1 or step.gradient is None or size < _FEWEST_ELIMINATED:
+        return None
+    if np.count_nonzero(hessian) < size**2 / _COLUMNS_PER_DENSE_ROW:
+        return None
+    is_kept = _touched(program, places)
+    count = size - int(is_kept.sum())
+    if count < _FEWEST_ELIMINATED or (step.transform.ndim == 2 and is_kept.any()):
+        return None
+    order = np.argsort(is_kept, kind="stable")
+    ordered = hessian[np.ix_(order, order)]
+    root, failed = scipy.linalg.lapack.dpotrf(ordered, lower=True)
+    if failed or (np.diagonal(root) ** 2 < _SMALLEST_PIVOT * np.diagonal(hessian).max()).any():
+        return None
+    inverse = scipy.linalg.lapack.dtrtri(root[:count, :count], lower=True)[0]
+    complement = root[count:, count:] @ root[count:, count:].T
+    units = np.diagonal(complement) ** -0.5
+    change = scipy.linalg.block_diag(inverse.T, np.diag(units))
+    change[:count, count:] = -(inverse.T @ root[count:, :count].T) * units
+    change = change[np.argsort(order)]
+    simple = scipy.linalg.block_diag(np.eye(count), complement * np.outer(units, units))
+    transform = step.transform
+    transform = transform[:, None] * change if transform.ndim == 1 else transform @ change
+    return Step(step.origin, transform, simple, step.gradient @ change), change
+
+
+def _touched(program: ConicProgram, places: Ints) -> Bools:
+    """The columns that are in a quadratic term, or in any row but the few densest."""
+    rows = sp.csr_array(program.A[:, places])
+    sparsest = np.argsort(-np.diff(rows.indptr))[places.size // _COLUMNS_PER_DENSE_ROW :]
+    touched = np.diff(program.P.indptr)[places] > 0
+    touched[rows[sparsest].indices] = True
+    return np.asarray(touched)
+
+
+# A row cancels if its value is below the first share of its entries. Below the second it is 0.
+_CANCELLED, _EXACT = 1e-3, 1e-10
+# A row of fewer declared entries is a bound or a difference, and no row of data.
+_FEWEST_ENTRIES = 3
+_MOST_ENTRIES = 10_000_000
+
+
+def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | None:
+    """A step of the declared columns from x, which moves the rows by about their own values."""
+    columns, cones = program.columns, program.cones
+    declared = np.flatnonzero(columns.declared)
+    parts = columns.split(np.abs(x))
+    ordinary = np.repeat([ordinary_size(part, program) for part in parts], list(map(len, parts)))
+    values = largest_in_rows(program.A, np.where(columns.declared, 0, ordinary))
+    curved = cones.sum(np.abs(program.slack(x))) / np.repeat(cones.lengths, cones.lengths)
+    values[cones.linear :] = curved[cones.linear :]
+    own = sp.csr_array(program.A[:, declared] @ sp.diags_array(sizes[declared]))
+    entries = largest_in_rows(program.A, np.where(columns.declared, sizes, 0))
+    cancels = (_EXACT * entries < values) & (values < _CANCELLED * entries)
+    rows = np.flatnonzero(cancels & (np.diff(own.indptr) >= _FEWEST_ENTRIES))
+    if not rows.size or (rows.size + declared.size) * declared.size > _MOST_ENTRIES:
+        return None
+    each = np.eye(declared.size)
+    root = np.linalg.qr(np.vstack([own[rows].toarray() / values[rows, None], each]), mode="r")
+    return Step(x[declared], sizes[declared, None] * scipy.linalg.solve_triangular(root, each))
+
+
+# What is left of a row, as a share of its terms, is rounding below this.
+_ROUNDING = 1e-12
+
+
+def merged(program: ConicProgram) -> tuple[ConicProgram, Matrix]:
+    """For a polyhedral program: the same in y, and the matrix for which x is ``matrix @ y``."""
+    matrix, firsts = _merging_matrix(program)
+    A, sizes = sp.csr_array(program.A @ matrix), sp.csr_array(abs(program.A) @ abs(matrix))
+    A = A.multiply(abs(A) > _ROUNDING * sizes).tocsr()
+    A.eliminate_zeros()
+    is_equality = np.arange(program.b.size) < program.cones.zero
+    is_met = (np.diff(A.indptr) == 0) & np.where(is_equality, program.b == 0, program.b >= 0)
+    zero = int((is_equality & ~is_met).sum())
+    cones = replace(program.cones, zero=zero, nonneg=int((~is_met).sum()) - zero)
+    columns = Columns(*(part[firsts] for part in vars(program.columns).values()))
+    P, A = sp.csc_array(matrix.T @ program.P @ matrix), sp.csc_array(A[np.flatnonzero(~is_met)])
+    return ConicProgram(P, matrix.T @ program.c, A, program.b[~is_met], cones, columns), matrix
+
+
+def _merging_matrix(program: ConicProgram) -> tuple[Matrix, Ints]:
+    """Also each group's first column. The rows that close a circle stay in the program."""
+    size, rows = program.c.size, sp.csr_array(program.A)[: program.cones.zero]
+    rows.eliminate_zeros()
+    pairs = rows[np.flatnonzero((np.diff(rows.indptr) == 2) & (program.b[: rows.shape[0]] == 0))]
+    ends, entries = pairs.indices.reshape(-1, 2), pairs.data.reshape(-1, 2)
+    ratios = dict(zip(map(tuple, ends.tolist()), -entries[:, 0] / entries[:, 1], strict=True))
+    graph = sp.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(size, size))
+    groups = connected_components(graph, directed=False)[1]
+    firsts, factors = np.unique(groups, return_index=True)[1], np.ones(size)
+    for first in firsts[np.bincount(groups) > 1].tolist():
+        order, parents = depth_first_order(graph, first, directed=False)
+        for column, parent in zip(order[1:].tolist(), parents[order[1:]].tolist(), strict=True):
+            ratio = ratios.get((parent, column)) or 1 / ratios[column, parent]
+            factors[column] = ratio * factors[parent]
+    largest = np.zeros(firsts.size)
+    np.maximum.at(largest, groups, np.abs(factors))
+    return sp.csr_array((factors / largest[groups], (np.arange(size), groups))), firsts

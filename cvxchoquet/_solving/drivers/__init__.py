@@ -1,1 +1,0 @@
-"""Handing one `ConicProgram` to one solver."""

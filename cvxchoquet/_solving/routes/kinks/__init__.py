@@ -1,1 +1,0 @@
-"""The absolute, the quantile and a narrow Huber loss, with the solver seeing few rows."""
