@@ -14,11 +14,11 @@ from cvxchoquet._errors import (
     UnboundedError,
 )
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
-from cvxchoquet._estimators.bootstrap import Bootstrap, bootstrap
-from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.explaining.explanation import Explanation
-from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
-from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV
+from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
+from cvxchoquet._estimators.selection.bootstrap import Bootstrap, bootstrap
+from cvxchoquet._estimators.selection.estimators import ChoquetRegressorCV, ChoquisticClassifierCV
 from cvxchoquet._files import old_pickles as _old_pickles
 from cvxchoquet._files.saving import load, save
 from cvxchoquet._modeling.constraints import (

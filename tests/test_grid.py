@@ -7,7 +7,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 
-from cvxchoquet._capacity.grid import Axis, Points
+from cvxchoquet._capacity.k_ary import Axis, Points
 
 
 def by_sorting(knots, values, row):

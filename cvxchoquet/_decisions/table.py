@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError, warn
-from cvxchoquet._estimators.directions import stated_directions
+from cvxchoquet._estimators.integral.directions import stated_directions
 from cvxchoquet._estimators.scaling import Scaler, fit_scaler
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.columns import MissingValueError, UnorderedError
 from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of, is_missing
 from cvxchoquet._input.names import Names, by_name, column_names
-from cvxchoquet._input.schema import Schema, categories_of
+from cvxchoquet._input.table_schema import Schema, categories_of
 from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Bools, Floats, Table
 

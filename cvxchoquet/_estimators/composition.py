@@ -10,8 +10,8 @@ import numpy as np
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._errors import UnknownNameError, warn
 from cvxchoquet._estimators.data_term import DataTerm
+from cvxchoquet._estimators.integral.problems import IntegralProblem
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.model_problem import ModelProblem
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import mean_variance

@@ -11,7 +11,7 @@ import numpy as np
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.scaled_rows import RawRows, Rows
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 

@@ -19,7 +19,7 @@ from cvxchoquet._estimators.ties import (
 )
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.names import by_name, column_names, only_counts
-from cvxchoquet._input.schema import Labels, Schema
+from cvxchoquet._input.table_schema import Labels, Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 
 _MAX_KNOTS, _CACHED_ROWS = 10_000, 2**16

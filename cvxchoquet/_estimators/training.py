@@ -15,7 +15,7 @@ from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._input.frames import as_column, is_indexed_series
 from cvxchoquet._input.labels import Classes, label_array, read_labels, readable_classes
 from cvxchoquet._input.names import Names, check_same_rows, column_names
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.tables import (
     as_array,
     as_matrix,

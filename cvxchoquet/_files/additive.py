@@ -8,10 +8,9 @@ from cvxchoquet._estimators.additive.tables import FittedTables
 from cvxchoquet._estimators.base import fitted_predictor
 from cvxchoquet._files.schemas import read_labels, read_levels
 from cvxchoquet._input.arguments import check_count, refuse_duplicates
+from cvxchoquet._input.columns import DATES, DURATIONS
 from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._input.raw_schema import RawSchema
-from cvxchoquet._input.schema import Schema
-from cvxchoquet._input.times import DATES, DURATIONS
+from cvxchoquet._input.table_schema import RawSchema, Schema
 
 
 def write_columns(schema: Schema) -> dict[str, Any]:

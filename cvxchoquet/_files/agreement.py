@@ -9,21 +9,21 @@ from cvxchoquet._capacity.basis import chosen_basis, resolve_k
 from cvxchoquet._capacity.limits import count_subsets
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.additive.base import AdditiveModel
+from cvxchoquet._estimators.additive.estimators import AdditiveModel
 from cvxchoquet._estimators.base import fitted_predictor
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.composition import is_auto, named_statements
-from cvxchoquet._estimators.integral_models import predictor_of
-from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
+from cvxchoquet._estimators.integral.base import predictor_of
+from cvxchoquet._estimators.integral.regressors import FuzzyMeasureRegressor
 from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.selection import Selection
+from cvxchoquet._estimators.selection.estimators import Selection
 from cvxchoquet._estimators.unsaved import Unsaved
 from cvxchoquet._files.additive import interactions_agree, k_agrees, monotone_agrees
 from cvxchoquet._files.classes import has_grades
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
 from cvxchoquet._input.labels import given_order, is_ordinal
-from cvxchoquet._input.schema import chosen_covariates
+from cvxchoquet._input.table_schema import chosen_covariates
 from cvxchoquet._modeling.losses.base import link_of
 from cvxchoquet._modeling.losses.built_in import as_loss
 

@@ -4,7 +4,7 @@ import math
 
 from cvxchoquet._estimators.base import Model, fitted_predictor
 from cvxchoquet._estimators.classification import Classification
-from cvxchoquet._estimators.regressors import FuzzyMeasureRegressor
+from cvxchoquet._estimators.integral.regressors import FuzzyMeasureRegressor
 from cvxchoquet._input.fields import Fields
 
 # The fields that only some kinds have, and the attributes that they are read into.

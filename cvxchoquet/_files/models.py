@@ -8,17 +8,24 @@ import narwhals as nw
 
 from cvxchoquet._capacity.serialization import has_chosen_subsets, read_capacity
 from cvxchoquet._errors import warn
-from cvxchoquet._estimators.additive.base import AdditiveModel
-from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
+from cvxchoquet._estimators.additive.estimators import (
+    AdditiveModel,
+    ChoquetGAMClassifier,
+    ChoquetGAMRegressor,
+)
 from cvxchoquet._estimators.base import Model, fitted_blocks_of, fitted_predictor
 from cvxchoquet._estimators.classification import Classification
-from cvxchoquet._estimators.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.composition import is_auto
-from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
+from cvxchoquet._estimators.integral.base import ChoquetModel, predictor_of
+from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
 from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._estimators.regressors import ChoquetRegressor, FuzzyMeasureRegressor
-from cvxchoquet._estimators.selection import ChoquetRegressorCV, ChoquisticClassifierCV, Selection
+from cvxchoquet._estimators.selection.estimators import (
+    ChoquetRegressorCV,
+    ChoquisticClassifierCV,
+    Selection,
+)
 from cvxchoquet._files.additive import read_columns, write_columns
 from cvxchoquet._files.agreement import contradictions, explains_ridge, lacks_bands
 from cvxchoquet._files.classes import has_grades, read_classes, write_classes
@@ -32,7 +39,7 @@ from cvxchoquet._files.schemas import read_schema, write_schema
 from cvxchoquet._files.searches import read_selection, write_selection
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.frames import as_column, entries_of
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._modeling.losses.built_in import BUILT_IN, HuberLoss
 
 MODELS: dict[str, Any] = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._solving.report import Report
 
 

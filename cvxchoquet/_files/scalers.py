@@ -7,7 +7,7 @@ import numpy as np
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 
 # A mean of categories' codes may lie this far outside their range.

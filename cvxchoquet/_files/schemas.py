@@ -7,7 +7,7 @@ from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.fields import Fields, plain_name
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.nominal import as_level
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 
 
 def write_schema(schema: Schema) -> dict[str, Any]:

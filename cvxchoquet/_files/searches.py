@@ -3,7 +3,7 @@
 from typing import Any
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._estimators.selection import Selection, search_attributes
+from cvxchoquet._estimators.selection.estimators import Selection, search_attributes
 from cvxchoquet._input.fields import Fields
 
 _COUNTS = ("k", "levels")

@@ -10,8 +10,8 @@ from matplotlib.collections import LineCollection
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.summary import numbers
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._estimators.additive.base import AdditiveModel
-from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
+from cvxchoquet._estimators.additive.estimators import AdditiveModel
+from cvxchoquet._estimators.integral.base import ChoquetModel, predictor_of
 from cvxchoquet._plotting.style import (
     NEGATIVE,
     NEUTRAL,

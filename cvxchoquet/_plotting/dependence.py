@@ -13,7 +13,6 @@ from sklearn.pipeline import Pipeline
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.base import fitted_predictor, output_of
-from cvxchoquet._estimators.bootstrap import Bootstrap
 from cvxchoquet._estimators.explaining.dependence import Grid, grid_of, partial_dependence
 from cvxchoquet._estimators.explaining.explanation import mean_deviations
 from cvxchoquet._estimators.explaining.rows import (
@@ -25,8 +24,9 @@ from cvxchoquet._estimators.explaining.rows import (
 )
 from cvxchoquet._estimators.explaining.values import shapley_values
 from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.selection.bootstrap import Bootstrap
 from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,

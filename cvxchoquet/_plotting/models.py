@@ -14,7 +14,7 @@ from cvxchoquet._estimators.base import output_of
 from cvxchoquet._estimators.explaining.dependence import usual_range
 from cvxchoquet._estimators.explaining.explanation import Explanation, mean_deviations
 from cvxchoquet._estimators.explaining.rows import value_text
-from cvxchoquet._estimators.integral_models import baseline_of, inputs_of, predictor_of
+from cvxchoquet._estimators.integral.base import baseline_of, inputs_of, predictor_of
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.types import Floats, Table

@@ -18,7 +18,7 @@ from cvxchoquet._estimators.additive.features import Feature
 from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key, Spectrum
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.names import by_name
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 
 
 def check_columns(schema: Schema) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.grid import Axis, GridTable, shape_of
+from cvxchoquet._capacity.k_ary import Axis, GridTable, shape_of
 from cvxchoquet._estimators.additive.terms import MOST_KNOTS
 from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 
 
 def write_tables(tables: Sequence[GridTable], schema: Schema) -> dict[str, Any]:

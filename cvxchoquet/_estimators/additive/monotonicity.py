@@ -11,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.grid import Axis, GridTable, interval_shares, rises
+from cvxchoquet._capacity.k_ary import Axis, GridTable, interval_shares, rises
 from cvxchoquet._cvxpy.trees import hinted, total_of
 from cvxchoquet._estimators.additive.terms import Term
 from cvxchoquet._input.types import Floats

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import InfeasibleError
-from cvxchoquet._estimators.additive.prior import Prior
+from cvxchoquet._estimators.additive.stages import Prior
 from cvxchoquet._estimators.additive.tables import Tables
 from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
 from cvxchoquet._estimators.data_term import DataTerm
@@ -15,7 +15,7 @@ from cvxchoquet._estimators.explaining.rows import typical_row
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.scaled_rows import RawRows
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.hints import sum_of_squares
 from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity

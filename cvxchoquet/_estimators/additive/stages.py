@@ -1,20 +1,69 @@
-"""Choosing the terms and their variances: models of rising order, averaged by their errors."""
+"""Which interactions a fit has missed: a score test for each, on a few products of modes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from cvxchoquet._capacity.k_ary import Points
 from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
 from cvxchoquet._estimators.additive.features import Feature, descending
 from cvxchoquet._estimators.additive.likelihoods import Likelihood
 from cvxchoquet._estimators.additive.posterior import Estimate, Posterior
-from cvxchoquet._estimators.additive.screening import Screen
-from cvxchoquet._estimators.additive.terms import Key, Spectrum, allot
-from cvxchoquet._input.types import Floats
+from cvxchoquet._estimators.additive.terms import Key, Spectrum, Term, allot, columns_of
+from cvxchoquet._estimators.observations import Observations
+from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._solving.solvers import progress_bar
+
+_MODES, _KNOTS = 4, 12
+# The prior variances that are tried, as multiples of what the data can just tell.
+_SIGNALS = np.logspace(0, 5, 11)
+
+
+class Candidate(NamedTuple):
+    """`gain` is the rise in the log of the marginal likelihood, at the best prior `variance`."""
+
+    gain: float
+    variance: float
+
+
+class Screen:
+    """For interactions among the features at these `positions`."""
+
+    def __init__(self, features: Sequence[Feature], positions: list[int], rows: Floats) -> None:
+        self.positions, points = sorted(positions), Points(rows)
+        self._modes = np.zeros((len(rows), len(positions), _MODES))
+        for place, position in enumerate(self.positions):
+            modes = features[position].smooth(_KNOTS)
+            leading = modes.values[:, :_MODES]
+            self._modes[:, place, : leading.shape[1]] = points.weights([modes.axis]) @ leading
+
+    def extensions(
+        self, parents: Iterable[tuple[int, ...]], scores: Floats, information: Floats
+    ) -> dict[tuple[int, ...], Candidate]:
+        """Each parent with each further feature.
+
+        `scores` and `information` are the rows' derivatives of the negative log-likelihood.
+        Products of modes are taken as uncorrelated, so a parent's tests are two matrix products.
+        """
+        count, d, _ = self._modes.shape
+        modes, found = self._modes.reshape(count, -1), {}
+        squares, variances = modes**2, _SIGNALS / information.sum()
+        for parent in parents:
+            products = np.ones((count, 1))
+            for place in np.searchsorted(self.positions, parent):
+                products = (products[:, :, None] * self._modes[:, place, None]).reshape(count, -1)
+            sums = ((products.T * scores) @ modes).reshape(-1, d, _MODES, 1)
+            signals = ((products.T**2 * information) @ squares).reshape(sums.shape) * variances
+            gains = (variances * sums**2 / (1 + signals) - np.log1p(signals)).sum(axis=(0, 2)) / 2
+            for position, own in zip(self.positions, gains, strict=True):
+                if position not in parent:
+                    subset = tuple(sorted([*parent, position]))
+                    found[subset] = Candidate(own.max(), variances[own.argmax()])
+        return found
+
 
 # The updates of the variances in the linear stage, with single tables, with pairs, and after.
 _UPDATES = (15, 12, 6, 4)
@@ -172,3 +221,81 @@ class Stages:
 
     def _fits_in_a_table(self, key: Key) -> bool:
         return Spectrum(key, self._features).grid_points <= MAX_TABLE_POINTS
+
+
+# The prior is chosen on so many rows. Variances, unlike penalties, hold for any number of them.
+_SAMPLE_ROWS = 20_000
+# The sample has hundreds of clusters of this size.
+_SMALL_CLUSTER = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The coefficients of the `terms` are independent standard normals.
+
+    Attributes
+    ----------
+    means
+        Of the terms' columns over the rows.
+    unit
+        How far the predictions vary, roughly.
+    ridge
+        The weight of the coefficients' squares beside the summed loss.
+    coefficients, intercept, cutpoints
+        The optimum without constraints, roughly.
+    """
+
+    terms: list[Term]
+    means: Floats
+    unit: float
+    ridge: float
+    coefficients: Floats
+    intercept: float
+    cutpoints: Floats
+
+
+def choose_prior(
+    features: Sequence[Feature],
+    rows: Floats,
+    y: Floats | Ints,
+    observations: Observations,
+    likelihood_of: Callable[..., Likelihood],
+    scope: Scope,
+    verbose: bool,
+) -> Prior:
+    """Integers in y are grades."""
+    sample = observations.take(_sample(y[observations.rows], observations.clusters))
+    likelihood = likelihood_of(y[sample.rows], sample)
+    growth = float(observations.weights.sum() / sample.weights.sum())
+    stages = Stages(features, np.asfortranarray(rows[sample.rows]), likelihood, scope)
+    stages.run(verbose)
+    posterior = stages.average(growth)
+    estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
+    scales = likelihood.unit * deviations
+    columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
+    return Prior(
+        [replace(term, basis=term.basis * scales[own]) for term, own in columns],
+        posterior.means * scales,
+        likelihood.unit,
+        likelihood.loss_unit * estimate.dispersion / (2 * sample.factor),
+        posterior.coefficients / deviations,
+        *likelihood.intercept_and_cutpoints(estimate.offsets),
+    )
+
+
+def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
+    """Small clusters are kept whole, or their correlation would seem to be less.
+
+    A rare grade keeps more than its share, which moves the cutpoints but hardly the effects.
+    """
+    if y.size <= _SAMPLE_ROWS:
+        return np.arange(y.size)
+    keys, shared = np.random.default_rng(0).random((2, y.size))
+    if clusters is not None:
+        keys = np.where(np.bincount(clusters)[clusters] <= _SMALL_CLUSTER, shared[clusters], keys)
+    order = np.argsort(keys, kind="stable")
+    if y.dtype.kind == "f":
+        return np.sort(order[:_SAMPLE_ROWS])
+    counts = np.bincount(y.astype(np.intp))
+    quotas = np.maximum(_SAMPLE_ROWS * counts // y.size, _SAMPLE_ROWS // (4 * counts.size))
+    return np.sort(np.concatenate([order[y[order] == g][:quota] for g, quota in enumerate(quotas)]))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from cvxchoquet._capacity.basis import Basis, basis_for
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.grid import GridTable, Points, capacity_map, table_shapley_values
+from cvxchoquet._capacity.k_ary import GridTable, Points, capacity_map, table_shapley_values
 from cvxchoquet._capacity.limits import check_stored
 from cvxchoquet._capacity.operators import Design, row_blocks
 from cvxchoquet._cvxpy.atoms import LazyProduct
@@ -23,13 +23,13 @@ from cvxchoquet._estimators.additive.monotonicity import (
     least_rise,
     monotone_constraint,
 )
-from cvxchoquet._estimators.additive.prior import Prior
+from cvxchoquet._estimators.additive.stages import Prior
 from cvxchoquet._estimators.additive.terms import Term, columns_of, design_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
 from cvxchoquet._estimators.scaled_rows import RawRows
 from cvxchoquet._input.fields import Fields
 from cvxchoquet._input.names import Names
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.hints import Standardized
 from cvxchoquet._modeling.variable import SymbolicCoordinates

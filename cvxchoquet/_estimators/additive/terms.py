@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvxchoquet._capacity.grid import Axis, Points, shape_of
+from cvxchoquet._capacity.k_ary import Axis, Points, shape_of
 from cvxchoquet._estimators.additive.features import Feature, Modes, descending
 from cvxchoquet._input.types import Floats
 

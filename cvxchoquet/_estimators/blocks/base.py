@@ -8,7 +8,7 @@ import cvxpy as cp
 
 from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.program import Rewrite
 

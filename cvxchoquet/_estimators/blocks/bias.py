@@ -16,7 +16,7 @@ from cvxchoquet._estimators.blocks.bias_attribution import bias_shapley_values
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
 
 _MAX_CHAIN_CRITERIA = 12

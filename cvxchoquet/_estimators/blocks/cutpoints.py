@@ -16,7 +16,7 @@ from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 
 

@@ -11,7 +11,7 @@ from cvxchoquet._cvxpy.values import store
 from cvxchoquet._estimators.blocks.linear import FittedLinearBlock, LinearBlock
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields, plain_name
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
 
 

@@ -19,11 +19,10 @@ from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
-from cvxchoquet._estimators.levels import Bands, clip_to_bands
-from cvxchoquet._estimators.rewrites.band_copies import BandCopies
+from cvxchoquet._estimators.integral.bands import BandCopies, Bands, clip_to_bands
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import ridge_of
 from cvxchoquet._modeling.variable import SymbolicCoordinates

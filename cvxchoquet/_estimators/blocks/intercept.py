@@ -10,7 +10,7 @@ from cvxchoquet._cvxpy.values import number_of, store
 from cvxchoquet._estimators.blocks.base import Block, FittedBlock
 from cvxchoquet._estimators.scaled_rows import Rows
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 
 
 @dataclass(frozen=True)

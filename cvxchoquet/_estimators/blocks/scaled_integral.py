@@ -14,11 +14,10 @@ from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import number_of, value_of
 from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral, read_levels
-from cvxchoquet._estimators.levels import Bands
-from cvxchoquet._estimators.rewrites.band_copies import BandCopies
-from cvxchoquet._estimators.rewrites.homogenization import Homogenization, Quotient
+from cvxchoquet._estimators.integral.bands import BandCopies, Bands
+from cvxchoquet._estimators.integral.homogenization import Homogenization, Quotient
 from cvxchoquet._input.fields import Fields
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.variable import SymbolicCoordinates
 from cvxchoquet._solving.program import Rewrite

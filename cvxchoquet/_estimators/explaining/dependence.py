@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 
 # This share of the rows at either end is left out, if it is so many times as long as the rest.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from cvxchoquet._input.columns import time_text
 from cvxchoquet._input.frames import as_objects, entries_of, index_of, is_frame, is_missing
 from cvxchoquet._input.medians import column_medians
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.tables import split_columns
-from cvxchoquet._input.times import time_text
 from cvxchoquet._input.types import Floats, Table
 
 

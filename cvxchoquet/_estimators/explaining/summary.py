@@ -19,7 +19,7 @@ from cvxchoquet._estimators.explaining.rows import (
 )
 from cvxchoquet._estimators.explaining.values import pair_values, shapley_values
 from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
 
 _SHOWN_PAIRS = 10

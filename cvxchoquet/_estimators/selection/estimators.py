@@ -12,15 +12,23 @@ from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import MAX_GRID_VALUES, count_subsets, listed
 from cvxchoquet._estimators.base import problem_of, solve_for
 from cvxchoquet._estimators.classification import check_two_classes
-from cvxchoquet._estimators.classifier import ChoquisticClassification, ChoquisticClassifier
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements
-from cvxchoquet._estimators.folds import make_folds
-from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.classifier import (
+    ChoquisticClassification,
+    ChoquisticClassifier,
+)
+from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, IntegralRegression
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.regressors import ChoquetRegressor, IntegralRegression
 from cvxchoquet._estimators.scaling import mean_variance
-from cvxchoquet._estimators.scoring import LikelihoodScoring, LossScoring, ScorerScoring, Scoring
-from cvxchoquet._estimators.search import Grid, Search
+from cvxchoquet._estimators.selection.folds import make_folds
+from cvxchoquet._estimators.selection.scoring import (
+    LikelihoodScoring,
+    LossScoring,
+    ScorerScoring,
+    Scoring,
+)
+from cvxchoquet._estimators.selection.search import Grid, Search
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
 from cvxchoquet._input.types import Floats, Table

@@ -6,8 +6,8 @@ from typing import Any, Self
 from cvxchoquet._estimators.blocks.covariates import Covariates
 from cvxchoquet._estimators.blocks.gaps import Gaps
 from cvxchoquet._estimators.blocks.linear import LinearBlock
-from cvxchoquet._estimators.cleaning import training_inputs
-from cvxchoquet._estimators.directions import joint_directions
+from cvxchoquet._estimators.integral.collinearity import training_inputs
+from cvxchoquet._estimators.integral.directions import joint_directions
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import fit_scaler
 from cvxchoquet._estimators.training import TrainingData

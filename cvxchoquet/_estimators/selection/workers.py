@@ -18,10 +18,10 @@ from cvxchoquet._errors import (
     without_fit_warnings,
 )
 from cvxchoquet._estimators.base import problem_of, solve_for
-from cvxchoquet._estimators.folds import Fold
-from cvxchoquet._estimators.integral_models import DeclaredModel
+from cvxchoquet._estimators.integral.base import DeclaredModel
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.selection.folds import Fold
 from cvxchoquet._estimators.training import TrainingData
 
 # The errors that rule out one candidate, and not the whole search.

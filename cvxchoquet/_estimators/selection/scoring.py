@@ -14,7 +14,7 @@ from sklearn.metrics import get_scorer
 from cvxchoquet._errors import FILTERS_LOCK, warn
 from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.classification import class_attributes, grade_positions
-from cvxchoquet._estimators.integral_models import ChoquetModel, predictor_of
+from cvxchoquet._estimators.integral.base import ChoquetModel, predictor_of
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.labels import Classes, readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows

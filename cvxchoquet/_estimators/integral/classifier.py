@@ -10,7 +10,6 @@ from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
 from cvxchoquet._estimators.blocks.gaps import FittedGaps
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
-from cvxchoquet._estimators.choquistic_problem import ChoquisticProblem
 from cvxchoquet._estimators.classification import (
     Classification,
 )
@@ -20,10 +19,10 @@ from cvxchoquet._estimators.composition import (
     Statement,
     Statements,
 )
-from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.bands import Bands
+from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.problems import ChoquisticProblem, IntegralProblem
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.integral_problem import IntegralProblem
-from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.likelihood import likelihood_term
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.scaled_rows import ScaledRows

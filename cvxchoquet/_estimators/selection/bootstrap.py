@@ -11,12 +11,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._errors import TooLargeError, warn
-from cvxchoquet._estimators.additive.base import AdditiveModel
+from cvxchoquet._estimators.additive.estimators import AdditiveModel
 from cvxchoquet._estimators.base import Model
 from cvxchoquet._estimators.observations import row_numbers, sampling_units
-from cvxchoquet._estimators.selection import Selection
+from cvxchoquet._estimators.selection.estimators import Selection
+from cvxchoquet._estimators.selection.workers import outcomes
 from cvxchoquet._estimators.unsaved import refuse_unsaved
-from cvxchoquet._estimators.workers import outcomes
 from cvxchoquet._input.arguments import check_between, check_count, check_flag, listing
 from cvxchoquet._input.frames import columns_of, entries_of, index_of, is_frame, is_indexed_series
 from cvxchoquet._input.labels import label_array

@@ -12,10 +12,10 @@ from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
 from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
 from cvxchoquet._estimators.composition import Edit, Penalty, Statements, is_auto
 from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.integral_models import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.bands import Bands
+from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.integral.problems import IntegralProblem
 from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.integral_problem import IntegralProblem
-from cvxchoquet._estimators.levels import Bands
 from cvxchoquet._estimators.model_problem import Origin
 from cvxchoquet._estimators.quantiles import quantile_margin
 from cvxchoquet._estimators.regression import Regression

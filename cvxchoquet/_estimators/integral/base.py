@@ -21,16 +21,16 @@ from cvxchoquet._estimators.composition import (
 )
 from cvxchoquet._estimators.coverage import Coverage
 from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.directions import stated_directions
-from cvxchoquet._estimators.features import Features
+from cvxchoquet._estimators.integral.directions import stated_directions
+from cvxchoquet._estimators.integral.features import Features
+from cvxchoquet._estimators.integral.problems import IntegralProblem
 from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor, IntegralPredictor
-from cvxchoquet._estimators.integral_problem import IntegralProblem
 from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.scaled_rows import ScaledRows
 from cvxchoquet._estimators.scaling import Scaler
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.schema import Schema, check_missing
+from cvxchoquet._input.table_schema import Schema, check_missing
 from cvxchoquet._input.types import Floats, Table
 
 

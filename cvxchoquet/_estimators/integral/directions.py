@@ -13,7 +13,7 @@ from cvxchoquet._estimators.scaling import mid_ranks
 from cvxchoquet._estimators.ties import SINGLE_ROUNDING, is_constant, places_of
 from cvxchoquet._input.arguments import is_collection
 from cvxchoquet._input.names import by_name
-from cvxchoquet._input.schema import Schema
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # Added to the correlations' diagonal. Copies of a column then share their sign, and with few rows

@@ -1,0 +1,1 @@
+"""The models of one Choquet integral: the two regressors and the choquistic classifier."""
