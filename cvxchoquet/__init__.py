@@ -14,13 +14,14 @@ from cvxchoquet._errors import (
     UnboundedError,
 )
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
-from cvxchoquet._estimators.explaining.explanation import Explanation
 from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
 from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection.bootstrap import Bootstrap, bootstrap
 from cvxchoquet._estimators.selection.estimators import ChoquetRegressorCV, ChoquisticClassifierCV
 from cvxchoquet._files import old_pickles as _old_pickles
 from cvxchoquet._files.saving import load, save
+from cvxchoquet._fitted.report import Report
+from cvxchoquet._inspection.explanation import Explanation
 from cvxchoquet._modeling.constraints import (
     belief,
     k_interactive,
@@ -43,7 +44,6 @@ from cvxchoquet._modeling.losses.terms import (
 from cvxchoquet._modeling.penalties import distance, gain_lasso, group_lasso, lasso, ridge
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.problem import Problem
-from cvxchoquet._solving.report import Report
 
 __version__ = "0.1.0"
 

@@ -1,8 +1,6 @@
 """The package's errors and its warning."""
 
-import os
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -79,16 +77,6 @@ class UnknownNameError(KeyError, ValueError):
 # The ways in which one call to a solver can end without an optimum.
 SOLVE_ERRORS = (InfeasibleError, UnboundedError, SolverFailedError)
 
-
-# Held around library calls that save, change and restore the warning filters, as scikit-learn's
-# checks of arrays do. If two threads overlap in that, one restores the other's change for good.
-FILTERS_LOCK = threading.RLock()
-if sys.platform != "win32":  # a forked worker must not inherit the lock from another thread
-    os.register_at_fork(
-        before=FILTERS_LOCK.acquire,
-        after_in_parent=FILTERS_LOCK.release,
-        after_in_child=FILTERS_LOCK.release,
-    )
 
 _silent = ContextVar("silent", default=False)
 

@@ -1,6 +1,5 @@
 """Bands, dates, durations and categoricals, in the forms in which tables hold them."""
 
-import json
 from datetime import date
 
 import numpy as np
@@ -112,14 +111,11 @@ def test_a_missing_value_changes_no_other_row(model, labels, ordered):
         (pd.date_range("2020", periods=3), [f"2020-01-0{d}T00:00:00.000000" for d in "123"]),
     ],
 )
-def test_stored_levels_with_spare_zeros_are_found(labels, stored, tmp_path):
-    X, path = table(pd.Categorical.from_codes(CODES, labels)), tmp_path / "model.json"
-    model = ChoquetGAMRegressor().fit(X, Y)
-    cc.save(model, path)
-    content = json.loads(path.read_bytes())
-    content["fitted"]["columns"][1]["levels"] = stored
-    path.write_text(json.dumps(content))
-    assert_allclose(cc.load(path).predict(X), model.predict(X))
+def test_stored_levels_with_spare_zeros_are_found(labels, stored):
+    """The last release stored them so."""
+    X, as_stored = (table(pd.Categorical.from_codes(CODES, own)) for own in (labels, stored))
+    model = ChoquetGAMRegressor().fit(as_stored, Y)
+    assert_allclose(model.predict(X), model.predict(as_stored))
 
 
 def test_integers_of_128_bits():

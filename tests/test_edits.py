@@ -186,10 +186,10 @@ BY_HAND = swap(lambda problem, X, y: cp.sum_squares(problem.prediction(X) - y))
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"edit": on_capacity(cc.PoissonLoss())}, "another link"),
-        ({"edit": BY_HAND, "loss": "poisson"}, "another link"),
-        ({"edit": on_capacity(cc.squared_error), "levels": 2}, "other predictions"),
-        ({"edit": on_capacity(cc.squared_error, scale=False)}, "other predictions"),
+        ({"edit": on_capacity(cc.PoissonLoss())}, "was replaced"),
+        ({"edit": BY_HAND, "loss": "poisson"}, "was replaced"),
+        ({"edit": on_capacity(cc.squared_error), "levels": 2}, "was replaced"),
+        ({"edit": on_capacity(cc.squared_error, scale=False)}, "was replaced"),
     ],
 )
 def test_a_swapped_loss_that_the_model_cannot_follow_is_reported(parameters, message):
@@ -197,9 +197,16 @@ def test_a_swapped_loss_that_the_model_cannot_follow_is_reported(parameters, mes
         cc.ChoquetRegressor(**parameters).fit(X, np.abs(Y))
 
 
-@pytest.mark.parametrize(("edit", "levels"), [(on_capacity(cc.squared_error), 1), (BY_HAND, 2)])
-def test_a_swapped_loss_that_it_can_follow(edit, levels):
-    swapped = cc.ChoquetRegressor(alpha=1, loss="absolute", levels=levels, edit=edit).fit(X, Y)
+def test_a_swapped_loss_on_the_capacity_of_a_plain_integral():
+    edit = swap(lambda problem, X, y: cc.squared_error(problem.capacity, X, y))
+    y = X.mean(axis=1) + 0.01 * Y
+    swapped = cc.FuzzyMeasureRegressor(loss="absolute", edit=edit).fit(X, y)
+    assert_allclose(swapped.predict(X), cc.FuzzyMeasureRegressor().fit(X, y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("levels", [1, 2])
+def test_a_swapped_loss_of_the_predictions(levels):
+    swapped = cc.ChoquetRegressor(alpha=1, loss="absolute", levels=levels, edit=BY_HAND).fit(X, Y)
     assert_allclose(swapped.predict(X), cc.ChoquetRegressor(levels=levels).fit(X, Y).predict(X))
 
 

@@ -121,15 +121,16 @@ def test_files_and_pickles(mu, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"sugeno_densities": [0.5] * 999}, "999 entries where 1000"),
-        ({"sugeno_densities": [2] * 1000}, r"must lie in \[0, 1\]"),
-        ({"owa_weights": [0] * 1000}, "does not go with"),
-        ({"criteria": [0, 1]}, "more than 20 criteria"),
+        ({"coefficients": [0.5] * 999}, "999 entries where 1000"),
+        ({"coefficients": [2] * 1000}, r"must lie in \[0, 1\]"),
+        ({"formula": "owa_weights"}, "checksum"),
+        ({"formula": "other"}, "unknown"),
     ],
 )
 def test_damaged_files_are_named(change, message, tmp_path):
     cc.save(LARGE["lambda"], path := tmp_path / "mu.json")
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
+    content = json.loads(path.read_bytes())
+    path.write_text(json.dumps(content | {"capacity": content["capacity"] | change}))
     with pytest.raises(ValueError, match=message):
         cc.load(path)
 

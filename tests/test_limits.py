@@ -89,7 +89,8 @@ def test_a_file_with_too_many_levels(tmp_path):
     path = tmp_path / "model.json"
     cc.save(cc.ChoquetRegressor(levels=2).fit(X, Y), path)
     content = json.loads(path.read_bytes())
-    content["fitted"]["level_capacities"] *= 5000
+    integral = content["model"]["blocks"][0]
+    integral.update(bands=5000 * integral["bands"], inner_edges=list(range(9999)))
     path.write_text(json.dumps(content))
     with pytest.raises(cc.TooLargeError, match="10000 levels"):
         cc.load(path)

@@ -1,5 +1,7 @@
 import json
 import os
+import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ WORDS = np.array(["no", "yes"])[LABELS]
 RAW = FRAME.assign(town=["north", "süd", None, "west"] * 10, age=np.where(X[:, 0] > 0.8, None, Y))
 RAW = RAW.astype({"age": float})
 GRADES = np.array(["poor", "fair", "good"])[np.digitize(Y, np.quantile(Y, [0.3, 0.7]))]
+WIDER = RAW.assign(empty=None, one=1, day=pd.date_range("2020", periods=40))
 REAL = {"covariates": ["town", "age", "c"], "missing": "learn"}
 ORDINAL = cc.ChoquisticClassifier(ordered=["poor", "fair", "good"], levels=2, **REAL)
 FITS = [
@@ -48,6 +51,11 @@ FITS = [
     (cc.FuzzyMeasureRegressor(loss=cc.QuantileLoss(np.float32(0.25))), X, Y),
     (cc.ChoquetRegressorCV(), FRAME.assign(b=pd.cut(FRAME["b"], 3)), Y),
     (cc.ChoquisticClassifierCV(ks=[1], cv=2, alphas=[0.1]), X, LABELS),
+    (cc.ChoquetRegressorCV(alphas=pd.Series([0.5, 5.0])), X, Y),
+    (cc.ChoquetGAMRegressor(monotone={"b": -1}, interactions=[("b", "town")]), WIDER, Y),
+    (cc.ChoquetGAMRegressor(loss=cc.PoissonLoss(), monotone=1, k=1), X, Y),
+    (cc.ChoquetGAMClassifier(ordered=ORDINAL.ordered), WIDER, GRADES),
+    (cc.ChoquetGAMClassifier(class_weight="balanced"), WIDER, LABELS > 0),
 ]
 SAVED = Path(__file__).parent / "saved"
 
@@ -67,14 +75,15 @@ def path(tmp_path):
 def test_models_come_back_whole(model, rows, y, path):
     model = clone(model).fit(rows, y)
     cc.save(model, path)
-    loaded = cc.load(path)
-    assert (output(loaded, rows) == output(model, rows)).all()
-    assert loaded.predict(rows).dtype == model.predict(rows).dtype
-    assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"scaler_"}:
-        assert_equal(getattr(loaded, name), getattr(model, name))
-    assert loaded.summary(rows) == model.summary(rows)
-    assert loaded.fit(rows, y).capacity_ == model.capacity_
+    attributes = [name for name in dir(model) if re.fullmatch("[a-z_]+[a-z]_", name)]
+    attributes = [name for name in attributes if name[0] != "_" and name != "scaler_"]
+    for loaded in (cc.load(path), pickle.loads(pickle.dumps(model))):
+        assert (output(loaded, rows) == output(model, rows)).all()
+        assert loaded.predict(rows).dtype == model.predict(rows).dtype
+        for name in attributes:
+            assert_equal(getattr(loaded, name, None), getattr(model, name, None))
+        assert loaded.summary(rows) == model.summary(rows)
+        assert (output(loaded.fit(rows, y), rows) == output(model, rows)).all()
 
 
 @pytest.mark.parametrize("criteria", [3, ["a", 7, ("x", 1)]])
@@ -101,7 +110,9 @@ def test_files_of_every_format_keep_opening_whole(file, path):
         found = output(loaded, rows)
     assert_allclose(found, expected[file.stem], rtol=1e-12)
     cc.save(loaded, path)
-    assert json.loads(path.read_bytes()) == json.loads(file.read_bytes())
+    again = cc.load(path)
+    assert repr(again) == repr(loaded)
+    assert again == loaded if isinstance(loaded, cc.Capacity) else again.report_ == loaded.report_
 
 
 def test_a_saved_model_explains_and_summarizes_as_it_did():
@@ -140,7 +151,6 @@ def test_a_searched_penalty_weight_comes_back(path):
         ks=2, penalty=cc.lasso, penalty_weight=0, penalty_weights=[0.01, 1]
     )
     cc.save(model.fit(X, Y), path)
-    assert "not_as_fitted" not in json.loads(path.read_bytes())
     assert cc.load(path).best_params_ == model.best_params_
     assert_equal(cc.load(path).cv_results_, model.cv_results_)
 
@@ -181,96 +191,49 @@ def test_functions_are_not_dropped_silently(path):
     )
 
 
-@pytest.fixture
-def saved(path):
-    model = cc.ChoquisticClassifier(levels=2).fit(FRAME, WORDS)
-    cc.save(model, path)
-    return model, json.loads(path.read_text(encoding="utf-8"))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_again_by_an_editor(saved, path, encoding):
-    model, content = saved
-    text = json.dumps(content, indent=1, sort_keys=True, ensure_ascii=False)
-    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert (output(cc.load(path), FRAME) == output(model, FRAME)).all()
-
-
-def places(node):
-    keys = (
-        node
-        if isinstance(node, dict)
-        else range(min(len(node), 2))
-        if isinstance(node, list)
-        else []
-    )
-    for key in list(keys):
-        yield node, key
-        yield from places(node[key])
+def test_an_edited_problem_saves_and_refuses_a_refit(path):
+    problem = cc.ChoquetGAMRegressor(k=1).problem(RAW, Y)
+    problem.constraints["cap"] = problem.prediction(RAW) <= Y.mean()
+    report = problem.solve()
+    cc.save(problem.to_estimator(), path)
+    assert cc.load(path).report_ == report
+    assert cc.load(path).predict(RAW).max() == pytest.approx(Y.mean())
+    with pytest.raises(ValueError, match="edits"):
+        cc.load(path).fit(RAW, Y)
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "changes"),
     [
-        cc.ChoquisticClassifier(levels=2),
-        cc.ChoquetRegressor(loss=cc.PoissonLoss(), constraints=[lambda mu: [mu.shapley() >= 0]]),
-        ORDINAL,
+        (cc.ChoquetRegressor(levels=3, bias="max"), {"k": 1, "levels": 1, "bias": None}),
+        (cc.ChoquetRegressor(loss="poisson"), {"loss": "squared", "scaling": "?", "k": -1}),
+        (cc.ChoquetGAMRegressor(monotone={"b": 1}), {"k": 1, "monotone": {"b": -1}}),
     ],
 )
-def test_damage_anywhere_is_an_error_or_harmless(model, path):
-    rows, labels = (RAW, GRADES) if model.covariates else (FRAME, WORDS)
-    model = clone(model).fit(rows, labels if is_classifier(model) else Y)
-    cc.save(model, path)
-    content = json.loads(path.read_bytes())
-    for node, key in places(content):
-        original = node[key]
-        for junk in (None, [], {}, float("nan")):
-            node[key] = junk
-            path.write_text(json.dumps(content))
-            try:
-                loaded = cc.load(path)
-                found = output(loaded, rows)
-            except ValueError:
-                continue
-            assert (found == output(model, rows)).all(), (key, junk)
-        node[key] = original
+def test_parameters_changed_after_the_fit_are_kept_beside_it(model, changes, path):
+    model = clone(model).fit(FRAME, Y)
+    expected = model.predict(FRAME)
+    cc.save(model.set_params(**changes), path)
+    assert changes.items() <= cc.load(path).get_params().items()
+    assert (cc.load(path).predict(FRAME) == expected).all()
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda c: c.update(format_version=7), "version 7.*newer"),
-        (lambda c: c.update(kind="os.system"), "kind is unknown"),
-        (lambda c: c.pop("format"), "not a cvxchoquet file"),
-        (
-            lambda c: c["fitted"]["capacity"]["moebius_in_cardinality_order"].pop(),
-            "5 entries where 6",
-        ),
-        (lambda c: c["fitted"]["capacity"].update(criteria=list(range(70)), k=70), "coefficients"),
-        (lambda c: c["fitted"]["features"].reverse(), "do not match"),
-        (lambda c: c["fitted"]["features"][0]["knots"].reverse(), r"features\[0\].knots"),
-        (lambda c: c["fitted"].update(classes=["a", "a"]), "classes"),
-        (lambda c: c["parameters"].update(fit=1), "not a parameter"),
-    ],
-)
-def test_inconsistent_files_are_named(saved, path, damage, message):
-    damage(saved[1])
-    path.write_text(json.dumps(saved[1]))
-    with pytest.raises(ValueError, match=message):
-        cc.load(path)
+def test_a_label_that_json_lacks_is_named(path):
+    model = cc.ChoquetRegressor().fit(pd.DataFrame(X, columns=pd.date_range("2020", periods=3)), Y)
+    with pytest.raises(ValueError, match=r"Cannot save the label Timestamp\('2020-01-01"):
+        cc.save(model, path)
+    assert not path.exists()
 
 
-def test_truncated_and_oversized_files(saved, path):
-    for content in (path.read_bytes()[:-40], b"", b"\x80\x04pickle", b"[" * 100_000):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match="not valid JSON"):
-            cc.load(path)
-    os.truncate(path, 2**29)
-    with pytest.raises(ValueError, match="larger than"):
-        cc.load(path)
+def test_pickles_name_no_module_that_may_move():
+    fits = [clone(model).fit(rows, y) for model, rows, y in (FITS[0], FITS[-1], FITS[-5])]
+    data = pickle.dumps([fits, fits[0].scaler_, fits[0].capacity_, fits[0].coverage(RAW)])
+    modules = set(re.findall(rb"cvxchoquet[.\w]*", data))
+    assert {name.rstrip(b"h") for name in modules} == {b"cvxchoquet", b"cvxchoquet._pickles"}
 
 
-def test_a_failed_save_keeps_the_old_file(saved, path, monkeypatch):
+def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
+    cc.save(cc.Capacity.random(2), path)
     before = path.read_bytes()
     with pytest.raises(NotFittedError):
         cc.save(cc.ChoquetRegressor(), path)

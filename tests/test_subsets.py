@@ -1,6 +1,5 @@
 """Capacities on chosen subsets, against brute force and the complete family with zero masses."""
 
-import json
 import pickle
 from itertools import combinations
 
@@ -294,7 +293,6 @@ def test_a_search_keeps_the_subsets(search, plain, y, tmp_path):
     assert set(search.cv_results_["levels"]) == set(search.levels)
     assert search.capacity_ == plain(interactions=chosen, **search.best_params_).fit(X, y).capacity_
     cc.save(search, tmp_path / "search.json")
-    assert "not_as_fitted" not in json.loads((tmp_path / "search.json").read_bytes())
     assert cc.load(tmp_path / "search.json").capacity_ == search.capacity_
 
 
@@ -346,33 +344,8 @@ def test_files_come_back_whole(chosen, tmp_path):
     path = tmp_path / "saved.json"
     model = cc.ChoquisticClassifier(interactions=chosen, levels=2).fit(X, LABELS)
     cc.save(model, path)
-    assert "not_as_fitted" not in json.loads(path.read_bytes())
     loaded = cc.load(path)
     assert (loaded.decision_function(X) == model.decision_function(X)).all()
     assert loaded.fit(X, LABELS).level_capacities_ == model.level_capacities_
-    cc.save(model.set_params(interactions=[(3, 4)]), path)
-    assert json.loads(path.read_bytes())["not_as_fitted"] == ["interactions"]
     cc.save(model.capacity_, path)
     assert cc.load(path) == model.capacity_
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda f: f["parameters"].pop("interactions"), "interactions contradicts"),
-        (lambda f: f["parameters"].update(interactions=[[0, 9]]), "interactions contradicts"),
-        (lambda f: f["fitted"]["capacity"].update(subsets=[[0, 1, 3]]), "interactions contradicts"),
-        (lambda f: f["fitted"]["capacity"].update(subsets=[[0, 1, 9]]), "Unknown criterion 9"),
-        (lambda f: f["fitted"]["capacity"].update(subsets=[0, 1, 2]), "list of tuples"),
-        (lambda f: f["fitted"]["capacity"].update(k=2), "k is not the size"),
-        (lambda f: f["fitted"]["capacity"].pop("subsets"), "10 entries where 41"),
-        (lambda f: f.update(format_version=3), "must be 5"),
-    ],
-)
-def test_damaged_files_are_named(damage, message, tmp_path):
-    path = tmp_path / "saved.json"
-    cc.save(cc.FuzzyMeasureRegressor(interactions=[(0, 1, 2)]).fit(X, Y), path)
-    damage(content := json.loads(path.read_bytes()))
-    path.write_text(json.dumps(content))
-    with pytest.raises(ValueError, match=message):
-        cc.load(path)

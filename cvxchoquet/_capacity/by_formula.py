@@ -8,7 +8,7 @@ import numpy as np
 from cvxchoquet._capacity.basis import basis_for
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape, owners_of
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.formulas import FORMULAS, Formula
+from cvxchoquet._capacity.formulas import Formula
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
 from cvxchoquet._capacity.operators import row_blocks
 from cvxchoquet._capacity.reading import stored_basis
@@ -96,9 +96,6 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
     def summary(self) -> str:
         return summarize(self, self.is_monotone())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (type(self), self.criteria, *self._content())
-
     @property
     def _coordinates(self) -> NumericCoordinates:  # type: ignore[override]
         self._refuse()
@@ -176,7 +173,3 @@ class _Masses(SetFunction[float, Floats, NumericCoordinates]):
 
 def formula_of(capacity: SetFunction[Any, Any, Any]) -> Formula | None:
     return capacity._formula if isinstance(capacity, ByFormula) else None  # noqa: SLF001
-
-
-def _unpickle(kind: type[ByFormula], names: Iterable[Hashable], name: str, numbers: Floats) -> Any:
-    return kind.of_formula(Criteria(names), FORMULAS[name](numbers))

@@ -6,11 +6,11 @@ from typing import Any, Self, cast
 import numpy as np
 
 from cvxchoquet._capacity import formulas
-from cvxchoquet._capacity.basis import Basis, basis_for, basis_with_parts
-from cvxchoquet._capacity.by_formula import ByFormula
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.by_formula import ByFormula, formula_of
 from cvxchoquet._capacity.coordinates import NumericCoordinates, grouped, in_shape
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.formulas import LambdaMeasure, OrderedWeights
+from cvxchoquet._capacity.formulas import FORMULAS, LambdaMeasure, OrderedWeights
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
 from cvxchoquet._capacity.reading import (
     ASSUMED_ORDER,
@@ -21,10 +21,12 @@ from cvxchoquet._capacity.reading import (
     read_values,
     stored_basis,
 )
+from cvxchoquet._capacity.stored import CapacityRecord
 from cvxchoquet._capacity.summary import summarize
 from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.names import by_name
+from cvxchoquet._input.records import require_size
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Order, Table
 
@@ -348,9 +350,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         raise AttributeError("A Capacity is immutable.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        subsets = self._basis.subsets
-        parts = (self.criteria, self.k, self._coefficients, self._criteria.reversed)
-        return _unpickle, parts if subsets.is_complete else (*parts, subsets.outermost())
+        return capacity_from_record, (record_of(self),)
 
     @property
     def _coefficients(self) -> Floats:
@@ -407,12 +407,18 @@ def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:
     return capacity_from(criteria, stored.basis, stored.coefficients)
 
 
-def _unpickle(
-    names: tuple[Hashable, ...],
-    k: int,
-    coefficients: Floats,
-    flipped: Iterable[int] = (),
-    chosen: Iterable[Iterable[int]] = (),
-) -> Capacity:
-    basis = basis_with_parts(len(names), chosen) if chosen else basis_for(len(names), k)
-    return capacity_from(Criteria(names).flipping(flipped), basis, coefficients)
+def record_of(capacity: Capacity) -> CapacityRecord:
+    names, k = list(capacity.criteria), capacity.k
+    if (formula := formula_of(capacity)) is not None:
+        return CapacityRecord(names, k, formula.numbers, formula=formula.name)
+    stored = coordinates_of(capacity)
+    subsets = [] if stored.basis.subsets.is_complete else stored.basis.subsets.outermost()
+    maximal = [list(map(int, subset)) for subset in subsets]
+    return CapacityRecord(names, k, stored.coefficients, maximal, sorted(stored.criteria.reversed))
+
+
+def capacity_from_record(record: CapacityRecord) -> Capacity:
+    if record.formula is None:
+        return capacity_from(record.names(), record.basis(), record.coefficients)
+    require_size(record.coefficients, len(record.criteria), "coefficients")
+    return FormulaCapacity.of_formula(record.names(), FORMULAS[record.formula](record.coefficients))

@@ -1,38 +1,41 @@
-"""k-ary capacities: values on a grid, their Choquet integral, and its Shapley values.
+"""k-ary capacities: tables of values on a grid, interpolated by the Choquet integral.
 
-As a time runs from 0 to 1, a row walks from its cell's lowest corner to the highest, and the
-table's value is the mean along the way. Present and absent features walk at the same time, so the
-background is averaged once for each corner of the present ones, whatever the number of rows.
+Within a cell of the grid, let the fractions of a row along the k axes be sorted, with
+``1 = t_0 >= t_1 >= ... >= t_k >= t_(k+1) = 0``. Let c_0 be the cell's lowest corner, and c_j the
+corner after a step along each of the first j axes in that order. The table's value is then
+``sum_j (t_j - t_(j+1)) * values[c_j]``.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.attribution import shapley_matrix, slices
 from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._input.records import Record, require, require_ascending, require_size
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+
+# The most axes of one table.
+MAX_AXES = 5
 
 
 class Location(NamedTuple):
-    """Each entry lies a fraction of the way from one place on an axis to the next."""
+    """Each entry lies a fraction of the way from one grid position on an axis to the next."""
 
-    places: Ints
+    positions: Ints
     fractions: Floats
     is_known: Bools
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """The places of one feature in a grid: its ascending `knots`, then its `labels` unordered ones.
+class Axis(Record, frozen=True):
+    """The grid positions of one column: its ascending `knots`, and then `labels` unordered ones.
 
-    Beside knots, the only unordered place is that of a gap. Without knots, an entry is the number
-    of its place. Beyond the outer knots an axis is flat, unless it `extends` its outer cells.
+    With knots, the only unordered position is that of a missing value. Without, an entry is the
+    number of its position. Beyond the outer knots a table is constant, unless the axis `extends`
+    its outer cells linearly.
     """
 
     feature: int
@@ -45,25 +48,35 @@ class Axis:
         return self.knots.size + self.labels
 
     def locate(self, column: Floats) -> Location:
-        """An entry that has no place, such as a gap where training had none, is not known."""
+        """An entry is not known if it has no position, as a level that training did not have."""
         knots, fractions = self.knots, np.zeros(column.size)
         if not knots.size:
             return Location(column.astype(np.intp).clip(0), fractions, column >= 0)
-        is_number, is_gap = np.isfinite(column), np.isnan(column) & bool(self.labels)
+        is_number, is_missing = np.isfinite(column), np.isnan(column) & bool(self.labels)
         numbers = np.where(is_number, column, knots[0])
         numbers = numbers if self.extends else numbers.clip(knots[0], knots[-1])
-        places = np.searchsorted(knots[1:-1], numbers, "right")
+        positions = np.searchsorted(knots[1:-1], numbers, "right")
         if knots.size > 1:
-            fractions = (numbers - knots[places]) / np.diff(knots)[places]
-        places[is_gap] = knots.size
-        return Location(places, fractions, is_number | is_gap)
+            fractions = (numbers - knots[positions]) / np.diff(knots)[positions]
+        positions[is_missing] = knots.size
+        return Location(positions, fractions, is_number | is_missing)
 
 
-class GridTable(NamedTuple):
+class GridTable(Record, frozen=True):
     """A k-ary capacity: a value for each grid point, with the last axis running fastest."""
 
     axes: tuple[Axis, ...]
     values: Floats
+
+    def __post_init__(self) -> None:
+        features = [axis.feature for axis in self.axes]
+        require(0 < len(features) <= MAX_AXES, f"axes must have 1 to {MAX_AXES} entries")
+        require(features == sorted(set(features)), "axes must be distinct columns, in their order")
+        for axis in self.axes:
+            require_ascending(axis.knots, "knots")
+        extended = any(axis.extends and axis.knots.size > 1 for axis in self.axes)
+        require(len(features) == 1 or not extended, "only a table of one axis may extend it")
+        require_size(self.values, prod(shape_of(self.axes)), "values")
 
 
 def shape_of(axes: Sequence[Axis]) -> tuple[int, ...]:
@@ -71,38 +84,23 @@ def shape_of(axes: Sequence[Axis]) -> tuple[int, ...]:
 
 
 class Points:
-    """Rows, which are located on each axis once."""
+    """Rows, with a cache of their locations on each axis."""
 
     def __init__(self, rows: Floats) -> None:
         self._rows = rows
         self._locations: dict[Axis, Location] = {}
 
     def weights(self, axes: Sequence[Axis]) -> Matrix:
-        """Rows by grid points: the weights of the Choquet integral within each row's cell.
+        """The sparse matrix, rows by grid points, that interpolates a table on these axes.
 
-        The path from the cell's lowest corner raises the features by descending fraction.
-        A row with an entry that is not known has no weights.
+        Each row stores its k + 1 corners in order. Their weights are 0 if an entry is not known.
         """
-        shape, located = shape_of(axes), list(map(self._located, axes))
-        strides = [prod(shape[i + 1 :]) for i in range(len(axes))]
-        fractions = [location.fractions for location in located]
-        steps = [
-            stride * (fraction != 0) for stride, fraction in zip(strides, fractions, strict=True)
-        ]
-        for end in range(len(axes) - 1, 0, -1):  # a sorting network: axes are few, and rows many
-            for i in range(end):
-                swap = fractions[i] < fractions[i + 1]
-                for x in (fractions, steps):
-                    x[i], x[i + 1] = np.where(swap, x[i + 1], x[i]), np.where(swap, x[i], x[i + 1])
-        weights = np.ones((len(self._rows), len(axes) + 1))
+        shape, locations = shape_of(axes), list(map(self._located, axes))
+        weights = np.empty((len(self._rows), len(axes) + 1))
         corners = np.empty(weights.shape, np.int32)
-        corners[:, 0] = sum(
-            s * location.places for s, location in zip(strides, located, strict=True)
-        )
-        for i, (fraction, step) in enumerate(zip(fractions, steps, strict=True)):
-            weights[:, i] -= fraction
-            weights[:, i + 1], corners[:, i + 1] = fraction, corners[:, i] + step
-        for location in located:
+        for j, (corner, weight) in enumerate(cell_corners(locations, strides_of(axes))):
+            corners[:, j], weights[:, j] = corner, weight
+        for location in locations:
             weights[np.flatnonzero(~location.is_known)] = 0
         starts = np.arange(0, weights.size + 1, len(axes) + 1, dtype=np.int32)
         return sp.csr_array((weights.ravel(), corners.ravel(), starts), (len(weights), prod(shape)))
@@ -111,6 +109,30 @@ class Points:
         if axis not in self._locations:
             self._locations[axis] = axis.locate(self._rows[:, axis.feature])
         return self._locations[axis]
+
+
+def strides_of(axes: Sequence[Axis]) -> list[int]:
+    """For each axis, how far apart the values of its neighbouring positions are stored."""
+    return [prod(shape_of(axes[i + 1 :])) for i in range(len(axes))]
+
+
+def cell_corners(locations: Sequence[Location], strides: Any) -> Iterator[tuple[Ints, Floats]]:
+    """The corners c_j and their weights ``t_j - t_(j+1)``, given a location on each axis."""
+    pairs = list(zip(locations, strides, strict=True))
+    corner: Any = sum(stride * location.positions for location, stride in pairs)
+    fractions = [location.fractions for location in locations]
+    # With a fraction of 0 there may be no next position, and its weight would be 0.
+    steps = [stride * (location.fractions != 0) for location, stride in pairs]
+    for end in range(len(pairs) - 1, 0, -1):  # a bubble sort, since axes are few and rows many
+        for i in range(end):
+            swap = fractions[i] < fractions[i + 1]
+            for x in (fractions, steps):
+                x[i], x[i + 1] = np.where(swap, x[i + 1], x[i]), np.where(swap, x[i], x[i + 1])
+    previous: Any = 1.0
+    for fraction, step in zip(fractions, steps, strict=True):
+        yield corner, previous - fraction
+        corner, previous = corner + step, fraction
+    yield corner, previous
 
 
 def capacity_map(axes: Sequence[Axis], low: Floats, high: Floats, basis: Basis) -> Matrix:
@@ -129,7 +151,7 @@ def capacity_map(axes: Sequence[Axis], low: Floats, high: Floats, basis: Basis) 
 
 
 def rises(axes: Sequence[Axis], values: Floats, feature: int) -> tuple[Floats, Floats]:
-    """A feature's knots, and the rises between them: intervals by the other axes' places.
+    """A feature's knots, and the rises between them: intervals by the other axes' grid points.
 
     `values` has a row for each grid point. Its further dimensions are kept.
     """
@@ -139,73 +161,26 @@ def rises(axes: Sequence[Axis], values: Floats, feature: int) -> tuple[Floats, F
     return axis.knots, np.diff(table[: axis.knots.size], axis=0)
 
 
-def interval_shares(knots: Floats, finer: Floats) -> Matrix:
-    """The intervals of `finer` knots by those of some of them: what share of its own each is."""
-    places = np.searchsorted(knots, finer[:-1], "right") - 1
-    inside = np.flatnonzero((places >= 0) & (places < knots.size - 1))
-    shares = np.diff(finer)[inside] / np.diff(knots)[places[inside]]
-    return sp.csr_array((shares, (inside, places[inside])), (finer.size - 1, knots.size - 1))
+def varies_with(axes: Sequence[Axis], feature: int) -> bool:
+    return any(axis.feature == feature and axis.knots.size > 1 for axis in axes)
 
 
-_HELD_ENTRIES = 2**21
+def is_linear(axes: Sequence[Axis]) -> bool:
+    """Whether a table on these axes goes on beyond its knots."""
+    return len(axes) == 1 and axes[0].extends
 
 
-def table_shapley_values(tables: Sequence[GridTable], rows: Floats, background: Floats) -> Floats:
-    """For the sum of the tables."""
-    result, present, absent = np.zeros(rows.shape, order="F"), Points(rows), Points(background)
-    for table in tables:
-        size = len(table.axes)
-        worth = np.empty((2**size, len(rows)))
-        worth[0] = np.mean(absent.weights(table.axes) @ table.values)
-        worth[-1] = present.weights(table.axes) @ table.values
-        for coalition in range(1, 2**size - 1):
-            inside = [i for i in range(size) if coalition >> i & 1]
-            worth[coalition] = _mixed_worth(table, inside, present, absent)
-        result[:, [axis.feature for axis in table.axes]] += (shapley_matrix(size) @ worth).T
-    return result
+def merged_knots(grids: Iterable[Sequence[Axis]], feature: int) -> Floats:
+    """All knots of the feature in the grids that are not linear."""
+    axes = (axis for grid in grids if not is_linear(grid) for axis in grid)
+    return np.unique(np.concatenate([[], *(a.knots for a in axes if a.feature == feature)]))
 
 
-def _mixed_worth(table: GridTable, inside: list[int], present: Points, absent: Points) -> Floats:
-    outside = [i for i in range(len(table.axes)) if i not in inside]
-    own, others = ([table.axes[i] for i in part] for part in (inside, outside))
-    values = table.values.reshape(shape_of(table.axes)).transpose(*outside, *inside)
-    values = values.reshape(prod(shape_of(others)), -1)
-    walks, background = _walks(present.weights(own)), absent.weights(others)
-    count = background.shape[0]
-    parts = slices(count, _HELD_ENTRIES // (values.shape[1] * len(others)))
-    return np.asarray(
-        sum(_summed_along(*walks, *_profile(background[part], values)) for part in parts) / count
-    )
-
-
-def _walks(weights: Matrix) -> tuple[Ints, Floats]:
-    """Steps by rows: the corner, and the time at which it is left. Unknown rows take no time."""
-    shape = weights.shape[0], -1
-    return weights.indices.reshape(shape).T, np.cumsum(weights.data.reshape(shape).T, axis=0)
-
-
-def _profile(background: Matrix, values: Floats) -> tuple[Floats, Floats]:
-    """The times at which a background row moves, and from each on, the rows' summed `values`."""
-    corners, ends = _walks(background)
-    moves = np.vstack([np.zeros_like(ends[:1]), ends])
-    times, places = np.unique(moves, return_inverse=True)
-    places, shape = places.reshape(moves.shape), (times.size, len(values))
-    arrivals, departures = (
-        sp.csr_array((np.ones(corners.size), (when.ravel(), corners.ravel())), shape)
-        for when in (places[:-1], places[1:])
-    )
-    return times, np.cumsum((arrivals - departures) @ values, axis=0)
-
-
-def _summed_along(corners: Ints, ends: Floats, times: Floats, rates: Floats) -> Floats:
-    """Each walk's integral of the `rates`, which are times by corners."""
-    totals = np.zeros(rates.shape)
-    np.cumsum(rates[:-1] * np.diff(times)[:, None], axis=0, out=totals[1:])
-    places = np.searchsorted(times, ends, "right") - 1
-    since, places = ends - times[places], places * rates.shape[1]
-
-    def until(steps: slice, at: Ints) -> Floats:
-        entries = places[steps] + at
-        return np.asarray((totals.take(entries) + rates.take(entries) * since[steps]).sum(axis=0))
-
-    return until(slice(None), corners) - until(slice(-1), corners[1:])
+def rise_refinement(axes: Sequence[Axis], knots: Floats, finer: Floats) -> Matrix:
+    """The matrix from a table's rises between its `knots` to its rises between `finer` ones."""
+    if is_linear(axes):
+        return sp.csr_array(np.diff(finer)[:, None] / np.diff(knots))
+    intervals = np.searchsorted(knots, finer[:-1], "right") - 1
+    inside = np.flatnonzero((intervals >= 0) & (intervals < knots.size - 1))
+    shares = np.diff(finer)[inside] / np.diff(knots)[intervals[inside]]
+    return sp.csr_array((shares, (inside, intervals[inside])), (finer.size - 1, knots.size - 1))

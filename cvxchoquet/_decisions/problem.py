@@ -13,7 +13,7 @@ from cvxchoquet._cvxpy.values import is_discrete
 from cvxchoquet._decisions.table import Alternatives
 from cvxchoquet._errors import InfeasibleError, UnsuitableSolverError, warn
 from cvxchoquet._estimators.integral.problems import ModelCapacity
-from cvxchoquet._estimators.scaling import reversed_criteria
+from cvxchoquet._fitted.scaling import reversed_criteria
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Ints
 from cvxchoquet._modeling.constraints import monotone

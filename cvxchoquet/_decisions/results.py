@@ -9,9 +9,9 @@ from cvxchoquet._capacity.attribution import integral_shapley_values
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.summary import numbers, text_table
 from cvxchoquet._decisions.table import Alternatives
-from cvxchoquet._estimators.explaining.explanation import Explanation
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._inspection.explanation import Explanation
 
 
 class LabelledArray(np.ndarray[Any, Any]):

@@ -9,12 +9,13 @@ import numpy as np
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError, warn
 from cvxchoquet._estimators.integral.directions import stated_directions
-from cvxchoquet._estimators.scaling import Scaler, fit_scaler
-from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
+from cvxchoquet._estimators.integral.inputs import SCALINGS, fit_scaling
+from cvxchoquet._fitted.scaling import Scaler
+from cvxchoquet._input.arguments import check_choice, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.columns import MissingValueError, UnorderedError
 from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of, is_missing
 from cvxchoquet._input.names import Names, by_name, column_names
-from cvxchoquet._input.table_schema import Schema, categories_of
+from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Bools, Floats, Table
 
@@ -51,7 +52,7 @@ class Alternatives:
                 )
             criteria, labels = tuple(c for c in criteria if c != labels), columns[labels]
         names = _names(index_of(table) if labels is None else labels, count)
-        schema = Schema(criteria, {c: o for c, o in categories_of(table).items() if c in criteria})
+        schema = Schema.of(table, dict.fromkeys(criteria, "criterion"), missing=None)
         try:
             raw = np.array(schema.read(table))
         except UnorderedError as error:
@@ -62,8 +63,9 @@ class Alternatives:
             raise MissingValueError(f"{error} Fill it in, or drop that alternative.") from None
         if saved := [c for c in criteria if c == "" or str(c).startswith("Unnamed: ")]:
             warn(f"{listing(saved)} counts as a criterion, but looks like a saved index. Drop it.")
+        check_choice(scaling, "scaling", SCALINGS)
         signs = np.array(_signs(directions, schema), dtype=np.int64)
-        scaler = fit_scaler(scaling, raw, None, signs, schema)
+        scaler = Scaler(schema, fit_scaling(scaling, raw, None, signs))
         read = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
         if _are_constant(read.inputs, read.is_scaled).all():
             raise ValueError("No criterion varies: at least two alternatives must differ.")

@@ -1,60 +1,71 @@
-"""What all estimators share: fitting a declared problem, and reading the result."""
+"""What all estimators share: fitting a declared problem, and reading the fitted model."""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cvxchoquet._estimators.blocks.base import FittedBlock
-from cvxchoquet._estimators.composition import (
-    Edit,
-    apply_edit,
+from cvxchoquet._estimators.parameters import (
+    Check,
+    check_dict,
+    function_of,
+    optional,
+    refuse_unsaved,
 )
-from cvxchoquet._estimators.explaining.explanation import Explanation
-from cvxchoquet._estimators.explaining.rows import as_given, read_some_rows, row_labels, typical_row
-from cvxchoquet._estimators.explaining.summary import Fit, summarize
-from cvxchoquet._estimators.explaining.values import shapley_values
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.problem import Edit, FitContext, ModelProblem, apply_edit
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._estimators.unsaved import refuse_unsaved
+from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._fitted.report import Report
+from cvxchoquet._input.arguments import check_flag
 from cvxchoquet._input.names import column_names, only_counts
 from cvxchoquet._input.tables import as_matrix
-from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.losses.base import Loss
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._inspection.explanation import Explanation, explain
+from cvxchoquet._inspection.rows import typical_row
+from cvxchoquet._inspection.summary import summarize
+from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._solving.problem import Contents
-from cvxchoquet._solving.report import Report
 
 
-class Output(NamedTuple):
-    """The name of the predictor's sum; and that of `sign` times it, which the model reports."""
+class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """Its state is its parameters and, after a fit, one `FittedModel`.
 
-    name: str
-    reported: str
-    sign: int
+    The fitted attributes are read-only views of that model, so parameters that are changed after
+    the fit do not affect them.
+    """
 
-
-class Model(BaseEstimator, ABC):  # type: ignore[misc]
-    """A fitted sum of blocks. No CVXPY object is kept, as they do not pickle."""
-
+    edit: Edit | None
     solver: str
     solver_options: Mapping[str, Any] | None
     verbose: bool
 
-    report_: Report
+    _model_: FittedModel
 
-    # Defaults for the pickles that lack them.
-    edit: Edit | None = None
-    _link_: Loss | None = None
-    _typical_row_: Floats | None = None
-    _held_signs_: Mapping[str, Ints] = MappingProxyType({})
+    # The checks that need no data, by parameter. A subclass adds those of its own parameters.
+    _checks: ClassVar[dict[str, Check]] = {
+        "edit": optional(function_of("(problem, X, y)")),
+        "solver_options": optional(check_dict),
+        "verbose": check_flag,
+    }
 
-    _fitted_blocks: ClassVar[tuple[type[FittedBlock[Any]], ...]]
+    @property
+    def report_(self) -> Report:
+        return fitted_model(self).report
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(fitted_model(self).schema.names)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        names = fitted_model(self).schema.names
+        if not all(isinstance(name, str) for name in names):
+            raise AttributeError("feature_names_in_ exists only if all columns are named by text.")
+        return np.array(names, dtype=object)
 
     def fit(self, X: Table, y: Table, sample_weight: Table = None) -> Self:
         """Solve the model's problem for these data. After an error the model is unfitted.
@@ -89,8 +100,8 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
             With `capacity`, `variables`, `prediction` and `to_estimator`, and the terms
             ``"loss"``, ``"ridge"`` and, where they apply, ``"covariate ridge"`` and ``"penalty"``.
         """
-        origin = self._origin()
-        return self._problem(self._read(X, y, sample_weight), origin)
+        context = self._new_context()
+        return self._problem(self._read(X, y, sample_weight), context)
 
     def linear_predictor(self, X: Table) -> Floats:
         """The model's sum before any link, to which `explain` adds up.
@@ -107,13 +118,13 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        return sum_of_blocks(self, X) * self._output().sign
+        return self._linear_predictor(X)[:, 0] * fitted_model(self).link.output.sign
 
     def explain(self, X: Table, background: Table = None) -> Explanation:
         """Each column's exact Shapley value in each row's prediction.
 
         The values add up to `linear_predictor`, less its mean over the background. Covariates,
-        biases and gaps are included.
+        biases and missing values are included.
 
         Parameters
         ----------
@@ -126,26 +137,7 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         Explanation
         """
-        predictor, output = fitted_predictor(self), self._output()
-        schema, rows = predictor.schema, read_some_rows(predictor.schema, X, "X")
-        if background is not None:
-            others = read_some_rows(schema, background, "background")
-        elif self._typical_row_ is not None:
-            others = self._typical_row_[None]
-        else:
-            raise ValueError(
-                "This model is from a file or pickle of an earlier format, which has no typical "
-                "row. Pass background, such as the training rows."
-            )
-        values, base = shapley_values(predictor, rows, others)
-        return Explanation(
-            output.sign * values + 0.0,  # without -0.0
-            np.full(len(rows), output.sign * base),
-            as_given(schema, X, rows),
-            list(schema.names),
-            output.reported,
-            row_labels(X),
-        )
+        return explain(fitted_model(self), X, background)
 
     def summary(self, X: Table = None) -> str:
         """The features, interactions, constraints and solve, on one page.
@@ -161,32 +153,42 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
         str
             To print. A notebook shows it as HTML, which its ``to_html()`` gives.
         """
-        predictor, (output, explained, _) = fitted_predictor(self), self._output()
-        fit = Fit(self, predictor, output, explained, self._typical_row_, self._held_signs_)
-        return summarize(fit, X)
+        return summarize(type(self).__name__, fitted_model(self), X)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model_" in vars(self)
 
     def _fit(self, X: Table, y: Table, **columns: Table) -> Self:
         refuse_unsaved(vars(self))
-        _forget(self)
-        # An override of `problem` need not take those that are not given.
+        self.__dict__.pop("_model_", None)
+        # A user's override of `problem` need not accept the arguments that were not given.
         problem = self.problem(X, y, **{name: c for name, c in columns.items() if c is not None})
         self._solve(problem)
-        self.__dict__.update(_fitted_attributes(problem.to_estimator()))
+        self._model_ = fitted_model(problem.to_estimator())
         return self
 
-    def _origin(self) -> Origin:
+    def _new_context(self) -> FitContext:
+        """Check the parameters, and copy them, so that later changes do not reach the fit."""
         refuse_unsaved(vars(self))
-        return Origin(_forget(copy.copy(self)))
+        for kind in type(self).__mro__:
+            for name, check in vars(kind).get("_checks", {}).items():
+                check(getattr(self, name), name)
+        unfitted = copy.copy(self)
+        unfitted.__dict__.pop("_model_", None)
+        return FitContext(unfitted)
 
     @abstractmethod
-    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem: ...
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData: ...
 
-    def _output(self) -> Output:
-        name = "prediction" if self._link_ is None else "linear predictor"
-        return Output(name, name, 1)
+    @abstractmethod
+    def _family(self, data: TrainingData) -> Family:
+        """For rows of positive weight."""
+
+    @abstractmethod
+    def _problem(self, data: TrainingData, context: FitContext) -> ModelProblem: ...
 
     def _ordering(self) -> Any:
-        """A classifier's `ordered`. With None, y holds numbers."""
+        """A classifier's `ordered`. None says that y holds numbers."""
         return None
 
     def _weighted(self, data: TrainingData) -> TrainingData:
@@ -196,88 +198,67 @@ class Model(BaseEstimator, ABC):  # type: ignore[misc]
     def _solve(self, problem: ModelProblem) -> None:
         solve_for(self, problem, verbose=self.verbose)
 
-    @abstractmethod
-    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData: ...
+    def _linear_predictor(self, X: Table) -> Floats:
+        """Of shape (n, outputs)."""
+        return fitted_model(self).linear_predictor(rows_of(self, X))
+
+
+class DeclaredEstimator(Estimator):
+    """An estimator that declares one problem, unlike a search, which declares many."""
 
     @abstractmethod
-    def _predictor(self) -> FittedPredictor:
-        """From the fitted attributes alone: the parameters may have been changed since the fit."""
+    def _declare(self, data: TrainingData, context: FitContext) -> ModelProblem:
+        """The problem for rows of positive weight, before the user's `edit`."""
 
-    def _blocks(self) -> list[FittedBlock[Any]]:
-        return [kind.from_attributes(self) for kind in self._fitted_blocks]
-
-    def _edited(
-        self,
-        declare: Callable[[TrainingData, Origin], ModelProblem],
-        data: TrainingData,
-        origin: Origin,
-    ) -> ModelProblem:
-        """The problem that is declared for the rows of positive weight, after the user's edit."""
-        if not origin.rough:
-            given = data.weighty()  # class weights do not make a row more typical
-            origin.attributes["_typical_row_"] = typical_row(
-                given.schema, given.rows, given.weights
-            )
-        data = origin.data = self._weighted(data).weighty()
-        problem = declare(data, origin)
+    def _problem(self, data: TrainingData, context: FitContext) -> ModelProblem:
+        if not context.is_for_scoring:
+            given = data.drop_zero_weights()  # class weights do not make a row more typical
+            context.typical_row = typical_row(given.schema, given.rows, given.weights)
+        data = self._weighted(data).drop_zero_weights()
+        problem = self._declare(data, context)
         if self.edit is not None:
             apply_edit(problem, self.edit, *data.as_given())
-        origin.contents = Contents.of(problem)
+        context.contents = Contents.of(problem)
         return problem
 
 
-# The ways into an estimator for the package's own code, which keep the public classes small.
+# The package's own ways into an estimator. As methods they would be part of its public interface.
 
 
-def problem_of(model: Model, data: TrainingData, origin: Origin) -> ModelProblem:
-    return model._problem(data, origin)  # noqa: SLF001
+def problem_of(estimator: Estimator, data: TrainingData, context: FitContext) -> ModelProblem:
+    return estimator._problem(data, context)  # noqa: SLF001
 
 
-def fitted_blocks_of(model: Model) -> tuple[type[FittedBlock[Any]], ...]:
-    return model._fitted_blocks  # noqa: SLF001
+def fitted_model(estimator: Estimator) -> FittedModel:
+    if not isinstance(estimator, Estimator):
+        is_pipeline = hasattr(estimator, "steps")
+        advice = " Pass its last step, and rows as that gets them." if is_pipeline else ""
+        raise TypeError(
+            f"Expected an estimator of cvxchoquet, got {type(estimator).__name__}.{advice}"
+        )
+    check_is_fitted(estimator)
+    return estimator._model_
 
 
-def fitted_predictor(model: Model) -> FittedPredictor:
-    if not isinstance(model, Model):
-        advice = " Pass its last step, and rows as that gets them." * hasattr(model, "steps")
-        raise TypeError(f"Expected an estimator of cvxchoquet, got {type(model).__name__}.{advice}")
-    check_is_fitted(model)
-    return model._predictor()  # noqa: SLF001
+def with_model(estimator: Any, model: FittedModel) -> Any:
+    """A copy of the estimator that holds this fitted model."""
+    result = copy.copy(estimator)
+    vars(result)["_model_"] = model
+    return result
 
 
-def output_of(model: Model) -> Output:
-    return model._output()  # noqa: SLF001
-
-
-def rows_of(model: Model, X: Table) -> Floats:
-    """Raw rows for a fitted model, checked."""
-    schema = fitted_predictor(model).schema
+def rows_of(estimator: Estimator, X: Table) -> Floats:
+    """A table as the fitted model's schema reads it, of shape (n, d)."""
+    schema = fitted_model(estimator).schema
     X, (_, d) = as_matrix(X)
-    if d != model.n_features_in_ and (only_counts(schema.names) or column_names(X) is None):
+    if d != len(schema.names) and (only_counts(schema.names) or column_names(X) is None):
         raise ValueError(
-            f"X has {d} features, but {type(model).__name__} is expecting "
-            f"{model.n_features_in_} features as input."
+            f"X has {d} features, but {type(estimator).__name__} is expecting "
+            f"{len(schema.names)} features as input."
         )
     return schema.read(X)
 
 
-def sum_of_blocks(model: Model, X: Table) -> Floats:
-    return fitted_predictor(model).at_raw(rows_of(model, X))
-
-
-def solve_for(model: Model, problem: ModelProblem, **defaults: Any) -> None:
-    """Solve with the model's solver and options."""
-    if not isinstance(model.solver_options, Mapping | None):
-        raise ValueError(f"solver_options must be a dict, got {model.solver_options!r}.")
-    problem.solve(model.solver, **{**defaults, **(model.solver_options or {})})
-
-
-def _fitted_attributes(model: Model) -> dict[str, Any]:
-    named = vars(model).items()
-    return {name: value for name, value in named if name.endswith("_") and not name.endswith("__")}
-
-
-def _forget(model: Model) -> Model:
-    for name in _fitted_attributes(model):
-        delattr(model, name)
-    return model
+def solve_for(estimator: Estimator, problem: ModelProblem, **defaults: Any) -> None:
+    """Solve with the estimator's solver and options."""
+    problem.solve(estimator.solver, **{**defaults, **(estimator.solver_options or {})})

@@ -9,34 +9,31 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from cvxchoquet._errors import UnknownNameError
-from cvxchoquet._estimators.base import Model, Output, sum_of_blocks
-from cvxchoquet._estimators.blocks.cutpoints import Cutpoints, FittedCutpoints
-from cvxchoquet._estimators.model_problem import Origin
+from cvxchoquet._estimators.base import Estimator, fitted_model
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.links import CumulativeLogit
 from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.labels import Classes, is_ordinal, label_array, readable_classes
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
-from cvxchoquet._input.types import Floats, Ints, Table
-
-# The score of a class whose rows all had weight zero: the logit of the least positive double.
-_ABSENT = -745.0
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.families.ordinal import OrdinalFamily, check_two_classes
 
 
-class Classification(ClassifierMixin, Model):  # type: ignore[misc]
+class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Prediction for the classifiers."""
 
-    classes_: Any
+    ordered: Any
     class_weight: str | Mapping[Any, float] | None
 
-    # Defaults for the pickles that lack them.
-    ordered: Any = False
-    _grade_positions_: Ints = np.arange(2)
+    @property
+    def classes_(self) -> Any:
+        return self._link.classes
 
     @property
     def grades_(self) -> Any:
         """The classes from worst to best, but for any whose rows all had weight zero."""
-        return self.classes_[self._grade_positions_]
+        return self._link.classes[self._link.grades]
 
     def decision_function(self, X: Table) -> Floats:
         """The logit of ``classes_[1]``; with more classes, a score for each.
@@ -53,13 +50,9 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,), or (n, number of classes)
         """
-        logits = self.linear_predictor(X)
         if self.classes_.size <= 2:
-            return logits
-        margins = FittedCutpoints.from_attributes(self).margins(logits)
-        found = np.full((logits.size, self.classes_.size), _ABSENT)
-        found[:, self._grade_positions_] = margins
-        return found
+            return self.linear_predictor(X)
+        return self._link.scores(self._linear_predictor(X))
 
     def predict_proba(self, X: Table) -> Floats:
         """The probability of each class.
@@ -73,12 +66,7 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         ndarray of shape (n, number of classes)
             Columns in the order of `classes_`.
         """
-        logits = sum_of_blocks(self, X)
-        found = np.zeros((logits.size, self.classes_.size))
-        found[:, self._grade_positions_] = FittedCutpoints.from_attributes(self).probabilities(
-            logits
-        )
-        return found
+        return self._link.probabilities(self._linear_predictor(X))
 
     def predict(self, X: Table) -> Any:
         """The median grade, which of two classes is the likelier.
@@ -91,8 +79,7 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        logits = sum_of_blocks(self, X)
-        return self.grades_[FittedCutpoints.from_attributes(self).medians(logits)]
+        return self._link.predict(self._linear_predictor(X))
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
         """The share of the rows whose class is predicted.
@@ -123,23 +110,15 @@ class Classification(ClassifierMixin, Model):  # type: ignore[misc]
         tags.classifier_tags.multi_class = is_ordinal(self.ordered)
         return tags
 
-    def _output(self) -> Output:
-        if self.classes_.size > 2:
-            name = f"logit of a grade above {self.grades_[0]}"
-            return Output(name, name, 1)
-        sign = -1 if self._grade_positions_[0] else 1
-        return Output(f"logit of {self.grades_[1]}", f"logit of {self.classes_[1]}", sign)
+    @property
+    def _link(self) -> CumulativeLogit:
+        return cast(CumulativeLogit, fitted_model(self).link)
 
     def _ordering(self) -> Any:
         return False if self.ordered is None else self.ordered
 
-    def _grades(self, data: TrainingData, origin: Origin) -> tuple[Ints, Cutpoints]:
-        """Each row's place among the grades that occur, and the cutpoints between those."""
-        check_two_classes(data)
-        classes, places = cast(Classes, data.classes), data.y.astype(np.intp)
-        is_present = np.bincount(places, minlength=classes.order.size) > 0
-        origin.attributes |= class_attributes(classes.labels, classes.order[is_present])
-        return (np.cumsum(is_present) - 1)[places], Cutpoints(int(is_present.sum()))
+    def _family(self, data: TrainingData) -> OrdinalFamily:
+        return OrdinalFamily(cast(Classes, data.classes), data.y, data.weights)
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         return _with_class_weights(data, self.class_weight)
@@ -153,7 +132,7 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     by_class = by_name(class_weight)
     if by_class is not None:
         unknown = [label for label in by_class if label not in [*classes, *data.classes.stated]]
-        # As in scikit-learn, spare keys are no slip if every class is named: a fold may lack one.
+        # As in scikit-learn, spare keys are allowed if every class is named: a fold may lack one.
         if unknown and not all(label in by_class for label in classes):
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
@@ -161,26 +140,9 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
         given = [by_class.get(classes[position], 1.0) for position in data.classes.order]
         factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
     elif class_weight == "balanced":
-        check_two_classes(data.weighty())
+        check_two_classes(data.drop_zero_weights().y)
         masses = np.bincount(places, weights)
         factors = weights.sum() / (np.count_nonzero(masses) * np.where(masses, masses, np.inf))
     else:
         raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
     return replace(data, weights=weights * factors[places])
-
-
-def check_two_classes(data: TrainingData) -> None:
-    if not data.y.size or data.y.min() == data.y.max():
-        raise ValueError(
-            "y has only one class among the rows with positive weight, but two are needed."
-        )
-
-
-def grade_positions(model: Any) -> Ints:
-    """Where a classifier's `grades_` stand in its `classes_`."""
-    positions: Ints = model._grade_positions_
-    return positions
-
-
-def class_attributes(labels: Any, grade_positions: Ints) -> dict[str, Any]:
-    return {"classes_": labels, "_grade_positions_": grade_positions}

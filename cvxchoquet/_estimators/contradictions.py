@@ -6,7 +6,7 @@ chance does not explain it, and it is large enough to matter.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -15,12 +15,12 @@ from scipy.special import chdtri, stdtrit
 
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import warn
-from cvxchoquet._estimators.data_term import DataTerm
 from cvxchoquet._estimators.linear_fit import linear_design, partial_residuals
-from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+from cvxchoquet._modeling.families.base import LossTerm
 
 # Below this share of the average importance, a feature has next to none.
 _UNIMPORTANT = 0.25
@@ -69,7 +69,7 @@ def has_no_effect(importances: Floats, moves: Floats, spread: float) -> Bools:
 
 
 def warn_of_contradictions(
-    data: TrainingData, term: DataTerm[Any], predictor: Predictor, idle: Idle | None, is_fixed: bool
+    data: TrainingData, term: LossTerm, model: FittedModel, idle: Idle | None, is_fixed: bool
 ) -> None:
     """`idle` speaks of the `sampled_rows`. `is_fixed` says that predictions cannot be rescaled."""
     sample = sampled_rows(data.y.size)
@@ -84,7 +84,7 @@ def warn_of_contradictions(
     if not np.sqrt(np.mean(residuals**2)) > _NEGLIGIBLE * profile.spread:
         return
     data = data.take(sample)
-    fitted = predictor.fitted().at_raw(data.rows)
+    fitted = model.linear_predictor(data.rows)[:, 0]
     if is_fixed and _is_out_of_reach(residuals, fitted, data):
         warn(
             f"No fuzzy measure reaches y, which runs from {data.y.min():.3g} to {data.y.max():.3g} "
@@ -163,7 +163,7 @@ def _is_clear(unexplained: float, count: float, freedom: int) -> bool:
     return bool(-(count - 1 - freedom) * np.log(max(unexplained, 1e-16)) > chdtri(freedom, _CHANCE))
 
 
-def _slopes(term: DataTerm[Any], predictions: Floats, step: float) -> Floats:
+def _slopes(term: LossTerm, predictions: Floats, step: float) -> Floats:
     """The derivative of each row's loss in its prediction."""
     loss = term.row_loss.loss
     if loss.is_smooth:
@@ -172,7 +172,7 @@ def _slopes(term: DataTerm[Any], predictions: Floats, step: float) -> Floats:
         values = loss.values_on(loss.y)
         slopes = (values(predictions + step) - values(predictions - step)) / (2 * step)
     slopes = np.where(np.isfinite(slopes), slopes, 0)
-    return np.asarray(slopes if term.owners is None else np.bincount(term.owners, slopes))
+    return np.asarray(slopes if term.rows is None else np.bincount(term.rows, slopes))
 
 
 def _fall_with(

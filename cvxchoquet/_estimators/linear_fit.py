@@ -14,11 +14,10 @@ _MOST_LEVELS = 20
 
 
 def linear_design(data: TrainingData) -> Floats:
-    """The numbers with their gaps filled, and indicators of the most frequent levels."""
-    schema = data.schema.with_medians(data.rows, data.weights)
-    columns = [schema.filled(data.rows, name) for name in schema.numeric]
-    for name in schema.levels:
-        codes = schema.column(data.rows, name).astype(np.intp)
+    """The numeric columns, with medians where they are missing, and the most frequent levels."""
+    is_nominal = np.array([column.kind == "levels" for column in data.schema.columns])
+    columns = [data.filled(i) for i in np.flatnonzero(~is_nominal).tolist()]
+    for codes in data.rows[:, is_nominal].T.astype(np.intp):
         frequent = np.argsort(-np.bincount(codes, data.weights), kind="stable")[1:_MOST_LEVELS]
         columns += [codes == code for code in frequent]
     return np.column_stack([np.zeros((data.y.size, 0)), *columns])

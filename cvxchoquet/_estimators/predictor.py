@@ -1,94 +1,116 @@
-"""A model's predictor: a sum of blocks, and a link."""
+"""A model in CVXPY variables: a sum of blocks, and a family."""
 
-from collections.abc import Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock, Signs
-from cvxchoquet._estimators.scaled_rows import RawRows, Rows
+from cvxchoquet._cvxpy.values import number_of, store
+from cvxchoquet._fitted.blocks import Intercept
+from cvxchoquet._fitted.model import AnyBlock, FittedModel
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Floats
-from cvxchoquet._modeling.losses.base import Loss
-
-# Rows are scaled and predicted so many at a time, which bounds the memory.
-_CHUNK_ROWS = 2**16
+from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._modeling.families.base import Family, LossTerm
+from cvxchoquet._solving.program import Rewrite
 
 
-@dataclass(frozen=True, eq=False)
-class FittedPredictor:
-    """`link` is the loss whose `inverse_link` applies, if there is one."""
+class BlockVariable(ABC):
+    """A summand of the linear predictor that is still to be fitted.
 
-    schema: Schema
-    blocks: Sequence[FittedBlock[Any]]
-    link: Loss | None
+    `rows` are as the schema reads them, of shape (n, d).
 
-    def rows(self, raw: Floats) -> Rows:
-        return RawRows(raw)
+    Attributes
+    ----------
+    variables
+        What it adds to the problem's `variables`, in which users state their rules.
+    """
 
-    def at(self, rows: Rows) -> Floats:
-        """The linear predictor."""
-        return np.asarray(sum(block.predict(rows) for block in self.blocks))
+    variables: dict[str, cp.Variable]
 
-    def at_raw(self, raw: Floats) -> Floats:
-        chunks = (raw[start : start + _CHUNK_ROWS] for start in range(0, len(raw), _CHUNK_ROWS))
-        return np.concatenate([self.at(self.rows(chunk)) for chunk in chunks])
+    @property
+    def unknowns(self) -> list[cp.Variable]:
+        """The variables that the solver finds. They differ only where there are `rewrites`."""
+        return list(self.variables.values())
 
-    def shapley_values(self, raw: Floats, background: Floats) -> Floats:
-        """Rows by columns. Absent columns take the values of the background rows, averaged."""
-        rows, others = self.rows(raw), self.rows(background)
-        return np.asarray(sum(block.shapley_values(rows, others) for block in self.blocks))
+    @abstractmethod
+    def expressions(self, rows: Floats) -> list[cp.Expression]:
+        """Its value for each row, as any number of summands."""
 
-    def least_slopes(self, signs: Signs) -> dict[Hashable, float]:
-        """As `FittedBlock.least_slopes`, for columns with an order."""
-        found = [block.least_slopes(self.schema, signs) for block in self.blocks]
-        return {name: min(own[name] for own in found if name in own) for name in signs}
+    def training_expressions(self, rows: Floats, selection: Ints | None) -> list[cp.Expression]:
+        """`expressions` for a selection of the training `rows`, which it may have prepared."""
+        return self.expressions(rows if selection is None else rows[selection])
 
-    def with_blocks(self, blocks: Sequence[FittedBlock[Any]]) -> "FittedPredictor":
-        return FittedPredictor(self.schema, blocks, self.link)
+    @abstractmethod
+    def fitted(self) -> Sequence[AnyBlock]:
+        """The blocks at the current values of the variables."""
 
-    def attributes(self) -> dict[str, Any]:
-        """The estimator's fitted attributes that hold it."""
-        names = self.schema.names
-        found = self._column_attributes() | {"n_features_in_": len(names), "_link_": self.link}
-        if all(isinstance(name, str) for name in names):
-            found["feature_names_in_"] = np.array(names, dtype=object)
-        for block in self.blocks:
-            found |= block.attributes()
-        return found
+    def start_from(self, model: FittedModel) -> None:  # noqa: B027
+        """Set the unknowns from an earlier fit to the same rows, of a model that is no larger."""
 
-    def _column_attributes(self) -> dict[str, Any]:
-        return {"_schema_": self.schema}
+    def rewrites(self) -> list[Rewrite]:
+        """The steps from a problem in its `variables` to one in its `unknowns`."""
+        return []
+
+    def tiebreaks(self) -> list[cp.Expression]:
+        """Terms that make its unknowns unique, after the problem's own tie-break."""
+        return []
+
+
+class InterceptVariable(BlockVariable):
+    """It is fixed at 0 unless it `is_free`."""
+
+    def __init__(self, is_free: bool = True) -> None:
+        self.variables = {"intercept": cp.Variable(name="intercept")} if is_free else {}
+
+    def expressions(self, rows: Floats) -> list[cp.Expression]:
+        return [*self.unknowns]
+
+    def fitted(self) -> list[Intercept]:
+        return [Intercept(sum(map(number_of, self.unknowns), 0.0))]
+
+    def start_from(self, model: FittedModel) -> None:
+        for variable in self.unknowns:
+            store(variable, np.array(model.blocks_of(Intercept)[0].value))
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """What a `FittedModel` is before the solve."""
+
     schema: Schema
-    blocks: Sequence[Block[Any]]
-    link: Loss | None
+    blocks: Sequence[BlockVariable]
+    family: Family
 
     @property
     def variables(self) -> dict[str, cp.Variable]:
-        return {name: v for block in self.blocks for name, v in block.variables.items()}
+        own = {name: v for block in self.blocks for name, v in block.variables.items()}
+        return own | self.family.variables
 
     @property
     def unknowns(self) -> list[cp.Variable]:
-        return [unknown for block in self.blocks for unknown in block.unknowns]
+        own = [unknown for block in self.blocks for unknown in block.unknowns]
+        return [*own, *self.family.variables.values()]
 
-    def rows(self, raw: Floats) -> Rows:
-        return RawRows(raw)
+    def expressions(self, rows: Floats) -> list[cp.Expression]:
+        """The summands of the linear predictor."""
+        return [part for block in self.blocks for part in block.expressions(rows)]
 
-    def at(self, rows: Rows) -> cp.Expression:
-        """The linear predictor."""
-        return total_of(chain.from_iterable(block.expressions(rows) for block in self.blocks))
+    def loss(self, rows: Floats) -> LossTerm:
+        """The family's loss on the training rows."""
 
-    def fitted(self) -> FittedPredictor:
-        return FittedPredictor(self.schema, [block.fitted() for block in self.blocks], self.link)
+        def linear_predictor(selection: Ints | None) -> cp.Expression:
+            parts = (block.training_expressions(rows, selection) for block in self.blocks)
+            return total_of(expression for part in parts for expression in part)
 
-    def averages_bands(self, term: cp.Expression) -> bool:
-        """Whether the term is averaged over bands, where predictions are summed."""
-        return False
+        return self.family.term(linear_predictor)
+
+    def fitted_blocks(self) -> list[AnyBlock]:
+        return [fitted for block in self.blocks for fitted in block.fitted()]
+
+    def start_from(self, model: FittedModel) -> None:
+        for block in self.blocks:
+            block.start_from(model)
+        self.family.start_from(model.link)

@@ -1,28 +1,40 @@
-"""What the regressors share: their predictions and their loss."""
+"""What the regressors share: their predictions, their family, and the correction of quantiles."""
 
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from cvxchoquet._estimators.base import Model
+from cvxchoquet._errors import without_fit_warnings
+from cvxchoquet._estimators.base import Estimator, fitted_model, solve_for
 from cvxchoquet._estimators.linear_fit import linear_design
+from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._modeling.losses.base import Loss
-from cvxchoquet._modeling.losses.built_in import LossLike, as_loss
-from cvxchoquet._modeling.losses.checked import as_row_numbers
+from cvxchoquet._modeling.families.base import Family
+from cvxchoquet._modeling.families.regression import RegressionFamily
+from cvxchoquet._modeling.losses.built_in import LossLike, QuantileLoss, as_loss
+from cvxchoquet._modeling.losses.checked import quantile_of
+
+# The folds in which a quantile's correction is estimated.
+_FOLDS = 3
+# With fewer independent rows than this, no correction is made.
+_MIN_UNITS = 12
+# Nor is one made if the coverage can fall short by less than this.
+_TOLERATED_SHORTFALL = 0.015
 
 
-class Regression(RegressorMixin, Model):  # type: ignore[misc]
+class Regression(RegressorMixin, Estimator):  # type: ignore[misc]
     """Prediction for the regressors."""
 
     loss: LossLike
 
     def predict(self, X: Table) -> Floats:
-        """The bias plus the integral of each row, through the loss's inverse link if it has one.
+        """Each row's `linear_predictor`, through the loss's inverse link if it has one.
 
         Parameters
         ----------
@@ -33,11 +45,7 @@ class Regression(RegressorMixin, Model):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        linear = self.linear_predictor(X)
-        if self._link_ is None:
-            return linear
-        what = f"{type(self._link_).__name__}.inverse_link"
-        return as_row_numbers(self._link_.inverse_link(linear), linear.size, what)
+        return np.asarray(fitted_model(self).link.predict(self._linear_predictor(X)))
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
         """The coefficient of determination, R².
@@ -57,6 +65,42 @@ class Regression(RegressorMixin, Model):  # type: ignore[misc]
         check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
         return float(r2_score(targets, predicted, sample_weight=weights))
 
-    def _loss(self, data: TrainingData) -> Loss:
+    def _family(self, data: TrainingData) -> RegressionFamily:
         design = partial(linear_design, data)
-        return as_loss(self.loss)._for_rows(design, data.y, data.weights)  # noqa: SLF001
+        loss = as_loss(self.loss)._for_rows(design, data.y, data.weights)  # noqa: SLF001
+        return RegressionFamily(loss, data.y, data.weights)
+
+
+def calibrated(
+    estimator: Estimator,
+    family: Family,
+    unknowns: int,
+    data: TrainingData,
+    declare: Callable[[TrainingData, FitContext, Family], ModelProblem],
+) -> Family:
+    """For a quantile, the family with y shifted so that the fit covers new rows as it should.
+
+    A quantile fit passes through about as many rows as it has `unknowns`. So its coverage of new
+    rows falls short by up to ``|quantile - 1/2| * unknowns / rows``. The shift is the quantile of
+    the cross-validated residuals, where `declare` gives each fold's problem. It is added to y and
+    not to the predictions, so that all constraints hold for the final model.
+    """
+    if not (isinstance(family, RegressionFamily) and isinstance(family.loss, QuantileLoss)):
+        return family
+    loss, sizes = family.loss, np.bincount(data.units, data.weights)
+    count = sizes.sum() ** 2 / (sizes @ sizes)  # Kish's effective sample size
+    shortfall = abs(loss.quantile - 0.5) * unknowns / count
+    if sizes.size < _MIN_UNITS or shortfall < _TOLERATED_SHORTFALL:
+        return family
+    folds = (np.random.default_rng(0).permutation(sizes.size) % _FOLDS)[data.units]
+    residuals = data.y.copy()
+    for is_held_out in (folds == fold for fold in range(_FOLDS)):
+        part = data.take(np.flatnonzero(~is_held_out))
+        with without_fit_warnings():  # the fit to all rows gives its own
+            context = FitContext(estimator, is_for_scoring=True)
+            problem = declare(part, context, RegressionFamily(loss, part.y, part.weights))
+            solve_for(estimator, problem)
+            model = fitted_model(problem.to_estimator())
+        residuals[is_held_out] -= model.linear_predictor(data.rows[is_held_out])[:, 0]
+    shift = quantile_of(residuals, loss.quantile, data.weights)
+    return RegressionFamily(loss, data.y + shift, data.weights)

@@ -10,7 +10,6 @@ from sklearn.utils.validation import column_or_1d
 
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_grades
-from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._input.frames import as_column, is_indexed_series
 from cvxchoquet._input.labels import Classes, label_array, read_labels, readable_classes
@@ -19,6 +18,7 @@ from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.tables import (
     as_array,
     as_matrix,
+    median_of,
     read_vector,
     read_weights,
     take_rows,
@@ -42,7 +42,6 @@ class TrainingData:
         A label for each of the source's rows, if the rows come in groups.
     """
 
-    criteria: Criteria
     schema: Schema
     rows: Floats
     y: Floats
@@ -76,13 +75,25 @@ class TrainingData:
         weights = np.ones(self.y.size) if self.weights is None else self.weights
         return sampling_units(self.rows.T, self.y, weights)
 
+    @cached_property
+    def medians(self) -> dict[int, float]:
+        """What replaces missing numbers, by the column's position. Empty if they are refused."""
+        columns = enumerate(self.schema.columns) if self.schema.missing == "learn" else ()
+        return {
+            i: median_of(self.rows[:, i], self.weights) for i, c in columns if c.kind != "levels"
+        }
+
+    def filled(self, column: int) -> Floats:
+        values = self.rows[:, column]
+        return np.nan_to_num(values, nan=self.medians[column]) if column in self.medians else values
+
     def as_given(self) -> tuple[Table, Table]:
         """These rows of X and y, in the user's types."""
         X, y = self.source[0], self.given_y
         return (X, y) if self.kept is None else (take_rows(X, self.kept), take_rows(y, self.kept))
 
-    def weighty(self) -> "TrainingData":
-        """Without the rows of weight zero, which must count for as little as absent ones."""
+    def drop_zero_weights(self) -> "TrainingData":
+        """A row of weight zero must not affect a fit, not even through its scaling."""
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
@@ -95,7 +106,7 @@ def read_training(
     schema_of: Callable[[Table, Names], Schema],
     ordered: Any,
 ) -> TrainingData:
-    """`ordered` is None for a regressor. Rows of weight zero stay: see `TrainingData.weighty`."""
+    """`ordered` is None for a regressor. Rows of weight zero stay: see `drop_zero_weights`."""
     table, (count, d) = as_matrix(X)
     schema = schema_of(table, Criteria(column_names(table) or d).names)
     rows = schema.read(table)
@@ -109,12 +120,10 @@ def read_training(
         classes, targets = None, read_vector(y, "y", count, grades=True)
     column = as_column(y)
     if len((column if hasattr(column, "shape") else as_array(y, "y")).shape) == 2:
-        with FILTERS_LOCK:
-            column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about columns
+        column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about columns
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
     source = (X, _for_splitters(y, targets, classes))
-    criteria = Criteria(schema.criteria)
-    return TrainingData(criteria, schema, rows, targets, weights, classes, source, y)
+    return TrainingData(schema, rows, targets, weights, classes, source, y)
 
 
 def _for_splitters(y: Table, targets: Floats, classes: Classes | None) -> Table:

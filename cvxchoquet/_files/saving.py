@@ -1,5 +1,6 @@
 """Writing and reading files."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -7,24 +8,45 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from cvxchoquet._capacity.by_formula import formula_of
-from cvxchoquet._capacity.capacity import Capacity, FormulaCapacity, with_reversed
-from cvxchoquet._capacity.serialization import (
-    has_chosen_subsets,
-    read_capacity,
-    read_formula,
-    write_capacity,
-    write_formula,
-)
-from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._errors import TooLargeError
-from cvxchoquet._files.models import MODELS, read_model, write_model
-from cvxchoquet._input.arguments import listing, refuse_duplicates
-from cvxchoquet._input.fields import Fields
+import numpy as np
 
-# The newest. A file is written in the oldest format that holds it, so that more releases open it.
-FORMAT_VERSION = 6
+from cvxchoquet._capacity.capacity import Capacity, capacity_from_record, record_of
+from cvxchoquet._capacity.stored import CapacityRecord
+from cvxchoquet._errors import TooLargeError
+from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
+from cvxchoquet._estimators.base import Estimator, fitted_model, with_model
+from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
+from cvxchoquet._estimators.selection.estimators import ChoquetRegressorCV, ChoquisticClassifierCV
+from cvxchoquet._files.migration import migrate_capacity, migrate_model
+from cvxchoquet._files.parameters import read_parameter, write_parameters
+from cvxchoquet._fitted.links import UserLink
+from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._input.arguments import listing, refuse_duplicates
+from cvxchoquet._input.records import (
+    FORMAT_VERSION,
+    check_version,
+    from_content,
+    require,
+    to_content,
+)
+from cvxchoquet._input.types import Floats
+
+_ESTIMATORS: dict[str, type[Estimator]] = {
+    kind.__name__: kind
+    for kind in (
+        ChoquetGAMClassifier,
+        ChoquetGAMRegressor,
+        ChoquetRegressor,
+        ChoquetRegressorCV,
+        ChoquisticClassifier,
+        ChoquisticClassifierCV,
+        FuzzyMeasureRegressor,
+    )
+}
 _MAX_BYTES = 256 * 2**20
+# From this version on, a file holds records and a checksum.
+_FIRST_RECORD_FORMAT = 6
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -41,16 +63,15 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     Raises
     ------
     ValueError
-        If the model needs the `inverse_link` of a loss of your own to predict, or its fitted
-        attributes were changed so that they contradict each other.
+        If the model needs the `inverse_link` of a loss of your own to predict, or has a
+        label that JSON cannot hold, such as a date.
     """
-    is_capacity = type(obj) in (Capacity, FormulaCapacity)
-    kind = "Capacity" if is_capacity else type(obj).__name__
-    if not is_capacity and MODELS.get(kind) is not type(obj):
-        raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *MODELS])}.")
-    version, content = _write_capacity(obj) if isinstance(obj, Capacity) else write_model(obj)
-    header = {"format": "cvxchoquet", "format_version": version, "kind": kind}
-    data = (_layout(header | content) + "\n").encode()
+    kind = "Capacity" if isinstance(obj, Capacity) else type(obj).__name__
+    if kind != "Capacity" and _ESTIMATORS.get(kind) is not type(obj):
+        raise TypeError(f"Cannot save a {kind}, only: {listing(['Capacity', *_ESTIMATORS])}.")
+    content = {"format": "cvxchoquet", "format_version": FORMAT_VERSION, "kind": kind}
+    content |= {"capacity": to_content(record_of(obj))} if kind == "Capacity" else _write(obj)
+    data = (_layout(content | {"checksum": _checksum(content)}) + "\n").encode()
     if len(data) > _MAX_BYTES:
         raise TooLargeError(
             f"The file would have {len(data):,} bytes; the limit is {_MAX_BYTES:,}."
@@ -85,59 +106,125 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged, inconsistent, too large, or of a newer format.
+        If the file is damaged, too large, or of a newer format.
     """
     if Path(path).stat().st_size > _MAX_BYTES:
         raise TooLargeError(f"Cannot load {path}: it is larger than {_MAX_BYTES:,} bytes.")
+    data = Path(path).read_bytes()
     try:
         # From bytes, json detects UTF-8, -16 and -32, with or without a byte order mark.
-        return _read(Fields(json.loads(Path(path).read_bytes(), object_pairs_hook=_unique)))
+        return _read(json.loads(data, object_pairs_hook=_unique, parse_constant=_refuse_constant))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(
             f"Cannot load {path}: it is not valid JSON, and may be truncated ({error})."
         ) from error
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         kind = TooLargeError if isinstance(error, TooLargeError) else ValueError
         raise kind(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
 
 
-def _read(fields: Fields) -> Any:
-    if "format" not in fields or fields.get("format") != "cvxchoquet":
-        raise ValueError("it is not a cvxchoquet file")
-    version = fields.get("format_version", int)
-    if version > FORMAT_VERSION:
+def _write(estimator: Estimator) -> dict[str, Any]:
+    model = fitted_model(estimator)
+    if isinstance(model.link, UserLink):
         raise ValueError(
-            f"it has format version {version}, which is newer than this release's "
-            f"{FORMAT_VERSION}. Upgrade cvxchoquet"
+            f"Cannot save this model: it needs {type(model.link.loss).__name__}.inverse_link to "
+            "predict, and a file holds no code. Pickle it, or fit with a loss that has no "
+            "inverse_link and apply that function to the predictions yourself."
         )
-    if version < 1:
-        raise fields.fault("format_version", "must be at least 1")
-    kind = fields.get("kind", str)
-    if kind != "Capacity" and kind not in MODELS:
-        raise fields.fault("kind", f"is unknown: {kind!r}")
+    duals = {name: _write_dual(dual) for name, dual in model.report.duals.items()}
+    return {
+        "parameters": write_parameters(estimator.get_params(deep=False)),
+        "model": to_content(model) | {"report": vars(model.report) | {"duals": duals}},
+    }
+
+
+def _read(content: Any) -> Any:
+    is_ours = isinstance(content, dict) and content.get("format") == "cvxchoquet"
+    require(is_ours, "it is not a cvxchoquet file")
+    version, kind = content.get("format_version"), content.get("kind")
+    require(type(version) is int and version >= 1, "format_version must be a positive integer")
+    check_version(version)
+    require(kind in ("Capacity", *_ESTIMATORS), f"its kind is unknown: {kind!r}")
+    is_old = version < _FIRST_RECORD_FORMAT
+    if kind == "Capacity":
+        record = (
+            migrate_capacity(content) if is_old else _field(content, "capacity", CapacityRecord)
+        )
+        result = capacity_from_record(record)
+    else:
+        if is_old:
+            model = migrate_model(kind, version, _field(content, "fitted", dict))
+        else:
+            model = _field(content, "model", FittedModel)
+        model.report.duals.update({name: _read_dual(d) for name, d in model.report.duals.items()})
+        result = with_model(_unfitted(kind, _field(content, "parameters", dict)), model)
+    if not is_old:  # it comes last, since the checks above can say where the damage is
+        is_intact = content.pop("checksum", None) == _checksum(content)
+        require(is_intact, "its checksum does not match, so it was damaged or edited")
+    return result
+
+
+def _field(content: dict[str, Any], name: str, kind: Any) -> Any:
+    require(name in content, f"the field {name} is missing")
+    try:
+        return from_content(content[name], kind)
+    except ValueError as error:
+        raise type(error)(f"in the field {name}: {error}") from error
+
+
+def _unfitted(kind: str, parameters: dict[str, Any]) -> Estimator:
+    """A parameter that the file's release did not have gets its default."""
+    estimator = _ESTIMATORS[kind]()
+    known = estimator.get_params(deep=False)
+    for name, value in parameters.items():
+        require(name in known, f"{name} is not a parameter of {kind}")
+        try:
+            setattr(estimator, name, read_parameter(value))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"in the parameter {name}: {error}") from error
+    return estimator
+
+
+def _write_dual(dual: Any) -> Any:
+    if isinstance(dual, np.ndarray):
+        return {"shape": dual.shape, "values": dual.ravel()}
+    return list(map(_write_dual, dual)) if isinstance(dual, list) else dual
+
+
+def _read_dual(dual: Any) -> Any:
+    if isinstance(dual, dict):
+        return _field(dual, "values", Floats).reshape(_field(dual, "shape", list[int]))
     return (
-        _read_capacity(fields, version) if kind == "Capacity" else read_model(kind, fields, version)
+        list(map(_read_dual, dual)) if isinstance(dual, list) else from_content(dual, float | None)
     )
 
 
-def _write_capacity(capacity: Capacity) -> tuple[int, dict[str, Any]]:
-    if (formula := formula_of(capacity)) is not None:
-        return 5, write_formula(capacity, formula)
-    content, flipped = write_capacity(capacity), sorted(coordinates_of(capacity).criteria.reversed)
-    if not flipped and not has_chosen_subsets(capacity):
-        return 1, content
-    return 5, content | {"reversed": [content["criteria"][i] for i in flipped]}
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the content and not the text, so that it survives any editor or JSON tool.
+
+    Such a tool may reorder keys, and write 1.0 as 1 or -0.0 as 0.
+    """
+
+    def number(text: str) -> float:
+        return float(text) + 0.0
+
+    parsed = json.loads(json.dumps(content, default=_plain), parse_int=number, parse_float=number)
+    return hashlib.sha256(json.dumps(parsed, sort_keys=True).encode()).hexdigest()
 
 
-def _read_capacity(fields: Fields, version: int) -> Capacity:
-    if version >= 5 and (by_formula := read_formula(fields)) is not None:
-        return by_formula
-    capacity = read_capacity(fields)
-    if version >= 5:
-        return with_reversed(capacity, fields.names("reversed"))
-    if has_chosen_subsets(capacity):
-        raise fields.fault("format_version", "must be 5 for a capacity on chosen subsets")
-    return capacity
+def _plain(value: Any) -> Any:
+    """What JSON gets for an object that it does not know."""
+    if isinstance(value, np.ndarray | np.integer | np.bool_):
+        return value.tolist()
+    raise ValueError(
+        f"Cannot save the label {value!r}: names of criteria, categories and classes "
+        "must be text, numbers or tuples of them. Convert them, as with .astype(str), or "
+        ".cat.rename_categories(str) to keep an order."
+    )
+
+
+def _refuse_constant(text: str) -> None:
+    raise ValueError(f"it holds {text}, but numbers must be finite")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -153,4 +240,4 @@ def _layout(value: Any, indent: str = "") -> str:
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)

@@ -1,1 +1,1 @@
-"""What users pass, checked: arguments, tables, labels and the fields of a file."""
+"""What users pass, checked: arguments, tables, labels and stored records."""

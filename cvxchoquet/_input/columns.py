@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from numbers import Number
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,11 +21,11 @@ class UnorderedError(NotNumericError):
 
 
 class MissingValueError(ValueError):
-    """A gap where none may be."""
+    """A missing value where none is allowed."""
 
 
 def read_column(
-    column: Table, where: str, labels: Sequence[Hashable] | None, allows_gaps: bool = False
+    column: Table, where: str, labels: Sequence[Hashable] | None, allows_missing: bool = False
 ) -> Floats:
     """With `labels`, each entry counts as its place among them."""
     if labels is None and is_categorical(column) and not order_of(column):
@@ -51,7 +51,7 @@ def read_column(
             )
         array = np.array([_number(entry, where) for entry in entries])
     result: Floats = array.astype(np.float64)
-    refused = np.isinf(result) if allows_gaps else ~np.isfinite(result)
+    refused = np.isinf(result) if allows_missing else ~np.isfinite(result)
     if refused.any():
         row = int(np.argmax(refused))
         if np.isnan(result[row]):
@@ -99,18 +99,17 @@ def _number(entry: Any, where: str) -> float:
         raise NotNumericError(f"{where} holds {entry!r}: {error}.") from error
 
 
-DATES, DURATIONS = "dates", "durations"
 _EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 
 
-def time_kind(column: Table) -> str | None:
-    """`DATES` or `DURATIONS`, if its first entry is one."""
+def time_kind(column: Table) -> Literal["dates", "durations"] | None:
+    """By its first entry that is not missing."""
     return _kind(next((entry for entry in entries_of(column) if not is_missing(entry)), None))
 
 
 def read_days(column: Table, where: str, kind: str) -> Floats:
     entries = entries_of(column)
-    if entries.dtype.kind == ("M" if kind == DATES else "m"):
+    if entries.dtype.kind == ("M" if kind == "dates" else "m"):
         return _days(entries)
     for entry in entries:
         if not is_missing(entry) and _kind(entry) != kind:
@@ -119,21 +118,21 @@ def read_days(column: Table, where: str, kind: str) -> Floats:
 
 
 def time_text(days: float, kind: str) -> str:
-    if kind == DURATIONS:
+    if kind == "durations":
         return f"{days:z.7g} days"
     return str(np.datetime_as_string(np.datetime64(round(days * 86_400), "s"), unit="auto"))
 
 
-def _kind(entry: object) -> str | None:
+def _kind(entry: object) -> Literal["dates", "durations"] | None:
     if isinstance(entry, date | np.datetime64):
-        return DATES
-    return DURATIONS if isinstance(entry, timedelta | np.timedelta64) else None
+        return "dates"
+    return "durations" if isinstance(entry, timedelta | np.timedelta64) else None
 
 
 def _in_numpy(entry: Any) -> Any:
     if isinstance(entry, datetime) and entry.tzinfo:
         entry = entry.astimezone(UTC).replace(tzinfo=None)
-    return np.datetime64(entry) if _kind(entry) == DATES else np.timedelta64(entry)
+    return np.datetime64(entry) if _kind(entry) == "dates" else np.timedelta64(entry)
 
 
 def _days(times: Any) -> Floats:

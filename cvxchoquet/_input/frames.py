@@ -7,7 +7,6 @@ import narwhals as nw
 import numpy as np
 from narwhals.exceptions import DuplicateError
 
-from cvxchoquet._errors import FILTERS_LOCK
 from cvxchoquet._input.arguments import refuse_duplicates
 from cvxchoquet._input.types import Table
 
@@ -107,8 +106,7 @@ def entries_of(column: Any) -> Any:
         return _by_codes(native.cat.categories.to_numpy(), native.cat.codes.to_numpy())
     if column.dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
         column = column.cast(nw.Float64)
-    with FILTERS_LOCK:  # for pandas' nullable columns
-        return column.to_numpy()
+    return column.to_numpy()
 
 
 def as_objects(entries: Any) -> Any:

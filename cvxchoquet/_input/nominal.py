@@ -46,11 +46,11 @@ def levels_of(column: Table, where: str) -> list[Hashable]:
     return [*levels, *gap]
 
 
-def read_levels(column: Table, where: str, levels: list[Hashable], allows_gaps: bool) -> Floats:
+def read_levels(column: Table, where: str, levels: list[Hashable], allows_missing: bool) -> Floats:
     """Each entry's place among the levels, or -1."""
     entries, places = _entries(column, where), {level: i for i, level in enumerate(levels)}
     found = {entry: as_level(entry) for entry in dict.fromkeys(entries)}
-    if not allows_gaps and None in found.values():
+    if not allows_missing and None in found.values():
         row = next(row for row, entry in enumerate(entries) if found[entry] is None)
         raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
     if not places.keys() >= set(found.values()):

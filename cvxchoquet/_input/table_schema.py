@@ -1,17 +1,14 @@
-"""The columns that a model reads: criteria and covariates, their categories, and their gaps."""
+"""The columns that a model reads, and how each becomes floats."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from cvxchoquet._errors import UnknownNameError, warn
-from cvxchoquet._input.arguments import check_choice, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.columns import (
-    DATES,
-    DURATIONS,
     MissingValueError,
     UnorderedError,
     all_numbers,
@@ -19,161 +16,203 @@ from cvxchoquet._input.columns import (
     read_days,
     time_kind,
 )
-from cvxchoquet._input.frames import columns_of, entries_of, is_missing, order_of, plain_label
-from cvxchoquet._input.medians import column_medians
+from cvxchoquet._input.frames import entries_of, is_missing, order_of, plain_label
 from cvxchoquet._input.names import Names, only_counts
 from cvxchoquet._input.nominal import as_level, is_nominal, levels_of, read_levels
+from cvxchoquet._input.records import Record, require
 from cvxchoquet._input.tables import split_columns
 from cvxchoquet._input.types import Floats, Table
 
-Labels = Mapping[Hashable, list[Hashable]]
+Labels: TypeAlias = Mapping[Hashable, list[Hashable]]
+Role: TypeAlias = Literal["criterion", "covariate", "feature"]
+Kind: TypeAlias = Literal["numbers", "ordered", "levels", "dates", "durations"]
+Missing: TypeAlias = Literal["error", "learn"] | None
 
 
-@dataclass(frozen=True, eq=False)
-class Schema:
-    """Reads a table as floats, one for each of its `names`.
+class Column(Record, frozen=True):
+    """One column of a table.
 
     Attributes
     ----------
-    categories
-        The labels of each ordered categorical, lowest first. An entry is read as its place.
-    levels
-        The same for each covariate without an order. None is the level of a gap, and an entry
-        that is no level is read as -1.
-    missing
-        With "learn", other gaps are read as NaN. None is for a model that lacks the options.
-    medians
-        What fills those gaps, by column.
-    dates, durations
-        The columns that are read as numbers of days.
+    role
+        A criterion enters an integral, a covariate enters linearly beside it, and a feature
+        belongs to an additive model.
+    kind
+        Numbers are read as they are, and dates and durations as days. An ordered label or a level
+        is read as its position in `labels`. A new level is read as -1, and a new ordered label of
+        a feature as infinity.
+    labels
+        Ordered labels ascend. Among levels, None stands for a missing value, and comes last.
     """
 
-    names: Names
-    categories: Labels = field(default_factory=dict)
-    covariates: Names = ()
-    levels: Labels = field(default_factory=dict)
-    missing: str | None = None
-    medians: Mapping[Hashable, float] = field(default_factory=dict)
-    dates: Names = ()
-    durations: Names = ()
+    name: Hashable
+    role: Role
+    kind: Kind = "numbers"
+    labels: list[Hashable] = []  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        refuse_duplicates(self.labels, f"labels of {self.name!r}")
+        require(None not in self.labels[:-1], "only the last of the labels may be null")
 
     @classmethod
-    def of(cls, table: Table, names: Names, covariates: Any, missing: str | None) -> Self:
-        """What a training table shows, but for the medians."""
-        chosen, levels = chosen_covariates(covariates, names), {}
-        if chosen:
-            columns = dict(zip(names, split_columns(table, names, "X").columns, strict=True))
-            nominal = [name for name in chosen if is_nominal(columns[name])]
-            levels = {name: levels_of(columns[name], column_name(name)) for name in nominal}
-        return cls(names, categories_of(table), chosen, levels, missing)
+    def of(cls, name: Hashable, role: Role, values: Table) -> Self:
+        """The column that has these training values."""
+        is_empty = role == "feature" and all(map(is_missing, entries_of(values)))
+        if is_empty or (role != "criterion" and is_nominal(values)):
+            return cls(name, role, "levels", levels_of(values, column_name(name)))
+        if role == "feature" and (kind := time_kind(values)):
+            return cls(name, role, kind)
+        order = order_of(values)
+        return cls(name, role) if order is None else cls(name, role, "ordered", order)
+
+    def read(self, values: Table, where: str, allows_missing: bool) -> Floats:
+        """`where` names the column in messages."""
+        if self.kind == "levels":
+            if self.role == "feature" and self.labels == [None]:  # it was empty, so any type fits
+                return np.zeros(len(values))
+            return read_levels(values, where, self.labels, allows_missing)
+        if self.kind in ("dates", "durations"):
+            return read_days(values, where, self.kind)
+        if self.kind == "ordered":
+            return self._read_ordered(values, where, allows_missing)
+        if not all_numbers(order_of(values) or []):
+            raise ValueError(f"{where} is categorical, but held numbers in training.")
+        return read_column(values, where, None, allows_missing)
+
+    def _read_ordered(self, values: Table, where: str, allows_missing: bool) -> Floats:
+        labels, has_numbers = self.labels, _holds_numbers(values)
+        if self.role == "feature" and has_numbers == all_numbers(labels):
+            return self._read_with_new_labels(values, where)
+        if all_numbers(labels) or not has_numbers:
+            return read_column(values, where, labels, allows_missing)
+        positions = read_column(values, where, None, allows_missing)  # given instead of the words
+        outside = positions[(positions < 0) | (positions > len(labels) - 1)]
+        if self.role == "feature" and outside.size:
+            raise ValueError(
+                f"{where} holds {outside[0]:g}. Give the labels {listing(labels)}, or their "
+                f"places from 0 to {len(labels) - 1}."
+            )
+        return positions
+
+    def _read_with_new_labels(self, values: Table, where: str) -> Floats:
+        known = {label: position for position, label in enumerate(self.labels)}
+        entries = [None if is_missing(e) else plain_label(e) for e in entries_of(values).tolist()]
+        entries = [e if e in known or as_level(e) is not None else None for e in entries]
+        if new := [e for e in dict.fromkeys(entries) if e is not None and e not in known]:
+            warn(
+                f"{where} holds {listing(new, 5)}, with no place in its order "
+                f"{listing(known)}. Such rows get the average effect."
+            )
+        return np.array([np.nan if e is None else known.get(e, np.inf) for e in entries], float)
+
+
+class Schema(Record, frozen=True):
+    """Reads a table as *rows*: floats of shape (..., number of columns).
+
+    With `missing` set to "learn", a missing number is read as NaN, and otherwise it is refused.
+    None is for a model that has no such option, so that no message recommends it.
+    """
+
+    columns: list[Column]
+    missing: Missing = None
+
+    def __post_init__(self) -> None:
+        require(self.columns, "columns is empty")
+        refuse_duplicates(self.names, "columns")
+
+    @classmethod
+    def of(cls, table: Table, roles: Mapping[Hashable, Role], missing: Missing) -> Self:
+        """The schema of a training table. `roles` has the names of its columns, in order."""
+        pairs = zip(roles.items(), split_columns(table, tuple(roles), "X").columns, strict=True)
+        return cls([Column.of(name, role, values) for (name, role), values in pairs], missing)
+
+    @cached_property
+    def names(self) -> Names:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def numeric(self) -> Names:
+        """The names of the columns that have an order."""
+        return tuple(column.name for column in self.columns if column.kind != "levels")
 
     @cached_property
     def criteria(self) -> Names:
-        return tuple(name for name in self.names if name not in self.covariates)
+        return tuple(column.name for column in self.columns if column.role == "criterion")
 
-    @property
-    def numeric(self) -> Names:
-        return tuple(name for name in self.names if name not in self.levels)
+    @cached_property
+    def covariates(self) -> Names:
+        return tuple(column.name for column in self.columns if column.role == "covariate")
 
-    @property
-    def times(self) -> dict[Hashable, str]:
+    @cached_property
+    def levels(self) -> Labels:
+        """The labels of each column that has no order."""
+        return {column.name: column.labels for column in self.columns if column.kind == "levels"}
+
+    @cached_property
+    def categories(self) -> Labels:
+        """The labels of each ordered categorical."""
+        return {column.name: column.labels for column in self.columns if column.kind == "ordered"}
+
+    @cached_property
+    def times(self) -> dict[Hashable, Kind]:
         """The kind of each column of dates or durations."""
-        return dict.fromkeys(self.dates, DATES) | dict.fromkeys(self.durations, DURATIONS)
+        return {c.name: c.kind for c in self.columns if c.kind in ("dates", "durations")}
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the rows are just the criteria's values."""
-        return not self.covariates and self.missing != "learn"
+    def positions(self, role: Role) -> list[int]:
+        return [position for position, column in enumerate(self.columns) if column.role == role]
+
+    def values(self, rows: Floats, name: Hashable) -> Floats:
+        """One column of rows that were read."""
+        return rows[..., self.names.index(name)]
 
     def read(self, table: Table) -> Floats:
         """The result may share memory with `table`."""
-        split = split_columns(table, self.names, "X")
-        is_numeric = not (self.categories or self.levels or self.dates or self.durations)
-        if is_numeric and (numbers := split.finite()) is not None:
+        split, allows_missing = split_columns(table, self.names, "X"), self.missing == "learn"
+        is_numeric = not (self.categories or self.levels or self.times)
+        if is_numeric and (numbers := split.as_floats(allows_missing)) is not None:
             return numbers
-        named = zip(self.names, split.keys, split.columns, strict=True)
         try:
             return split.joined(
-                self._read(name, column_name(key), part) for name, key, part in named
+                column.read(values, column_name(key), allows_missing)
+                for column, key, values in zip(self.columns, split.keys, split.columns, strict=True)
             )
         except MissingValueError as error:
-            advice = " Fill or drop such rows, or fit with missing='learn'." * bool(self.missing)
+            advice = " Fill or drop such rows, or fit with missing='learn'." if self.missing else ""
             raise MissingValueError(f"{error}{advice}") from None
         except UnorderedError as error:
-            columns = zip(self.names, split.columns, strict=True)
-            raise UnorderedError(f"{error}{self._advice_on_text(dict(columns))}") from None
-
-    def without_covariates(self) -> Self:
-        return replace(self, names=self.criteria, covariates=(), levels={})
-
-    def with_medians(self, rows: Floats, weights: Floats | None) -> Self:
-        if self.missing != "learn":
-            return self
-        found = dict(zip(self.names, column_medians(rows, weights).tolist(), strict=True))
-        return replace(self, medians={name: found[name] for name in self.numeric})
-
-    def column(self, rows: Floats, name: Hashable) -> Floats:
-        """As it was read, with its gaps."""
-        return rows[..., self.names.index(name)]
-
-    def filled(self, rows: Floats, name: Hashable) -> Floats:
-        column = self.column(rows, name)
-        return np.nan_to_num(column, nan=self.medians[name]) if name in self.medians else column
-
-    def criteria_in(self, rows: Floats) -> Floats:
-        if self.is_plain:
-            return rows
-        return np.moveaxis(np.stack([self.filled(rows, name) for name in self.criteria]), 0, -1)
+            raise UnorderedError(f"{error}{self._advice_on_text(split.columns)}") from None
 
     def check_observed(self, rows: Floats) -> None:
-        for name in () if self.missing != "learn" else self.names:
-            column, levels = self.column(rows, name), self.levels.get(name, [])
-            if (column == levels.index(None) if None in levels else np.isnan(column)).all():
+        """Refuse a column whose values are all missing."""
+        for column, values in zip(self.columns, rows.T, strict=True):
+            labels = column.labels
+            if (values == labels.index(None) if None in labels else np.isnan(values)).all():
                 raise ValueError(
-                    f"{column_name(name)} is entirely missing in the rows to fit. Drop it."
+                    f"{column_name(column.name)} is entirely missing in the rows to fit. Drop it."
                 )
 
-    def _read(self, name: Hashable, where: str, column: Table) -> Floats:
-        allows_gaps = self.missing == "learn"
-        if name in self.levels:
-            return read_levels(column, where, self.levels[name], allows_gaps)
-        labels = self.categories.get(name)
-        if labels and not all_numbers(labels) and holds_numbers(column):
-            labels = None  # numbers in place of words are places in the order
-        elif labels is None and not all_numbers(order_of(column) or []):
-            raise ValueError(f"{where} is categorical, but held numbers in training.")
-        return read_column(column, where, labels, allows_gaps)
-
-    def _advice_on_text(self, columns: Mapping[Hashable, Table]) -> str:
-        nominal = [
-            n for n, part in columns.items() if is_nominal(part) and n not in self.categories
+    def _advice_on_text(self, table: list[Table]) -> str:
+        if not self.criteria:
+            return " It held numbers in training."
+        wanted = [
+            column.name
+            for column, values in zip(self.columns, table, strict=True)
+            if column.role == "covariate" or (column.kind != "ordered" and is_nominal(values))
         ]
-        wanted = [name for name in self.names if name in self.covariates or name in nominal]
         if not self.missing or len(wanted) == len(self.covariates):
             return ""
         return f" For an effect a level, fit with covariates=[{listing(wanted)}]."
 
 
-def categories_of(table: Table) -> Labels:
-    orders = {name: order_of(column) for name, column in (columns_of(table) or {}).items()}
-    return {name: labels for name, labels in orders.items() if labels is not None}
-
-
-def check_missing(missing: Any) -> str:
-    check_choice(missing, "missing", ("error", "learn"))
-    return str(missing)
-
-
-def chosen_covariates(covariates: Any, names: Names) -> Names:
-    """The covariates in the order of the columns."""
-    if covariates is None:
-        return ()
-    is_one = not is_collection(covariates) or (
+def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]:
+    """The columns that the parameter `covariates` does not name are criteria."""
+    covariates = [] if covariates is None else covariates
+    is_one_name = not is_collection(covariates) or (
         isinstance(covariates, tuple) and covariates in names
     )
-    if not is_one and iter(covariates) is covariates:
+    if not is_one_name and iter(covariates) is covariates:
         raise ValueError("covariates is an iterator, which one fit would spend. Pass a list.")
-    given = [covariates] if is_one else list(covariates)
+    given = [covariates] if is_one_name else list(covariates)
     unknown = [name for name in given if isinstance(name, bool | np.bool_) or name not in names]
     if unknown:
         how = "has no names, so give positions:" if only_counts(names) else "has the columns"
@@ -186,63 +225,15 @@ def chosen_covariates(covariates: Any, names: Names) -> Names:
             "No criteria are left, as covariates names every column of X. "
             "The integral needs at least one."
         )
-    return tuple(name for name in names if name in given)
-
-
-def holds_numbers(column: Table) -> bool:
-    return all_numbers([entry for entry in entries_of(column).tolist() if not is_missing(entry)])
+    return {name: "covariate" if name in given else "criterion" for name in names}
 
 
 def column_name(name: Hashable) -> str:
     return f"Column {name!r} of X"
 
 
-class RawSchema(Schema):
-    """Any column may have levels or gaps. A new label of an ordered column is read as infinity."""
-
-    @classmethod
-    def of_table(cls, table: Table, names: Names) -> Self:
-        columns = dict(zip(names, split_columns(table, names, "X").columns, strict=True))
-        levels = {
-            name: levels_of(column, column_name(name))
-            for name, column in columns.items()
-            if is_nominal(column) or all(map(is_missing, entries_of(column)))
-        }
-        kinds = {name: time_kind(column) for name, column in columns.items() if name not in levels}
-        categories = {n: c for n, c in categories_of(table).items() if kinds.get(n, "") is None}
-        return cls.of_parts(names, categories, levels, kinds)
-
-    @classmethod
-    def of_parts(
-        cls, names: Names, categories: Labels, levels: Labels, kinds: Mapping[Hashable, str | None]
-    ) -> Self:
-        """`kinds` tells the columns of dates and of durations."""
-        dates, durations = (tuple(n for n in kinds if kinds[n] == k) for k in (DATES, DURATIONS))
-        return cls(names, categories, (), levels, "learn", dates=dates, durations=durations)
-
-    def _read(self, name: Hashable, where: str, column: Table) -> Floats:
-        if self.levels.get(name) == [None]:  # it was empty, and so has no type to hold to
-            return np.zeros(len(column))
-        if name in self.times:
-            return read_days(column, where, self.times[name])
-        labels = self.categories.get(name)
-        if not labels or all_numbers(labels) != holds_numbers(column):
-            numbers = super()._read(name, where, column)
-            if labels and (outside := numbers[(numbers < 0) | (numbers > len(labels) - 1)]).size:
-                raise ValueError(
-                    f"{where} holds {outside[0]:g}. Give the labels {listing(labels)}, or their "
-                    f"places from 0 to {len(labels) - 1}."
-                )
-            return numbers
-        places = {label: place for place, label in enumerate(labels)}
-        entries = [None if is_missing(e) else plain_label(e) for e in entries_of(column).tolist()]
-        entries = [e if e in places or as_level(e) is not None else None for e in entries]
-        if unseen := [e for e in dict.fromkeys(entries) if e is not None and e not in places]:
-            warn(
-                f"{where} holds {listing(unseen, 5)}, with no place in its order "
-                f"{listing(labels)}. Such rows get the average effect."
-            )
-        return np.array([np.nan if e is None else places.get(e, np.inf) for e in entries], float)
-
-    def _advice_on_text(self, columns: Mapping[Hashable, Table]) -> str:
-        return " It held numbers in training."
+def _holds_numbers(values: Table) -> bool:
+    entries = entries_of(values)
+    if entries.dtype.kind in "biuf":
+        return True
+    return all_numbers([entry for entry in entries.tolist() if not is_missing(entry)])

@@ -42,11 +42,13 @@ class SplitTable(NamedTuple):
     shape: tuple[int, ...]
     array: Any = None
 
-    def finite(self) -> Floats | None:
-        """The whole table, if it is an array that needs no reading."""
+    def as_floats(self, allows_missing: bool = False) -> Floats | None:
+        """The whole table, if it is an array of valid numbers, and otherwise None."""
         array = self.array
-        is_clean = array is not None and array.dtype.kind in "biuf" and np.isfinite(array).all()
-        return np.asarray(array, dtype=np.float64) if is_clean else None
+        if array is None or array.dtype.kind not in "biuf":
+            return None
+        is_valid = not np.isinf(array).any() if allows_missing else np.isfinite(array).all()
+        return np.asarray(array, dtype=np.float64) if is_valid else None
 
     def joined(self, columns: Iterable[Floats]) -> Floats:
         result = np.empty((len(self.columns[0]), len(self.columns)), order="F")
@@ -72,7 +74,7 @@ def split_columns(table: Table, names: Names, what: str) -> SplitTable:
 def read_rows(table: Table, criteria: Names, what: str = "X") -> Floats:
     """Finite floats whose last axis follows `criteria`. They may share memory with `table`."""
     split = split_columns(table, criteria, what)
-    if (numbers := split.finite()) is not None:
+    if (numbers := split.as_floats()) is not None:
         return numbers
     return split.joined(
         read_column(column, f"Column {key!r} of {what}", order_of(column))
@@ -201,3 +203,26 @@ def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names
     if len({column.shape for column in columns}) > 1:
         raise ValueError(f"{what} must have columns of equal length.")
     return np.stack(columns, axis=-1)
+
+
+def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
+    """What a method returned as floats: one for each row, or one for all."""
+    numbers = np.asarray(found)
+    if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
+        raise ValueError(
+            f"{what} must be a NumPy array of shape ({rows},), with one number a row; "
+            f"got {type(found).__name__} of shape {np.shape(found)}."
+        )
+    return np.asarray(numbers, dtype=np.float64)
+
+
+def median_of(values: Floats, weights: Floats | None) -> float:
+    """The median of the values that are not missing, with weights as repeats; 0 if all are."""
+    known = ~np.isnan(values)
+    if not known.any():
+        return 0.0
+    if weights is None:
+        return float(np.median(values[known]))
+    levels = 0.5 - 1e-12, 0.5 + 1e-12  # if the weights split evenly, these give both middle values
+    middle = np.quantile(values[known], levels, method="inverted_cdf", weights=weights[known])
+    return float(middle.mean())

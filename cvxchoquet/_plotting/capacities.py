@@ -10,8 +10,8 @@ from matplotlib.collections import LineCollection
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.summary import numbers
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._estimators.additive.estimators import AdditiveModel
-from cvxchoquet._estimators.integral.base import ChoquetModel, predictor_of
+from cvxchoquet._estimators.additive.estimators import AdditiveEstimator
+from cvxchoquet._estimators.integral.base import IntegralEstimator
 from cvxchoquet._plotting.style import (
     NEGATIVE,
     NEUTRAL,
@@ -134,13 +134,13 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
 
 
 def _capacity_of(source: Any) -> Capacity:
-    if isinstance(source, AdditiveModel):
+    if isinstance(source, AdditiveEstimator):
         raise TypeError(
             f"A {type(source).__name__} has a capacity only between two rows. "
             "Pass model.capacity_between(low, high), or see plot.explanation for importances."
         )
-    if isinstance(source, ChoquetModel):
-        return predictor_of(source).capacity
+    if isinstance(source, IntegralEstimator):
+        return source.capacity_
     if not isinstance(source, Capacity):
         raise TypeError(f"Expected a Capacity or a fitted estimator, got {type(source).__name__}.")
     return source

@@ -12,22 +12,21 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from sklearn.pipeline import Pipeline
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError
-from cvxchoquet._estimators.base import fitted_predictor, output_of
-from cvxchoquet._estimators.explaining.dependence import Grid, grid_of, partial_dependence
-from cvxchoquet._estimators.explaining.explanation import mean_deviations
-from cvxchoquet._estimators.explaining.rows import (
+from cvxchoquet._estimators.base import fitted_model
+from cvxchoquet._estimators.selection.bootstrap import Bootstrap
+from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
+from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._inspection.dependence import Grid, grid_of, partial_dependence
+from cvxchoquet._inspection.explanation import importances
+from cvxchoquet._inspection.rows import (
     entry_text,
     read_many_rows,
     sample_of,
     typical_row,
     with_flags,
 )
-from cvxchoquet._estimators.explaining.values import shapley_values
-from cvxchoquet._estimators.predictor import FittedPredictor
-from cvxchoquet._estimators.selection.bootstrap import Bootstrap
-from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
-from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._plotting.style import (
     NEUTRAL,
     POSITIVE,
@@ -77,12 +76,12 @@ def shapes(
     ndarray of matplotlib.axes.Axes
         One for each feature, on a new figure.
     """
-    predictor, output = fitted_predictor(model), output_of(model)
-    rows, schema = read_many_rows(predictor.schema, X), with_flags(predictor.schema, X)
+    fitted = fitted_model(model)
+    rows, schema = read_many_rows(fitted.schema, X), with_flags(fitted.schema, X)
     check_between(level, "level", 0, 1)
     if bootstrap is not None:
         _check_bootstrap(bootstrap, model)
-    places, sample = _chosen(predictor, rows, features), sample_of(rows, _CURVE_ROWS)
+    places, sample = _chosen(fitted, rows, features), sample_of(rows, _CURVE_ROWS)
     lines = ceil(len(places) / (4 if len(places) <= 24 else 5))
     columns = ceil(len(places) / lines)
     figure = plt.figure(
@@ -96,7 +95,9 @@ def shapes(
         grid = grid_of(schema, name, rows, _CURVE_POINTS, _MOST_LEVELS)
 
         def effect_in(fit: Any, place: int = place, grid: Grid = grid) -> Floats:
-            return output.sign * partial_dependence(fitted_predictor(fit), sample, [place], [grid])
+            return fitted.link.output.sign * partial_dependence(
+                fitted_model(fit), sample, [place], [grid]
+            )
 
         effect = effect_in(model)
         band = None if bootstrap is None else np.array(bootstrap.interval(effect_in, level))
@@ -104,8 +105,8 @@ def shapes(
         if grid.is_discrete:
             _draw_bars(ax, grid, effect, band, _tick_texts(schema, name, grid))
         else:
-            _label_numbers(ax.xaxis, schema, name, grid, schema.column(rows, name))
-            _draw_curve(ax, grid, effect, band, schema.column(rows, name))
+            _label_numbers(ax.xaxis, schema, name, grid, schema.values(rows, name))
+            _draw_curve(ax, grid, effect, band, schema.values(rows, name))
         ax.axhline(0, color=NEUTRAL, linewidth=0.6, zorder=1)
         ax.set_title(titles[place], size="medium")
         ax.set_xlabel(_hidden_text(grid), size="x-small", color="#555555")
@@ -118,7 +119,7 @@ def shapes(
     if features is None and len(places) < len(schema.names):
         notes.append(f"{len(places)} of {len(schema.names)} features")
     figure.suptitle(
-        f"Effect on the {label(output.reported, 50)}\n{'; '.join(notes)}", size="medium"
+        f"Effect on the {label(fitted.link.output.reported, 50)}\n{'; '.join(notes)}", size="medium"
     )
     return np.array(panels, dtype=object)
 
@@ -141,17 +142,19 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     -------
     matplotlib.axes.Axes
     """
-    predictor, output = fitted_predictor(model), output_of(model)
-    rows, schema = read_many_rows(predictor.schema, X), with_flags(predictor.schema, X)
+    fitted = fitted_model(model)
+    rows, schema = read_many_rows(fitted.schema, X), with_flags(fitted.schema, X)
     places = _places(schema, [a, b])
     grids = [grid_of(schema, name, rows, _MAP_POINTS, _MOST_LEVELS) for name in (a, b)]
-    effect = output.sign * partial_dependence(predictor, sample_of(rows, _MAP_ROWS), places, grids)
+    effect = fitted.link.output.sign * partial_dependence(
+        fitted, sample_of(rows, _MAP_ROWS), places, grids
+    )
     ax, dotted, dots, edges = axes_for(ax, 8, 6), sample_of(rows, _DOTTED_ROWS), [], []
     jitter = np.random.default_rng(0).uniform(-0.35, 0.35, (2, len(dotted)))
     for index, (axis, name, grid) in enumerate(
         zip((ax.xaxis, ax.yaxis), (a, b), grids, strict=True)
     ):
-        column = schema.column(dotted, name)
+        column = schema.values(dotted, name)
         if grid.is_discrete:
             cells = np.arange(grid.with_gap.size)
             edges.append(np.append(cells, cells.size) - 0.5)
@@ -180,7 +183,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if grids[0].is_discrete:
         _slant_if_crowded(ax, 2 * _PANEL_CHARACTERS)
-    colorbar_beside(ax, mesh, f"effect on the {label(output.reported, 40)}")
+    colorbar_beside(ax, mesh, f"effect on the {label(fitted.link.output.reported, 40)}")
     return ax
 
 
@@ -194,12 +197,12 @@ def _places(schema: Schema, names: list[Hashable]) -> list[int]:
     return [schema.names.index(name) for name in names]
 
 
-def _chosen(predictor: FittedPredictor, rows: Floats, features: Any) -> list[int]:
-    schema = predictor.schema
+def _chosen(fitted: FittedModel, rows: Floats, features: Any) -> list[int]:
+    schema = fitted.schema
     if features is None:
         rows = sample_of(rows, _RANKING_ROWS)
-        values, _ = shapley_values(predictor, rows, typical_row(schema, rows, None)[None])
-        return [*np.argsort(-mean_deviations(values), kind="stable")[:_MOST_PANELS]]
+        sizes = importances(fitted, rows, typical_row(schema, rows, None))
+        return [*np.argsort(-sizes, kind="stable")[:_MOST_PANELS]]
     is_one = not is_collection(features) or (
         isinstance(features, tuple) and features in schema.names
     )
@@ -212,7 +215,7 @@ def _chosen(predictor: FittedPredictor, rows: Floats, features: Any) -> list[int
 
 
 def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
-    schema = fitted_predictor(model).schema
+    schema = fitted_model(model).schema
     if not isinstance(bootstrap, Bootstrap):
         raise TypeError(
             f"bootstrap must be what cvxchoquet.bootstrap returns, got {type(bootstrap).__name__}."
@@ -223,7 +226,7 @@ def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
                 "bootstrap holds pipelines, whose steps may give other units in each refit. "
                 "For bands, bootstrap the last step, on rows as that gets them."
             )
-        own = fitted_predictor(refit).schema
+        own = fitted_model(refit).schema
         if (own.names, own.levels, own.categories) != (
             schema.names,
             schema.levels,

@@ -10,14 +10,14 @@ from sklearn.base import clone
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.summary import marked_names, numbers
-from cvxchoquet._estimators.base import output_of
-from cvxchoquet._estimators.explaining.dependence import usual_range
-from cvxchoquet._estimators.explaining.explanation import Explanation, mean_deviations
-from cvxchoquet._estimators.explaining.rows import value_text
-from cvxchoquet._estimators.integral.base import baseline_of, inputs_of, predictor_of
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.base import fitted_model
+from cvxchoquet._estimators.integral.base import baseline_of, inputs_of, integral_of
+from cvxchoquet._fitted.blocks import ColumnBlock
 from cvxchoquet._input.arguments import check_choice
 from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._inspection.dependence import usual_range
+from cvxchoquet._inspection.explanation import Explanation, mean_deviations
+from cvxchoquet._inspection.rows import value_text
 from cvxchoquet._plotting.style import (
     NEUTRAL,
     axes_for,
@@ -36,7 +36,7 @@ _MOST_LINES, _MOST_ROWS = 12, 500
 def contributions(
     model: Any, row: Table, ax: Axes | None = None, *, baseline: Table = None
 ) -> Axes:
-    """Bars of each criterion's contribution to one prediction, and of its covariates and gaps.
+    """Bars of each criterion's contribution to one prediction, and of the other effects.
 
     Parameters
     ----------
@@ -51,17 +51,17 @@ def contributions(
     -------
     matplotlib.axes.Axes
     """
-    predictor = predictor_of(model)
-    raw = np.atleast_2d(predictor.scaler.schema.read(row))
-    if raw.shape[:-1] != (1,):
-        raise ValueError(f"row must be one row, got {raw[..., 0].size}.")
-    rows = ScaledRows.of(predictor.scaler, raw)
-    effects = [pair for block in predictor.blocks for pair in block.effects(rows).items()]
-    effects = [(name, effect) for name, effect in effects if effect.any()]
-    own = predictor.contributions(rows.inputs, baseline_of(model, baseline))[0]
-    parts, output = np.concatenate([own, *(effect for _, effect in effects)]), predictor.at(rows)[0]
-    names = [*criteria_labels(predictor.capacity), *labels(name for name, _ in effects)]
-    ax = ranked_bars(ax, names, parts, f"contribution to the {label(output_of(model).name, 40)}")
+    integral, fitted = integral_of(model), fitted_model(model)
+    rows = np.atleast_2d(fitted.schema.read(row))
+    if rows.shape[:-1] != (1,):
+        raise ValueError(f"row must be one row, got {rows[..., 0].size}.")
+    blocks = [block for block in fitted.blocks if isinstance(block, ColumnBlock)]
+    blocks = [block for block in blocks if block.predict(rows).any()]
+    own = integral.contributions(integral.inputs(rows), baseline_of(model, baseline))[0]
+    parts = np.concatenate([own, *(block.predict(rows) for block in blocks)])
+    names = [*criteria_labels(integral.capacity), *labels(b.label(fitted.schema) for b in blocks)]
+    ax = ranked_bars(ax, names, parts, f"contribution to the {label(fitted.link.output.name, 40)}")
+    output = fitted.linear_predictor(rows).item()
     rest = output - parts.sum()
     ax.set_title(f"{output:.3g}, from {rest:z.3g} at the baseline", size="medium")
     return ax
@@ -85,13 +85,13 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     inputs, edges = inputs_of(model, X), model.level_edges_[1:-1]
-    integral = predictor_of(model).integral
+    integral = integral_of(model)
 
     def mean_at(points: Floats) -> float:
-        return float(np.mean(integral.predict(ScaledRows(model.scaler_, points))))
+        return float(np.mean(integral.at_inputs(points)))
 
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
-    mean, names = mean_at(sample), criteria_labels(predictor_of(model).capacity, 40)
+    mean, names = mean_at(sample), criteria_labels(integral.capacity, 40)
     is_new, ax, lines = ax is None, axes_for(ax, 9, 4.5), []
     shared = usual_range(inputs.ravel())  # or a rare flag would stretch the axis
     for position in range(len(names)):
@@ -104,7 +104,7 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
         ax.axvline(edge, color=NEUTRAL, linestyle=":", linewidth=0.8)
     ax.set(
         xlabel="input on the common scale",
-        ylabel=f"effect on the {label(output_of(model).name, 40)}",
+        ylabel=f"effect on the {label(fitted_model(model).link.output.name, 40)}",
     )
     legend_beside(ax, lines, names)
     if is_new:

@@ -11,13 +11,14 @@ from cvxchoquet._capacity.capacity import capacity_from
 from cvxchoquet._cvxpy.trees import variables_of, without_zero_terms
 from cvxchoquet._cvxpy.values import Snapshot, store
 from cvxchoquet._errors import SolverFailedError
+from cvxchoquet._fitted.report import Report
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, listing
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import FiniteSets, Program, Rewrite, SummedRows
 from cvxchoquet._solving.ranges import Range, check_affine, preferences_over, warn_of_free_margins
-from cvxchoquet._solving.report import Preferences, Report, duals_by_name
+from cvxchoquet._solving.report import Preferences, duals_by_name
 from cvxchoquet._solving.sampling import Draws, uniform_values
 from cvxchoquet._solving.solvers import Progress, Solver
 from cvxchoquet._solving.verify.diagnosis import (

@@ -4,19 +4,20 @@
 They are never rewritten: a later release adds files of its own.
 """
 
-import copy
 import inspect
 import json
 import pickle
 from pathlib import Path
 
 import cvxpy as cp
+import msgspec
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
 import cvxchoquet as cc
 from cvxchoquet import plot
+from cvxchoquet._estimators.base import fitted_model, with_model
 
 HERE = Path(__file__).parent
 # The legacy generator's stream is the same in every NumPy.
@@ -70,9 +71,8 @@ def fit(model):
 
 def contributions_from_zero(model):
     """The release measured them from there, as a model still does that has no typical row."""
-    model = copy.copy(model)
-    vars(model).pop("_typical_row_", None)
-    return model.contributions(NEW[:2])
+    fitted = msgspec.structs.replace(fitted_model(model), typical_row=None)
+    return with_model(model, fitted).contributions(NEW[:2])
 
 
 def describe(model):

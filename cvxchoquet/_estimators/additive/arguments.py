@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import (
     MAX_ADDITIVE_FEATURES,
     MAX_COVARIATE_EFFECTS,
@@ -15,7 +16,7 @@ from cvxchoquet._capacity.limits import (
 )
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.additive.features import Feature
-from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key, Spectrum
+from cvxchoquet._estimators.additive.terms import Key, Spectrum
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema
@@ -81,9 +82,9 @@ def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tupl
         refuse_duplicates(group, f"names in the interaction {group!r}")
         if k is not None and len(positions) > k:
             raise ValueError(f"interactions lists {group!r}, which is larger than k={k}. Raise k.")
-        if len(positions) > max(MOST_KNOTS):
+        if len(positions) > MAX_AXES:
             raise TooLargeError(
-                f"interactions lists {group!r}; the limit is {max(MOST_KNOTS)} features in a table."
+                f"interactions lists {group!r}; the limit is {MAX_AXES} features in a table."
             )
         sizes = range(2, len(positions) + 1)
         groups |= {part for size in sizes for part in combinations(positions, size)}

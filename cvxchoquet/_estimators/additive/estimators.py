@@ -1,13 +1,13 @@
 """The additive model of k-ary capacities, for numbers and for classes."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._estimators.additive.arguments import (
     check_columns,
@@ -17,29 +17,25 @@ from cvxchoquet._estimators.additive.arguments import (
     trends,
 )
 from cvxchoquet._estimators.additive.features import features_of
-from cvxchoquet._estimators.additive.likelihoods import CumulativeLogit, Likelihood, QuasiLikelihood
 from cvxchoquet._estimators.additive.problem import AdditiveProblem, two_rows
 from cvxchoquet._estimators.additive.stages import Prior, Scope, choose_prior
-from cvxchoquet._estimators.additive.tables import FittedTables, Tables
-from cvxchoquet._estimators.additive.terms import MOST_KNOTS, Key
-from cvxchoquet._estimators.base import Model, fitted_predictor
-from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
-from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
+from cvxchoquet._estimators.additive.tables import TablesVariable
+from cvxchoquet._estimators.additive.terms import Key
+from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model
 from cvxchoquet._estimators.classification import Classification
-from cvxchoquet._estimators.composition import Edit
-from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.likelihood import likelihood_term
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.observations import Observations
-from cvxchoquet._estimators.predictor import FittedPredictor, Predictor
-from cvxchoquet._estimators.quantiles import quantile_margin
-from cvxchoquet._estimators.regression import Regression
-from cvxchoquet._estimators.scaled_rows import RawRows
+from cvxchoquet._estimators.parameters import Check, optional
+from cvxchoquet._estimators.predictor import InterceptVariable, Predictor
+from cvxchoquet._estimators.problem import Edit, FitContext, ModelProblem
+from cvxchoquet._estimators.regression import Regression, calibrated
 from cvxchoquet._estimators.training import TrainingData, read_training
-from cvxchoquet._input.arguments import check_count, check_flag
-from cvxchoquet._input.table_schema import RawSchema
-from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.losses.base import Loss, kink_of, link_of, loss_term, overrides
+from cvxchoquet._fitted.blocks import Intercept
+from cvxchoquet._fitted.tables import Tables
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.names import Names
+from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.types import Table
+from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.losses.built_in import LossLike
 
 # The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
@@ -50,16 +46,24 @@ _MOST_ENTRIES = 400_000
 _ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 240
 
 
-class AdditiveModel(Model):
+class AdditiveEstimator(DeclaredEstimator):
     """A sum of tables, whose terms and penalties are chosen before its problem is declared."""
 
     k: int | None
     monotone: Any
     interactions: Any
+    extrapolate: Any
 
-    extrapolate: Any = None  # for the pickles that lack it
+    _checks: ClassVar[dict[str, Check]] = {"k": optional(check_count)}
 
-    _schema_: RawSchema
+    @property
+    def terms_(self) -> list[Names]:
+        model = fitted_model(self)
+        return model.blocks_of(Tables)[0].terms(model.schema.names)
+
+    @property
+    def intercept_(self) -> float:
+        return fitted_model(self).blocks_of(Intercept)[0].value
 
     def fit(self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None) -> Self:
         """Choose the terms and penalties, and solve. After an error the model is unfitted.
@@ -96,8 +100,8 @@ class AdditiveModel(Model):
             With `variables`, `prediction`, `capacity_between` and `to_estimator`, and the terms
             ``"loss"`` and ``"ridge"``.
         """
-        origin = self._origin()
-        return self._problem(self._read(X, y, sample_weight).with_groups(groups), origin)
+        context = self._new_context()
+        return self._problem(self._read(X, y, sample_weight).with_groups(groups), context)
 
     def capacity_between(self, low: Table, high: Table) -> Capacity:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``.
@@ -115,42 +119,37 @@ class AdditiveModel(Model):
         Capacity
             On all columns of X. Its k is the size of the largest table.
         """
-        rows = two_rows(fitted_predictor(self).schema, low, high)
-        return FittedTables.from_attributes(self).capacity_between(*rows)
+        model = fitted_model(self)
+        rows = two_rows(model.schema, low, high)
+        return model.blocks_of(Tables)[0].capacity_between(model.schema.names, *rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    @abstractmethod
-    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        """The problem for rows of positive weight."""
-
-    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        return self._edited(self._declare, data, origin)
-
     def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
-        return read_training(X, y, sample_weight, RawSchema.of_table, self._ordering())
+        def schema_of(table: Table, names: Names) -> Schema:
+            return Schema.of(table, dict.fromkeys(names, "feature"), missing="learn")
 
-    def _predictor(self) -> FittedPredictor:
-        return FittedPredictor(self._schema_, self._blocks(), self._link_)
+        return read_training(X, y, sample_weight, schema_of, self._ordering())
 
-    def _prior(
-        self,
-        data: TrainingData,
-        y: Floats | Ints,
-        likelihood_of: Callable[..., Likelihood],
-        loss: Loss | None = None,
-    ) -> tuple[Prior, dict[int, int]]:
-        """With the signs of the monotone features, by position."""
-        schema, weights = data.schema, np.ones(y.size) if data.weights is None else data.weights
-        k = None if self.k is None else check_count(self.k, "k")
-        signs, verbose = monotone_signs(self.monotone, schema), check_flag(self.verbose, "verbose")
+    def _declare(self, data: TrainingData, context: FitContext) -> AdditiveProblem:
+        family, signs = self._family(data), monotone_signs(self.monotone, data.schema)
+        prior = self._prior(data, family)
+
+        def declare(part: TrainingData, context: FitContext, own: Family) -> AdditiveProblem:
+            blocks = [TablesVariable(data.schema.names, prior, signs), InterceptVariable()]
+            return AdditiveProblem(Predictor(data.schema, blocks, own), part, context, prior)
+
+        return declare(data, context, calibrated(self, family, prior.means.size, data, declare))
+
+    def _prior(self, data: TrainingData, family: Family) -> Prior:
+        schema, y, k = data.schema, family.y, self.k
+        weights = np.ones(y.size) if data.weights is None else data.weights
         groups = listed_groups(self.interactions, k, schema)
         check_columns(schema)
-        is_smooth = loss is None or overrides(loss, "derivatives")
-        has_kink = loss is not None and kink_of(loss) is not None
+        is_smooth, has_kink = family.is_smooth, family.has_kink
         columns = partial(_columns, y.size, is_smooth, has_kink)
         if not (is_smooth or has_kink):
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
@@ -164,10 +163,9 @@ class AdditiveModel(Model):
         listed = None if groups is None else [Key(len(group), group) for group in groups]
         for key in listed or ():
             check_table(key, features, schema)
-        largest = min(k or len(features), len(features), max(MOST_KNOTS))
+        largest = min(k or len(features), len(features), MAX_AXES)
         scope = Scope(1 if listed == [] else largest, columns, listed)
-        prior = choose_prior(features, data.rows, y, observations, likelihood_of, scope, verbose)
-        return prior, signs
+        return choose_prior(features, data.rows, family, observations, scope, bool(self.verbose))
 
 
 def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
@@ -177,11 +175,11 @@ def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> i
     return _FEWEST_COLUMNS + min(observations, max(_MOST_ENTRIES // rows, near_kink))
 
 
-class ChoquetGAMRegressor(Regression, AdditiveModel):
+class ChoquetGAMRegressor(Regression, AdditiveEstimator):
     """A sum of tables of a few features each, interpolated by the Choquet integral.
 
-    It takes raw tables: numbers in any units, dates, booleans, categories, text and gaps. Its
-    tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
+    It takes raw tables: numbers in any units, dates, booleans, categories, text and missing values.
+    Its tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
 
     Parameters
     ----------
@@ -216,8 +214,6 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
     report_ : Report
     """
 
-    _fitted_blocks = (FittedTables, FittedIntercept)
-
     def __init__(
         self,
         *,
@@ -241,25 +237,12 @@ class ChoquetGAMRegressor(Regression, AdditiveModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData, origin: Origin) -> AdditiveProblem:
-        loss = self._loss(data)
-        prior, signs = self._prior(data, data.y, partial(QuasiLikelihood, loss), loss)
 
-        def declare(part: TrainingData, origin: Origin, margin: float = 0.0) -> AdditiveProblem:
-            tables, rows = Tables(data.schema.names, prior, signs), RawRows(part.rows)
-            predictor = Predictor(data.schema, [tables, Intercept()], link_of(loss))
-            total = loss_term(loss, predictor.at(rows), part.y + margin, part.weights)
-            term = DataTerm(total, rows, part.weights)
-            return AdditiveProblem(predictor, tables, term, prior, origin)
-
-        return declare(data, origin, quantile_margin(self, loss, prior.means.size, data, declare))
-
-
-class ChoquetGAMClassifier(Classification, AdditiveModel):
+class ChoquetGAMClassifier(Classification, AdditiveEstimator):
     """The logit is a sum of tables of a few features each, interpolated by the Choquet integral.
 
-    It takes raw tables: numbers in any units, dates, booleans, categories, text and gaps. Its
-    tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
+    It takes raw tables: numbers in any units, dates, booleans, categories, text and missing values.
+    Its tables and their smoothness are chosen by marginal likelihood, so nothing needs tuning.
 
     Parameters
     ----------
@@ -301,8 +284,6 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
     report_ : Report
     """
 
-    _fitted_blocks = (FittedTables, FittedIntercept, FittedCutpoints)
-
     def __init__(
         self,
         *,
@@ -327,11 +308,3 @@ class ChoquetGAMClassifier(Classification, AdditiveModel):
         self.solver = solver
         self.solver_options = solver_options
         self.verbose = verbose
-
-    def _declare(self, data: TrainingData, origin: Origin) -> AdditiveProblem:
-        grades, cutpoints = self._grades(data, origin)
-        prior, signs = self._prior(data, grades, CumulativeLogit)
-        tables = Tables(data.schema.names, prior, signs)
-        predictor = Predictor(data.schema, [tables, Intercept(), cutpoints], None)
-        term = likelihood_term(predictor, cutpoints, RawRows(data.rows), grades, data.weights)
-        return AdditiveProblem(predictor, tables, term, prior, origin)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxchoquet._capacity.k_ary import Axis, Points
-from cvxchoquet._estimators.scaling import mid_ranks
-from cvxchoquet._estimators.ties import tie_groups
+from cvxchoquet._fitted.ties import mid_ranks, tie_groups
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import quantile_of

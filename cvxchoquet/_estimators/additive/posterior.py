@@ -6,15 +6,17 @@ when calls alternate, the idle threads of each take the cores from the other.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg import blas
 
-from cvxchoquet._estimators.additive.likelihoods import Derivatives, Likelihood
 from cvxchoquet._estimators.additive.terms import Key, Term, columns_of, design_of
+from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._modeling.families.base import Derivatives, Likelihood
 
 # A table's variance is shrunk to that of its order as by so many degrees of freedom. Among the
 # linear terms, only a column of many levels has enough of them to stand out.
@@ -32,6 +34,14 @@ _SAMPLE_CLUSTERS, _LEAST_INFLATION = 1_000, 1.1
 # For cells, its logarithm is shrunk as by so many degrees of freedom. Among few, it cannot be
 # told from a lack of fit, and a fit that passes through them loses little.
 _INFLATION_POOLING = 8.0
+
+
+class Sample(NamedTuple):
+    """The distinct training rows from which the prior is chosen."""
+
+    rows: Floats
+    observations: Observations
+    likelihood: Likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +65,8 @@ class Posterior:
 
     coefficients: Floats
 
-    def __init__(
-        self, terms: Sequence[Term], rows: Floats, likelihood: Likelihood, start: Estimate
-    ) -> None:
+    def __init__(self, terms: Sequence[Term], sample: Sample, start: Estimate) -> None:
+        rows, self._observations, likelihood = sample
         self.terms, self._likelihood = terms, likelihood
         self._design, shares = design_of(terms, rows), likelihood.weights / likelihood.weights.sum()
         self.means = self._moments(shares)
@@ -99,7 +108,8 @@ class Posterior:
         self._variances = np.clip(
             (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
         )
-        within = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum())
+        of_weights = self._observations.design_effect(self.derivatives.first)
+        within = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum(), of_weights)
         self._inflation = self._design_effect(within, freedoms.sum())
         self._dispersion = within * self._inflation
         self._noise = self._dispersion / self._mean_curvature()
@@ -134,7 +144,7 @@ class Posterior:
     def leave_one_out(self) -> float:
         """The mean loss, after a Newton step towards the fit without each observation or group."""
         found, weights = self.derivatives, self._likelihood.weights
-        observations = self._likelihood.observations
+        observations = self._observations
         if observations.has_groups and (groups := observations.clusters) is not None:
             moves, _, leverages = self._without_clusters(groups)
             moves /= 1 - leverages[groups]
@@ -163,7 +173,7 @@ class Posterior:
         ``sum(g' V g / (1 - h)^2) / (dispersion * freedom)``, as by the jackknife. For cells, it
         is a weighted form of Pearson's statistic. The scale of the weights plays no part.
         """
-        observations, weights = self._likelihood.observations, self._likelihood.weights
+        observations, weights = self._observations, self._likelihood.weights
         clusters = observations.clusters
         if clusters is None or observations.largest_inflation < _LEAST_INFLATION or freedom < 1e-6:
             return 1.0

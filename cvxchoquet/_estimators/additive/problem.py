@@ -1,5 +1,7 @@
 """The problem of an additive model."""
 
+from typing import cast
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -8,15 +10,15 @@ from scipy.stats import rankdata
 from cvxchoquet._cvxpy.values import store
 from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._estimators.additive.stages import Prior
-from cvxchoquet._estimators.additive.tables import Tables
+from cvxchoquet._estimators.additive.tables import TablesVariable
 from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
-from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.explaining.rows import typical_row
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
 from cvxchoquet._estimators.predictor import Predictor
-from cvxchoquet._estimators.scaled_rows import RawRows
+from cvxchoquet._estimators.problem import FitContext, ModelProblem
+from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._inspection.rows import typical_row
 from cvxchoquet._modeling.hints import sum_of_squares
 from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity
 from cvxchoquet._solving.optimize import Certificate, optimize
@@ -39,14 +41,10 @@ class AdditiveProblem(ModelProblem):
     """
 
     def __init__(
-        self,
-        predictor: Predictor,
-        tables: Tables,
-        loss: DataTerm[RawRows],
-        prior: Prior,
-        origin: Origin,
+        self, predictor: Predictor, data: TrainingData, context: FitContext, prior: Prior
     ) -> None:
-        super().__init__(predictor, loss, origin)
+        super().__init__(predictor, data, context)
+        tables = cast(TablesVariable, predictor.blocks[0])
         self._tables, self._prior = tables, prior
         self.tiebreak = sum_of_squares(tables.coefficients)
         self.objective["ridge"] = prior.ridge * self.tiebreak
@@ -76,21 +74,21 @@ class AdditiveProblem(ModelProblem):
             signs[place] = self._tables.signs[place]
         return signs
 
-    def _idle_columns(self, spread: float) -> Idle | None:
-        schema, raw = self._predictor.schema, self._loss.rows.raw
+    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+        schema, raw = model.schema, self._data.rows
         is_ordered = np.array([name not in schema.levels for name in schema.names])
-        signs = np.sign(sum(self._held_signs().values(), 0 * is_ordered))[is_ordered]
+        signs = np.sign(sum(model.held_monotone.values(), 0 * is_ordered))[is_ordered]
         if not signs.any():
             return None
         rows, few = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _EXPLAINED_ROWS]
-        values = self._predictor.fitted().shapley_values(few, typical_row(schema, few, None)[None])
+        values = model.shapley_values(few, typical_row(schema, few, None)[None])[..., 0]
         moves = values[:, is_ordered].std(axis=0)
         if not (mask := (signs != 0) & has_no_effect(moves, moves, spread)).any():
             return None
         ranks = rankdata(rows[:, is_ordered], axis=0, nan_policy="omit")
         ranks -= np.nanmax(ranks, axis=0, initial=0) / 2
         others = [
-            sp.eye_array(len(levels), format="csr")[schema.column(rows, name).astype(np.intp)]
+            sp.eye_array(len(levels), format="csr")[schema.values(rows, name).astype(np.intp)]
             for name, levels in schema.levels.items()
         ]
         advice = "Reverse such a feature's sign in monotone, or leave it out."
@@ -105,8 +103,8 @@ class AdditiveProblem(ModelProblem):
             start = {
                 "intercept": np.array(self._prior.intercept),
                 "cutpoints": self._prior.cutpoints,
+                "tables": self._prior.coefficients,
             }
-            self._tables.start_from(self._prior.coefficients)
             for name in start.keys() & self.variables.keys():
                 store(self.variables[name], start[name])
         try:

@@ -10,11 +10,11 @@ import numpy as np
 from cvxchoquet._capacity.k_ary import Points
 from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
 from cvxchoquet._estimators.additive.features import Feature, descending
-from cvxchoquet._estimators.additive.likelihoods import Likelihood
-from cvxchoquet._estimators.additive.posterior import Estimate, Posterior
+from cvxchoquet._estimators.additive.posterior import Estimate, Posterior, Sample
 from cvxchoquet._estimators.additive.terms import Key, Spectrum, Term, allot, columns_of
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._solving.solvers import progress_bar
 
 _MODES, _KNOTS = 4, 12
@@ -100,15 +100,10 @@ class Scope(NamedTuple):
 class Stages:
     """The fits so far, each of which starts from the one before."""
 
-    def __init__(
-        self, features: Sequence[Feature], rows: Floats, likelihood: Likelihood, scope: Scope
-    ) -> None:
-        self._features, self._rows, self._likelihood, self._scope = (
-            features,
-            rows,
-            likelihood,
-            scope,
-        )
+    def __init__(self, features: Sequence[Feature], sample: Sample, scope: Scope) -> None:
+        rows, _, likelihood = sample
+        self._features, self._sample, self._scope = features, sample, scope
+        self._likelihood = likelihood
         self._count = float(likelihood.weights.sum())
         self._columns = scope.columns(round(self._count))
         self._kept = set(scope.listed or ())
@@ -127,7 +122,9 @@ class Stages:
             used = self._fit(self._fresh(curved), columns)
             bar.update()
             ranked = self._ranked_features()
-            screen = Screen(self._features, ranked[: _SCREENED * (listed is None)], self._rows)
+            screen = Screen(
+                self._features, ranked[: _SCREENED * (listed is None)], self._sample.rows
+            )
             for number in range(rounds):
                 if listed is not None:
                     new = {} if number else self._fresh(listed)
@@ -185,7 +182,7 @@ class Stages:
         information = growth * self._count / start.noise
         signals = {key: variance * information for key, variance in start.variances.items()}
         terms = allot(self._features, signals, columns, self._kept)
-        return Posterior(terms, self._rows, self._likelihood, start)
+        return Posterior(terms, self._sample, start)
 
     def _fresh(self, keys: Iterable[Key]) -> dict[Key, float]:
         keys = list(keys)
@@ -257,17 +254,17 @@ class Prior:
 def choose_prior(
     features: Sequence[Feature],
     rows: Floats,
-    y: Floats | Ints,
+    family: Family,
     observations: Observations,
-    likelihood_of: Callable[..., Likelihood],
     scope: Scope,
     verbose: bool,
 ) -> Prior:
-    """Integers in y are grades."""
-    sample = observations.take(_sample(y[observations.rows], observations.clusters))
-    likelihood = likelihood_of(y[sample.rows], sample)
+    sample = observations.take(_sample(family.y[observations.rows], observations.clusters))
+    likelihood = family.likelihood(sample.rows, sample.factor * sample.weights)
     growth = float(observations.weights.sum() / sample.weights.sum())
-    stages = Stages(features, np.asfortranarray(rows[sample.rows]), likelihood, scope)
+    stages = Stages(
+        features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
+    )
     stages.run(verbose)
     posterior = stages.average(growth)
     estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
@@ -286,7 +283,8 @@ def choose_prior(
 def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
     """Small clusters are kept whole, or their correlation would seem to be less.
 
-    A rare grade keeps more than its share, which moves the cutpoints but hardly the effects.
+    Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
+    cutpoints but hardly the effects.
     """
     if y.size <= _SAMPLE_ROWS:
         return np.arange(y.size)

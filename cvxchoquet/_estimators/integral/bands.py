@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, cast
 
 import cvxpy as cp
@@ -11,8 +10,8 @@ import numpy as np
 from cvxchoquet._capacity.operators import Integrals
 from cvxchoquet._cvxpy.atoms import LazyProduct, is_design_times_variable
 from cvxchoquet._cvxpy.trees import Node, mentions, substitute, total_of
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.ties import tie_groups
+from cvxchoquet._fitted.integral import clip_to_bands
+from cvxchoquet._fitted.ties import tie_groups
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.variable import SymbolicCoordinates
 from cvxchoquet._solving.program import Program, Rewrite
@@ -33,11 +32,10 @@ class Bands:
         return cls(np.array([-np.inf, np.inf]), np.ones(1))
 
     @classmethod
-    def fit(cls, levels: int, rows: ScaledRows, weights: Floats | None) -> "Bands":
+    def fit(cls, levels: int, inputs: Floats, weights: Floats | None, are_ranks: bool) -> "Bands":
         """Edges at quantiles of the pooled inputs. Ties can leave fewer bands than `levels`."""
         if levels == 1:
             return cls.single()
-        inputs = rows.inputs
         pooled = None if weights is None else np.tile(weights, inputs.shape[1])
         # The nudge settles quantiles that fall on a step, which rounding would otherwise decide.
         cuts = np.arange(1, levels) / levels - 1e-12
@@ -47,7 +45,7 @@ class Bands:
         points = points[np.unique(tie_groups(points), return_index=True)[1]]
         if points.size < 3:
             return cls.single()
-        ranks = points if rows.scaler.knots else _ranks_of(points, values, pooled)
+        ranks = points if are_ranks else _ranks_of(points, values, pooled)
         return cls(np.array([-np.inf, *points[1:-1], np.inf]), np.diff(ranks) / np.ptp(ranks))
 
     def __len__(self) -> int:
@@ -63,11 +61,6 @@ def _ranks_of(points: Floats, values: Floats, weights: Floats | None) -> Floats:
     ends = np.column_stack([points, np.nextafter(points, np.inf)]).ravel()
     below = np.cumsum(np.bincount(np.searchsorted(ends, values, "right"), weights))
     return np.asarray(below[: ends.size].reshape(-1, 2).mean(axis=1))
-
-
-def clip_to_bands(inputs: Floats, edges: Floats) -> Iterator[Floats]:
-    for low, high in pairwise(edges):
-        yield np.clip(inputs, low, high) if edges.size > 2 else inputs
 
 
 class BandCopies(Rewrite):

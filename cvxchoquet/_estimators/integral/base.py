@@ -1,66 +1,75 @@
 """What the estimators share that learn one capacity on a common scale."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from cvxchoquet._capacity.basis import Basis, check_copies, chosen_basis, learned_basis
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._estimators.base import Model, rows_of
-from cvxchoquet._estimators.composition import (
-    Penalty,
-    Statement,
-    Statements,
-    add_constraints,
-    add_penalty,
-    add_ridges,
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._estimators.base import Estimator, fitted_model, rows_of
+from cvxchoquet._estimators.integral.collinearity import training_inputs
+from cvxchoquet._estimators.integral.covariates import (
+    CovariateVariable,
+    LinearVariable,
+    MissingVariable,
 )
-from cvxchoquet._estimators.coverage import Coverage
-from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.integral.directions import stated_directions
-from cvxchoquet._estimators.integral.features import Features
-from cvxchoquet._estimators.integral.problems import IntegralProblem
-from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor, IntegralPredictor
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.integral.directions import joint_directions, stated_directions
+from cvxchoquet._estimators.integral.inputs import SCALINGS, fit_scaling
+from cvxchoquet._estimators.integral.problems import Penalty, Statements
+from cvxchoquet._estimators.parameters import Check, function_of, one_of, optional
 from cvxchoquet._estimators.training import TrainingData, read_training
-from cvxchoquet._input.arguments import check_count
-from cvxchoquet._input.table_schema import Schema, check_missing
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._fitted.blocks import Intercept, LevelEffects, MissingOffset, Slope
+from cvxchoquet._fitted.integral import Integral
+from cvxchoquet._fitted.scaling import Scaler
+from cvxchoquet._input.arguments import check_non_negative
+from cvxchoquet._input.names import Names
+from cvxchoquet._input.table_schema import Schema, roles_with_covariates
+from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._inspection.coverage import Coverage
 
 
-class ChoquetModel(Model):
-    """A fitted sum of Choquet integrals."""
+class IntegralEstimator(Estimator):
+    """An estimator whose model has one `Integral`."""
 
+    interactions: Any
     penalty: Penalty | None
     penalty_weight: float
     constraints: Statements
 
-    capacity_: Capacity
-    level_capacities_: list[Capacity]
-    level_edges_: Floats
-    scaler_: Scaler
+    _checks: ClassVar[dict[str, Check]] = {
+        "penalty": optional(function_of("mu, such as cvxchoquet.lasso")),
+        "penalty_weight": check_non_negative,
+    }
 
-    # Defaults for the pickles that lack them.
-    interactions: Any = None
-    covariates: Any = None
-    missing: str = "error"
+    @property
+    def capacity_(self) -> Capacity:
+        return integral_of(self).capacity
 
-    _default_direction: ClassVar[int | str] = 1
-    _takes_missing: ClassVar[bool] = True
+    @property
+    def level_capacities_(self) -> list[Capacity]:
+        return list(integral_of(self).band_capacities)
+
+    @property
+    def level_edges_(self) -> Floats:
+        return integral_of(self).edges
+
+    @property
+    def scaler_(self) -> Scaler:
+        return Scaler(fitted_model(self).schema, integral_of(self).scaling)
+
+    @property
+    def directions_(self) -> Ints:
+        return integral_of(self).scaling.directions.copy()
 
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's integral.
 
         A row's contributions add up to its prediction before any link, less the integral at the
-        baseline, less the row's bias and the effects of its covariates and gaps. For a classifier,
-        that is the logit of a grade above ``grades_[0]``. A missing criterion contributes as its
-        training median does.
+        baseline, less the row's bias and the effects of its covariates and missing values. For a
+        classifier, that is the logit of a grade above ``grades_[0]``. A missing criterion
+        contributes as its training median does.
 
         Parameters
         ----------
@@ -74,8 +83,7 @@ class ChoquetModel(Model):
         ndarray of shape (n, number of criteria)
             Columns in the order of ``capacity_.criteria``.
         """
-        inputs = inputs_of(self, X)
-        return predictor_of(self).contributions(inputs, baseline_of(self, baseline))
+        return integral_of(self).contributions(inputs_of(self, X), baseline_of(self, baseline))
 
     def coverage(self, X: Table) -> Coverage:
         """Which subsets these rows reach. The model keeps no rows: pass the training ones.
@@ -88,90 +96,106 @@ class ChoquetModel(Model):
         -------
         Coverage
         """
-        inputs = inputs_of(self, X)
-        return Coverage(self.scaler_, inputs)
-
-    def _predictor(self) -> FittedIntegralPredictor:
-        return FittedIntegralPredictor(self.scaler_, self._blocks(), self._link_)
-
-    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
-        missing = check_missing(self.missing) if self._takes_missing else None
-        schema_of = partial(Schema.of, covariates=self.covariates, missing=missing)
-        data = read_training(X, y, sample_weight, schema_of, self._ordering())
-        if missing == "learn":
-            data.schema.check_observed(self._weighted(data).weighty().rows)
-        return data
+        return Coverage(self.scaler_, inputs_of(self, X))
 
     def _basis(self, data: TrainingData, k: int | None, levels: int) -> Basis:
-        """That of each level's capacity, within the size limits. `interactions` replaces k."""
-        levels = check_count(levels, "levels")
+        """That of each band's capacity, within the size limits. `interactions` replaces k."""
         if self.interactions is None:
-            return learned_basis(len(data.criteria), k, levels)
-        basis = chosen_basis(data.criteria, self.interactions, "interactions")
+            return learned_basis(len(data.schema.criteria), k, levels)
+        basis = chosen_basis(Criteria(data.schema.criteria), self.interactions, "interactions")
         check_copies(basis, levels)
         return basis
 
-    def _features(
-        self, data: TrainingData, scaling: str | None, directions: Any, has_intercept: bool = True
-    ) -> Features:
-        stated = stated_directions(directions, self._default_direction, data.schema)
-        return Features.fit(data, scaling, stated, has_intercept)
+
+class ScalingEstimator(IntegralEstimator):
+    """One that also scales its criteria, and has an intercept, covariates and missing values."""
+
+    scaling: str | None
+    directions: Any
+    covariates: Any
+    missing: Any
+
+    # That of a criterion which a mapping of directions does not name.
+    _default_direction: ClassVar[int | str] = 1
+    _checks: ClassVar[dict[str, Check]] = {
+        "scaling": one_of(*SCALINGS),
+        "missing": one_of("error", "learn"),
+    }
+
+    @property
+    def intercept_(self) -> float:
+        return fitted_model(self).blocks_of(Intercept)[0].value
+
+    @property
+    def covariate_effects_(self) -> dict[Hashable, Any]:
+        model, effects = fitted_model(self), dict[Hashable, Any]()
+        for block in model.blocks:
+            if isinstance(block, Slope):
+                effects[model.schema.names[block.column]] = block.slope
+            elif isinstance(block, LevelEffects):
+                column = model.schema.columns[block.column]
+                pairs = zip(column.labels, block.effects, strict=True)
+                effects[column.name] = {level: e for level, e in pairs if e is not None}
+        return effects
+
+    @property
+    def missing_effects_(self) -> dict[Hashable, float]:
+        model = fitted_model(self)
+        return {model.schema.names[b.column]: b.offset for b in model.blocks_of(MissingOffset)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "learn"
         return tags
 
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
+        def schema_of(table: Table, names: Names) -> Schema:
+            return Schema.of(table, roles_with_covariates(names, self.covariates), self.missing)
 
-class DeclaredModel(ChoquetModel):
-    """A model with given k and alpha, and so with one problem."""
+        data = read_training(X, y, sample_weight, schema_of, self._ordering())
+        if self.missing == "learn":
+            data.schema.check_observed(self._weighted(data).drop_zero_weights().rows)
+        return data
 
-    k: int | None
-    alpha: float | str
-
-    @abstractmethod
-    def _declare(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        """The problem for rows of positive weight."""
-
-    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        return self._edited(self._declare, data, origin)
-
-    def _compose(
-        self,
-        problem: IntegralProblem,
-        predictor: IntegralPredictor,
-        term: DataTerm[ScaledRows],
-        built_in: Mapping[str, Statement],
-    ) -> IntegralProblem:
-        add_constraints(problem, built_in, self.constraints)
-        add_ridges(problem, predictor, term, self.alpha)
-        add_penalty(problem, self.penalty, self.penalty_weight)
-        return problem
+    def _scale(
+        self, data: TrainingData, has_intercept: bool = True
+    ) -> tuple[Scaler, Floats, list[LinearVariable]]:
+        """The scaler, the training rows on the common scale, and the blocks beside the integral."""
+        stated = stated_directions(self.directions, self._default_direction, data.schema)
+        blocks = [CovariateVariable(data, has_intercept), MissingVariable(data)]
+        columns, values, medians = data.schema.positions("criterion"), data.rows, None
+        if data.medians:
+            medians = np.array([data.medians[i] for i in columns])
+        if data.medians or data.schema.covariates:
+            values = np.array([data.filled(i) for i in columns]).T
+        others = [b.design(data.rows) for b in blocks if b.unknowns and "auto" in stated]
+        directions = joint_directions(stated, values, others, data.y, data.weights)
+        scaling = fit_scaling(self.scaling, values, data.weights, directions, medians)
+        return Scaler(data.schema, scaling), training_inputs(scaling, values), blocks
 
 
-def predictor_of(model: ChoquetModel) -> FittedIntegralPredictor:
-    if not isinstance(model, ChoquetModel):
+def integral_of(estimator: Any) -> Integral:
+    if not isinstance(estimator, IntegralEstimator):
         raise TypeError(
-            f"This needs a model with one capacity_, which {type(model).__name__} is not. "
+            f"This needs a model with one capacity_, which {type(estimator).__name__} is not. "
             "Every model has explain(X), for plot.explanation, and plot.shapes."
         )
-    check_is_fitted(model)
-    return model._predictor()  # noqa: SLF001
+    return fitted_model(estimator).blocks_of(Integral)[0]
 
 
-def inputs_of(model: ChoquetModel, X: Table) -> Floats:
-    return predictor_of(model).rows(rows_of(model, X)).inputs
+def inputs_of(estimator: IntegralEstimator, X: Table) -> Floats:
+    return integral_of(estimator).inputs(rows_of(estimator, X))
 
 
-def baseline_of(model: ChoquetModel, baseline: Table) -> Floats:
-    """One raw row on the common scale. An earlier format has no typical row, and keeps 0."""
-    d, typical = len(model.scaler_.criteria), vars(model).get("_typical_row_")
+def baseline_of(estimator: IntegralEstimator, baseline: Table) -> Floats:
+    """On the common scale, of shape (1, criteria). Without a typical row, the default is 0."""
+    integral, typical = integral_of(estimator), fitted_model(estimator).typical_row
     if baseline is not None:
-        origin = model.scaler_.transform(baseline)
-    elif typical is None or getattr(model, "scaling", None) == "standard":
-        origin = np.zeros(d)
+        inputs = estimator.scaler_.transform(baseline)
+    elif typical is None or getattr(estimator, "scaling", None) == "standard":
+        inputs = np.zeros(len(integral.columns))
     else:
-        origin = predictor_of(model).rows(typical[None]).inputs
-    if origin.size != d:
-        raise ValueError(f"baseline must be one row, got shape {origin.shape}.")
-    return origin.ravel()
+        inputs = integral.inputs(typical[None])
+    if inputs.size != len(integral.columns):
+        raise ValueError(f"baseline must be one row, got shape {inputs.shape}.")
+    return inputs.reshape(1, -1)

@@ -1,55 +1,49 @@
 """Choquistic regression."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from cvxchoquet._estimators.blocks.covariates import FittedCovariates
-from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
-from cvxchoquet._estimators.blocks.gaps import FittedGaps
-from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
-from cvxchoquet._estimators.blocks.scaled_integral import FittedScaledIntegral, ScaledIntegral
+from cvxchoquet._cvxpy.trees import total_of
+from cvxchoquet._estimators.base import DeclaredEstimator
 from cvxchoquet._estimators.classification import (
     Classification,
 )
-from cvxchoquet._estimators.composition import (
-    Edit,
+from cvxchoquet._estimators.integral.bands import Bands
+from cvxchoquet._estimators.integral.base import ScalingEstimator, integral_of
+from cvxchoquet._estimators.integral.problems import (
+    ChoquisticProblem,
+    IntegralProblem,
     Penalty,
     Statement,
     Statements,
+    with_rules,
 )
-from cvxchoquet._estimators.integral.bands import Bands
-from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
-from cvxchoquet._estimators.integral.problems import ChoquisticProblem, IntegralProblem
-from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.likelihood import likelihood_term
-from cvxchoquet._estimators.model_problem import Origin
-from cvxchoquet._estimators.scaled_rows import ScaledRows
+from cvxchoquet._estimators.integral.variables import NormalizedIntegralVariable
+from cvxchoquet._estimators.parameters import Check, check_alpha
+from cvxchoquet._estimators.predictor import InterceptVariable, Predictor
+from cvxchoquet._estimators.problem import Edit, FitContext
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._input.arguments import check_flag
+from cvxchoquet._input.arguments import check_count, check_flag
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.constraints import monotone
 
 
-class ChoquisticClassification(Classification, ChoquetModel):
-    precision_: float
-    intercept_: float
+class ChoquisticClassification(Classification, ScalingEstimator):
+    """What `ChoquisticClassifier` shares with its search."""
 
-    _fitted_blocks = (
-        FittedScaledIntegral,
-        FittedIntercept,
-        FittedCovariates,
-        FittedGaps,
-        FittedCutpoints,
-    )
     _default_direction = "auto"
+    _checks: ClassVar[dict[str, Check]] = {"bounded_threshold": check_flag}
+
+    @property
+    def precision_(self) -> float:
+        return integral_of(self).precision
 
     @property
     def thresholds_(self) -> Floats:
         """The integrals at which each grade is as likely passed as not; NaN at precision 0."""
-        above = FittedCutpoints.from_attributes(self).values - self.intercept_
-        return above / (self.precision_ or np.nan)
+        return (self._link.cutpoints - self.intercept_) / (self.precision_ or np.nan)
 
     @property
     def threshold_(self) -> float:
@@ -59,7 +53,7 @@ class ChoquisticClassification(Classification, ChoquetModel):
         return self.thresholds_.item()
 
 
-class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
+class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
     """Choquistic regression: P(y) = sigmoid(precision (C(x) - threshold)), monotone in x.
 
     With `ordered`, y holds grades, and P(y > grade c) has that form with a threshold for each c.
@@ -140,6 +134,8 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
     report_ : Report
     """
 
+    _checks: ClassVar[dict[str, Check]] = {"alpha": check_alpha, "levels": check_count}
+
     def __init__(
         self,
         *,
@@ -181,21 +177,20 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
-        grades, cutpoints = self._grades(data, origin)
-        basis = self._basis(data, self.k, self.levels)
-        features = self._features(data, self.scaling, self.directions)
-        rows = features.rows
-        bands, span = Bands.fit(self.levels, rows, data.weights), np.ptp(rows.inputs, axis=0).max()
-        integral = ScaledIntegral(data.criteria, basis, bands, float(span))
-        predictor = IntegralPredictor(
-            rows.scaler, integral, [Intercept(), *features.blocks, cutpoints]
-        )
-        term = likelihood_term(predictor, cutpoints, rows, grades, data.weights)
+    def _declare(self, data: TrainingData, context: FitContext) -> IntegralProblem:
+        family, basis = self._family(data), self._basis(data, self.k, self.levels)
+        scaler, inputs, linear_blocks = self._scale(data)
+        bands = Bands.fit(self.levels, inputs, data.weights, self.scaling == "quantile")
+        integral = NormalizedIntegralVariable(scaler, inputs, basis, bands)
+        intercept = InterceptVariable()
+        predictor = Predictor(data.schema, [integral, intercept, *linear_blocks], family)
         built_in: dict[str, Statement] = {"monotone": monotone}
-        if check_flag(self.bounded_threshold, "bounded_threshold"):
-            # 0 <= threshold <= 1 says that its logit changes sign between these corners.
-            at_zero, at_one = (predictor.at(ScaledRows.level(rows.scaler, x)) for x in (0.0, 1.0))
-            best = cutpoints.logits(at_one, np.array([cutpoints.count - 1]))
+        if self.bounded_threshold:
+            # The thresholds lie in [0, 1] if their logits change sign between these two inputs.
+            at_zero, at_one = (
+                total_of([*integral.at_inputs(np.full((1, basis.d), x)), *intercept.unknowns])
+                for x in (0.0, 1.0)
+            )
+            best = family.logits(at_one, np.array([family.best - 1]))
             built_in["threshold"] = lambda _: [at_zero <= 0, best >= 0]
-        return self._compose(ChoquisticProblem(predictor, term, origin), predictor, term, built_in)
+        return with_rules(ChoquisticProblem(predictor, data, context), self, built_in)

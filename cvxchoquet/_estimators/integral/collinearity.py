@@ -13,8 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from cvxchoquet._estimators.scaling import Scaler
-from cvxchoquet._estimators.ties import (
+from cvxchoquet._fitted.scaling import Scaling
+from cvxchoquet._fitted.ties import (
     DOUBLE_ROUNDING,
     SINGLE_ROUNDING,
     WIDEST_TIE,
@@ -196,16 +196,16 @@ def _fitted(columns: Columns, rows: Floats, position: int, others: list[int]) ->
     return Relation(position, others, level + solution[-1], solution[:-1] / span, centers)
 
 
-def training_inputs(scaler: Scaler, rows: Floats) -> Floats:
+def training_inputs(scaling: Scaling, rows: Floats) -> Floats:
     """The scaled rows, with constants, repeated values and relations between columns made exact."""
-    inputs = scaler.apply(rows)
+    inputs = scaling.apply(rows)
     sample = np.zeros(len(rows), dtype=bool)
     sample[:: 1 + len(rows) // _SAMPLE_ROWS] = True
     sample[inputs.argmin(axis=0)] = sample[inputs.argmax(axis=0)] = True
-    if scaler.knots:
-        _copy_ranks(inputs, Columns.of(rows, rows, sample, 0.0), scaler.directions)
+    if scaling.knots:
+        _copy_ranks(inputs, Columns.of(rows, rows, sample, 0.0), scaling.directions)
         return inputs
-    columns = Columns.of(inputs, rows, sample, np.abs(scaler.center) / scaler.width)
+    columns = Columns.of(inputs, rows, sample, np.abs(scaling.center) / scaling.width)
     relations = list(relations_in(columns))  # before any value is moved
     for constant in np.flatnonzero(columns.span == 0):
         inputs[:, constant] = inputs[:, constant].min()

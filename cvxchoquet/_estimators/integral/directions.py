@@ -9,8 +9,7 @@ import numpy as np
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.linear_fit import covariances
-from cvxchoquet._estimators.scaling import mid_ranks
-from cvxchoquet._estimators.ties import SINGLE_ROUNDING, is_constant, places_of
+from cvxchoquet._fitted.ties import SINGLE_ROUNDING, is_constant, mid_ranks, places_of
 from cvxchoquet._input.arguments import is_collection
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema

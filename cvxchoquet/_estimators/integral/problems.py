@@ -1,29 +1,49 @@
 """The problems of the models that have one capacity."""
 
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import Any, TypeAlias, cast
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute, summands
+from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute, summands, total_of
 from cvxchoquet._cvxpy.values import number_of, store, value_of
-from cvxchoquet._errors import NotConvexError, warn
-from cvxchoquet._estimators.blocks.scaled_integral import ScaledIntegral
+from cvxchoquet._errors import NotConvexError, UnknownNameError, warn
 from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
-from cvxchoquet._estimators.data_term import DataTerm
-from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.scaling import Scaler
+from cvxchoquet._estimators.integral.covariates import LinearVariable
+from cvxchoquet._estimators.integral.inputs import mean_variance
+from cvxchoquet._estimators.integral.variables import IntegralVariable, NormalizedIntegralVariable
+from cvxchoquet._estimators.parameters import is_auto
+from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.problem import FitContext, ModelProblem
+from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.integral import Integral
+from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._fitted.scaling import Scaler
+from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.hints import Monotonicity
+from cvxchoquet._modeling.hints import Monotonicity, monotonicity_in
+from cvxchoquet._modeling.losses.checked import spread_and_curvature
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity, SymbolicCoordinates
+from cvxchoquet._solving.named import NotAConstraintError, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
+
+Penalty: TypeAlias = Callable[[CapacityVariable], cp.Expression]
+Statement: TypeAlias = Callable[[CapacityVariable], Any]
+Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | None
+
+# A term is evaluated at the precisions 0, this one and 1, to see whether it prefers one.
+_SMALL_PRECISION = 1e-3
+# The relative rounding error of those values.
+_TERM_ROUNDING = 1e-7
+# That is done for the mean, and for capacities that favour each of this many criteria.
+_TRIED_CRITERIA = 3
 
 
 class ModelCapacity(CapacityVariable):
@@ -50,51 +70,136 @@ class IntegralProblem(ModelProblem):
         ``"missing"`` and ``"cutpoints"``.
     """
 
-    _predictor: IntegralPredictor
+    def __init__(self, predictor: Predictor, data: TrainingData, context: FitContext) -> None:
+        super().__init__(predictor, data, context)
+        integral = self._integral = cast(IntegralVariable, predictor.blocks[0])
+        self.capacity = ModelCapacity(integral.stated, integral.scaler)
+        if (
+            len(predictor.blocks) == 1
+        ):  # with no scaling or intercept, mu's integrals are predictions
+            self._prediction_parts += integral.band_coefficients
+        if context.start is not None and "intercept" in self.variables:
+            # With other bands, the integral differs by a constant that depends on their edges.
+            zero, intercept = np.zeros((1, integral.stated.basis.d)), self.variables["intercept"]
+            before = context.start.blocks_of(Integral)[0].at_inputs(zero).item()
+            shift = before - number_of(total_of(integral.at_inputs(zero)))
+            store(intercept, value_of(intercept) + shift)
 
-    def __init__(
-        self, predictor: IntegralPredictor, loss: DataTerm[ScaledRows], origin: Origin
-    ) -> None:
-        super().__init__(predictor, loss, origin)
-        self.capacity = ModelCapacity(predictor.integral.stated, predictor.scaler)
-        if origin.start is not None:
-            predictor.start_from(origin.start)
+    def _add_rules(self, estimator: Any, built_in: Mapping[str, Statement]) -> None:
+        """Add the estimator's constraints, ridges and penalty."""
+        for name, statement in _merged(built_in, estimator.constraints).items():
+            try:
+                self.constraints[name] = statement(self.capacity)
+            except Exception as error:
+                error.add_note(f"This happened in the constraint {name!r}.")
+                raise
+        if "monotone" in built_in and "monotone" not in _named(estimator.constraints):
+            self._warn_of_partial_monotonicity()
+        alpha = self._auto_alpha() if is_auto(estimator.alpha) else float(estimator.alpha)
+        self.tiebreak = self._integral.ridge()  # `solve` skips it where the optimum is unique
+        self.objective["ridge"] = alpha * self.tiebreak
+        if squares := [part for block in self._linear_blocks() for part in block.tiebreaks()]:
+            # A covariate's effect then costs as much as a criterion's, under any scaling.
+            weight = alpha / mean_variance(self._integral.inputs, self._data.weights)
+            self.objective["covariate ridge"] = weight * total_of(squares)
+        if estimator.penalty is not None:
+            penalty = as_term(estimator.penalty(self.capacity), "The penalty")
+            self.objective["penalty"] = float(estimator.penalty_weight) * penalty
+
+    def _auto_alpha(self) -> float:
+        """The ridge weighs as much as one row does, whatever the loss and the unit of y.
+
+        Weights that are all below 0.1, or mostly 10 and more, are not counts of rows, so alpha
+        follows their order of magnitude. Under the squared loss it never exceeds 1, which is the
+        default of scikit-learn's `Ridge`.
+        """
+        loss, weights = self._loss.row_loss.loss, self._data.weights
+        weights = np.ones(1) if weights is None else weights
+        least = 0 if loss.profile().is_quadratic else np.median(weights)
+        weight = 10.0 ** math.trunc(math.log10(np.clip(1, least, weights.max())))
+        return spread_and_curvature(loss)[1] / 2 * weight
+
+    def _warn_of_partial_monotonicity(self) -> None:
+        for name, item in self.constraints.items():
+            hints = monotonicity_in(as_constraints(item, name))
+            if any(len(hint.positions) < hint.basis.d for hint in hints):
+                warn(
+                    f"The constraint {name!r} holds some criteria monotone, but the built-in one "
+                    "already holds all. To replace that, name it 'monotone'."
+                )
+
+    def _linear_blocks(self) -> list[LinearVariable]:
+        blocks = self._predictor.blocks
+        return [block for block in blocks if isinstance(block, LinearVariable) and block.unknowns]
 
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
-        scaler, hint = self._predictor.scaler, hint_of(constraint)
-        signs, own = {}, self._predictor.integral.stated.coefficients
-        if isinstance(hint, Monotonicity) and hint.argument is own:
-            signs = {scaler.criteria.names[i]: scaler.directions[i] for i in hint.positions}
-        return np.array([signs.get(name, 0) for name in scaler.schema.names])
+        schema, hint = self._predictor.schema, hint_of(constraint)
+        signs = np.zeros(len(schema.names), np.int64)
+        if isinstance(hint, Monotonicity) and hint.argument is self._integral.stated.coefficients:
+            held, columns = list(hint.positions), np.array(schema.positions("criterion"))
+            signs[columns[held]] = self._integral.scaler.directions[held]
+        return signs
 
-    def _idle_columns(self, spread: float) -> Idle | None:
-        predictor, names = self._predictor, self._predictor.scaler.criteria.names
-        signs = sum(map(np.abs, self._held_signs().values()), np.zeros(len(predictor.schema.names)))
-        held = (
-            signs[[name not in predictor.schema.covariates for name in predictor.schema.names]] > 0
-        )
-        if not held.any():
+    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+        [fitted], inputs = model.blocks_of(Integral), self._integral.inputs
+        if not model.held_monotone:
             return None
-        fitted, rows = predictor.integral.fitted(), self._loss.rows
-        importances = np.abs(fitted.factor * fitted.capacity.shapley())
-        mask = held & has_no_effect(importances, importances * np.ptp(rows.inputs, axis=0), spread)
-        if not mask.any():
+        is_held = np.any(list(model.held_monotone.values()), axis=0)[fitted.columns]
+        importances = np.abs(fitted.precision * fitted.capacity.shapley())
+        is_idle = is_held & has_no_effect(importances, importances * np.ptp(inputs, axis=0), spread)
+        if not is_idle.any():
             return None
-        rows = rows.take(sampled_rows(len(rows.inputs)))
-        others = [b.design(rows.raw) for b in predictor.linear_blocks if rows.raw is not None]
-        if not hasattr(self._origin.estimator, "directions"):
+        names, sample = model.schema.criteria, sampled_rows(len(inputs))
+        others = [block.design(self._data.rows[sample]) for block in self._linear_blocks()]
+        if not hasattr(self._context.estimator, "directions"):
             advice = "If such an input falls as y rises, reverse it or drop it."
-            return Idle(names, rows.inputs, mask, others, advice, are_scores=True)
+            return Idle(names, inputs[sample], is_idle, others, advice, are_scores=True)
         advice = (
             "Reverse such a feature's direction, make it a covariate, or leave it out of "
             "cvxchoquet.monotone(mu, criteria=[...])."
         )
-        return Idle(names, rows.inputs, mask, others, advice)
+        return Idle(names, inputs[sample], is_idle, others, advice)
 
 
-# Terms are tried at this small precision, and their values have this relative rounding.
-_NEAR, _ROUNDING = 1e-3, 1e-7
-_TRIED_CRITERIA = 3
+def with_rules(
+    problem: IntegralProblem, estimator: Any, built_in: Mapping[str, Statement]
+) -> IntegralProblem:
+    problem._add_rules(estimator, built_in)  # noqa: SLF001
+    return problem
+
+
+def _merged(built_in: Mapping[str, Statement], statements: Statements) -> dict[str, Statement]:
+    """A user's statement replaces the built-in one of its name, and None removes that."""
+    merged = dict(built_in)
+    for name, statement in _named(statements).items():
+        if callable(statement):
+            merged[name] = statement
+        elif statement is not None:
+            raise NotAConstraintError(
+                f"The constraint {name!r} must be a function of mu, as in "
+                f"lambda mu: mu.total <= 2; got {statement!r}."
+            )
+        elif merged.pop(name, None) is None:
+            raise UnknownNameError(
+                f"constraints drops {name!r}, but there is no such constraint. "
+                f"The built-in ones are: {listing(built_in) or 'none'}."
+            )
+    return merged
+
+
+def _named(statements: Statements) -> dict[str, Statement | None]:
+    if statements is None or isinstance(statements, Mapping):
+        return dict(statements or {})
+    listed = [statements] if callable(statements) else statements
+    if not isinstance(listed, list | tuple):  # an iterator would be spent by the first fit
+        raise NotAConstraintError(
+            "constraints must be a list of functions of mu, or a mapping from names to them; "
+            f"got {statements!r}."
+        )
+    return {
+        f"{getattr(statement, '__name__', type(statement).__name__)}[{position}]": statement
+        for position, statement in enumerate(listed)
+    }
 
 
 class ChoquisticProblem(IntegralProblem):
@@ -111,17 +216,16 @@ class ChoquisticProblem(IntegralProblem):
     variables : dict of str to cvxpy.Variable
     """
 
-    def __init__(
-        self, predictor: IntegralPredictor, loss: DataTerm[ScaledRows], origin: Origin
-    ) -> None:
-        super().__init__(predictor, loss, origin)
-        self._integral = cast(ScaledIntegral, predictor.integral)
-        self._stand_in = self._integral.stated.coefficients
+    _integral: NormalizedIntegralVariable
+
+    def __init__(self, predictor: Predictor, data: TrainingData, context: FitContext) -> None:
+        super().__init__(predictor, data, context)
+        self._placeholder = self._integral.stated.coefficients
         self.precision = self._integral.precision
 
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
         found = super()._over_constraints(expression)
-        if not mentions(expression, self._stand_in):
+        if not mentions(expression, self._placeholder):
             self._find_neutral(Solver())
         return found
 
@@ -139,7 +243,7 @@ class ChoquisticProblem(IntegralProblem):
                     "criteria then get importance only to offset others that fall there. Make "
                     "those covariates, or constrain nothing but monotone(mu, criteria=[...])."
                 )
-        elif len(integral.bands_of_rounding()) == len(integral.levels):
+        elif len(integral.zero_bands()) == len(integral.capacities):
             warn(
                 "There is no monotone signal: the best precision is 0, so the criteria have no "
                 "effect and the capacity says nothing about the data. Check the directions."
@@ -150,15 +254,15 @@ class ChoquisticProblem(IntegralProblem):
                 "others, so the precision is held at 0, and no criterion has any effect. Reverse "
                 "the directions of those that fall, or make them covariates."
             )
-            zeros = [nu == 0 for nu in integral.unknowns]
+            zeros = [nu == 0 for nu in integral.band_coefficients]
             certificate = optimize(replace(program, implied=zeros), solver, shortcuts)
-        for nu in integral.bands_of_rounding():
+        for nu in integral.zero_bands():
             store(nu, np.zeros(nu.size))
         return certificate
 
-    def _idle_columns(self, spread: float) -> Idle | None:
+    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
         """Without a signal, the solve has warned already."""
-        return super()._idle_columns(spread) if self._integral.has_signal() else None
+        return super()._idle_columns(model, spread) if self._integral.has_signal() else None
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.
@@ -169,14 +273,14 @@ class ChoquisticProblem(IntegralProblem):
         stated = {
             name: found
             for name, group in self._declared().constraints.items()
-            if (found := [c for c in group if mentions(c, self._stand_in)])
+            if (found := [c for c in group if mentions(c, self._placeholder)])
         }
         if all(isinstance(hint_of(c), Monotonicity) for group in stated.values() for c in group):
             return
         mu = DerivedCapacity(SymbolicCoordinates.in_basis(own.criteria, own.basis))
         coefficients = coordinates_of(mu).coefficients
         constraints = {
-            name: [substitute(c, {self._stand_in.id: coefficients}) for c in group]
+            name: [substitute(c, {self._placeholder.id: coefficients}) for c in group]
             for name, group in stated.items()
         }
         program = Program({"ridge": ridge(mu)}, constraints, constraints, [mu.total == 1])
@@ -194,8 +298,12 @@ class ChoquisticProblem(IntegralProblem):
         rays = [mean, *(0.1 * mean + 0.9 * own.basis.from_masses(row) for row in masses)]
         for name, term in self.objective.items():
             parts = (part.weighted() for part in summands(term) if not hint_of(part.expression))
-            own_parts = (p for p in parts if [v.id for v in p.variables()] == [self._stand_in.id])
-            if any(_prefers_a_precision(p, self._stand_in, ray) for p in own_parts for ray in rays):
+            own_parts = (
+                p for p in parts if [v.id for v in p.variables()] == [self._placeholder.id]
+            )
+            if any(
+                _prefers_a_precision(p, self._placeholder, ray) for p in own_parts for ray in rays
+            ):
                 raise NotConvexError(
                     f"The term {name!r} acts on the capacity times the precision, and would draw "
                     "the precision to a value of its own. To pull towards a capacity, such as the "
@@ -205,11 +313,11 @@ class ChoquisticProblem(IntegralProblem):
 
 
 def _prefers_a_precision(term: cp.Expression, variable: cp.Variable, ray: Floats) -> bool:
-    points = ({variable.id: cp.Constant(precision * ray)} for precision in (0, _NEAR, 1))
+    points = ({variable.id: cp.Constant(precision * ray)} for precision in (0, _SMALL_PRECISION, 1))
     with np.errstate(all="ignore"):
         zero, near, far = (number_of(substitute(term, point)) for point in points)
     if not np.isfinite(zero):
         return bool(np.isfinite(far))
-    rounding = _ROUNDING * max(abs(zero), abs(far))
-    is_linear = abs(zero) <= rounding and abs(near - _NEAR * far) <= rounding
+    rounding = _TERM_ROUNDING * max(abs(zero), abs(far))
+    is_linear = abs(zero) <= rounding and abs(near - _SMALL_PRECISION * far) <= rounding
     return near < zero - rounding and not is_linear

@@ -1,47 +1,51 @@
 """The two regression models."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
-from cvxchoquet._estimators.blocks.base import Block, FittedBlock
-from cvxchoquet._estimators.blocks.bias import Bias, FittedBias
-from cvxchoquet._estimators.blocks.covariates import FittedCovariates
-from cvxchoquet._estimators.blocks.gaps import FittedGaps
-from cvxchoquet._estimators.blocks.integral import FittedIntegral, Integral
-from cvxchoquet._estimators.blocks.intercept import FittedIntercept, Intercept
-from cvxchoquet._estimators.composition import Edit, Penalty, Statements, is_auto
-from cvxchoquet._estimators.data_term import DataTerm
+import numpy as np
+
+from cvxchoquet._estimators.base import DeclaredEstimator
 from cvxchoquet._estimators.integral.bands import Bands
-from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
-from cvxchoquet._estimators.integral.problems import IntegralProblem
-from cvxchoquet._estimators.integral_predictor import IntegralPredictor
-from cvxchoquet._estimators.model_problem import Origin
-from cvxchoquet._estimators.quantiles import quantile_margin
-from cvxchoquet._estimators.regression import Regression
-from cvxchoquet._estimators.scaled_rows import ScaledRows
-from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._estimators.integral.base import IntegralEstimator, ScalingEstimator, integral_of
+from cvxchoquet._estimators.integral.collinearity import training_inputs
+from cvxchoquet._estimators.integral.inputs import fit_scaling
+from cvxchoquet._estimators.integral.problems import (
+    IntegralProblem,
+    Penalty,
+    Statements,
+    with_rules,
+)
+from cvxchoquet._estimators.integral.variables import IntegralVariable
+from cvxchoquet._estimators.parameters import Check, check_alpha, is_auto, one_of
+from cvxchoquet._estimators.predictor import InterceptVariable, Predictor
+from cvxchoquet._estimators.problem import Edit, FitContext
+from cvxchoquet._estimators.regression import Regression, calibrated
+from cvxchoquet._estimators.training import TrainingData, read_training
+from cvxchoquet._fitted.scaling import Scaler
+from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.names import Names
+from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.constraints import monotone
-from cvxchoquet._modeling.losses.base import Loss, link_of, loss_term
+from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.losses.built_in import LossLike
 
 
-class IntegralRegression(Regression, ChoquetModel):
-    _fitted_blocks: ClassVar[tuple[type[FittedBlock[Any]], ...]] = (
-        FittedIntegral,
-        FittedIntercept,
-        FittedBias,
-        FittedCovariates,
-        FittedGaps,
-    )
+class ChoquetRegression(Regression, ScalingEstimator):
+    """What `ChoquetRegressor` shares with its search."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "bias_" in state and "_bias_model_" not in state:  # a pickle of an earlier release
-            state = state | FittedBias.of_size(state["bias_"], state["n_features_in_"]).attributes()
-        super().__setstate__(state)
+    bias: str | None
+
+    _checks: ClassVar[dict[str, Check]] = {"bias": one_of("single", "max", "chain", None)}
+
+    @property
+    def bias_(self) -> Floats:
+        bias = integral_of(self).bias
+        return np.zeros(0) if bias is None else bias.deviations.copy()
 
 
-class ChoquetRegressor(IntegralRegression, DeclaredModel):
+class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
     """Choquet integral ridge regression: a bias plus the integral under any set function.
 
     Parameters
@@ -113,6 +117,8 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
     report_ : Report
     """
 
+    _checks: ClassVar[dict[str, Check]] = {"alpha": check_alpha, "levels": check_count}
+
     def __init__(
         self,
         *,
@@ -152,24 +158,26 @@ class ChoquetRegressor(IntegralRegression, DeclaredModel):
         self.solver_options = solver_options
         self.verbose = verbose
 
-    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
-        loss = self._loss(data)
-        intercept, bias = Intercept(self.bias is not None), Bias(self.bias, len(data.criteria))
-        basis = self._basis(data, self.k, self.levels)
-        features = self._features(data, self.scaling, self.directions, self.bias is not None)
-        rows = features.rows
-        integral = Integral(data.criteria, basis, Bands.fit(self.levels, rows, data.weights))
-        others: list[Block[ScaledRows]] = [intercept, bias, *features.blocks]
-        predictor = IntegralPredictor(rows.scaler, integral, others, link_of(loss))
-        margin = 0.0
-        if intercept.unknowns and not origin.rough and (origin.is_searched or is_auto(self.alpha)):
-            unknowns = sum(variable.size for variable in predictor.unknowns)
-            margin = quantile_margin(self, loss, unknowns, data, self._declare)
-        term = _data_term(loss, predictor, rows, replace(data, y=data.y + margin))
-        return self._compose(IntegralProblem(predictor, term, origin), predictor, term, {})
+    def _declare(self, data: TrainingData, context: FitContext) -> IntegralProblem:
+        return self._declare_with(data, context, self._family(data))
+
+    def _declare_with(
+        self, data: TrainingData, context: FitContext, family: Family
+    ) -> IntegralProblem:
+        basis, has_intercept = self._basis(data, self.k, self.levels), self.bias is not None
+        scaler, inputs, linear_blocks = self._scale(data, has_intercept)
+        bands = Bands.fit(self.levels, inputs, data.weights, self.scaling == "quantile")
+        integral = IntegralVariable(scaler, inputs, basis, bands, self.bias)
+        blocks = [integral, InterceptVariable(has_intercept), *linear_blocks]
+        is_default = context.has_default_alphas or is_auto(self.alpha)
+        if has_intercept and is_default and not context.is_for_scoring:
+            unknowns = sum(variable.size for block in blocks for variable in block.unknowns)
+            family = calibrated(self, family, unknowns, data, self._declare_with)
+        problem = IntegralProblem(Predictor(data.schema, blocks, family), data, context)
+        return with_rules(problem, self, {})
 
 
-class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
+class FuzzyMeasureRegressor(Regression, IntegralEstimator, DeclaredEstimator):
     """The Choquet integral of the inputs as given, under a monotone, normalized capacity.
 
     Predictions lie between a row's smallest and largest input, so the features and y must
@@ -208,8 +216,7 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
     report_ : Report
     """
 
-    _fitted_blocks = (FittedIntegral,)
-    _takes_missing = False
+    _checks: ClassVar[dict[str, Check]] = {"alpha": check_alpha}
 
     def __init__(
         self,
@@ -243,18 +250,17 @@ class FuzzyMeasureRegressor(IntegralRegression, DeclaredModel):
         tags.regressor_tags.poor_score = True  # it cannot leave the range of its inputs
         return tags
 
-    def _declare(self, data: TrainingData, origin: Origin) -> IntegralProblem:
-        loss = self._loss(data)
-        basis = self._basis(data, self.k, levels=1)
-        rows = self._features(data, scaling=None, directions=1).rows
-        integral = Integral(data.criteria, basis, Bands.single())
-        predictor = IntegralPredictor(rows.scaler, integral, link=link_of(loss))
-        term = _data_term(loss, predictor, rows, data)
+    def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
+        def schema_of(table: Table, names: Names) -> Schema:
+            return Schema.of(table, dict.fromkeys(names, "criterion"), missing=None)
+
+        return read_training(X, y, sample_weight, schema_of, ordered=None)
+
+    def _declare(self, data: TrainingData, context: FitContext) -> IntegralProblem:
+        family, basis = self._family(data), self._basis(data, self.k, levels=1)
+        identity = fit_scaling(None, data.rows, None, np.ones(basis.d, np.int64))
+        scaler, inputs = Scaler(data.schema, identity), training_inputs(identity, data.rows)
+        integral = IntegralVariable(scaler, inputs, basis, Bands.single())
+        problem = IntegralProblem(Predictor(data.schema, [integral], family), data, context)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
-        return self._compose(IntegralProblem(predictor, term, origin), predictor, term, built_in)
-
-
-def _data_term(
-    loss: Loss, predictor: IntegralPredictor, rows: ScaledRows, data: TrainingData
-) -> DataTerm[ScaledRows]:
-    return DataTerm(loss_term(loss, predictor.at(rows), data.y, data.weights), rows, data.weights)
+        return with_rules(problem, self, built_in)

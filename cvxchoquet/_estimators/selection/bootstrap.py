@@ -11,12 +11,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._errors import TooLargeError, warn
-from cvxchoquet._estimators.additive.estimators import AdditiveModel
-from cvxchoquet._estimators.base import Model
+from cvxchoquet._estimators.additive.estimators import AdditiveEstimator
+from cvxchoquet._estimators.base import Estimator
 from cvxchoquet._estimators.observations import row_numbers, sampling_units
-from cvxchoquet._estimators.selection.estimators import Selection
+from cvxchoquet._estimators.parameters import refuse_unsaved
+from cvxchoquet._estimators.selection.estimators import SearchEstimator
 from cvxchoquet._estimators.selection.workers import outcomes
-from cvxchoquet._estimators.unsaved import refuse_unsaved
 from cvxchoquet._input.arguments import check_between, check_count, check_flag, listing
 from cvxchoquet._input.frames import columns_of, entries_of, index_of, is_frame, is_indexed_series
 from cvxchoquet._input.labels import label_array
@@ -171,13 +171,13 @@ def bootstrap(
     return found
 
 
-def _last_step(model: Any) -> tuple[Model, str]:
+def _last_step(model: Any) -> tuple[Estimator, str]:
     """The estimator, and the prefix of its arguments to `fit`."""
     if isinstance(model, Pipeline):
         name, step = model.steps[-1]
         last, prefix = _last_step(step)
         return last, f"{name}__{prefix}"
-    if not isinstance(model, Model):
+    if not isinstance(model, Estimator):
         raise TypeError(
             "model must be an estimator of cvxchoquet, or a Pipeline that ends in one; got "
             f"{type(model).__name__}. Of a search, pass best_estimator_."
@@ -219,7 +219,7 @@ def _refit(model: Any, seed: int, sample: _Sample) -> Any:
 def _fit(model: Any, sample: _Sample, weights: Floats) -> Any:
     (last, prefix), X, y = _last_step(model), sample.X, sample.y
     columns = {"sample_weight": weights}
-    if isinstance(last, Selection | AdditiveModel) and sample.groups is not None:
+    if isinstance(last, SearchEstimator | AdditiveEstimator) and sample.groups is not None:
         columns["groups"] = sample.groups
     if prefix:  # the earlier steps get no weights
         drawn = np.flatnonzero(weights)

@@ -1,45 +1,41 @@
 """Estimators that choose k, the levels and alpha from the training data."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
 from cvxchoquet._capacity.limits import MAX_GRID_VALUES, count_subsets, listed
-from cvxchoquet._estimators.base import problem_of, solve_for
-from cvxchoquet._estimators.classification import check_two_classes
-from cvxchoquet._estimators.composition import Edit, Penalty, Statements
-from cvxchoquet._estimators.integral.base import ChoquetModel, DeclaredModel
+from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model, problem_of, solve_for
+from cvxchoquet._estimators.integral.base import ScalingEstimator
 from cvxchoquet._estimators.integral.classifier import (
     ChoquisticClassification,
     ChoquisticClassifier,
 )
-from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, IntegralRegression
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
-from cvxchoquet._estimators.scaling import mean_variance
+from cvxchoquet._estimators.integral.inputs import mean_variance
+from cvxchoquet._estimators.integral.problems import Penalty, Statements
+from cvxchoquet._estimators.integral.regressors import ChoquetRegression, ChoquetRegressor
+from cvxchoquet._estimators.parameters import Check
+from cvxchoquet._estimators.problem import Edit, FitContext, ModelProblem
 from cvxchoquet._estimators.selection.folds import make_folds
-from cvxchoquet._estimators.selection.scoring import (
-    LikelihoodScoring,
-    LossScoring,
-    ScorerScoring,
-    Scoring,
-)
+from cvxchoquet._estimators.selection.scoring import FamilyScoring, ScorerScoring, Scoring
 from cvxchoquet._estimators.selection.search import Grid, Search
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, is_collection
+from cvxchoquet._fitted.model import SearchResults
+from cvxchoquet._input.arguments import check_count, check_non_negative, is_collection
 from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.families.base import Family
+from cvxchoquet._modeling.families.regression import RegressionFamily
 from cvxchoquet._modeling.losses.built_in import LossLike
 
-_SEARCHED = ("k", "levels", "alpha", "penalty_weight")
 # In units of the default alphas, over the number of rows.
 _WEAK_ALPHA = 2.0
 
 
-class Selection(ChoquetModel):
+class SearchEstimator(ScalingEstimator):
     """A search, and then an ordinary fit of the winner."""
 
     ks: Iterable[int | None]
@@ -49,11 +45,46 @@ class Selection(ChoquetModel):
     cv: Any
     scoring: Any
     n_jobs: int | None
+    penalty_weights: Iterable[float] | None
 
-    penalty_weights: Iterable[float] | None = None  # for the pickles that lack it
-
-    _model: ClassVar[type[DeclaredModel]]
+    _plain_class: ClassVar[type[DeclaredEstimator]]
     _default_folds: ClassVar[int]
+    _checks: ClassVar[dict[str, Check]] = {"max_coefficients": check_count}
+
+    @property
+    def cv_results_(self) -> dict[str, Any]:
+        return self._results.table()
+
+    @property
+    def best_index_(self) -> int:
+        return self._results.best_index
+
+    @property
+    def best_score_(self) -> float:
+        return float(self._results.mean_test_score[self.best_index_])
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        """What the search chose, as arguments of the plain estimator."""
+        return self._results.best_parameters()
+
+    @property
+    def k_(self) -> int:
+        return int(self.best_params_["k"])
+
+    @property
+    def levels_(self) -> int:
+        return int(self.best_params_["levels"])
+
+    @property
+    def alpha_(self) -> float:
+        return float(self.best_params_["alpha"])
+
+    @property
+    def penalty_weight_(self) -> float:
+        if "penalty_weight" not in self.best_params_:
+            raise AttributeError("penalty_weight_ exists only after a search of penalty_weights.")
+        return float(self.best_params_["penalty_weight"])
 
     def fit(self, X: Table, y: Table, sample_weight: Table = None, groups: Table = None) -> Self:
         """Search, and fit the winner to all rows. After an error the model is unfitted.
@@ -87,45 +118,44 @@ class Selection(ChoquetModel):
         -------
         Problem
         """
-        origin = self._origin()
-        return self._problem(self._read(X, y, sample_weight).with_groups(groups), origin)
+        context = self._new_context()
+        return self._problem(self._read(X, y, sample_weight).with_groups(groups), context)
 
     @property
-    def best_params_(self) -> dict[str, Any]:
-        """What the search chose, as arguments of the plain estimator."""
-        return _parameters(self.cv_results_, self.best_index_)
+    def _results(self) -> SearchResults:
+        return cast(SearchResults, fitted_model(self).search)
 
-    def _problem(self, data: TrainingData, origin: Origin) -> ModelProblem:
-        template = self._template(data)
-        results, best = self._search(data, template)
-        origin.is_searched = self.alphas is None
-        origin.attributes |= search_attributes(results, best)
-        return problem_of(template.set_params(**_parameters(results, best)), data, origin)
+    def _problem(self, data: TrainingData, context: FitContext) -> ModelProblem:
+        family = self._family(self._weighted(data).drop_zero_weights())
+        template = self._template(family)
+        context.search = self._search(data, family, template)
+        context.has_default_alphas = self.alphas is None
+        return problem_of(template.set_params(**context.search.best_parameters()), data, context)
 
     def _solve(self, problem: ModelProblem) -> None:
         solve_for(self, problem)  # here `verbose` is about the search
 
-    def _search(self, data: TrainingData, template: DeclaredModel) -> tuple[dict[str, Any], int]:
-        if data.classes is not None:
-            check_two_classes(data.weighty())
-        own = self._own_scoring(data)
-        grid, limit = self._grid(data, own), check_count(self.max_coefficients, "max_coefficients")
+    def _search(
+        self, data: TrainingData, family: Family, template: DeclaredEstimator
+    ) -> SearchResults:
+        grid = self._grid(data, family)
         closed_form = self._has_closed_form(data) and grid.alphas[0] > 0
         folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
-        scoring = own if self.scoring is None else ScorerScoring(self.scoring, data)
-        verbose = check_flag(self.verbose, "verbose")
+        scoring: Scoring = FamilyScoring(family, self._weighted(data))
+        if self.scoring is not None:
+            scoring = ScorerScoring(self.scoring, data)
         with Parallel(self.n_jobs if folds else 1) as parallel:
-            search = Search(template, data, grid, folds, scoring, parallel, verbose)
-            best = search.run(limit)
+            search = Search(template, data, grid, folds, scoring, parallel, bool(self.verbose))
+            best = search.run(self.max_coefficients)
         tried = [grid.parameters(candidate) for candidate in search.scores]
-        results = {name: np.array([one[name] for one in tried]) for name in tried[0]}
-        results["mean_test_score"], results["std_test_score"] = np.array(
+        columns = {name: np.array([one[name] for one in tried]) for name in tried[0]}
+        columns["mean_test_score"], columns["std_test_score"] = np.array(
             [*search.scores.values()]
         ).T
-        return results, list(search.scores).index(best)
+        return SearchResults(list(search.scores).index(best), **columns)
 
-    def _grid(self, data: TrainingData, own: Scoring) -> Grid:
-        ks = _ascending(self.ks, "ks", lambda k, _: resolve_k(k, len(data.criteria)))
+    def _grid(self, data: TrainingData, family: Family) -> Grid:
+        ks = _ascending(self.ks, "ks", lambda k, _: resolve_k(k, len(data.schema.criteria)))
         levels = _ascending(self.levels, "levels", check_count)
         first = self._basis(data, ks[0], levels[0])
         sizes = {first.k: first.size}
@@ -139,24 +169,25 @@ class Selection(ChoquetModel):
         if self.alphas is not None:
             alphas = np.array(_ascending(self.alphas, "alphas", check_non_negative))
             return Grid(sizes, levels, alphas, weights)
-        data = data.weighty()
+        data = data.drop_zero_weights()
         relative = self._relative_alphas(data)
-        alphas = relative * self._alpha_unit(data) * own.curvature_unit()
+        alphas = relative * self._alpha_unit(data) * family.relative_curvature()
         weak_alphas = int(np.sum(relative < _WEAK_ALPHA / (data.units.max() + 1)))
         return Grid(sizes, levels, alphas, weights, weak_alphas)
 
-    @abstractmethod
-    def _own_scoring(self, data: TrainingData) -> Scoring:
-        """By the loss that the model minimizes."""
-
-    def _template(self, data: TrainingData) -> DeclaredModel:
-        shared = self._model().get_params().keys() - {"k", "alpha", "levels", "verbose"}
-        return self._model(**{name: getattr(self, name) for name in shared})
+    def _template(self, family: Family) -> DeclaredEstimator:
+        """The plain estimator, with the parameters that the search does not choose."""
+        shared = self._plain_class().get_params().keys() - {"k", "alpha", "levels", "verbose"}
+        parameters = {name: getattr(self, name) for name in shared}
+        if isinstance(
+            family, RegressionFamily
+        ):  # a loss that adapted to each fold would not compare
+            parameters["loss"] = family.loss
+        return self._plain_class(**parameters)
 
     def _alpha_unit(self, data: TrainingData) -> float:
-        """The ridge competes with the inputs' spread and the weights, so the alphas follow them."""
-        rows = self._features(data, self.scaling, self.directions).rows
-        variance = mean_variance(rows.inputs, data.weights)
+        """A ridge's effect is relative to the inputs' variance and to the weights."""
+        variance = mean_variance(self._scale(data)[1], data.weights)
         # Whole decades only: small counts as weights then give the grid of repeated rows.
         weight = (data.y.size if data.weights is None else data.weights.sum()) / (
             data.units.max() + 1
@@ -170,7 +201,7 @@ class Selection(ChoquetModel):
         return False
 
 
-class ChoquetRegressorCV(IntegralRegression, Selection):
+class ChoquetRegressorCV(ChoquetRegression, SearchEstimator):
     """`ChoquetRegressor` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps
@@ -219,7 +250,7 @@ edit, solver, solver_options
         Those of the final fit on all rows, like all others of `ChoquetRegressor`.
     """
 
-    _model = ChoquetRegressor
+    _plain_class = ChoquetRegressor
     _default_folds = 5
 
     def __init__(
@@ -271,16 +302,6 @@ edit, solver, solver_options
         self.solver = solver
         self.solver_options = solver_options
 
-    def _own_scoring(self, data: TrainingData) -> Scoring:
-        return LossScoring(self._loss(data.weighty()), data)
-
-    def _template(self, data: TrainingData) -> DeclaredModel:
-        """All folds have the loss of all rows, or their scores would not compare."""
-        template: DeclaredModel = (
-            super()._template(data).set_params(loss=self._loss(data.weighty()))
-        )
-        return template
-
     def _relative_alphas(self, data: TrainingData) -> Floats:
         return np.logspace(-3, 4, 22) if self._has_closed_form(data) else np.logspace(-2, 4, 7)
 
@@ -290,7 +311,7 @@ edit, solver, solver_options
         return plain and self.loss == "squared" and not self.constraints and self.edit is None
 
 
-class ChoquisticClassifierCV(ChoquisticClassification, Selection):
+class ChoquisticClassifierCV(ChoquisticClassification, SearchEstimator):
     """`ChoquisticClassifier` with k, the levels and alpha chosen from the training data.
 
     The search starts from the smallest model and raises k or the levels, whichever helps
@@ -336,7 +357,7 @@ penalty_weight, constraints, edit, solver, solver_options
         Those of the final fit on all rows, like all others of `ChoquisticClassifier`.
     """
 
-    _model = ChoquisticClassifier
+    _plain_class = ChoquisticClassifier
     _default_folds = 4
 
     def __init__(
@@ -389,20 +410,6 @@ penalty_weight, constraints, edit, solver, solver_options
         self.edit = edit
         self.solver = solver
         self.solver_options = solver_options
-
-    def _own_scoring(self, data: TrainingData) -> Scoring:
-        return LikelihoodScoring(self._weighted(data))
-
-
-def search_attributes(results: dict[str, Any], best: int) -> dict[str, Any]:
-    """The fitted attributes that describe a search."""
-    chosen = {f"{name}_": value for name, value in _parameters(results, best).items()}
-    score = float(results["mean_test_score"][best])
-    return {"cv_results_": results, "best_index_": best, "best_score_": score, **chosen}
-
-
-def _parameters(results: dict[str, Any], index: int) -> dict[str, Any]:
-    return {name: results[name][index].item() for name in _SEARCHED if name in results}
 
 
 def _ascending(values: Any, name: str, check: Callable[[Any, str], Any]) -> list[Any]:

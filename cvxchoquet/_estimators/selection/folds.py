@@ -14,7 +14,7 @@ from sklearn.model_selection import (
 )
 
 from cvxchoquet._capacity.limits import check_held
-from cvxchoquet._errors import FILTERS_LOCK, TooLargeError
+from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.tables import as_matrix
@@ -53,12 +53,11 @@ def _given_folds(cv: Any, data: TrainingData, used: Ints) -> list[Fold]:
     everything, (X, y) = np.arange(data.y.size), data.source
     groups = [] if data.groups is None else [data.groups]
     try:
-        with FILTERS_LOCK:
-            splitter, X = check_cv(cv, classifier=data.classes is not None), as_matrix(X)[0]
-            # A user's splitter need not know its count.
-            if type(splitter).__module__.startswith("sklearn"):
-                _check_splits(splitter.get_n_splits(X, y, *groups), data)
-            splits = list(splitter.split(X, y, *groups))
+        splitter, X = check_cv(cv, classifier=data.classes is not None), as_matrix(X)[0]
+        # A user's splitter need not know its count.
+        if type(splitter).__module__.startswith("sklearn"):
+            _check_splits(splitter.get_n_splits(X, y, *groups), data)
+        splits = list(splitter.split(X, y, *groups))
     except TooLargeError:
         raise
     except ValueError as error:
@@ -83,14 +82,13 @@ def _grouped_folds(
         raise ValueError(f"{count} folds need as many groups, but groups has {most}.")
     _check_splits(count, data)
     stratify = data.classes is not None and np.unique(y, return_counts=True)[1].min() >= count
-    with FILTERS_LOCK:
-        splits = (StratifiedGroupKFold if stratify else GroupKFold)(count).split(used, y, groups)
-        return [Fold(used[a], used[b]) for a, b in splits if b.size]
+    splits = (StratifiedGroupKFold if stratify else GroupKFold)(count).split(used, y, groups)
+    return [Fold(used[a], used[b]) for a, b in splits if b.size]
 
 
 def _folds_of_units(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
     """Copies go where their first row goes, unless that leaves too few rows to split."""
-    units = data.weighty().units
+    units = data.drop_zero_weights().units
     first = np.unique(units, return_index=True)[1]
     grades = np.zeros(used.size, np.intp) if data.classes is None else data.y[used].astype(np.intp)
     least = np.minimum(np.bincount(grades), default if cv is None else check_count(cv, "cv", 2))
@@ -120,8 +118,7 @@ def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> lis
     splitter = (KFold if data.classes is None else StratifiedKFold)(
         count, shuffle=True, random_state=0
     )
-    with FILTERS_LOCK:
-        return [Fold(used[a], used[b]) for a, b in splitter.split(used, y)]
+    return [Fold(used[a], used[b]) for a, b in splitter.split(used, y)]
 
 
 def _check_splits(count: int, data: TrainingData) -> None:

@@ -1,30 +1,23 @@
 """How a search scores a fit on held-out rows."""
 
-import copy
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
 from inspect import signature
 from typing import Any, cast
 
+import msgspec
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 
-from cvxchoquet._errors import FILTERS_LOCK, warn
-from cvxchoquet._estimators.blocks.cutpoints import FittedCutpoints
-from cvxchoquet._estimators.classification import class_attributes, grade_positions
-from cvxchoquet._estimators.integral.base import ChoquetModel, predictor_of
+from cvxchoquet._errors import warn
+from cvxchoquet._estimators.base import Estimator, fitted_model, with_model
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.links import CumulativeLogit
 from cvxchoquet._input.labels import Classes, readable_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.losses.base import Loss, checked
-from cvxchoquet._modeling.losses.checked import spread_and_curvature
-from cvxchoquet._modeling.losses.profile import row_minima
-
-# A target is an outlier from so many robust standard deviations on.
-_OUTLYING = 5.0
+from cvxchoquet._modeling.families.base import Family
 
 
 class InfiniteLossError(ValueError):
@@ -33,7 +26,7 @@ class InfiniteLossError(ValueError):
 
 class Scoring(ABC):
     @abstractmethod
-    def score(self, model: ChoquetModel, rows: Ints) -> float:
+    def score(self, estimator: Estimator, rows: Ints) -> float:
         """Higher is better."""
 
     def perfect(self, rows: Ints) -> float:
@@ -44,22 +37,16 @@ class Scoring(ABC):
         """What an improvement on this score is a share of."""
         return abs(perfect - score)
 
-    def curvature_unit(self) -> float:
-        """The loss's curvature over that of the squared loss."""
-        return 1.0
 
+class FamilyScoring(Scoring):
+    """The negated mean of the loss that the model minimizes."""
 
-class LossScoring(Scoring):
-    """The negated mean of the model's own loss."""
+    def __init__(self, family: Family, data: TrainingData) -> None:
+        self._family, self._data = family, data
 
-    def __init__(self, loss: Loss, data: TrainingData) -> None:
-        used = data.weighty()
-        self._data, self._loss = data, checked(loss, used.y, used.weights)
-        self._spread, self._curvature = spread_and_curvature(self._loss)
-
-    def score(self, model: ChoquetModel, rows: Ints) -> float:
-        test = self._data.take(rows)
-        losses = self._loss.values(predictor_of(model).at_raw(test.rows), test.y)
+    def score(self, estimator: Estimator, rows: Ints) -> float:
+        model, test = fitted_model(estimator), self._data.take(rows)
+        losses = self._family.losses(model.link, model.linear_predictor(test.rows), test.y)
         if not np.isfinite(losses).all():
             raise InfiniteLossError(
                 f"The prediction for the held-out row {rows[np.argmax(losses)]} lies outside "
@@ -69,34 +56,8 @@ class LossScoring(Scoring):
         return -float(np.average(losses, weights=test.weights))
 
     def perfect(self, rows: Ints) -> float:
-        """A loss may hold any constant, and under a robust one no fit follows an outlier."""
-        test = self._data.take(rows).weighty()
-        if self._loss.kink:
-            center, reach = self._loss.profile().center, _OUTLYING * self._spread
-            losses = self._loss.values(test.y.clip(center - reach, center + reach), test.y)
-        elif self._loss.known_profile:
-            return 0.0
-        else:
-            losses = row_minima(self._loss.values, test.y, self._loss.profile())
-        return -float(np.average(losses, weights=test.weights))
-
-    def curvature_unit(self) -> float:
-        return self._curvature / 2
-
-
-class LikelihoodScoring(Scoring):
-    """The mean log-likelihood. A grade that a fit has not seen counts as the nearest it has."""
-
-    def __init__(self, data: TrainingData) -> None:
-        self._data = data
-
-    def score(self, model: ChoquetModel, rows: Ints) -> float:
-        test = self._data.take(rows).weighty()
-        seen = _places_of_grades(model, cast(Classes, test.classes))
-        nearest = np.searchsorted((seen[1:] + seen[:-1]) / 2, test.y)
-        logits = predictor_of(model).at_raw(test.rows)
-        found = FittedCutpoints.from_attributes(model).log_likelihoods(logits, nearest)
-        return float(np.average(found, weights=test.weights))
+        test = self._data.take(rows)
+        return -float(np.average(self._family.least_losses(test.y), weights=test.weights))
 
 
 class ScorerScoring(Scoring):
@@ -110,35 +71,34 @@ class ScorerScoring(Scoring):
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Text has no distances, which an error such as the absolute one needs.
         self._by_places = has_grades and not _are_numbers(cast(Classes, classes))
-        # A user's function may wait for threads of its own that need the lock.
-        self._guard = FILTERS_LOCK if isinstance(scoring, str) else nullcontext()
-
-    def score(self, model: ChoquetModel, rows: Ints) -> float:
-        with self._guard:
-            return self._score(model, rows)
 
     def distance(self, score: float, perfect: float) -> float:
         """Scorers are negated errors, or reach 1. Of a function, only its value tells which."""
         return abs(1 - score if self._reaches_one or 0 < score <= 1 else score)
 
-    def _score(self, model: ChoquetModel, rows: Ints) -> float:
+    def score(self, estimator: Estimator, rows: Ints) -> float:
         data = self._data
         X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
         if data.classes is not None:
-            model, labels = copy.copy(model), readable_classes(data.classes.labels)
-            if self._by_places:
-                seen = _places_of_grades(model, data.classes)
-                model.__dict__.update(class_attributes(np.arange(labels.size), seen))
-            else:
-                model.classes_, y = labels, data.classes.of(y)
+            estimator = self._with_readable_classes(estimator, data.classes)
+            y = y if self._by_places else data.classes.of(y)
         weights = None if data.weights is None else data.weights[rows]
         try:
-            return self._call(model, X, y, weights)
+            return self._call(estimator, X, y, weights)
         except ValueError:
-            if data.classes is None or not 2 <= np.unique(y).size < model.classes_.size:
+            if data.classes is None or not 2 <= np.unique(y).size < estimator.classes_.size:
                 raise
         # Scorers of probabilities need every class among the rows.
-        return self._call(_GivenGrades(model, np.unique(y)), X, y, weights)
+        return self._call(_GivenGrades(estimator, np.unique(y)), X, y, weights)
+
+    def _with_readable_classes(self, estimator: Estimator, classes: Classes) -> Any:
+        model = fitted_model(estimator)
+        link = cast(CumulativeLogit, model.link)
+        labels, grades = readable_classes(classes.labels), link.grades
+        if self._by_places:
+            labels, grades = np.arange(labels.size), np.argsort(classes.order)[grades]
+        link = CumulativeLogit.of(labels, grades, link.cutpoints[1:])
+        return with_model(estimator, msgspec.structs.replace(model, link=link))
 
     def _call(self, model: Any, X: Table, y: Any, weights: Floats | None) -> float:
         if weights is None or not self._takes_weights:
@@ -172,11 +132,6 @@ def _takes_weights(scorer: Any) -> bool:
         return True
     warn("scoring takes no sample_weight, so the held-out rows are scored without their weights.")
     return False
-
-
-def _places_of_grades(model: ChoquetModel, classes: Classes) -> Ints:
-    """Where the grades of a fold's fit stand in the order of all."""
-    return np.argsort(classes.order)[grade_positions(model)]
 
 
 def _are_numbers(classes: Classes) -> bool:

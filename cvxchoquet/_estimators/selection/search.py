@@ -16,14 +16,13 @@ from cvxchoquet._errors import (
     warn,
     without_fit_warnings,
 )
-from cvxchoquet._estimators.base import problem_of
-from cvxchoquet._estimators.integral.base import DeclaredModel, predictor_of
-from cvxchoquet._estimators.integral_predictor import FittedIntegralPredictor
-from cvxchoquet._estimators.model_problem import ModelProblem, Origin
+from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model, problem_of
+from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.selection.folds import Fold
 from cvxchoquet._estimators.selection.scoring import InfiniteLossError, Scoring
 from cvxchoquet._estimators.selection.workers import FIT_FAILURES, fit_folds
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import precondition
@@ -76,7 +75,7 @@ class Search:
 
     def __init__(
         self,
-        model: DeclaredModel,
+        model: DeclaredEstimator,
         data: TrainingData,
         grid: Grid,
         folds: list[Fold] | None,
@@ -89,12 +88,14 @@ class Search:
         self._perfect = float(np.mean([scoring.perfect(f.test) for f in folds] if folds else 0))
         units = data.units if data.groups is None else np.arange(data.y.size)
         held_out = np.unique(
-            units[np.concatenate([f.test for f in folds])] if folds else data.weighty().units
+            units[np.concatenate([f.test for f in folds])]
+            if folds
+            else data.drop_zero_weights().units
         )
         self._charge = min(max(_CHARGE / held_out.size, _WORTHWHILE), _LARGEST_CHARGE)
         self.scores: dict[Candidate, tuple[float, float]] = {}
         self._failures: dict[Candidate, Exception] = {}
-        self._fits: dict[Candidate, list[FittedIntegralPredictor]] = {}
+        self._fits: dict[Candidate, list[FittedModel]] = {}
 
     def run(self, max_coefficients: int) -> Candidate:
         ks, levels = list(self._grid.sizes), self._grid.levels
@@ -188,11 +189,11 @@ class Search:
             bar.set_description_str(self._label(candidate), refresh=False)
             bar.set_postfix_str(f"score {self.scores[candidate][0]:.5g}", refresh=False)
 
-    def _leave_one_out(self, model: DeclaredModel, shape: Shape) -> Candidate:
+    def _leave_one_out(self, model: DeclaredEstimator, shape: Shape) -> Candidate:
         """Score every alpha of a shape at once, and return the best."""
-        data = self._data.weighty()
+        data = self._data.drop_zero_weights()
         with without_fit_warnings():  # the final fit gives its own
-            problem = problem_of(model, data, Origin(model))
+            problem = problem_of(model, data, FitContext(model))
         errors, spreads = leave_one_out(problem, data, self._grid.alphas / float(model.alpha))
         first = self._grid.weak_alphas
         if errors.min() < (1 - min(self._charge, _LARGEST_ALPHA_CHARGE)) * errors[first:].min():
@@ -202,7 +203,11 @@ class Search:
         return Candidate(shape, first + int(np.argmin(errors[first:])), 0)
 
     def _cross_validate(
-        self, model: DeclaredModel, candidate: Candidate, folds: list[Fold], tick: Callable[[], Any]
+        self,
+        model: DeclaredEstimator,
+        candidate: Candidate,
+        folds: list[Fold],
+        tick: Callable[[], Any],
     ) -> None:
         starts = self._nearest_fits(candidate) or [None] * len(folds)
         models = fit_folds(model, self._data, folds, starts, self._parallel)
@@ -210,7 +215,7 @@ class Search:
         for fold, fitted in zip(folds, models, strict=True):
             # Here and not in the workers: scikit-learn's scorers are not safe in threads.
             scores.append(self._scoring.score(fitted, fold.test))
-            fits.append(predictor_of(fitted))
+            fits.append(fitted_model(fitted))
             tick()
         if not np.isfinite(scores).all():
             raise ValueError(f"scoring gave {scores} for {self._label(candidate)}.")

@@ -17,12 +17,11 @@ from cvxchoquet._errors import (
     TooLargeError,
     without_fit_warnings,
 )
-from cvxchoquet._estimators.base import problem_of, solve_for
-from cvxchoquet._estimators.integral.base import DeclaredModel
-from cvxchoquet._estimators.model_problem import Origin
-from cvxchoquet._estimators.predictor import FittedPredictor
+from cvxchoquet._estimators.base import DeclaredEstimator, problem_of, solve_for
+from cvxchoquet._estimators.problem import FitContext
 from cvxchoquet._estimators.selection.folds import Fold
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.model import FittedModel
 
 # The errors that rule out one candidate, and not the whole search.
 FIT_FAILURES = (InfeasibleError, TooLargeError, SolverFailedError)
@@ -53,12 +52,12 @@ def outcomes(
 
 
 def fit_folds(
-    model: DeclaredModel,
+    model: DeclaredEstimator,
     data: TrainingData,
     folds: Sequence[Fold],
-    starts: Sequence[FittedPredictor | None],
+    starts: Sequence[FittedModel | None],
     parallel: Parallel,
-) -> Iterator[DeclaredModel]:
+) -> Iterator[DeclaredEstimator]:
     """Each fold's fit, in order, up to the first that fails. `starts` are similar fits."""
     tasks = (partial(_fit_fold, clone(model), *pair) for pair in zip(folds, starts, strict=True))
     for outcome in outcomes(tasks, data, FIT_FAILURES, parallel):
@@ -83,16 +82,16 @@ def _attempt(
 
 
 def _fit_fold(
-    model: DeclaredModel, fold: Fold, start: FittedPredictor | None, data: TrainingData
-) -> DeclaredModel:
+    model: DeclaredEstimator, fold: Fold, start: FittedModel | None, data: TrainingData
+) -> DeclaredEstimator:
     data = data.take(fold.train)
     try:
-        problem = problem_of(model, data, Origin(model, start=start, rough=True))
+        problem = problem_of(model, data, FitContext(model, start, is_for_scoring=True))
     except Exception as error:
         error.add_note(f"The search was at a fold with {data.y.size:,} training rows.")
         raise
     solve_for(model, problem, warm_start=True)
-    fitted: DeclaredModel = problem.to_estimator()
+    fitted: DeclaredEstimator = problem.to_estimator()
     return fitted
 
 

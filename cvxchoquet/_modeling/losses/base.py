@@ -1,6 +1,5 @@
 """The interface of a loss, and how it becomes a term."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -239,8 +238,3 @@ def kink_of(loss: Loss) -> Kink | None:
 def _is_ours(loss: Loss) -> bool:
     """A user's subclass may be another loss."""
     return type(loss).__module__.partition(".")[0] == "cvxchoquet"
-
-
-def link_of(loss: Loss) -> Loss | None:
-    """A copy of the loss if it has a link, so that later changes to it leave a fit alone."""
-    return copy.deepcopy(loss) if overrides(loss, "inverse_link") else None

@@ -12,6 +12,7 @@ import scipy.linalg
 
 from cvxchoquet._cvxpy.trees import Hint
 from cvxchoquet._cvxpy.values import entrywise
+from cvxchoquet._input.tables import as_row_numbers
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.profile import Profile, RowValues, measure_profile
 
@@ -81,17 +82,6 @@ def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: 
             f"In {name}.expression, a row's loss depends on other rows' predictions. In CVXPY, "
             "y * prediction is an inner product: write cp.multiply(y, prediction)."
         )
-
-
-def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
-    """What a method returned as floats: one for each row, or one for all."""
-    numbers = np.asarray(found)
-    if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
-        raise ValueError(
-            f"{what} must be a NumPy array of shape ({rows},), with one number a row; "
-            f"got {type(found).__name__} of shape {np.shape(found)}."
-        )
-    return np.asarray(numbers, dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,0 @@
-"""The summands of a model's predictor: each as it is declared, and as it is fitted."""

@@ -1,1 +1,0 @@
-"""Reading a fitted model on data: explanations, partial dependence and the summary."""

@@ -1,0 +1,1 @@
+"""A fitted model as numbers. It predicts, explains and is stored without CVXPY."""

@@ -1,0 +1,1 @@
+"""Reading a fitted model on data: explanations, partial dependence, the summary, coverage."""

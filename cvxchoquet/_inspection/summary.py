@@ -1,0 +1,240 @@
+"""A fitted model on one page."""
+
+from collections.abc import Hashable, Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.summary import numbers, reading_of
+from cvxchoquet._fitted.integral import Integral
+from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._fitted.tables import Tables
+from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._inspection.document import Column, Document, Section
+from cvxchoquet._inspection.explanation import importances, mean_deviations
+from cvxchoquet._inspection.rows import (
+    entry_text,
+    read_many_rows,
+    sample_of,
+    typical_row,
+    with_flags,
+)
+
+_SHOWN_PAIRS = 10
+# Interactions are measured on so many rows, between each of so many features and all others.
+_PAIR_ROWS, _PAIR_FEATURES = 2_000, 15
+# A slope or an interaction below this share of the largest effect is a solver's zero.
+_NEGLIGIBLE = 1e-6
+
+
+class _Measured(NamedTuple):
+    """The importances of the columns, and of pairs of them, on so many rows."""
+
+    rows: int
+    importances: Floats
+    pairs: dict[tuple[int, int], float]
+
+
+def summarize(kind: str, model: FittedModel, X: Table) -> Document:
+    """`kind` is the name of the estimator's class."""
+    measured, schema = None, model.schema
+    if X is not None:
+        rows, schema = read_many_rows(schema, X), with_flags(schema, X)
+        if model.typical_row is None:
+            model = msgspec.structs.replace(model, typical_row=typical_row(schema, rows, None))
+        measured = _measure(model, rows)
+    sections = [_features(model, schema, measured), _interactions(model, measured)]
+    return Document.of(_title(kind, model), [*sections, _constraints(model), _solve(model)])
+
+
+def _measure(model: FittedModel, rows: Floats) -> _Measured:
+    """A pair's effect is twice the change in one's Shapley value when the other is made typical.
+
+    That is the pair's own interaction, and a share of those of the larger sets that contain it.
+    """
+    typical, sample = np.asarray(model.typical_row), sample_of(rows, _PAIR_ROWS)
+    sizes, pairs = importances(model, rows, typical), {}
+    values = model.shapley_values(sample, typical[None])
+    for column in np.argsort(-sizes, kind="stable")[:_PAIR_FEATURES].tolist():
+        without = np.where(np.arange(typical.size) == column, typical, sample)
+        changes = values - model.shapley_values(without, typical[None])
+        strengths = mean_deviations(2 * changes[..., 0])
+        for other in np.flatnonzero(strengths > _NEGLIGIBLE * sizes.max()).tolist():
+            if other != column:
+                pairs[min(column, other), max(column, other)] = float(strengths[other])
+    return _Measured(len(rows), sizes, pairs)
+
+
+def _title(kind: str, model: FittedModel) -> str:
+    facts = [_counted(len(model.schema.names), "feature")]
+    if model.blocks_of(Tables):
+        facts.append(_counted(len(_interaction_terms(model)), "interaction table"))
+    for integral in model.blocks_of(Integral):
+        bands = len(integral.bands)
+        facts += [f"k={integral.capacity.k}", *[f"{bands} levels"] * (bands > 1)]
+    return f"{kind} for the {model.link.output.name}: {', '.join(facts)}"
+
+
+def _interaction_terms(model: FittedModel) -> list[tuple[Hashable, ...]]:
+    terms = (term for block in model.blocks_of(Tables) for term in block.terms(model.schema.names))
+    return [term for term in terms if len(term) > 1]
+
+
+def _capacity(model: FittedModel) -> tuple[Capacity | None, dict[Hashable, int]]:
+    """The capacity, if the model has one, and the direction of each of its criteria."""
+    for integral in model.blocks_of(Integral):
+        pairs = zip(integral.capacity.criteria, integral.scaling.directions.tolist(), strict=True)
+        return integral.capacity, dict(pairs)
+    return None, {}
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _features(model: FittedModel, schema: Schema, measured: _Measured | None) -> Section:
+    (capacity, directions), output = _capacity(model), model.link.output
+    columns = [Column("feature", list(map(str, schema.names)))]
+    notes = ['monotone: "held" is by a constraint, at all inputs but missing ones.']
+    if output.name != output.reported:
+        notes.append(
+            f"explain and the plots of it speak of the {output.reported}: signs are opposite."
+        )
+    order = np.arange(len(schema.names))
+    if capacity is not None:
+        words = {1: "+1", -1: "-1 (reversed)", 0: "covariate"}
+        columns.append(Column("direction", [words[directions.get(n, 0)] for n in schema.names]))
+    columns.append(Column("monotone", _monotonicity(model)))
+    if model.typical_row is not None:
+        entries = zip(schema.names, model.typical_row, strict=True)
+        columns.append(Column("typical", [entry_text(schema, *pair) for pair in entries], True))
+    if measured is None:
+        notes.append("For importances on data, which the model does not keep, call summary(X).")
+    else:
+        columns.append(Column("importance", numbers(measured.importances), True))
+        notes.append(
+            f"importance: the mean absolute deviation of its part in the {output.name}, "
+            f"over the {measured.rows:,} rows given."
+        )
+        order = np.argsort(-measured.importances, kind="stable")
+    if capacity is not None:
+        shown = dict(zip(capacity.criteria, numbers(capacity.shapley()), strict=True))
+        columns.append(Column("Shapley", [shown.get(name, "") for name in schema.names], True))
+        notes.append("Shapley: its weight on the common scale, however few rows vary in it.")
+    return Section([c._replace(cells=[c.cells[i] for i in order.tolist()]) for c in columns], notes)
+
+
+def _monotonicity(model: FittedModel) -> list[str]:
+    schema = model.schema
+    ordered = [i for i, column in enumerate(schema.columns) if column.kind != "levels"]
+    least = {sign: model.least_slopes(dict.fromkeys(ordered, sign)) for sign in (1, -1)}
+
+    def status(place: int, name: Hashable) -> str:
+        if name in schema.levels:
+            return "no order"
+        words = {1: "rising", -1: "falling"}
+        if held := next(
+            (int(signs[place]) for signs in model.held_monotone.values() if signs[place]), 0
+        ):
+            return "no: the bias jumps" if np.isinf(least[held][place]) else f"held {words[held]}"
+        found = [sign for sign in (1, -1) if least[sign][place] >= -_NEGLIGIBLE]
+        if len(found) == 1:
+            return f"{words[found[0]]} as fitted"
+        return "flat as fitted" if found else "no"
+
+    return [status(place, name) for place, name in enumerate(schema.names)]
+
+
+def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
+    names, (capacity, directions) = model.schema.names, _capacity(model)
+    if measured is None and capacity is None:
+        terms = [" & ".join(map(str, term)) for term in _interaction_terms(model)]
+        more = f", and {len(terms) - _SHOWN_PAIRS} more" if terms[_SHOWN_PAIRS:] else ""
+        listed = "; ".join(terms[:_SHOWN_PAIRS]) or "none"
+        return Section([], [f"Interaction tables, not ranked without data: {listed}{more}."])
+    indices = {} if capacity is None else _indices(capacity, names)
+    strengths = (
+        {pair: abs(i) for pair, i in indices.items()} if measured is None else measured.pairs
+    )
+    pairs = sorted(strengths, key=lambda pair: (-strengths[pair], pair))[:_SHOWN_PAIRS]
+    if not pairs:
+        return Section([], ["No interactions."])
+    marked = [f"{name}{' (reversed)' * (directions.get(name, 1) < 0)}" for name in names]
+    columns = [Column("strongest interactions", [f"{marked[a]} & {marked[b]}" for a, b in pairs])]
+    notes = []
+    if measured is not None:
+        columns.append(Column("importance", numbers(np.array([*map(strengths.get, pairs)])), True))
+        notes.append("importance: the same, for what the two do only together.")
+    if capacity is not None:
+        own = np.array([indices.get(pair, 0.0) for pair in pairs])
+        columns.append(Column("index", numbers(own), True))
+        columns.append(Column("", [reading_of(index) if index else "" for index in own]))
+        notes.append("index: the capacity's, on the common scale and after the directions.")
+    return Section(columns, notes)
+
+
+def _indices(capacity: Capacity, names: tuple[Hashable, ...]) -> dict[tuple[int, int], float]:
+    matrix, places = capacity.interaction(), [names.index(name) for name in capacity.criteria]
+    least = _NEGLIGIBLE * np.abs(capacity.shapley()).max()
+    pairs = combinations(range(len(places)), 2)
+    return {(places[a], places[b]): matrix[a, b] for a, b in pairs if abs(matrix[a, b]) > least}
+
+
+def _constraints(model: FittedModel) -> Section:
+    report = model.report
+    if not report.violations:
+        return Section([], ["No constraints."])
+    binds, duals = zip(*(_binding(model, name) for name in report.violations), strict=True)
+    columns = [
+        Column("constraint", list(report.violations)),
+        Column("dual", duals, True),
+        Column("violation", [f"{size:.1g}" for size in report.violations.values()], True),
+        Column("binds", binds),
+    ]
+    note = "dual: what the objective gains for each unit of loosening; of several, the largest."
+    if any(dual.startswith("-") for dual in duals):
+        note += " An equality's is negative if its right side should fall."
+    return Section(columns, [note] if any(duals) else [])
+
+
+def _binding(model: FittedModel, name: str) -> tuple[str, str]:
+    """Whether a constraint binds, and its dual."""
+    duals = np.concatenate([[], *_arrays_in(model.report.duals.get(name))])
+    if not duals.size and name not in model.held_monotone:
+        return "not known", ""
+    count = int(np.count_nonzero(duals))
+    where = [f"in {count:,} of {duals.size:,} entries"] * (count > 0 and duals.size > 1)
+    if name in model.held_monotone:
+        signs = {i: sign for i, sign in enumerate(model.held_monotone[name].tolist()) if sign}
+        held = model.blocks[0]  # the integral or the tables
+        if isinstance(held, Integral):  # the constraint is on its capacity, whatever the bias does
+            held = msgspec.structs.replace(held, bias=None)
+        least = held.least_slopes(signs).items()
+        flat = [str(model.schema.names[i]) for i, slope in least if slope <= _NEGLIGIBLE]
+        more = f" and {len(flat) - 3} more" if flat[3:] else ""
+        where += [f"for {', '.join(flat[:3])}{more}"] * bool(flat)
+    dual = f"{duals[np.abs(duals).argmax()]:.4g}" if duals.size else ""
+    return ", ".join(["yes", *where]) if count or where else "no", dual
+
+
+def _arrays_in(dual: Any) -> Iterator[Floats]:
+    if isinstance(dual, list):
+        for part in dual:
+            yield from _arrays_in(part)
+    elif dual is not None:
+        yield np.ravel(dual)
+
+
+def _solve(model: FittedModel) -> Section:
+    report = model.report
+    terms = ", ".join(f"{name} {value:.6g}" for name, value in report.terms.items())
+    gap = "not recorded" if report.gap is None else f"{report.gap:.1g}"
+    lines = [
+        f"Solver {report.solver}: {report.status}, gap {gap}.",
+        f"Objective {report.objective:.6g}: {terms}.",
+    ]
+    return Section([], lines)
