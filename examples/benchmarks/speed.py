@@ -1,6 +1,6 @@
 """Time whole fits, verification included.
 
-python examples/benchmarks/speed.py [baseline] [losses] [million] [sizes] [peer]
+python examples/benchmarks/speed.py [baseline] [losses] [million] [quantile] [sizes] [peer]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from workloads import (
     make_data,
     make_grades,
@@ -62,7 +62,7 @@ def fitting(model, X, y):
 
 
 def baseline(_):
-    print(f"{'against plain CVXPY':<44}{'ours':>10}{'textbook':>11}{'ratio':>8}  loss gap")
+    print(f"{'against plain CVXPY':<44}{'ours':>10}{'textbook':>11}{'ratio':>8}  loss difference")
     for name, k, d, n in [
         ("fuzzy measure", None, 5, 500),
         ("fuzzy measure", None, 8, 100_000),
@@ -78,12 +78,14 @@ def baseline(_):
             theirs = partial(textbook_fuzzy_measure, X, y, k)
         ours()  # imports and caches
         (fast, loss), (slow, reference) = race(ours, theirs, budget=15 if n > 500 else 3)
-        title, gap = f"{name}, k={k}, d={d}, n={n:,}", abs(loss / reference - 1)
-        print(f"{title:<44}{fast:>9.3f}s{slow:>10.3f}s{slow / fast:>7.1f}x  {gap:.0e}")
+        title, apart = f"{name}, k={k}, d={d}, n={n:,}", abs(loss / reference - 1)
+        print(f"{title:<44}{fast:>9.3f}s{slow:>10.3f}s{slow / fast:>7.1f}x  {apart:.0e}")
 
 
 def losses(_):
-    print(f"{'k=2, d=6, n=5,000':<28}{'derivatives':>12}{'without':>10}{'ratio':>8}  loss gap")
+    print(
+        f"{'k=2, d=6, n=5,000':<28}{'derivatives':>12}{'without':>10}{'ratio':>8}  loss difference"
+    )
     X, y, _ = make_data(5_000, 6)
     counts = np.random.default_rng(0).poisson(np.exp(3 * y))
     for loss, target in [(Expectile(), y), (cc.HuberLoss(0.05), y), (cc.PoissonLoss(), counts)]:
@@ -92,15 +94,15 @@ def losses(_):
             for form in (loss, ExpressionOnly(loss))
         ]
         (fast, found), (slow, reference) = race(*fits, budget=8)
-        gap = abs(found / reference - 1)
-        print(f"{loss!r:<28}{fast:>11.3f}s{slow:>9.3f}s{slow / fast:>7.1f}x  {gap:.0e}")
+        apart = abs(found / reference - 1)
+        print(f"{loss!r:<28}{fast:>11.3f}s{slow:>9.3f}s{slow / fast:>7.1f}x  {apart:.0e}")
 
 
 def million(_):
     X, y, labels = make_data(1_000_000, 10)
     model = cc.ChoquisticClassifier(scaling=None)
     boosting = HistGradientBoostingClassifier(monotonic_cst=[1] * 10, random_state=0)
-    (ours, _), (tenth, _), (quantile, _), (graded, _), (theirs, _) = race(
+    (ours, _), (tenth, _), (ranked, _), (graded, _), (theirs, _) = race(
         fitting(model, X, labels),
         fitting(model, X[:100_000], labels[:100_000]),
         fitting(cc.ChoquisticClassifier(), X, labels),
@@ -116,15 +118,24 @@ def million(_):
     print(f"  monotone boosting: {theirs:.2f}s, {theirs / ours:.1f}x")
     print(f"  a tenth of the rows: {tenth:.2f}s, so 10x the rows take {ours / tenth:.1f}x the time")
     print(f"  extra memory: {extra / X.nbytes:.1f}x the input")
-    print(f"  with the default quantile scaling: {quantile:.2f}s")
+    print(f"  with the default quantile scaling: {ranked:.2f}s")
     print(f"  with five grades: {graded:.2f}s, {graded / ours:.1f}x")
     for k in (2, 3, None):
         [(seconds, _)] = race(partial(cc.Capacity.random(10, k, random_state=0).integral, X))
         print(f"Capacity.integral, k={k}, d=10: {len(X) / seconds / 1e6:.1f} million rows a second")
 
 
+def quantile(_):
+    X, y, _ = make_data(1_000_000, 10)
+    model = cc.ChoquetRegressor(loss=cc.QuantileLoss(0.9), constraints=[cc.monotone])
+    boosting = HistGradientBoostingRegressor(loss="quantile", quantile=0.9, monotonic_cst=[1] * 10)
+    (ours, _), (theirs, _) = race(fitting(model, X, y), partial(boosting.fit, X, y))
+    print(f"quantile loss, monotone, k=2, d=10, n=1,000,000: {ours:.2f}s")
+    print(f"  monotone boosting: {theirs:.2f}s, {theirs / ours:.1f}x")
+
+
 def sizes(options):
-    for k, d in [(3, 15), (3, 20), (None, 10), (None, 12)]:
+    for k, d in [(2, 100), (2, 1_000), (3, 15), (3, 20), (None, 10), (None, 12)]:
         X, y, _ = make_data(10_000, d)
         [(seconds, _)] = race(fitting(cc.FuzzyMeasureRegressor(k=k), X, y))
         print(f"fuzzy measure, k={k}, d={d}, n=10,000: {seconds:.1f}s", flush=True)
@@ -147,7 +158,7 @@ def peer(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (baseline, losses, million, sizes, peer)}
+    parts = {part.__name__: part for part in (baseline, losses, million, quantile, sizes, peer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
