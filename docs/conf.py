@@ -23,6 +23,7 @@ default_role = "py:obj"
 html_theme, html_title = "furo", "cvxchoquet"
 html_show_copyright = html_show_sourcelink = False
 html_math_renderer = "mathml"
+html_static_path, html_css_files = ["static"], ["code.css"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A Python block, and the text block right after it that shows what it prints.
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+# The site's code blocks are 708 px wide, which is about 90 characters. Fonts differ in width.
+WIDEST_LINE = 80
+TEST_COMMAND = (ROOT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1]
 
 
 @pytest.fixture(autouse=True)
@@ -34,11 +37,18 @@ def test_pages_run_print_what_they_show_and_link_to_what_exists(page, capsys):
     for code, shown in BLOCK.findall(text):
         exec(code, namespace)
         printed = capsys.readouterr().out
-        # Three dots stand for digits that depend on the processor.
+        # Three dots stand for omitted lines, and for digits that depend on the processor.
         pattern = ".*".join(map(re.escape, re.split(r" *\.\.\.", shown)))
         assert not shown or re.fullmatch(pattern, printed, re.DOTALL), printed
     for link in re.findall(r"\]\(([\w./]+)[#)]", text):
         assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_fit_the_width_of_the_site(page):
+    blocks = re.findall(r"(?ms)^ *```\S*\n(.*?)^ *```", page.read_text(encoding="utf-8"))
+    lines = [line for block in blocks for line in block.splitlines() if line != TEST_COMMAND]
+    assert [line for line in lines if len(line) > WIDEST_LINE] == []
 
 
 def test_the_reference_names_everything_public():
@@ -58,8 +68,7 @@ def test_docstring_examples():
 
 
 def test_ci_runs_the_readmes_test_command():
-    command = (ROOT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1]
-    assert command in (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
+    assert TEST_COMMAND in (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
 
 
 @pytest.mark.parametrize(
