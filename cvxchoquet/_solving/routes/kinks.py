@@ -19,6 +19,7 @@ from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.checked import Kink
+from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
@@ -194,12 +195,15 @@ class Smoothing:
         self._step(x, Expansion(0.0, gradient + self._gradient, hessian))
         there = Snapshot(self._route.program.variables)
         move = self._loss.rows.times(layout.read() - x, self._stride)
-        for halvings in range(_MAX_HALVINGS):
-            here.blend(there, 0.5**halvings)
-            if self._objective(kink, moved := self.residuals + move) <= before:
-                self.residuals = moved
-                return float(np.sqrt(np.mean(move**2)))
-            move /= 2
+
+        def is_acceptable(t: float) -> bool:
+            here.blend(there, t)
+            return self._objective(kink, self.residuals + t * move) <= before
+
+        if step_size := backtrack(is_acceptable, _MAX_HALVINGS):
+            move *= step_size
+            self.residuals = self.residuals + move
+            return float(np.sqrt(np.mean(move**2)))
         here.restore()
         return 0.0
 

@@ -15,6 +15,7 @@ from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
 from cvxchoquet._errors import SOLVE_ERRORS
 from cvxchoquet._input.types import Floats
+from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
@@ -235,28 +236,32 @@ class Descent:
         """
         there, objective = Snapshot(self._variables), start.value + rest
         tangent = float(start.gradient @ self._solution.u)
-        for halvings in range(_MAX_HALVINGS):
-            share = 0.5**halvings
-            here.blend(there, share)
-            model, rest = self._expand(self._layout.read(), halvings == 0), self._rest_value()
-            promised = objective + _ARMIJO * share * slope + _ROUNDING * abs(objective)
-            above_tangent = model.value - start.value - share * tangent
-            if model.value + rest <= promised or (
-                above_tangent < 1.5 * share * length and rest < np.inf
-            ):
-                self._adapt_damping(halvings)
-                return self._expand(self._layout.read()) if halvings else model
+        model = start
+
+        def is_acceptable(t: float) -> bool:
+            nonlocal model
+            here.blend(there, t)
+            model, rest = self._expand(self._layout.read(), t == 1), self._rest_value()
+            bound = objective + _ARMIJO * t * slope + _ROUNDING * abs(objective)
+            above_tangent = model.value - start.value - t * tangent
+            return model.value + rest <= bound or (
+                above_tangent < 1.5 * t * length and rest < np.inf
+            )
+
+        if step_size := backtrack(is_acceptable, _MAX_HALVINGS):
+            self._adapt_damping(step_size)
+            return model if step_size == 1 else self._expand(self._layout.read())
         if slope < 0 and (self._self_concordant or self._damping >= 1):
             raise self._failure("found no step that lowers the objective")
-        self._adapt_damping(_MAX_HALVINGS)
+        self._adapt_damping(0.5**_MAX_HALVINGS)
         here.restore()
         return self._expand(self._layout.read())
 
-    def _adapt_damping(self, halvings: int) -> None:
+    def _adapt_damping(self, step_size: float) -> None:
         if self._self_concordant:
             return
-        if halvings:
-            self._damping = min(max(self._damping, _LEAST_DAMPING) * 2**halvings, 1.0)
+        if step_size < 1:
+            self._damping = min(max(self._damping, _LEAST_DAMPING) / step_size, 1.0)
         else:
             self._damping *= (self._damping > _LEAST_DAMPING) / _DAMPING_FACTOR
 

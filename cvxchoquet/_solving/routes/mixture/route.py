@@ -23,6 +23,7 @@ from cvxchoquet._errors import (
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Coefficients
 from cvxchoquet._solving.conic.answer import TOLERANCE
+from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.preconditioner import cholesky
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.mixture.model import (
@@ -224,12 +225,15 @@ class _Rounds:
         atoms, origin = np.union1d(start.atoms, found.point.atoms), self._predictions
         move = self._objective.predictions(found.point) - origin
         is_quadratic = self._structure.loss.profile.is_quadratic
-        for share in 0.5 ** np.arange(1 if is_quadratic else _MAX_HALVINGS):
-            here.blend(there, share)
-            x = (1 - share) * start.on(atoms) + share * found.point.on(atoms)
-            self._move_to(point_of(atoms, x), origin + share * move)
-            if self._value <= before + _AIM * self._size():
-                return True
+
+        def is_acceptable(t: float) -> bool:
+            here.blend(there, t)
+            x = (1 - t) * start.on(atoms) + t * found.point.on(atoms)
+            self._move_to(point_of(atoms, x), origin + t * move)
+            return self._value <= before + _AIM * self._size()
+
+        if backtrack(is_acceptable, 1 if is_quadratic else _MAX_HALVINGS):
+            return True
         here.restore()
         self._move_to(start, origin)
         return False
