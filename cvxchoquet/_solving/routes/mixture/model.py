@@ -9,29 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.linalg import blas
 from scipy.spatial.distance import pdist
 
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.hints import pairwise_root
+from cvxchoquet._solving.blas import inner_products, matvec
 from cvxchoquet._solving.routes.mixture.structure import Structure
-
-
-def times(rows: Floats, vector: Floats, *, transposed: bool = False) -> Floats:
-    if not rows.size:
-        return np.zeros(rows.shape[transposed])
-    return np.asarray(blas.dgemv(1.0, rows.T, vector, trans=not transposed))
-
-
-def inner_products(rows: Floats, others: Floats | None = None) -> Floats:
-    """Of each row with each of the others; by default with each row."""
-    if not rows.size or (others is not None and not others.size):
-        return np.zeros((len(rows), len(rows if others is None else others)))
-    if others is not None:
-        return np.asarray(blas.dgemm(1.0, rows.T, others.T, trans_a=True))
-    upper = blas.dsyrk(1.0, rows.T, trans=True)
-    return np.asarray(upper + np.triu(upper, 1).T)
-
 
 # Distances are summed over so many entries at a time, which fit the processor's cache.
 _CACHED_ENTRIES = 2**16
@@ -83,7 +66,7 @@ class Atoms:
 
         A minimum is half the sum of the two less their distance.
         """
-        own, distances = times(self._columns, forces), np.zeros(self.pairs)
+        own, distances = matvec(self._columns, forces), np.zeros(self.pairs)
         for sign in (1, -1):
             rows = np.flatnonzero(sign * forces > 0)
             count = 1 + rows.size // max(_CACHED_ENTRIES // self.d, 256)
@@ -165,7 +148,7 @@ class Objective:
             point.x[: self.free] @ self.structure.other_columns + self.structure.loss.rows.constant
         )
         for part in np.array_split(np.arange(point.atoms.size), 1 + point.atoms.size // 64):
-            found = found + times(
+            found = found + matvec(
                 self.atoms.design(point.atoms[part]), point.weights[part], transposed=True
             )
         return np.asarray(found)
@@ -224,7 +207,7 @@ class Model:
         objective, new = self.objective, np.setdiff1d(atoms, self.atoms)
         old, size = self.linear.size, self.linear.size + new.size
         design = objective.atoms.design(new)
-        self.linear = np.r_[self.linear, times(design, self._forces) + objective.costs[new]]
+        self.linear = np.r_[self.linear, matvec(design, self._forces) + objective.costs[new]]
         design *= self._roots
         gram = np.empty((size, size))
         gram[:old, :old], gram[old:, old:] = self.gram, inner_products(design)
@@ -252,7 +235,7 @@ class Model:
     def forces(self, x: Floats) -> Floats:
         """Each row's first derivative."""
         return np.asarray(
-            self._forces + self._roots * times(self._design[: x.size], x, transposed=True)
+            self._forces + self._roots * matvec(self._design[: x.size], x, transposed=True)
         )
 
     def proximal(self, center: Floats) -> tuple[Floats, Floats]:
@@ -284,6 +267,6 @@ def positive_minimum(gram: Floats, linear: Floats, free: int) -> Floats:
         units[new, np.arange(new.size)] = 1
         dropped, normals = np.r_[dropped, new], np.vstack([normals, solved(units).T])
         shares = scipy.linalg.cho_solve(
-            scipy.linalg.cho_factor(inner_products(normals)), times(normals, whitened)
+            scipy.linalg.cho_factor(inner_products(normals)), matvec(normals, whitened)
         )
-        projected = whitened - times(normals, shares, transposed=True)
+        projected = whitened - matvec(normals, shares, transposed=True)

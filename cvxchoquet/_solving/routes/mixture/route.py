@@ -22,6 +22,7 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Coefficients
+from cvxchoquet._solving.blas import inner_products, matvec
 from cvxchoquet._solving.conic.answer import TOLERANCE
 from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.preconditioner import cholesky
@@ -30,10 +31,8 @@ from cvxchoquet._solving.routes.mixture.model import (
     Model,
     Objective,
     Point,
-    inner_products,
     point_of,
     positive_minimum,
-    times,
 )
 from cvxchoquet._solving.routes.mixture.restricted import (
     Restricted,
@@ -207,7 +206,7 @@ class _Rounds:
                 x = positive_minimum(gram, linear, objective.free)
             except np.linalg.LinAlgError:  # more atoms than the rows can tell apart
                 break
-            value = x @ (times(model.gram, x) / 2 + model.linear)
+            value = x @ (matvec(model.gram, x) / 2 + model.linear)
             pull = prices + stiffness * (image @ x - target)
             value += (prices + pull) @ (image @ x - target) / 2
             if value >= lowest:
