@@ -21,9 +21,7 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import fuzzy_measures_in
-from cvxchoquet._solving.conic.answer import TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
-from cvxchoquet._solving.prepare.loss_term import MAX_HEAVINESS
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, precondition
 from cvxchoquet._solving.program import Program, independent_programs, remove_rounding
@@ -34,6 +32,7 @@ from cvxchoquet._solving.routes.mixture.route import solve_as_mixture
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import ensure_optimal, understatement
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE, MAX_WEIGHT_RATIO
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible, is_feasible
 from cvxchoquet._solving.verify.rival import better_optimum, plain_optimum
@@ -71,9 +70,9 @@ def find_optimum(
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective, solver.progress)
-    if any(loss.heaviness > MAX_HEAVINESS for loss in split.all_losses):
+    if any(loss.heaviness > MAX_WEIGHT_RATIO for loss in split.all_losses):
         raise HeavyRowsError(
-            f"Some rows weigh over {MAX_HEAVINESS:.0e} times as much as all others, whose "
+            f"Some rows weigh over {MAX_WEIGHT_RATIO:.0e} times as much as all others, whose "
             "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
             "not certified",
         )
@@ -135,7 +134,7 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
         sizes = {key: size * max(ratio, _SMALLEST_RATIO) for key, size in typical.items()}
         closer = precondition(split, False, sizes)
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
-        first, is_certified = Snapshot(variables), optimum.solution.gap <= TOLERANCE
+        first, is_certified = Snapshot(variables), optimum.solution.gap <= GAP_TOLERANCE
         before = optimum.preconditioner
         lowest = _objective(before) if is_certified and ratio > 1 else np.inf
         try:
@@ -144,7 +143,7 @@ def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Var
             second = None
         if (
             second is None
-            or second.solution.gap > max(optimum.solution.gap, TOLERANCE)
+            or second.solution.gap > max(optimum.solution.gap, GAP_TOLERANCE)
             # A drift along the null space passes for a large answer, and is resolved ever worse.
             or _objective(before) > lowest + _WORSE * max(abs(lowest), before.part() or 1)
         ):
@@ -170,7 +169,7 @@ def _resolve_if_units_differ(
         return optimum
     disparity = max(map(large.__getitem__, free))
     first = Snapshot(variables)
-    lower = _objective(preconditioner) - TOLERANCE * (preconditioner.part() or 1)
+    lower = _objective(preconditioner) - GAP_TOLERANCE * (preconditioner.part() or 1)
     with suppress(*SOLVE_ERRORS):
         second = route.solve(precondition(split, False, reach=disparity), None)
         if _objective(preconditioner) >= lower:

@@ -23,8 +23,8 @@ from cvxchoquet._cvxpy.values import (
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Standardized
-from cvxchoquet._solving.conic.answer import AIM, TOLERANCE, Answer, Expectations
-from cvxchoquet._solving.conic.gap import ABSOLUTE, implied_signs
+from cvxchoquet._solving.conic.answer import Answer, Expectations
+from cvxchoquet._solving.conic.gap import implied_signs
 from cvxchoquet._solving.conic.refinement import (
     among_optima,
     confirmed,
@@ -34,6 +34,7 @@ from cvxchoquet._solving.conic.refinement import (
 from cvxchoquet._solving.conic.scaling import fitted_sizes, guesses
 from cvxchoquet._solving.conic.steps import Step, decoupled, whitening_step
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE, MIN_GAP_SCALE, TARGET_ACCURACY
 
 # That of a sum over rows, as a share of its terms.
 _ROUNDING = 1e-13
@@ -78,7 +79,7 @@ class Solution(NamedTuple):
 
 
 def ensure_optimal(gap: float, solver: Solver) -> None:
-    if not gap <= TOLERANCE:
+    if not gap <= GAP_TOLERANCE:
         raise SolverFailedError(
             f"{solver.name}'s answer could not be certified: after refinement it may still be "
             f"{gap:.0e} above the optimum, as a share of what the variables can change. Look for "
@@ -94,11 +95,11 @@ def understatement(objective: cp.Expression, value: float, size: float) -> float
     """
     with np.errstate(all="ignore"):
         excess = number_of(objective) - value
-        if not AIM * size < excess < np.inf:
+        if not TARGET_ACCURACY * size < excess < np.inf:
             return 0.0
         noise = rounding_of(lambda: number_of(objective), objective.variables())
     # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
-    return float(max((excess - noise) / size, (min(noise, excess) / max(size, ABSOLUTE)) ** 2))
+    return float(max((excess - noise) / size, (min(noise, excess) / max(size, MIN_GAP_SCALE)) ** 2))
 
 
 def _with_ranges(program: ConicProgram) -> ConicProgram:
@@ -124,7 +125,7 @@ def _whitened(
                 replace(expected, guesses=[sizes], least_radii=sizes),
                 answer.solver.auxiliary(),
             )
-            if found.gap <= TOLERANCE and found.shortfall < answer.shortfall:
+            if found.gap <= GAP_TOLERANCE and found.shortfall < answer.shortfall:
                 return found, step
     return answer, None
 
@@ -204,7 +205,7 @@ class Subproblem:
             known = self._confirmed(program, expected, solver, step) if tiebreaks else None
             answer = known or solve_refined(program, expected, self._refining or solver)
             self._refining = answer.solver  # one that needed help once would need it at every step
-            if not step and answer.shortfall > AIM:
+            if not step and answer.shortfall > TARGET_ACCURACY:
                 answer, step = _whitened(program, expected, answer)
                 places = np.flatnonzero(program.columns.declared) if step else places
         if step:

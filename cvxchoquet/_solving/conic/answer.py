@@ -16,9 +16,8 @@ from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.conic.gap import Errors, Parts, measure
 from cvxchoquet._solving.conic.scaling import Scaling
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import TARGET_ACCURACY
 
-# The gap that is promised, and the one from which refinement starts, to leave a margin.
-TOLERANCE, AIM = 1e-6, 1e-7
 # A row is surely slack if its dual is below this share of its slack.
 _SLACK = 1e-4
 
@@ -117,10 +116,10 @@ def polished(answer: Answer, always: bool) -> Answer:
     cones, slack = program.cones, program.slack(x)[: program.cones.linear]
     violations = np.concatenate([np.abs(slack[: cones.zero]), -slack[cones.zero :]])
     worst = violations.max(initial=0)
-    if not ROW_ROUNDING < worst <= AIM:
+    if not ROW_ROUNDING < worst <= TARGET_ACCURACY:
         return answer
     own = largest_in_rows(program.A, np.where(program.columns.declared, 0.0, 1.0))[: cones.linear]
-    if not (always or worst > AIM * own[own > 0].min(initial=1)):
+    if not (always or worst > TARGET_ACCURACY * own[own > 0].min(initial=1)):
         return answer
     rows = np.flatnonzero(violations > -_NEAR * worst)
     # Rows that depend on each other may disagree in their last digit.
@@ -177,14 +176,14 @@ def through_levels(answer: Answer) -> Answer:
     equalities = np.arange(z.size) < program.cones.zero
     level = _Level(answer, program.centered(x), equalities, np.zeros(z.size, dtype=bool), z)
     for _ in range(_MAX_LEVELS):
-        if level.answer.shortfall <= AIM or not np.isfinite(level.answer.gap):
+        if level.answer.shortfall <= TARGET_ACCURACY or not np.isfinite(level.answer.gap):
             break
         heavy = level.held | _heavy_rows(level)
         for held in [heavy, level.held][: 1 + (heavy != level.held).any()]:
             found = _next(level, held)
             if found is not None and _is_better(found.answer, old := level.answer):
                 # Rounding would choose among the optima, as in an exact fit.
-                if old.gap <= AIM and found.answer.rounding > old.parts.finest / _HEAVY:
+                if old.gap <= TARGET_ACCURACY and found.answer.rounding > old.parts.finest / _HEAVY:
                     return replace(old, parts=old.parts._replace(finest=old.parts.required))
                 level = found
                 break
@@ -195,7 +194,7 @@ def through_levels(answer: Answer) -> Answer:
 
 def _is_better(new: Answer, old: Answer) -> bool:
     return new.shortfall < old.shortfall / 3 and new.errors.violation <= max(
-        old.errors.violation, AIM
+        old.errors.violation, TARGET_ACCURACY
     )
 
 
@@ -210,7 +209,9 @@ def _heavy_rows(level: _Level) -> Bools:
     heavy = forces > max(_RESOLVED * answer.errors.gap, _HEAVY * _next_unit(answer))
     is_tight = forces / answer.unit > _TIGHT * slack
     # A curved cone is held where it is, so the terms of its own level must have converged.
-    converged = max(answer.errors.gap / answer.parts.value, answer.errors.violation) <= AIM
+    converged = (
+        max(answer.errors.gap / answer.parts.value, answer.errors.violation) <= TARGET_ACCURACY
+    )
     is_linear = np.arange(slack.size) < cones.linear
     return np.asarray(heavy & np.where(is_linear, is_tight, converged | (slack < _APEX)))
 

@@ -15,6 +15,7 @@ from cvxchoquet._cvxpy.conic_form import (
     largest_in_rows,
 )
 from cvxchoquet._input.types import Bools, Floats, Matrix
+from cvxchoquet._solving.tolerances import MIN_GAP_SCALE
 
 
 def radii_at(program: ConicProgram, point: Point, least: Floats) -> tuple[Floats, Floats]:
@@ -152,8 +153,6 @@ _LIGHT_TERMS, _LIGHT_SLACK = 1e3, 3e1
 _LEAST_VALUE = 1e-2
 # Without a known part, as these shares of what its linear and its quadratic terms can change.
 _EXACT_FIT = (1e-5, 1e-16)
-# A gap is relative to at least this share of what can be changed, or of 1 if that is less.
-ABSOLUTE = 0.1
 # A gain from violations counts as an excess by this share.
 _GAIN_SHARE = 1e-2
 # Below this share of a sum, a part keeps under four digits.
@@ -253,7 +252,7 @@ def changeable_parts(
         exact *= rows.max(initial=0) / MISMATCH**3 <= (constant.max(initial=0) or np.inf)
         aimed = min(max(value, exact), _LIGHT_TERMS * min(least, default=np.inf))
         largest = min(max(largest, changes[columns.declared].sum()), 1)
-        required = max(aimed, ABSOLUTE * largest, min(value, 1))
+        required = max(aimed, MIN_GAP_SCALE * largest, min(value, 1))
         # What a heavy row can change says nothing of the others, and its rounding may hide them.
         if has_value and (heavy := heaviness(program, moves)) > MISMATCH:
             is_hidden = max(value / changes.sum(), 1 / heavy) < _NEGLIGIBLE

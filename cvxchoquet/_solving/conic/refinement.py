@@ -12,8 +12,6 @@ from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedErro
 from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.conic.answer import (
-    AIM,
-    TOLERANCE,
     Answer,
     Expectations,
     polished,
@@ -29,10 +27,11 @@ from cvxchoquet._solving.conic.scaling import (
 )
 from cvxchoquet._solving.conic.steps import merged
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 
 _MAX_ROUNDS = 5
 # With so many unknowns a second solve is dear, and the gap, a sum over them, is pessimistic.
-_LARGE, _LARGE_AIM = 1_000, 0.8 * TOLERANCE
+_LARGE, _LARGE_AIM = 1_000, 0.8 * GAP_TOLERANCE
 # A proximal term keeps a solver from drifting along the null space, and is far too light to bias.
 _PROXIMAL_WEIGHT = 1e-10
 
@@ -65,20 +64,20 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
                     answer = through_levels(replace(answer, solver=solver))
             center = answer.original().x
             rises = (program.rise(a.original().x, center) / a.parts.required for a in answers)
-            if any(a.gap <= TOLERANCE < rise for a, rise in zip(answers, rises, strict=True)):
+            if any(a.gap <= GAP_TOLERANCE < rise for a, rise in zip(answers, rises, strict=True)):
                 break  # a lower answer disproves this one
             # In a curved cone of the wrong size, the variables have only half the gap's digits.
             is_coarse = not answers and is_off[program.curved_auxiliaries].any()
             if answer.shortfall <= _aim(program) and not is_coarse:
                 answer = polished(answer, always=is_refined or bool(answers))
-                if answer.gap <= TOLERANCE:
+                if answer.gap <= GAP_TOLERANCE:
                     return answer
             answers.append(answer)
             if answer.errors.gap > before / 2:
                 break
-            before = answer.errors.gap if answer.gap <= TOLERANCE else np.inf
+            before = answer.errors.gap if answer.gap <= GAP_TOLERANCE else np.inf
             sizes = observed_sizes(program, sizes, center, np.maximum(answer.radii, answer.moves))
-        if any((one.gap if is_plain else one.shortfall) <= TOLERANCE for one in answers):
+        if any((one.gap if is_plain else one.shortfall) <= GAP_TOLERANCE for one in answers):
             break
     return _best(answers, outcomes[0], expected.is_bounded, solver)
 
@@ -111,7 +110,7 @@ def measured(
 
 
 def _aim(program: ConicProgram) -> float:
-    return _LARGE_AIM if program.columns.declared.sum() > _LARGE else AIM
+    return _LARGE_AIM if program.columns.declared.sum() > _LARGE else TARGET_ACCURACY
 
 
 def _meeting_far_rows(
@@ -133,11 +132,14 @@ def _meeting_far_rows(
 
 def _best(answers: list[Answer], first: Result, is_bounded: bool, solver: Solver) -> Answer:
     """A certified one; if possible, one that tells its value from 0; then the least gap."""
-    answers.sort(key=lambda a: (a.gap > TOLERANCE, a.shortfall > 1, a.errors.gap + a.gained))
+    answers.sort(key=lambda a: (a.gap > GAP_TOLERANCE, a.shortfall > 1, a.errors.gap + a.gained))
     for answer in answers:
-        if answer.gap <= TOLERANCE and (answer := polished(answer, always=True)).gap <= TOLERANCE:
+        if (
+            answer.gap <= GAP_TOLERANCE
+            and (answer := polished(answer, always=True)).gap <= GAP_TOLERANCE
+        ):
             return answer
-    if answers and (answers[0].gap <= TOLERANCE or first.outcome == cp.OPTIMAL):
+    if answers and (answers[0].gap <= GAP_TOLERANCE or first.outcome == cp.OPTIMAL):
         return polished(answers[0], always=True)
     if first.outcome == cp.INFEASIBLE:
         raise InfeasibleError(first.status)
@@ -155,6 +157,8 @@ def _handed_over(solver: Solver, why: str) -> Solver:
 _UNIT_SHARE = 1e-3
 # Costs above this strain the solvers' arithmetic, as tiny entries do their presolve.
 _LARGEST_SAFE_COST = 1e7
+_MIN_SAFE_ENTRY = 1e-6
+_SOLVER_ABSOLUTE_GAP = 1e-6
 
 
 def solve_with_integers(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
@@ -174,19 +178,21 @@ def solve_with_integers(program: ConicProgram, expected: Expectations, solver: S
     expected = replace(expected, guesses=[sizes, *expected.guesses])
     scaling = Scaling(program, sizes, center)
     parts = changeable_parts(scaling.program, 0 * sizes, np.ones(sizes.size), expected.part, False)
-    finest = max(parts.finest, TOLERANCE * parts.required)
+    finest = max(parts.finest, GAP_TOLERANCE * parts.required)
     unit = _UNIT_SHARE * finest if finest < np.inf else 1.0
     answer = _checked(program, expected, scaling, unit, solver)
-    if answer.gap > TOLERANCE:
+    if answer.gap > GAP_TOLERANCE:
         scaling = Scaling(program, answer.scaling.sizes, answer.original().x)
         unit = min(unit, _UNIT_SHARE * answer.parts.required)
         answer = _checked(program, expected, scaling, unit, solver)
     largest, entries = np.abs(scaling.program.c).max(), np.abs(scaling.program.A.data)
-    if largest > _LARGEST_SAFE_COST * unit or ((entries > 0) & (entries < TOLERANCE)).any():
+    if largest > _LARGEST_SAFE_COST * unit or ((entries > 0) & (entries < _MIN_SAFE_ENTRY)).any():
         other = _checked(program, expected, scaling, largest * _UNIT_SHARE or 1, solver.unreduced())
         x, rival = answer.original().x, other.original().x
         if (np.round(x) != np.round(rival))[program.columns.integer].any():
-            return other if program.rise(rival, x) > TOLERANCE * answer.parts.required else answer
+            return (
+                other if program.rise(rival, x) > GAP_TOLERANCE * answer.parts.required else answer
+            )
     return answer
 
 
@@ -212,7 +218,7 @@ def _checked(
     # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
     # apart by the last digits of its slack.
     rise = program.rise(x, claimed)
-    missed = min(abs(rise), abs(rise + float(z @ rest.slack(x)))) + TOLERANCE * unit
+    missed = min(abs(rise), abs(rise + float(z @ rest.slack(x)))) + _SOLVER_ABSOLUTE_GAP * unit
     return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
 
 

@@ -18,6 +18,7 @@ from cvxchoquet._modeling.losses.base import checked
 from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._modeling.losses.profile import spreads_of, without_heavy_rows
 from cvxchoquet._modeling.losses.standard import SquaredLoss
+from cvxchoquet._solving.tolerances import MAX_WEIGHT_RATIO
 
 # With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
 _FEW_COEFFICIENTS = 8
@@ -108,8 +109,6 @@ class AffineRows:
 _PREDICTION_ROUNDING, _SUM_ROUNDING = 1e-12, 1e-9
 # A row within this share of the spread of a straight piece of its loss may lie on it.
 _NEAR = 1e-6
-# Beyond this, doubles keep under three digits of the ordinary rows beside the heavy ones.
-MAX_HEAVINESS = 1e12
 
 
 class LossTerm:
@@ -241,6 +240,6 @@ class LossTerm:
 def _ordinary_weights(weights: Floats | None, unknowns: int) -> Floats | None:
     """Heavy rows are the ordinary ones if they outnumber the unknowns and the others are lost."""
     capped = without_heavy_rows(weights)
-    if weights is None or capped is None or weights.sum() <= MAX_HEAVINESS * capped.sum():
+    if weights is None or capped is None or weights.sum() <= MAX_WEIGHT_RATIO * capped.sum():
         return capped
     return weights if (weights > capped).sum() > unknowns else capped

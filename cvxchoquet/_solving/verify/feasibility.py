@@ -33,15 +33,14 @@ from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal
+from cvxchoquet._solving.tolerances import (
+    AMPLIFIED_ROUNDING_RTOL,
+    CONSTRAINT_TOLERANCE,
+    LINEAR_CONSTRAINT_RTOL,
+    MAX_REPAIR,
+    NONLINEAR_CONSTRAINT_RTOL,
+)
 
-# The promised accuracy of every constraint. Repair starts at a tenth of it, to leave a margin.
-_TOLERANCE = 1e-6
-# A violation below this share of a constraint's largest number is the rounding of doubles.
-_DOUBLE_ROUNDING = 1e-14
-# No solver meets a curved constraint to more digits than these.
-_CURVED_ROUNDING = 1e-8
-# A repair may move a variable by this share of its size. More than that is not rounding.
-_LARGEST_REPAIR = 1e-4
 # The projection counts moves in this share of a variable's size, so that they are not tiny.
 _REPAIR_UNIT = 1e-3
 
@@ -60,7 +59,7 @@ def ensure_feasible(
     sizes = {v.id: max(magnitude_of(value), typical.get(v.id, 0)) for v, value in solved.values}
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
-    needs_repair = _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()]))
+    needs_repair = _broken(program, CONSTRAINT_TOLERANCE / 10 * min([1, *sizes.values()]))
     if is_outside := bool(domain) and _is_undefined(program.objective):
         feasible_set = FeasibleSet([*feasible_set.constraints, *domain], shortcuts=True)
     if needs_repair or is_outside:
@@ -68,20 +67,20 @@ def ensure_feasible(
         _project(feasible_set, solver, sizes)
         remove_rounding(program)
     moved = any(
-        magnitude_of(v.value - value) > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
+        magnitude_of(v.value - value) > MAX_REPAIR * sizes[v.id] for v, value in solved.values
     )
-    if moved or (needs_repair and _broken(program, _TOLERANCE)):
+    if moved or (needs_repair and _broken(program, CONSTRAINT_TOLERANCE)):
         solved.restore()
         found = violations(program)
         worst = max(found, key=lambda name: found[name], default="the model")
-        broken = _broken(program, _TOLERANCE) or [worst]
+        broken = _broken(program, CONSTRAINT_TOLERANCE) or [worst]
         raise _untrustworthy(
             solver, f"violates {listing(broken)} by up to {max(found.values(), default=0):.2g}"
         )
 
 
 def is_feasible(program: Program) -> bool:
-    return not _broken(program, _TOLERANCE / 10)
+    return not _broken(program, CONSTRAINT_TOLERANCE / 10)
 
 
 def violations(program: Program) -> dict[str, float]:
@@ -119,7 +118,7 @@ def _broken(program: Program, tolerance: float) -> list[str]:
         excess = _violation(constraint) - tolerance
         if excess <= 0:
             return False
-        share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
+        share = LINEAR_CONSTRAINT_RTOL if is_polyhedral(constraint) else NONLINEAR_CONSTRAINT_RTOL
         is_rounding = excess <= share * _magnitude(constraint)
         return not (is_rounding or _is_magnified_rounding(constraint, excess))
 
@@ -128,7 +127,9 @@ def _broken(program: Program, tolerance: float) -> list[str]:
 
 def _is_magnified_rounding(constraint: cp.Constraint, excess: float) -> bool:
     """Whether the variables' last digits account for it, as under a very heavy weight."""
-    if not excess <= _LARGEST_REPAIR * max(magnitude_of(arg.value) for arg in constraint.args):
+    if not excess <= AMPLIFIED_ROUNDING_RTOL * max(
+        magnitude_of(arg.value) for arg in constraint.args
+    ):
         return False
     variables = [v for v in constraint.variables() if not isinstance(v, Derived)]
     return excess <= rounding_of(lambda: _violation(constraint), variables)

@@ -16,12 +16,12 @@ from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, magnitude_of,
 from cvxchoquet._errors import SolverFailedError, TooLargeError
 from cvxchoquet._modeling.hints import Unpriced
 from cvxchoquet._solving.conic import drivers
-from cvxchoquet._solving.conic.answer import AIM, TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import precondition
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 from cvxchoquet._solving.verify.tiebreak import clear_removed_masses, objective_value, rise_above
 
@@ -47,7 +47,7 @@ def plain_optimum(program: Program, solver: Solver) -> tuple[float, Duals] | Non
     """
     before = Snapshot(program.variables)
     with suppress(SolverFailedError, TooLargeError):
-        if _is_suited(program) and (found := _solved(program, solver))[0] <= TOLERANCE:
+        if _is_suited(program) and (found := _solved(program, solver))[0] <= GAP_TOLERANCE:
             return found
     before.restore()
     return None
@@ -66,7 +66,7 @@ def better_optimum(program: Program, solver: Solver) -> tuple[float, Duals] | No
         return None
     before, own = Snapshot(program.variables), number_of(program.objective)
     found = plain_optimum(program, solver)
-    if found and number_of(program.objective) < own - AIM * abs(own):
+    if found and number_of(program.objective) < own - TARGET_ACCURACY * abs(own):
         return found
     before.restore()
     return None
@@ -88,7 +88,9 @@ def _solved(program: Program, solver: Solver) -> tuple[float, Duals]:
     lower_bound = -x @ conic.P @ x / 2 - conic.b @ z
     with np.errstate(all="ignore"):
         excess = number_of(program.objective) - compiled.constant - lower_bound
-    return float(np.maximum(excess, 0) / max(abs(lower_bound), AIM / TOLERANCE)), duals
+    return float(
+        np.maximum(excess, 0) / max(abs(lower_bound), TARGET_ACCURACY / GAP_TOLERANCE)
+    ), duals
 
 
 def _near_constraints(program: Program) -> list[cp.Constraint]:
@@ -133,7 +135,7 @@ def adopt(program: Program, found: Snapshot, gap: float) -> float:
     with suppress(SolverFailedError):
         ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, typical)
         clear_removed_masses(program, preconditioner)
-        if (own := gap + rise_above(lowest, preconditioner)) <= TOLERANCE:
+        if (own := gap + rise_above(lowest, preconditioner)) <= GAP_TOLERANCE:
             return own
         fault = f"have a gap of {own:.0e}"
     if is_near:

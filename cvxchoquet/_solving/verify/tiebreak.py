@@ -18,11 +18,11 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.hints import Coefficients
-from cvxchoquet._solving.conic.answer import AIM, TOLERANCE
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
 from cvxchoquet._solving.program import Program, change_within_total, remove_rounding
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 from cvxchoquet._solving.verify.feasibility import is_feasible
 
 # A change may raise the objective by this share: the accuracy of the solve before it.
@@ -134,8 +134,8 @@ def break_ties(
             solution = feasible_set.minimize(goal, solver.auxiliary(), step)
             remove_rounding(program)
             # Without a loss, only the solve knows the scale of an objective that is about 0.
-            slack = 0 if split.all_losses else AIM * solution.size
-            if solution.gap <= TOLERANCE and objective_value(preconditioner) <= allowed + slack:
+            slack = 0 if split.all_losses else TARGET_ACCURACY * solution.size
+            if solution.gap <= GAP_TOLERANCE and objective_value(preconditioner) <= allowed + slack:
                 return True
         except UnboundedError as error:
             if parts is whole and not all(t.is_nonneg() for t in open_ones):

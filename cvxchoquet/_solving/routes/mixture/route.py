@@ -23,7 +23,6 @@ from cvxchoquet._errors import (
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Coefficients
 from cvxchoquet._solving.blas import inner_products, matvec
-from cvxchoquet._solving.conic.answer import TOLERANCE
 from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.preconditioner import cholesky
 from cvxchoquet._solving.program import Program, remove_rounding
@@ -42,6 +41,7 @@ from cvxchoquet._solving.routes.mixture.restricted import (
 )
 from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError, structure_of
 from cvxchoquet._solving.solvers import Solver
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE
 from cvxchoquet._solving.verify.feasibility import is_feasible
 
 _AIM, _MAX_ROUNDS, _MAX_SEARCHES, _MAX_HALVINGS, _MAX_STALLS = 1e-8, 30, 40, 10, 4
@@ -125,7 +125,7 @@ class _Rounds:
             gap, slopes = self._certificate(found)
             self._solver.progress.say(f"{self._point.atoms.size:,} atoms, gap {gap:.0e}")
             stalls = stalls + 1 if self._value > before - _AIM * self._size() else 0
-            if gap <= (TOLERANCE / 2 if stalls else _AIM):
+            if gap <= (GAP_TOLERANCE / 2 if stalls else _AIM):
                 return self._finish(found, gap, slopes)
             if stalls > _MAX_STALLS:
                 break
