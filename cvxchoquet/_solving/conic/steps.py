@@ -34,10 +34,6 @@ class Step:
             self.transform * u if self.transform.ndim == 1 else self.transform @ u
         )
 
-    def lengths(self) -> Floats:
-        """How far a unit step can move each entry."""
-        return self.transform if self.transform.ndim == 1 else np.abs(self.transform).max(axis=1)
-
     def substituted(self, program: ConicProgram, places: Ints) -> ConicProgram:
         """The program with u in the columns `places`, as yet without the quadratic."""
         size = program.c.size
