@@ -112,7 +112,7 @@ def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's code, not at the package's."""
     if _silent.get():
         return
-    level, frame = 1, sys._getframe()  # noqa: SLF001
+    stacklevel, frame = 1, sys._getframe()  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("cvxchoquet"):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, FitWarning, stacklevel=level)
+        stacklevel, frame = stacklevel + 1, frame.f_back
+    warnings.warn(message, FitWarning, stacklevel=stacklevel)

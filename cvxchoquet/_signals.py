@@ -23,7 +23,7 @@ def caught_signals(at_once: bool = True) -> Iterator[list[BaseException]]:
     )
     handlers: dict[int, Any] = {n: h for n in numbers if callable(h := signal.getsignal(n))}
 
-    def catching(number: int, frame: Any) -> None:
+    def collect(number: int, frame: Any) -> None:
         try:
             handlers[number](number, frame)
         except BaseException as error:
@@ -33,11 +33,11 @@ def caught_signals(at_once: bool = True) -> Iterator[list[BaseException]]:
 
     try:
         for number in handlers:
-            signal.signal(number, catching)
+            signal.signal(number, collect)
         yield raised
     finally:
         for number, handler in handlers.items():
-            if signal.getsignal(number) is catching:
+            if signal.getsignal(number) is collect:
                 signal.signal(number, handler)
         if raised:
             raise raised[0] from None

@@ -12,8 +12,8 @@ import cvxchoquet as cc
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.conic_form import Point
 from cvxchoquet._solving.conic import drivers
-from cvxchoquet._solving.conic.answer import Expectations
-from cvxchoquet._solving.conic.refinement import measured
+from cvxchoquet._solving.conic.answer import Estimates
+from cvxchoquet._solving.conic.refinement import measured_answer
 from cvxchoquet._solving.conic.scaling import Scaling, guesses
 from cvxchoquet._solving.solvers import Solver
 
@@ -73,7 +73,7 @@ def answer_under(program, sizes, point):
     to_original = np.column_stack([scaling.original(Point(point.x, unit)).z for unit in units])
     own = Point(point.x / sizes, np.linalg.solve(to_original, point.z))
     least = guesses(program, np.zeros(sizes.size))[1]
-    return measured(program, Expectations([sizes], least), scaling, own, Solver(), 1.0)
+    return measured_answer(program, Estimates([sizes], least), scaling, own, Solver(), 1.0)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -86,5 +86,5 @@ def test_no_scaling_hides_an_excess(loss, source):
         for sizes in wrong_sizes(program, np.random.default_rng(1)):
             answer = answer_under(program, sizes, point)
             true = excess - 1e-7 * max(abs(least), 1)  # the accuracy of plain CVXPY
-            assert answer.errors.excess >= true
+            assert answer.errors.suboptimality >= true
             assert answer.gap * max(abs(least + excess), 1) >= true

@@ -25,6 +25,10 @@ from cvxchoquet._cvxpy.trees import Node, hint_of, nodes_of, substitute, total_o
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 
+# The rows of a design matrix are summed before compilation from this many entries. For a smaller
+# one, the rewrite costs more than it saves.
+_MIN_ENTRIES_TO_SUM = 100_000
+
 
 class Identity(Wrap):
     """Its argument, for subclasses that give that other operators."""
@@ -33,7 +37,7 @@ class Identity(Wrap):
         return str(self.args[0].name())
 
     def _supports_diffengine(self) -> bool:
-        return False  # that compiler knows CVXPY's own atoms alone
+        return False  # that backend supports only CVXPY's built-in atoms
 
 
 class LazyProduct(AffAtom):
@@ -65,7 +69,7 @@ class LazyProduct(AffAtom):
         return False
 
     def _supports_diffengine(self) -> bool:
-        return False  # that compiler knows CVXPY's own atoms alone
+        return False  # that backend supports only CVXPY's built-in atoms
 
     def numeric(self, values: Any) -> Any:
         return self.operator.apply(np.asarray(values[0], dtype=np.float64))
@@ -124,7 +128,7 @@ def entries_of(parts: Iterable[cp.Expression | cp.Constraint]) -> int:
     return int(lazy + sum(node.size for node in nodes if isinstance(node, cp.Constant)))
 
 
-def units_of(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
+def data_scales(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
     """The positive sizes that tell the data's units. A single number that is added tells none.
 
     They are the largest entry of each vector, each factor and each column of a table, and the
@@ -143,10 +147,6 @@ def units_of(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
                     medians.append(np.median(weights))
     units = np.concatenate([medians, *(np.abs(table).max(axis=0).ravel() for table in tables)])
     return np.asarray(units[units > 0])
-
-
-# A smaller design costs less to compile than to look for.
-_FEWEST_ENTRIES = 100_000
 
 
 def with_rows_summed(node: Node) -> Node:
@@ -199,4 +199,4 @@ def _is_fixed(expression: cp.Expression) -> bool:
 
 def _has_large_design(node: Any) -> bool:
     products = filter(is_design_times_variable, nodes_of([node]))
-    return any(product.operator.entries >= _FEWEST_ENTRIES for product in products)
+    return any(product.operator.entries >= _MIN_ENTRIES_TO_SUM for product in products)

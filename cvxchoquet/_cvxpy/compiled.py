@@ -28,13 +28,36 @@ from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
 from cvxchoquet._cvxpy.values import Duals, is_plain, number_of, store
 from cvxchoquet._input.types import Floats, Ints
 
-# A larger problem costs more to solve than to compile, and too much to keep.
-_MOST_ENTRIES = 200_000
-# Those of CVXPY's atoms, beside the affine ones, whose `get_data` is known to tell all.
-_ATOMS = (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.max, cp.min, cp.quad_over_lin, cp.QuadForm)
+# The options of `cvxpy.Problem.solve` that go to the compiler and not to the solver.
+COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+# A linear bound of at least this size is treated as infinite, as solvers do.
+_INFINITE_BOUND = 1e20
+# A linear row whose numbers are all below this is rounding error, and is dropped. Comparing two
+# equal alternatives gives such a row.
+_ZERO_ROW_TOLERANCE = 1e-13
+
+# The most entries of a cached problem. A larger one takes longer to solve than to compile.
+_MAX_CACHED_ENTRIES = 200_000
+# The number of compilations that the cache holds.
+_MAX_CACHED_PROBLEMS = 16
+# The non-affine atoms that are known to be fully described by their arguments and `get_data`.
+_CACHEABLE_ATOMS = (
+    cp.abs,
+    cp.maximum,
+    cp.minimum,
+    cp.norm1,
+    cp.max,
+    cp.min,
+    cp.quad_over_lin,
+    cp.QuadForm,
+)
+# Each thread has its own cache, because SciPy sorts the indices of a sparse matrix in place.
+_CACHE = threading.local()
+
+Cached = TypeVar("Cached")
 
 
-class _UnknownError(Exception):
+class _NotCacheableError(Exception):
     """A part that might differ in a way that the fingerprint misses."""
 
 
@@ -50,8 +73,8 @@ def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
         key = -node.id if isinstance(node, cp.Variable) else id(node)
         if key not in seen:
             entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
-            if entries > _MOST_ENTRIES:
-                raise _UnknownError
+            if entries > _MAX_CACHED_ENTRIES:
+                raise _NotCacheableError
             nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
             seen[key] = len(nodes)
             variables.extend([node] * isinstance(node, cp.Variable))
@@ -59,7 +82,7 @@ def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
 
     try:
         return (tuple(map(visit, parts)), *nodes), variables
-    except _UnknownError:
+    except _NotCacheableError:
         return None
 
 
@@ -70,40 +93,28 @@ def _content(node: Any) -> Any:
     if isinstance(node, Identity):
         return None
     if kind is cp.Constant:
-        return _plain(node.value)
+        return _hashable(node.value)
     if kind is LazyProduct:
-        return node.operator.key or _plain(node.operator.matrix())
-    if kind in _ATOMS or (isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")):
-        return _plain(node.get_data())
-    raise _UnknownError
+        return node.operator.key or _hashable(node.operator.matrix())
+    if kind in _CACHEABLE_ATOMS or (
+        isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")
+    ):
+        return _hashable(node.get_data())
+    raise _NotCacheableError
 
 
-def _plain(data: Any) -> Any:
+def _hashable(data: Any) -> Any:
     if data is None or isinstance(data, str | int | float | np.number):
         return type(data), data
     if isinstance(data, list | tuple):
-        return tuple(map(_plain, data))
+        return tuple(map(_hashable, data))
     if isinstance(data, slice):
-        return slice, _plain([data.start, data.stop, data.step])
+        return slice, _hashable([data.start, data.stop, data.step])
     if sp.issparse(data) and data.format in ("csr", "csc"):
-        return data.format, data.shape, _plain([data.data, data.indices, data.indptr])
+        return data.format, data.shape, _hashable([data.data, data.indices, data.indptr])
     if isinstance(data, np.ndarray) and data.dtype != object:
         return data.shape, data.dtype.str, data.tobytes()
-    raise _UnknownError
-
-
-# The options of `cvxpy.Problem.solve` that are meant for the compiler.
-COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
-
-Kept = TypeVar("Kept")
-
-# From here on a linear bound on the variables is none, as in the solvers.
-_NO_BOUND = 1e20
-# A linear row whose numbers are all below this is rounding noise, as from two equal alternatives.
-_NOISE = 1e-13
-_MOST_KEPT = 16
-# For each thread, as SciPy sorts a matrix's indices in place.
-_KEPT = threading.local()
+    raise _NotCacheableError
 
 
 class _StandardForm(CLARABEL):
@@ -131,43 +142,50 @@ class Compiled:
         check_lazy_matrices([objective, *constraints])
         factor, unscaled = _without_factor(objective)
         found = None if options.keys() & COMPILER_OPTIONS else fingerprint([unscaled, *constraints])
-        self._twins: dict[int, Any] = {}
+        self._cached_parts: dict[int, Any] = {}
         if found is None or not found[1]:
-            self._form, factor = _Compilation(objective, constraints, options), 1.0
-            self.variables = self._form.variables
+            self._compilation, factor = _Compilation(objective, constraints, options), 1.0
+            self.variables = self._compilation.variables
         else:
             key, self.variables = found
             own: list[Any] = [*self.variables, *constraints]
-            self._form, twins = _kept(key, lambda: (_Compilation(unscaled, constraints, {}), own))
-            self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
-        self.program, self.constant = self._form.program.times(factor), factor * self._form.constant
+            self._compilation, cached = _cached(
+                key, lambda: (_Compilation(unscaled, constraints, {}), own)
+            )
+            self._cached_parts = {
+                part.id: counterpart for part, counterpart in zip(own, cached, strict=True)
+            }
+        self.program, self.constant = (
+            self._compilation.program.times(factor),
+            factor * self._compilation.constant,
+        )
 
-    def places(self, variables: Iterable[cp.Variable]) -> Ints:
+    def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
         """The columns of variables that have no attributes but bounds."""
-        return self._form.places(map(self._twin, variables))
+        return self._compilation.columns_of(map(self._cached_part, variables))
 
     def rows_of(self, constraint: cp.Constraint) -> Ints:
         """For a real, entrywise constraint. The rows that define its atoms are not among them."""
-        return self._form.rows_of(self._twin(constraint))
+        return self._compilation.rows_of(self._cached_part(constraint))
 
     def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
         """Set the variables, and return the real duals of these constraints."""
         cones = self.program.cones
         z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
-        result = self._form.invert(point.x, z)
+        result = self._compilation.invert(point.x, z)
         for variable in self.variables:
-            store(variable, result.primal_vars[self._twin(variable).id])
+            store(variable, result.primal_vars[self._cached_part(variable).id])
         found = {}
-        for constraint in () if self._form.is_discrete else constraints:
-            dual = result.dual_vars.get(self._twin(constraint).id)
+        for constraint in () if self._compilation.is_discrete else constraints:
+            dual = result.dual_vars.get(self._cached_part(constraint).id)
             if dual is not None and all(arg.is_real() for arg in constraint.args):
                 parts = _dual_parts(constraint, dual)
                 if all(part is not None and np.isfinite(part).all() for part in parts):
                     found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
         return found
 
-    def _twin(self, part: Any) -> Any:
-        return self._twins.get(part.id, part)
+    def _cached_part(self, part: Any) -> Any:
+        return self._cached_parts.get(part.id, part)
 
 
 def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
@@ -179,12 +197,12 @@ def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
     return [variable.value for variable in copy.dual_variables]
 
 
-def _kept(key: Hashable, make: Callable[[], Kept]) -> Kept:
+def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
     """What was made for this key, if it is among the latest."""
-    latest = vars(_KEPT).setdefault("latest", {})
-    found: Kept = latest.pop(key, None) or make()
+    latest = vars(_CACHE).setdefault("latest", {})
+    found: Cached = latest.pop(key, None) or make()
     latest[key] = found
-    if len(latest) > _MOST_KEPT:
+    if len(latest) > _MAX_CACHED_PROBLEMS:
         del latest[next(iter(latest))]
     return found
 
@@ -222,7 +240,7 @@ class _Compilation:
         self._renamed: dict[int, list[int]] = getattr(self._chain, "compose_var_id_map", dict)()
         self.program, self.constant = self._read(data), float(self._inverse[-1]["offset"])
 
-    def places(self, variables: Iterable[cp.Variable]) -> Ints:
+    def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
         ranges = [self._starts[self._ids(v)[0]] + np.arange(v.size) for v in variables]
         return np.concatenate([np.zeros(0, dtype=np.int64), *ranges])
 
@@ -261,13 +279,15 @@ class _Compilation:
         columns = Columns(variable, declared, none, integer | boolean, boolean)
 
         is_linear, is_inequality = np.arange(b.size) < cones.linear, np.arange(b.size) >= cones.zero
-        is_own = is_linear & (largest_in_rows(A, np.where(declared, 0, 1)) == 0)
+        has_no_auxiliary = is_linear & (largest_in_rows(A, np.where(declared, 0, 1)) == 0)
         entries = largest_in_rows(A, np.ones(c.size))
-        is_noise = is_own & (np.maximum(entries, abs(b)) < _NOISE)
-        is_no_bound = is_own & is_inequality & (b / np.maximum(entries, 1) >= _NO_BOUND)
-        if (is_void := np.isinf(b) | is_noise | is_no_bound).any():
-            A = scaled(A, 1.0 * ~is_void, np.ones(c.size))  # such a row holds always or never
-            b = np.select([is_noise, is_void], [is_inequality, np.sign(b)], b)
+        is_noise = has_no_auxiliary & (np.maximum(entries, abs(b)) < _ZERO_ROW_TOLERANCE)
+        is_no_bound = (
+            has_no_auxiliary & is_inequality & (b / np.maximum(entries, 1) >= _INFINITE_BOUND)
+        )
+        if (is_trivial := np.isinf(b) | is_noise | is_no_bound).any():
+            A = scaled(A, 1.0 * ~is_trivial, np.ones(c.size))  # such a row holds always or never
+            b = np.select([is_noise, is_trivial], [is_inequality, np.sign(b)], b)
         if soc.size:
             A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
         return ConicProgram(P, c, A, b, cones, columns)

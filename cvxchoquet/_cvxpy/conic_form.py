@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
-# Sizes within this factor are alike.
-MISMATCH = 1e3
-# Fewer values that are alike are no bulk.
-SMALLEST_BULK = 4
+# Two magnitudes are on the same scale if their ratio is at most this.
+SAME_SCALE_RATIO = 1e3
+# The smallest number of values that can form a bulk; see `has_bulk`.
+MIN_BULK_SIZE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Cones:
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
-    def curved_starts(self) -> list[Ints]:
+    def nonlinear_starts(self) -> list[Ints]:
         """The first rows of the second-order, semidefinite, exponential and power cones."""
         counts = [self.second_order.size, self.semidefinite.size, self.exponential]
         return np.split(self.starts[self.linear :], np.cumsum(counts))
@@ -73,7 +73,7 @@ class Cones:
 
     def with_equalities(self, rows: Bools) -> "Cones":
         """The cones with these rows, the equalities among them, as the equalities."""
-        kept = [~rows[starts] for starts in self.curved_starts]
+        kept = [~rows[starts] for starts in self.nonlinear_starts]
         return Cones(
             int(rows.sum()),
             int((~rows[: self.linear]).sum()),
@@ -85,29 +85,29 @@ class Cones:
 
     def rotation(self, factor: float) -> Matrix:
         """The symmetric map of (a, b) to ``factor * (a + b, a - b)`` in second-order cones."""
-        first, diagonal = self.curved_starts[0], np.ones(self.lengths.sum())
+        first, diagonal = self.nonlinear_starts[0], np.ones(self.lengths.sum())
         beside = np.zeros(diagonal.size - 1)
         diagonal[first], diagonal[first + 1], beside[first] = factor, -factor, factor
         return sp.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1], format="csc")
 
-    def balanced(self, logs: Floats) -> Floats:
+    def cone_preserving_logs(self, logs: Floats) -> Floats:
         """Logarithms of row factors near these that map each cone to itself.
 
         An exponential cone's last row is free at the price of a shift, which `Scaling` makes.
         """
-        first, second, shares = np.arange(logs.size), np.arange(logs.size), np.ones(logs.size)
-        rotated, triangles, exponential, power = self.curved_starts
+        first, second, exponents = np.arange(logs.size), np.arange(logs.size), np.ones(logs.size)
+        rotated, triangles, exponential, power = self.nonlinear_starts
         rows = np.arange(self.linear, self.linear + self.second_order.sum())
         start = np.repeat(rotated, self.second_order)
         rows, start = rows[rows > start + 1], start[rows > start + 1]
-        first[rows], second[rows], shares[rows] = start, start + 1, 0.5
+        first[rows], second[rows], exponents[rows] = start, start + 1, 0.5
         for start, side in zip(triangles, self.semidefinite, strict=True):
             i, j = np.tril_indices(side)
             rows = start + np.arange(i.size)
-            first[rows], second[rows], shares[rows] = rows[i == j][i], rows[i == j][j], 0.5
+            first[rows], second[rows], exponents[rows] = rows[i == j][i], rows[i == j][j], 0.5
         first[exponential] = exponential + 1
-        first[power + 2], second[power + 2], shares[power + 2] = power, power + 1, self.power
-        return np.asarray(shares * logs[first] + (1 - shares) * logs[second])
+        first[power + 2], second[power + 2], exponents[power + 2] = power, power + 1, self.power
+        return np.asarray(exponents * logs[first] + (1 - exponents) * logs[second])
 
     def nearby_point(self, slack: Floats) -> Floats:
         """A point of the cones. It is close to the nearest one if they are well scaled."""
@@ -116,13 +116,13 @@ class Cones:
         point[self.inequalities] = np.maximum(slack[self.inequalities], 0)
         if self.is_polyhedral:
             return point
-        rotated, triangles, exponential, power = self.curved_starts
+        rotated, triangles, exponential, power = self.nonlinear_starts
         with np.errstate(all="ignore"):
             squares = slack**2
             squares[rotated] = squares[rotated + 1] = 0
             p, q = slack[rotated], slack[rotated + 1]
-            shortfall = (np.sqrt((p - q) ** 2 + 4 * self.sum(squares)[rotated]) - p - q) / 2
-            point[[rotated, rotated + 1]] += np.maximum(shortfall, 0)
+            deficit = (np.sqrt((p - q) ** 2 + 4 * self.sum(squares)[rotated]) - p - q) / 2
+            point[[rotated, rotated + 1]] += np.maximum(deficit, 0)
 
             x, y, z = (slack[exponential + i] for i in range(3))
             y, z = np.maximum(y, np.finfo(float).tiny), np.maximum(z, np.finfo(float).tiny)
@@ -136,14 +136,14 @@ class Cones:
         bound = x**self.power * y ** (1 - self.power)
         point[power + 2] = np.clip(slack[power + 2], -bound, bound)
         for start, side in zip(triangles, self.semidefinite, strict=True):
-            unpack = unpacking(side)
+            unpack = psd_unpacking(side)
             rows = slice(start, start + unpack.shape[1])
             lowest = np.linalg.eigvalsh((unpack @ slack[rows]).reshape(side, side))[0]
             point[rows] += max(-lowest, 0) * (unpack.T @ np.eye(side).ravel())
         return point
 
 
-def unpacking(side: int) -> Matrix:
+def psd_unpacking(side: int) -> Matrix:
     """The isometry from a semidefinite cone's rows to the entries of the symmetric matrix."""
     i, j = np.tril_indices(side)
     entries = np.tile(np.where(i == j, 0.5, np.sqrt(0.5)), 2)
@@ -176,7 +176,7 @@ class Columns:
 
     variable: Ints
     declared: Bools
-    anchored: Bools
+    prescaled: Bools
     integer: Bools
     boolean: Bools
 
@@ -213,7 +213,7 @@ class ConicProgram:
         return abs(self.A)
 
     @cached_property
-    def curved_auxiliaries(self) -> Bools:
+    def nonlinear_auxiliaries(self) -> Bools:
         """The auxiliary columns that have an entry in a curved cone."""
         found = np.zeros(self.c.size, dtype=bool)
         if not self.cones.is_polyhedral:
@@ -226,7 +226,7 @@ class ConicProgram:
     def gradient(self, x: Floats) -> Floats:
         return np.asarray(self.P @ x + self.c)
 
-    def rise(self, start: Floats, end: Floats) -> float:
+    def objective_change(self, start: Floats, end: Floats) -> float:
         return float((end - start) @ self.gradient((start + end) / 2))
 
     def times(self, factor: float) -> "ConicProgram":
@@ -243,7 +243,7 @@ class ConicProgram:
         A, cones = sp.csc_array(self.A[order]), self.cones.with_equalities(rows)
         return replace(self, A=A, b=self.b[order], cones=cones), order
 
-    def without(self, rows: Ints) -> "ConicProgram":
+    def without_rows(self, rows: Ints) -> "ConicProgram":
         """With these linear rows met by every point."""
         kept = np.ones(self.b.size)
         kept[rows] = 0
@@ -252,14 +252,14 @@ class ConicProgram:
         b = np.where(kept, self.b, np.arange(kept.size) >= self.cones.zero)
         return replace(self, A=A, b=b)
 
-    def with_inequalities(self, matrix: Matrix, least: Floats | float = 0.0) -> "ConicProgram":
+    def with_inequalities(self, matrix: Matrix, lower: Floats | float = 0.0) -> "ConicProgram":
         """With ``matrix @ x >= least``, as the last linear rows."""
         at, count = self.cones.linear, matrix.shape[0]
         A = sp.vstack([self.A[:at], -matrix, self.A[at:]], "csc")
         cones = replace(self.cones, nonneg=self.cones.nonneg + count)
-        return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count) - least), cones=cones)
+        return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count) - lower), cones=cones)
 
-    def where(self, matrix: Matrix, values: Floats) -> "ConicProgram":
+    def with_leading_equalities(self, matrix: Matrix, values: Floats) -> "ConicProgram":
         """With the further equalities ``matrix @ x == values``, which come first."""
         cones = replace(self.cones, zero=self.cones.zero + values.size)
         A, b = sp.vstack([matrix, self.A], "csc"), np.concatenate([values, self.b])
@@ -285,5 +285,5 @@ def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
 
 def has_bulk(ordered: Floats) -> bool:
     """Whether two thirds of these ascending sizes, and not too few, are alike."""
-    count = max(-(-2 * ordered.size // 3), SMALLEST_BULK)
-    return bool((ordered[count - 1 :] <= MISMATCH * ordered[: 1 - count]).any())
+    count = max(-(-2 * ordered.size // 3), MIN_BULK_SIZE)
+    return bool((ordered[count - 1 :] <= SAME_SCALE_RATIO * ordered[: 1 - count]).any())

@@ -18,6 +18,11 @@ from cvxpy.transforms.partial_optimize import PartialProblem
 
 from cvxchoquet._cvxpy.values import number_of
 
+# The attribute of a CVXPY node in which its `Hint` is stored.
+_HINT_ATTRIBUTE = "_cvxchoquet_hint"
+
+Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
+
 
 def next_id() -> int:
     return int(ID_COUNTER.count)
@@ -29,11 +34,6 @@ def skip_ids_below(first: int) -> None:
         ID_COUNTER.count = first
 
 
-Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
-
-_ATTRIBUTE = "_cvxchoquet_hint"
-
-
 @dataclass(frozen=True, eq=False)
 class Hint:
     """A note on a node, about its `argument`. The node means the same with or without it."""
@@ -42,12 +42,12 @@ class Hint:
 
 
 def hinted(node: Node, hint: Hint) -> Node:
-    setattr(node, _ATTRIBUTE, hint)
+    setattr(node, _HINT_ATTRIBUTE, hint)
     return node
 
 
 def hint_of(node: object) -> Hint | None:
-    return getattr(node, _ATTRIBUTE, None)
+    return getattr(node, _HINT_ATTRIBUTE, None)
 
 
 def substitute(

@@ -10,11 +10,15 @@ import numpy as np
 from cvxchoquet._cvxpy.conic_form import Cones
 from cvxchoquet._input.types import Floats
 
-# By a constraint's id: its dual, in one part, or in several for a cone with several arguments.
-Duals: TypeAlias = dict[int, list[Floats]]
+# The attributes of a variable that only state elementwise bounds.
+_BOUND_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+# A change in the last two digits of a double, relative to a variable's largest entry.
+_RELATIVE_PERTURBATION = 2e-14
+# The rounding error allowed in the bases of a power cone, relative to the largest base.
+_POWER_BASE_RTOL = 1e-12
 
-_SIMPLE_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
-_LAST_DIGITS = 2e-14
+# Maps the id of a constraint to its dual: one array, or several for a cone with several arguments.
+Duals: TypeAlias = dict[int, list[Floats]]
 
 
 def value_of(expression: cp.Expression) -> Floats:
@@ -52,7 +56,7 @@ def is_plain(variable: cp.Variable) -> bool:
 def has_only_bounds(variable: cp.Variable) -> bool:
     """Whether its attributes say no more than the inequalities of its `domain`."""
     return all(
-        name in _SIMPLE_ATTRIBUTES or value is None or value is False
+        name in _BOUND_ATTRIBUTES or value is None or value is False
         for name, value in variable.attributes.items()
     )
 
@@ -74,19 +78,21 @@ class Snapshot:
         for variable, value in self.values:
             variable.save_value(value)
 
-    def blend(self, other: "Snapshot", share: float) -> None:
+    def blend(self, other: "Snapshot", t: float) -> None:
         """Set the variables that share of the way from here to `other`."""
         for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
-            variable.save_value(here + share * (there - here))
+            variable.save_value(here + t * (there - here))
 
 
-def rounding_of(function: Callable[[], float], variables: Iterable[cp.Variable]) -> float:
+def rounding_sensitivity(function: Callable[[], float], variables: Iterable[cp.Variable]) -> float:
     """How far a change in the variables' last two digits moves a function of them."""
     exact, rng = Snapshot(filter(has_only_bounds, variables)), np.random.default_rng(0)
     value, changes = function(), []
     for _ in range(3):
         for variable, entries in exact.values:
-            change = _LAST_DIGITS * magnitude_of(entries) * rng.uniform(-1, 1, variable.shape)
+            change = (
+                _RELATIVE_PERTURBATION * magnitude_of(entries) * rng.uniform(-1, 1, variable.shape)
+            )
             store_projected(variable, entries + change)
         changes.append(abs(function() - value))
     exact.restore()
@@ -136,10 +142,6 @@ def entrywise(
     return evaluate
 
 
-# The rounding of a power cone's bases, as a share of the largest.
-_NUDGE = 1e-12
-
-
 def violation_of(constraint: Any) -> Any:
     """For exponential and power cones, CVXPY would ask a solver, and get a rough answer."""
     if isinstance(constraint, cp.RelEntrConeQuad | cp.OpRelEntrConeQuad):
@@ -158,6 +160,6 @@ def violation_of(constraint: Any) -> Any:
     else:
         W, axis = bases[0], constraint.axis if bases[0].ndim > 1 else 0
     # A mean is steep near 0, so there it is nearer to raise the bases than to lower z.
-    raised = np.maximum(W, 0) + _NUDGE * np.abs(W).max()
+    raised = np.maximum(W, 0) + _POWER_BASE_RTOL * np.abs(W).max()
     excess = np.abs(z.ravel()) - np.prod(raised**alpha, axis=axis).ravel()
     return max(excess.max(), -W.min(), 0)

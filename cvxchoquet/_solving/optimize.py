@@ -31,19 +31,19 @@ from cvxchoquet._solving.routes.kinks import KinkRoute, WideKinkRoute
 from cvxchoquet._solving.routes.mixture.route import solve_as_mixture
 from cvxchoquet._solving.routes.newton import NewtonRoute
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.subproblem import ensure_optimal, understatement
+from cvxchoquet._solving.subproblem import ensure_optimal, objective_mismatch
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, MAX_WEIGHT_RATIO
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible, is_feasible
-from cvxchoquet._solving.verify.rival import better_optimum, plain_optimum
+from cvxchoquet._solving.verify.plain import solve_plain, solve_plain_if_better
 from cvxchoquet._solving.verify.tiebreak import (
     break_ties,
     clear_removed_masses,
     objective_value,
-    rise_since,
+    relative_increase_since,
 )
 
-# The fastest first. The last accepts everything.
+# The routes in the order in which they are tried, fastest first. The last accepts every problem.
 ROUTES: tuple[type[Route], ...] = (
     KinkRoute,
     QuadraticRoute,
@@ -52,17 +52,20 @@ ROUTES: tuple[type[Route], ...] = (
     DirectRoute,
 )
 
-# A preconditioner is chosen anew if the answer's size is off the expected one by this factor.
+# A solve is repeated if the solution's size differs from the expected size by this factor.
 _MAX_SIZE_MISMATCH = 300.0
-# An answer that is smaller than this share of the expected size is rounding, and tells no size.
-_SMALLEST_RATIO = 1e-9
+# The smallest factor by which one repetition multiplies the expected size. A solution that is
+# smaller still is rounding error.
+_MIN_SIZE_RATIO = 1e-9
+# The most repetitions of a solve with new expected sizes.
 _MAX_RESCALINGS = 3
-# The slope in an input that is so many times smaller than most may be below the solvers' accuracy.
+# If an input's spread is this many times below the median, the gradient in its coefficient may be
+# below the solver's tolerance.
 _MAX_DISPARITY = 1e5
-# One that is so many times smaller may be what rounding has left of a column of zeros.
+# If an input's spread is this many times below the median, it may be only rounding error.
 _ROUNDING_DISPARITY = 1e13
-# An objective that is higher by this share is so by more than the solvers' accuracy.
-_WORSE = 1e-6
+# A relative increase of the objective above this is not explained by the solver's accuracy.
+_OBJECTIVE_RTOL = 1e-6
 
 
 def find_optimum(
@@ -70,7 +73,7 @@ def find_optimum(
 ) -> Optimum:
     """Set the variables to an optimum, by the first route that accepts it and converges."""
     split = SplitObjective(program.objective, solver.progress)
-    if any(loss.heaviness > MAX_WEIGHT_RATIO for loss in split.all_losses):
+    if any(loss.weight_ratio > MAX_WEIGHT_RATIO for loss in split.all_losses):
         raise HeavyRowsError(
             f"Some rows weigh over {MAX_WEIGHT_RATIO:.0e} times as much as all others, whose "
             "part in the optimum is then lost in rounding. To fit a row exactly, use a constraint.",
@@ -81,7 +84,7 @@ def find_optimum(
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
     ]
     routes = [route for route in routes if route.accepts(split)]
-    handled = {id(part) for part in routes[0].handles(split)}
+    handled = {id(part) for part in routes[0].replaced_terms(split)}
     # Before any pass over the rows.
     check_lazy_matrices(part.expression for part in split.rest if id(part) not in handled)
     unconstrained = not (
@@ -93,17 +96,17 @@ def find_optimum(
     for variable in variables:
         if variable.id not in layout.places:  # one in terms of weight zero alone stays there
             store_projected(variable, np.zeros(variable.shape))
-    route, optimum = _first_that_converges(routes, precondition(split, unconstrained), start)
+    route, optimum = _first_converging(routes, precondition(split, unconstrained), start)
     if not (optimum.diverges or unconstrained):
-        optimum = _resolve_if_misscaled(route, optimum, variables)
-        optimum = _resolve_if_units_differ(route, optimum, variables)
+        optimum = _retry_if_misscaled(route, optimum, variables)
+        optimum = _retry_if_units_differ(route, optimum, variables)
     if optimum.diverges:
         cause = next(filter(None, (loss.profile.divergence for loss in split.losses)))
         warn(f"{cause} Add a ridge (alpha > 0), or raise it.")
     return optimum
 
 
-def _first_that_converges(
+def _first_converging(
     routes: list[Route], preconditioner: Preconditioner, start: Floats | None
 ) -> tuple[Route, Optimum]:
     route, *others = routes
@@ -111,53 +114,54 @@ def _first_that_converges(
         return route, route.solve(preconditioner, start)
     except NotConvergedError:
         route.solver.progress.say("no convergence: taking the next route")
-        reached = _objective(preconditioner)
+        reached = _scaled_objective(preconditioner)
         with suppress(UnsuitableSolverError, TooLargeError):
-            found = _first_that_converges(others, preconditioner, None)
+            found = _first_converging(others, preconditioner, None)
             # The point at which a route gives up is feasible, so no optimum is worse.
-            if not _objective(preconditioner) > reached + _WORSE * max(abs(reached), 1):
+            if not _scaled_objective(preconditioner) > reached + _OBJECTIVE_RTOL * max(
+                abs(reached), 1
+            ):
                 return found
         raise
 
 
-def _objective(preconditioner: Preconditioner) -> float:
+def _scaled_objective(preconditioner: Preconditioner) -> float:
     return objective_value(preconditioner) / preconditioner.scale
 
 
-def _resolve_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
+def _retry_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
     """Solve again if the answer's size shows that the preconditioner resolved it poorly."""
     split = optimum.preconditioner.split
     for _ in range(_MAX_RESCALINGS):
         ratio, typical = optimum.preconditioner.size_ratio(), optimum.preconditioner.typical
         if ratio == 0 or 1 / _MAX_SIZE_MISMATCH < ratio < _MAX_SIZE_MISMATCH:
             break
-        sizes = {key: size * max(ratio, _SMALLEST_RATIO) for key, size in typical.items()}
-        closer = precondition(split, False, sizes)
+        sizes = {key: size * max(ratio, _MIN_SIZE_RATIO) for key, size in typical.items()}
+        rescaled = precondition(split, False, sizes)
         # A small answer may be a true zero, which no preconditioner fits and the first one found.
         first, is_certified = Snapshot(variables), optimum.solution.gap <= GAP_TOLERANCE
         before = optimum.preconditioner
-        lowest = _objective(before) if is_certified and ratio > 1 else np.inf
+        lowest = _scaled_objective(before) if is_certified and ratio > 1 else np.inf
         try:
-            second = route.solve(closer, split.layout.read())
+            second = route.solve(rescaled, split.layout.read())
         except SOLVE_ERRORS:
             second = None
         if (
             second is None
             or second.solution.gap > max(optimum.solution.gap, GAP_TOLERANCE)
             # A drift along the null space passes for a large answer, and is resolved ever worse.
-            or _objective(before) > lowest + _WORSE * max(abs(lowest), before.part() or 1)
+            or _scaled_objective(before)
+            > lowest + _OBJECTIVE_RTOL * max(abs(lowest), before.reducible_loss() or 1)
         ):
             first.restore()
             break
-        if ratio < 1 and closer.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
+        if ratio < 1 and rescaled.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
             break  # the values are closer to that zero, but only the first's scale is of use
         optimum = second
     return optimum
 
 
-def _resolve_if_units_differ(
-    route: Route, optimum: Optimum, variables: list[cp.Variable]
-) -> Optimum:
+def _retry_if_units_differ(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
     """A gap speaks of coefficients of the typical size, and a tiny input needs a far larger one.
 
     Where constraints forbid that, the first coordinates are the better ones.
@@ -169,15 +173,17 @@ def _resolve_if_units_differ(
         return optimum
     disparity = max(map(large.__getitem__, free))
     first = Snapshot(variables)
-    lower = _objective(preconditioner) - GAP_TOLERANCE * (preconditioner.part() or 1)
+    lower = _scaled_objective(preconditioner) - GAP_TOLERANCE * (
+        preconditioner.reducible_loss() or 1
+    )
     with suppress(*SOLVE_ERRORS):
-        second = route.solve(precondition(split, False, reach=disparity), None)
-        if _objective(preconditioner) >= lower:
+        second = route.solve(precondition(split, False, max_growth=disparity), None)
+        if _scaled_objective(preconditioner) >= lower:
             first.restore()
             return optimum
         solved = Snapshot(variables)
         remove_rounding(route.program)
-        is_better = _objective(preconditioner) < lower and is_feasible(route.program)
+        is_better = _scaled_objective(preconditioner) < lower and is_feasible(route.program)
         if is_better and disparity < _ROUNDING_DISPARITY:
             solved.restore()  # so that what the repair costs joins the gap
             return second
@@ -210,30 +216,30 @@ def optimize(
 
 def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Certificate:
     if shortcuts and (found := solve_as_mixture(program, solver)):
-        return Certificate(found.gap, _declared(program, found.duals))
+        return Certificate(found.gap, _declared_duals(program, found.duals))
     feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
     relaxations: Iterable[list[Summand]]
     try:
-        optimum, gap = _certified(program, feasible_set, solver, shortcuts, warm)
+        optimum, gap = _certified_optimum(program, feasible_set, solver, shortcuts, warm)
     except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
         raise
     except SolverFailedError:
-        if (plain := plain_optimum(program, solver)) is None:
+        if (plain := solve_plain(program, solver)) is None:
             raise
         preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
         (gap, duals), relaxations = plain, ()
     else:
-        plain = None if optimum.diverges else better_optimum(program, solver)
+        plain = None if optimum.diverges else solve_plain_if_better(program, solver)
         gap, duals = plain or (gap, optimum.duals)
         preconditioner, relaxations = optimum.preconditioner, () if plain else optimum.relaxations
-    duals = _declared(program, duals)
+    duals = _declared_duals(program, duals)
     if break_ties(program, preconditioner, feasible_set, solver, relaxations):
         ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     clear_removed_masses(program, preconditioner)
     return Certificate(gap, duals)
 
 
-def _certified(
+def _certified_optimum(
     program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm: bool
 ) -> tuple[Optimum, float]:
     """A route's optimum, made feasible, and its gap with what that repair has cost."""
@@ -243,15 +249,15 @@ def _certified(
     solved = Snapshot(program.variables)
     ensure_feasible(program, feasible_set, solver, preconditioner.typical)
     if preconditioner.split.all_losses:
-        gap += rise_since(solved, preconditioner)
+        gap += relative_increase_since(solved, preconditioner)
     elif preconditioner.split.parts:  # then the solver got the whole objective
         *_, value, size = optimum.solution
-        gap = max(gap, understatement(preconditioner.split.objective(), value, size))
+        gap = max(gap, objective_mismatch(preconditioner.split.objective(), value, size))
     ensure_optimal(gap, solver)
     return optimum, gap
 
 
-def _declared(program: Program, duals: Duals) -> Duals:
+def _declared_duals(program: Program, duals: Duals) -> Duals:
     for invert in program.inversions:
         duals = invert(duals)
     return duals

@@ -26,7 +26,7 @@ from cvxchoquet._solving.verify.diagnosis import (
     check_term,
 )
 from cvxchoquet._solving.verify.feasibility import violations
-from cvxchoquet._solving.verify.rival import adopt
+from cvxchoquet._solving.verify.plain import adopt
 
 
 class Problem:

@@ -19,8 +19,13 @@ from cvxchoquet._solving.subproblem import Goal, ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 
-# A lattice of more criteria is left to constraint generation.
-_MOST_LISTED_CRITERIA = 10
+# The most criteria for which the simplex method gets all monotonicity constraints. Larger lattices
+# need constraint generation.
+_MAX_SIMPLEX_CRITERIA = 10
+# Scores that differ by less than this always tie, because solvers cannot resolve the difference.
+_MIN_TIE_TOLERANCE = 1e-11
+# A margin below this counts as 0.
+_MIN_MARGIN = 1e-9
 
 
 def check_affine(expression: object, what: str) -> None:
@@ -52,7 +57,10 @@ class Range:
             image = cp.Variable(expression.size)
             constraints = [*self._feasible_set.constraints, image == self._vector]
             compiled = Compiled(cp.Constant(0.0), constraints, {})
-            self._places, self._columns = compiled.places([image]), compiled.program.c.size
+            self._image_columns, self._columns = (
+                compiled.columns_of([image]),
+                compiled.program.c.size,
+            )
             if compiled.program.cones.is_polyhedral:
                 self._simplex = Simplex(compiled.program)
         # First, because a solver may call an infeasible problem unbounded.
@@ -62,9 +70,9 @@ class Range:
         """The expression where ``weights @ expression`` is least; None if that has no limit."""
         if self._simplex is not None:
             cost = np.zeros(self._columns)
-            cost[self._places] = weights
+            cost[self._image_columns] = weights
             if (x := self._simplex.minimizer(cost)) is not None:
-                return x[self._places]
+                return x[self._image_columns]
         before = Snapshot(self._program.variables)
         try:
             with explained(self._program, self._solver, shortcuts=True):
@@ -94,17 +102,11 @@ class Range:
         return (
             all(map(is_polyhedral, constraints))
             and not any(map(is_discrete, variables_of([self._vector, *constraints])))
-            and all(b.splits_by_neighbours or b.d <= _MOST_LISTED_CRITERIA for b in bases)
+            and all(b.splits_by_neighbours or b.d <= _MAX_SIMPLEX_CRITERIA for b in bases)
         )
 
 
-# Scores that differ by less than the solvers' accuracy tie, even if no others differ more.
-_SMALLEST_DIFFERENCE = 1e-11
-# A margin below this is none.
-_NO_MARGIN = 1e-9
-
-
-class _LeastLeads:
+class _MinimumDifferences:
     """Bounds on the least lead of each alternative over each other.
 
     Any feasible scores give upper bounds for all pairs. Least leads add up along a chain to a
@@ -133,36 +135,36 @@ class _LeastLeads:
 
     def largest(self) -> tuple[float, Floats]:
         """Bounds on the largest size of a finite least lead: a lower one, and one for each pair."""
-        sure = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
+        known = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
         sizes = np.maximum(-self.lower, self.upper)
-        return float(sure), np.where(self.upper == -np.inf, 0, sizes)
+        return float(known), np.where(self.upper == -np.inf, 0, sizes)
 
 
 def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
-    leads = _LeastLeads(scores, count)
+    minima = _MinimumDifferences(scores, count)
     for other in range(1, count):  # through the first, every pair gets a lower bound
-        leads.solve(0, other)
-        leads.solve(other, 0)
+        minima.solve(0, other)
+        minima.solve(other, 0)
     while True:
-        sure, sizes = leads.largest()
-        tie, widest = (
-            max(tol and tol * size, _SMALLEST_DIFFERENCE) for size in (sure, sizes.max())
+        known, sizes = minima.largest()
+        tie, widest_tie = (
+            max(tol and tol * size, _MIN_TIE_TOLERANCE) for size in (known, sizes.max())
         )
-        necessary, tied_or_behind = leads.lower >= -tie, leads.upper <= tie
-        is_settled = (necessary | (leads.upper < -widest)) & (
-            tied_or_behind | (leads.lower > widest)
+        necessary, tied_or_behind = minima.lower >= -tie, minima.upper <= tie
+        is_decided = (necessary | (minima.upper < -widest_tie)) & (
+            tied_or_behind | (minima.lower > widest_tie)
         )
-        is_settled |= leads.upper == -np.inf
-        if (candidates := ~is_settled & ~leads.is_exact).any():
+        is_decided |= minima.upper == -np.inf
+        if (candidates := ~is_decided & ~minima.is_exact).any():
             # The closest pairs go first, as chains of them settle the others.
-            leads.solve(*_least_among(np.abs(leads.upper), candidates))
-        elif (candidates := (sizes > sure) & ~leads.is_exact).any() and not is_settled.all():
-            leads.solve(*_least_among(-sizes, candidates))
+            minima.solve(*_argmin_among(np.abs(minima.upper), candidates))
+        elif (candidates := (sizes > known) & ~minima.is_exact).any() and not is_decided.all():
+            minima.solve(*_argmin_among(-sizes, candidates))
         else:
             return Preferences(necessary, tied_or_behind.T.copy())
 
 
-def _least_among(values: Floats, candidates: Bools) -> tuple[int, int]:
+def _argmin_among(values: Floats, candidates: Bools) -> tuple[int, int]:
     places = np.flatnonzero(candidates)
     return divmod(int(places[values.ravel()[places].argmin()]), len(values))
 
@@ -184,7 +186,7 @@ def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver
             continue
         sign = signs.pop()
         least = Range(program, variable, solver).least(np.full(variable.size, float(sign)))
-        if least == -np.inf or (sign > 0 and variable.size == 1 and least < _NO_MARGIN):
+        if least == -np.inf or (sign > 0 and variable.size == 1 and least < _MIN_MARGIN):
             names = listing(dict.fromkeys(name for name, _ in statements), 5)
             state = "hold for any scores" if least == -np.inf else "are not strict"
             warn(
@@ -200,5 +202,5 @@ def _tightening_sign(constraint: cp.Constraint, variable: cp.Variable) -> int:
         return 0
     excess, ones = constraint.expr, {variable.id: cp.Constant(np.ones(variable.shape))}
     with np.errstate(all="ignore"):
-        rise = value_of(at_zero(substitute(excess, ones))) - value_of(at_zero(excess))
-    return int((rise > 0).any()) - int((rise < 0).any())
+        change = value_of(at_zero(substitute(excess, ones))) - value_of(at_zero(excess))
+    return int((change > 0).any()) - int((change < 0).any())

@@ -23,10 +23,18 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.ranges import Range
 from cvxchoquet._solving.solvers import Solver
 
-_MOST_COEFFICIENTS, _MOST_DRAWS, _MOST_ENTRIES = 300, 10**6, 3 * 10**7
-# Draws times dimensions times the entries of the rows. So many take some minutes.
-_MOST_WORK, _USUAL_ROUNDINGS = 10**12, 5
-_POOR_EFFICIENCY = 0.05
+# The most coefficients of a capacity that can be sampled.
+_MAX_COEFFICIENTS = 300
+# The most draws in one call.
+_MAX_DRAWS = 10**6
+# The most entries of the dense constraint matrix.
+_MAX_MATRIX_ENTRIES = 3 * 10**7
+# The limit on draws times dimensions times constraint entries. So much work takes some minutes.
+_MAX_WORK = 10**12
+# The number of pilot rounds that is assumed in estimating the work.
+_TYPICAL_PILOT_ROUNDS = 5
+# There is a warning if the effective sample size is below this fraction of the draws.
+_MIN_EFFICIENCY = 0.05
 
 
 class Draws(list[Capacity]):
@@ -46,21 +54,21 @@ def uniform_values(
     program: Program, vector: cp.Expression, count: int, rng: np.random.Generator
 ) -> tuple[Floats, float]:
     """Rows that are uniform on the vector's range, and their effective sample size."""
-    if vector.size > _MOST_COEFFICIENTS or count > _MOST_DRAWS:
+    if vector.size > _MAX_COEFFICIENTS or count > _MAX_DRAWS:
         raise TooLargeError(
-            f"Sampling takes up to {_MOST_COEFFICIENTS} coefficients and {_MOST_DRAWS:,} draws, "
+            f"Sampling takes up to {_MAX_COEFFICIENTS} coefficients and {_MAX_DRAWS:,} draws, "
             f"got {vector.size:,} and {count:,}. Use a smaller k or n."
         )
     _check_polyhedral(program)
     polytope = _polytope(program, vector)
-    most = _MOST_WORK // (vector.size * polytope.entries + 1)
-    most -= _USUAL_ROUNDINGS * pilot_draws(vector.size)
+    most = _MAX_WORK // (vector.size * polytope.entries + 1)
+    most -= _TYPICAL_PILOT_ROUNDS * pilot_draws(vector.size)
     if count > most:
         advice = f"At most {most:,} fit" if most > 0 else "Use a smaller k, or fewer criteria"
         raise TooLargeError(f"{count:,} draws under so many constraints take too long. {advice}.")
     values = Range(program, vector, Solver())
 
-    def lowest(direction: Floats) -> Floats:
+    def minimizer(direction: Floats) -> Floats:
         if (point := values.minimizer(direction)) is None:
             raise UnboundedError(
                 "The constraints do not bound the capacity, so no distribution is uniform on it. "
@@ -68,8 +76,8 @@ def uniform_values(
             )
         return point
 
-    draws, effective = uniform_draws(polytope, spanning_box(lowest, vector.size), count, rng)
-    if effective < _POOR_EFFICIENCY * count:
+    draws, effective = uniform_draws(polytope, spanning_box(minimizer, vector.size), count, rng)
+    if effective < _MIN_EFFICIENCY * count:
         warn(f"The {count:,} draws are worth only {effective:,.0f} independent ones.")
     return draws, effective
 
@@ -90,13 +98,13 @@ def _check_polyhedral(program: Program) -> None:
 def _polytope(program: Program, vector: cp.Expression) -> Polytope:
     image = cp.Variable(vector.size)
     compiled = Compiled(cp.Constant(0.0), [image == vector, *program.all_constraints()], {})
-    own, kept = compiled.program, compiled.places([image])
+    own, kept = compiled.program, compiled.columns_of([image])
     if not own.cones.is_polyhedral:
         raise ValueError("Sampling needs a polytope, but a variable is held in a curved cone.")
-    if own.b.size * own.c.size > _MOST_ENTRIES:
+    if own.b.size * own.c.size > _MAX_MATRIX_ENTRIES:
         raise TooLargeError(
             f"The constraints have {own.b.size:,} rows in {own.c.size:,} unknowns, and sampling "
-            f"takes {_MOST_ENTRIES:,} entries. Use a smaller k, or fewer criteria."
+            f"takes {_MAX_MATRIX_ENTRIES:,} entries. Use a smaller k, or fewer criteria."
         )
     order = np.concatenate([kept, np.setdiff1d(np.arange(own.c.size), kept)])
     rows = np.column_stack([-own.b, own.A[:, order].toarray()])

@@ -14,6 +14,66 @@ from cvxchoquet._cvxpy.compiled import COMPILER_OPTIONS
 from cvxchoquet._input.arguments import listing
 
 
+def _clarabel(target: float, reduced_target: float, **more: Any) -> dict[str, Any]:
+    tolerances = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
+    reduced = [f"reduced_{name}" for name in tolerances]
+    return dict.fromkeys(tolerances, target) | dict.fromkeys(reduced, reduced_target) | more
+
+
+# Clarabel's iterative refinement of its linear solves, which a retry always switches on.
+_ITERATIVE_REFINEMENT = {"iterative_refinement_enable": True}
+# The settings to try in turn for each solver: high accuracy first, and lower only if that fails.
+_ATTEMPTS: dict[str, list[dict[str, Any]]] = {
+    "CLARABEL": [
+        _clarabel(1e-12, 1e-8),
+        _clarabel(
+            1e-10,
+            1e-7,
+            max_step_fraction=0.9,
+            static_regularization_constant=1e-6,
+            **_ITERATIVE_REFINEMENT,
+        ),
+        _clarabel(
+            1e-8,
+            1e-6,
+            max_step_fraction=0.7,
+            equilibrate_enable=False,
+            max_iter=500,
+            **_ITERATIVE_REFINEMENT,
+        ),
+    ],
+    "OSQP": [
+        {
+            "eps_abs": 1e-9,
+            "eps_rel": 1e-9,
+            "max_iter": 10_000,
+            "polishing": True,
+            "scaling": 0,  # the data arrive scaled, and its own scaling stalls it near an optimum
+            # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
+            "eps_dual_inf": 1e-14,
+            "eps_prim_inf": 1e-7,
+        }
+    ],
+    "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 10_000}],
+    # A relative gap would be relative to the objective's constant too. Its QP solver can cycle.
+    "HIGHS": [
+        {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "qp_iteration_limit": 20_000}
+    ],
+    "SCIPY": [{"method": "highs", "mip_rel_gap": 0.0}],
+}
+# The option under which CVXPY expects the settings of these solvers.
+_NESTED_OPTION = {"HIGHS": "highs_options", "SCIPY": "scipy_options"}
+# The settings that switch presolve off.
+_NO_PRESOLVE: dict[str, dict[str, Any]] = {
+    "HIGHS": {"presolve": "off"},
+    "SCIPY": {"presolve": False},
+}
+# An option is a limit on iterations, nodes or time if its name contains one of these.
+_LIMIT_KEYWORDS = ("max_iter", "maxiter", "limit", "max_time", "max_nodes")
+# The options of `cvxpy.Problem.solve` that are not passed on to the solver.
+_CVXPY_OPTIONS = ("solver_verbose", "warm_start", "bibtex", "qcp", *COMPILER_OPTIONS)
+
+
 class Progress:
     """Prints messages with the time elapsed, if it is switched on."""
 
@@ -47,55 +107,6 @@ def progress_bar(label: str, steps: int, verbose: bool) -> Any:
     )
 
 
-def _clarabel(aim: float, accept: float, **more: Any) -> dict[str, Any]:
-    tolerances = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
-    reduced = [f"reduced_{name}" for name in tolerances]
-    return dict.fromkeys(tolerances, aim) | dict.fromkeys(reduced, accept) | more
-
-
-_REFINED = {"iterative_refinement_enable": True}
-# Each solver is asked for high accuracy first, and for less only if it cannot deliver that.
-_ATTEMPTS: dict[str, list[dict[str, Any]]] = {
-    "CLARABEL": [
-        _clarabel(1e-12, 1e-8),
-        _clarabel(
-            1e-10, 1e-7, max_step_fraction=0.9, static_regularization_constant=1e-6, **_REFINED
-        ),
-        _clarabel(
-            1e-8, 1e-6, max_step_fraction=0.7, equilibrate_enable=False, max_iter=500, **_REFINED
-        ),
-    ],
-    "OSQP": [
-        {
-            "eps_abs": 1e-9,
-            "eps_rel": 1e-9,
-            "max_iter": 10_000,
-            "polishing": True,
-            "scaling": 0,  # the data arrive scaled, and its own scaling stalls it near an optimum
-            # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
-            "eps_dual_inf": 1e-14,
-            "eps_prim_inf": 1e-7,
-        }
-    ],
-    "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 10_000}],
-    # A relative gap would be relative to the objective's constant too. Its QP solver can cycle.
-    "HIGHS": [
-        {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "qp_iteration_limit": 20_000}
-    ],
-    "SCIPY": [{"method": "highs", "mip_rel_gap": 0.0}],
-}
-# The option in which CVXPY takes these solvers' settings.
-_NESTED = {"HIGHS": "highs_options", "SCIPY": "scipy_options"}
-_NO_PRESOLVE: dict[str, dict[str, Any]] = {
-    "HIGHS": {"presolve": "off"},
-    "SCIPY": {"presolve": False},
-}
-# Solvers name their limits differently, but all with one of these.
-_LIMITS = ("max_iter", "maxiter", "limit", "max_time", "max_nodes")
-# Options of `cvxpy.Problem.solve` that are not the solver's.
-_OWN_OPTIONS = ("solver_verbose", "warm_start", "bibtex", "qcp", *COMPILER_OPTIONS)
-
-
 @dataclass(frozen=True)
 class Solver:
     """An installed solver with the user's options, which rule over the package's settings."""
@@ -122,7 +133,7 @@ class Solver:
         return any(
             seconds >= value > 0 if "time" in name else True
             for name, value in limits.items()
-            if any(word in name for word in _LIMITS)
+            if any(word in name for word in _LIMIT_KEYWORDS)
         )
 
     @property
@@ -132,22 +143,26 @@ class Solver:
 
     def attempts(self) -> list[dict[str, Any]]:
         merged = [{**settings, **self._settings} for settings in _ATTEMPTS.get(self.name, [{}])]
-        return [{_NESTED[self.name]: each} for each in merged] if self.name in _NESTED else merged
+        return (
+            [{_NESTED_OPTION[self.name]: each} for each in merged]
+            if self.name in _NESTED_OPTION
+            else merged
+        )
 
     def auxiliary(self) -> "Solver":
         """The solver for refinement, tie-breaks, repairs and conflicts."""
-        own = {name: value for name, value in self.options.items() if name in _OWN_OPTIONS}
+        own = {name: value for name, value in self.options.items() if name in _CVXPY_OPTIONS}
         return Solver(options=own, progress=self.progress)
 
-    def unreduced(self) -> "Solver":
+    def without_presolve(self) -> "Solver":
         """The same without its presolve, for a second opinion, unless the user asked for that."""
         return replace(self, options={**_NO_PRESOLVE.get(self.name, {}), **self.options})
 
     @property
     def _settings(self) -> dict[str, Any]:
         """The user's options for the solver itself, whether or not they came nested."""
-        nested = _NESTED.get(self.name)
-        own = {name: v for name, v in self.options.items() if name not in (nested, *_OWN_OPTIONS)}
+        nested = _NESTED_OPTION.get(self.name)
+        own = {name: v for name, v in self.options.items() if name not in (nested, *_CVXPY_OPTIONS)}
         return {**own, **self.options.get(nested or "", {})}
 
 

@@ -17,17 +17,17 @@ from cvxchoquet._cvxpy.values import (
     Layout,
     is_discrete,
     number_of,
-    rounding_of,
+    rounding_sensitivity,
     store_projected,
 )
 from cvxchoquet._errors import SOLVE_ERRORS, SolverFailedError
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Standardized
-from cvxchoquet._solving.conic.answer import Answer, Expectations
+from cvxchoquet._solving.conic.answer import Answer, Estimates
 from cvxchoquet._solving.conic.gap import implied_signs
 from cvxchoquet._solving.conic.refinement import (
-    among_optima,
-    confirmed,
+    answer_if_optimal,
+    minimize_among_optima,
     solve_refined,
     solve_with_integers,
 )
@@ -36,10 +36,11 @@ from cvxchoquet._solving.conic.steps import Step, decoupled, whitening_step
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, MIN_GAP_SCALE, TARGET_ACCURACY
 
-# That of a sum over rows, as a share of its terms.
-_ROUNDING = 1e-13
-# With fewer, solving again costs little, and gives better centered duals.
-_MANY_COLUMNS = 200
+# The rounding error of the objective's value, relative to the magnitudes of its terms.
+_SUM_RTOL = 1e-13
+# A tie-break reuses the previous solution from this many columns. With fewer, solving again is
+# cheap and gives better centered duals.
+_MIN_COLUMNS_TO_REUSE = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Goal:
 
     objective: cp.Expression
     layout: Layout = field(default_factory=lambda: Layout([]))
-    part: float | None = None
+    reducible_loss: float | None = None
     is_bounded: bool = False
     tiebreaks: Sequence[cp.Expression] = ()
     fixed: Sequence[cp.Variable] = ()
@@ -88,7 +89,7 @@ def ensure_optimal(gap: float, solver: Solver) -> None:
         )
 
 
-def understatement(objective: cp.Expression, value: float, size: float) -> float:
+def objective_mismatch(objective: cp.Expression, value: float, size: float) -> float:
     """How far the objective is above its value in standard form, as a share of size.
 
     The violation of a row that has no dual can still raise it.
@@ -97,35 +98,35 @@ def understatement(objective: cp.Expression, value: float, size: float) -> float
         excess = number_of(objective) - value
         if not TARGET_ACCURACY * size < excess < np.inf:
             return 0.0
-        noise = rounding_of(lambda: number_of(objective), objective.variables())
+        noise = rounding_sensitivity(lambda: number_of(objective), objective.variables())
     # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
     return float(max((excess - noise) / size, (min(noise, excess) / max(size, MIN_GAP_SCALE)) ** 2))
 
 
-def _with_ranges(program: ConicProgram) -> ConicProgram:
+def _with_boolean_bounds(program: ConicProgram) -> ConicProgram:
     """CVXPY gives a boolean no rows for ``0 <= z <= 1``, which a relaxation needs."""
-    places = np.flatnonzero(program.columns.boolean)
-    if not places.size:
+    stepped = np.flatnonzero(program.columns.boolean)
+    if not stepped.size:
         return program
-    each = sp.eye_array(program.c.size, format="csr")[places]
-    return program.with_inequalities(sp.vstack([each, -each]), np.repeat([0, -1], places.size))
+    each = sp.eye_array(program.c.size, format="csr")[stepped]
+    return program.with_inequalities(sp.vstack([each, -each]), np.repeat([0, -1], stepped.size))
 
 
 def _whitened(
-    program: ConicProgram, expected: Expectations, answer: Answer
+    program: ConicProgram, estimates: Estimates, answer: Answer
 ) -> tuple[Answer, Step | None]:
     """A better answer in a whitening step, with that step; or else the same one."""
     step = whitening_step(program, answer.scaling.sizes, answer.original().x)
     if step is not None:
         moved = step.substituted(program, np.flatnonzero(program.columns.declared))
-        sizes = fitted_sizes(moved, np.where(moved.columns.anchored, 1.0, 0))
+        sizes = fitted_sizes(moved, np.where(moved.columns.prescaled, 1.0, 0))
         with suppress(*SOLVE_ERRORS):
             found = solve_refined(
                 moved,
-                replace(expected, guesses=[sizes], least_radii=sizes),
+                replace(estimates, guesses=[sizes], min_radii=sizes),
                 answer.solver.auxiliary(),
             )
-            if found.gap <= GAP_TOLERANCE and found.shortfall < answer.shortfall:
+            if found.gap <= GAP_TOLERANCE and found.finest_gap < answer.finest_gap:
                 return found, step
     return answer, None
 
@@ -160,89 +161,93 @@ class Subproblem:
             for i in range(len(terms))
         )
         self._tiebreaks = [other.program for other in others]
-        self._places = self._compiled.places(goal.layout.variables)
-        self._standardized = self._compiled.places(
+        self._stepped = self._compiled.columns_of(goal.layout.variables)
+        self._standardized = self._compiled.columns_of(
             v for v in self._compiled.variables if isinstance(hint_of(v), Standardized)
         )
-        self._generated, self._base = generated, _with_ranges(self._compiled.program)
+        self._generated, self._base = generated, _with_boolean_bounds(self._compiled.program)
         self._program = self._base
-        self._expected: Expectations | None = None
-        self._refining: Solver | None = None
+        self._estimates: Estimates | None = None
+        self._last_solver: Solver | None = None
 
     def set_rows(self, matrices: list[Matrix]) -> None:
         """Demand that each matrix times its generated variable is not negative."""
         each = sp.eye_array(self._program.c.size, format="csr")
-        rows = sp.block_diag(matrices, "csr") @ each[self._compiled.places(self._generated)]
+        rows = sp.block_diag(matrices, "csr") @ each[self._compiled.columns_of(self._generated)]
         self._program = self._base.with_inequalities(rows)
-        self._expected = None
+        self._estimates = None
 
     def solve(
         self,
         step: Step | None,
         solver: Solver,
-        priced: list[cp.Constraint],
+        reported: list[cp.Constraint],
         ignored: Sequence[cp.Constraint],
     ) -> Solution:
         """Set the variables to the best answer, and give the duals of the `priced` constraints."""
-        places, program, tiebreaks = self._places, self._program, self._tiebreaks
-        step = step if places.size else None
+        stepped, program, tiebreaks = self._stepped, self._program, self._tiebreaks
+        step = step if stepped.size else None
         if ignored:
-            program = program.without(np.concatenate(list(map(self._compiled.rows_of, ignored))))
+            program = program.without_rows(
+                np.concatenate(list(map(self._compiled.rows_of, ignored)))
+            )
         if self.goal.fixed:
             program = replace(program, columns=program.columns.relaxed())
         change = None
         if step:
-            found = None if tiebreaks else decoupled(step, program, places)
+            found = None if tiebreaks else decoupled(step, program, stepped)
             step, change = found or (step, None)
-            program = step.with_quadratic(step.substituted(program, places), places)
+            program = step.with_quadratic(step.substituted(program, stepped), stepped)
         # The sizes that were fitted to the first step serve the later ones.
-        expected = self._expected = self._expected or self._expectations(program)
-        if (signs := implied_signs(self._program, expected.guesses[0])) is not None:
+        estimates = self._estimates = self._estimates or self._estimate(program)
+        if (signs := implied_signs(self._program, estimates.guesses[0])) is not None:
             program = program.with_inequalities(signs)
         if program.columns.integer.any():
-            answer = solve_with_integers(program, expected, solver)
+            answer = solve_with_integers(program, estimates, solver)
         else:
-            known = self._confirmed(program, expected, solver, step) if tiebreaks else None
-            answer = known or solve_refined(program, expected, self._refining or solver)
-            self._refining = answer.solver  # one that needed help once would need it at every step
-            if not step and answer.shortfall > TARGET_ACCURACY:
-                answer, step = _whitened(program, expected, answer)
-                places = np.flatnonzero(program.columns.declared) if step else places
+            known = self._reused_answer(program, estimates, solver, step) if tiebreaks else None
+            answer = known or solve_refined(program, estimates, self._last_solver or solver)
+            self._last_solver = (
+                answer.solver
+            )  # one that needed help once would need it at every step
+            if not step and answer.finest_gap > TARGET_ACCURACY:
+                answer, step = _whitened(program, estimates, answer)
+                stepped = np.flatnonzero(program.columns.declared) if step else stepped
         if step:
-            tiebreaks = [step.substituted(other, places) for other in tiebreaks]
+            tiebreaks = [step.substituted(other, stepped) for other in tiebreaks]
         (x, z), gap = answer.original(), answer.gap
         if tiebreaks:
-            x, later = among_optima(answer, tiebreaks, solver.auxiliary())
-            gap = max(gap, later)
-        u = x[places]
+            x, tiebreak_gap = minimize_among_optima(answer, tiebreaks, solver.auxiliary())
+            gap = max(gap, tiebreak_gap)
+        u = x[stepped]
         if step:
-            x[places] = step.end(u)
+            x[stepped] = step.end(u)
         self.last = Point(x, z)
         z = z[z.size - program.b.size :]  # fixed integers' rows come first
         z = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
-        duals = self._compiled.unpack(Point(x, z), priced)
+        duals = self._compiled.unpack(Point(x, z), reported)
         for variable in filter(is_discrete, self._compiled.variables):
             store_projected(variable, variable.value)
-        size = max(answer.parts.value, answer.parts.required)
+        size = max(answer.scales.value, answer.scales.required)
         own = self._compiled.program
         value = float(self._compiled.constant + x @ own.gradient(x / 2))
-        value += _ROUNDING * (abs(value) + np.abs(z) @ (own.magnitudes @ np.abs(x) + np.abs(own.b)))
+        value += _SUM_RTOL * (abs(value) + np.abs(z) @ (own.magnitudes @ np.abs(x) + np.abs(own.b)))
         if not (tiebreaks or self.goal.objective.is_constant()):
-            gap = max(gap, understatement(self.goal.objective, value, size))
+            gap = max(gap, objective_mismatch(self.goal.objective, value, size))
         return Solution(gap, duals, u if change is None else change @ u, value, size)
 
-    def _confirmed(
-        self, program: ConicProgram, expected: Expectations, solver: Solver, step: Step | None
+    def _reused_answer(
+        self, program: ConicProgram, estimates: Estimates, solver: Solver, step: Step | None
     ) -> Answer | None:
         fits = self.last and (self.last.z.size, self.last.x.size) == program.A.shape
-        is_dear = program.c.size >= _MANY_COLUMNS and program.cones.is_polyhedral
-        if not (self.last and fits and is_dear and step and step.transform.ndim == 1):
+        is_expensive = program.c.size >= _MIN_COLUMNS_TO_REUSE and program.cones.is_polyhedral
+        if not (self.last and fits and is_expensive and step and step.transform.ndim == 1):
             return None
         x = self.last.x.copy()
-        x[self._places] = (x[self._places] - step.origin) / step.transform
-        return confirmed(program, expected, solver, Point(x, self.last.z))
+        x[self._stepped] = (x[self._stepped] - step.origin) / step.transform
+        return answer_if_optimal(program, estimates, solver, Point(x, self.last.z))
 
-    def _expectations(self, program: ConicProgram) -> Expectations:
-        known = program.columns.anchored.astype(float)
+    def _estimate(self, program: ConicProgram) -> Estimates:
+        known = program.columns.prescaled.astype(float)
         known[self._standardized] = 1
-        return Expectations(*guesses(program, known), self.goal.part, self.goal.is_bounded)
+        return Estimates(*guesses(program, known), self.goal.reducible_loss, self.goal.is_bounded)

@@ -12,7 +12,7 @@ import numpy as np
 import osqp
 import scipy.sparse as sp
 
-from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, unpacking
+from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, psd_unpacking
 from cvxchoquet._cvxpy.reductions import solve_quietly
 from cvxchoquet._errors import (
     LimitReachedError,
@@ -24,6 +24,49 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Ints
 from cvxchoquet._signals import caught_signals
 from cvxchoquet._solving.solvers import Solver
+
+# A ray d certifies unboundedness only if ``max|P d|`` is at most this multiple of ``max|d|``.
+_MAX_RAY_CURVATURE = 1e-4
+# The advice in the message of a failed solve.
+_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
+
+# The most nonzeros of a small program. Clarabel solves that too quickly to need a callback, and
+# fastest with its simplest factorization.
+_MAX_SMALL_ENTRIES = 50_000
+# The most columns of a small program.
+_MAX_SMALL_COLUMNS = 600
+# Iterations times nonzeros in one call to OSQP. So much work takes under a second.
+_OSQP_CHUNK_WORK = 2e7
+# The iterations in one call to OSQP are a multiple of this.
+_OSQP_MIN_CHUNK = 100
+# OSQP treats larger numbers as infinite, and rejects rows that need them to be finite.
+_OSQP_INFINITY = 1e30
+
+# Clarabel's statuses as CVXPY's. Any other is a solver error.
+_CLARABEL_OUTCOMES = {
+    "Solved": cp.OPTIMAL,
+    "AlmostSolved": cp.OPTIMAL,
+    "PrimalInfeasible": cp.INFEASIBLE,
+    "DualInfeasible": cp.UNBOUNDED,
+    "MaxIterations": cp.USER_LIMIT,
+    "MaxTime": cp.USER_LIMIT,
+}
+# The statuses with which OSQP has finished, as CVXPY's.
+_OSQP_OUTCOMES = {
+    "solved": cp.OPTIMAL,
+    "primal infeasible": cp.INFEASIBLE,
+    "dual infeasible": cp.UNBOUNDED,
+    "problem non convex": cp.SOLVER_ERROR,
+}
+# CVXPY's statuses as outcomes. An inaccurate optimum counts as having stopped at a limit.
+_CVXPY_OUTCOMES = {
+    cp.OPTIMAL: cp.OPTIMAL,
+    cp.OPTIMAL_INACCURATE: cp.USER_LIMIT,
+    cp.USER_LIMIT: cp.USER_LIMIT,
+    cp.INFEASIBLE: cp.INFEASIBLE,
+    cp.UNBOUNDED: cp.UNBOUNDED,
+    cp.settings.INFEASIBLE_OR_UNBOUNDED: cp.settings.INFEASIBLE_OR_UNBOUNDED,
+}
 
 
 class Call(NamedTuple):
@@ -46,11 +89,6 @@ class Result(NamedTuple):
     point: Point | None = None
 
 
-# Along a direction in which a scaled objective falls for ever, its slope changes less than this.
-_STRAIGHT = 1e-4
-_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
-
-
 def run(
     program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
 ) -> Result:
@@ -67,7 +105,7 @@ def run(
         program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)
     for settings in solver.attempts():
         call = Call(solver.name, settings, solver.logs, solver.progress.tick)
-        start, result = time.perf_counter(), _drive(program, call, solver)
+        start, result = time.perf_counter(), _call_solver(program, call, solver)
         if result.outcome == cp.USER_LIMIT and solver.is_at_limit(time.perf_counter() - start):
             raise LimitReachedError(
                 f"{solver.name} stopped with the status {result.status!r}, short of an optimum. "
@@ -96,11 +134,11 @@ def _is_conclusive(result: Result, program: ConicProgram) -> bool:
     """After an unstable factorization, Clarabel may offer a curved ray as proof of no minimum."""
     if result.outcome == cp.UNBOUNDED and result.point is not None:
         ray = result.point.x
-        return bool(np.abs(program.P @ ray).max() <= _STRAIGHT * np.abs(ray).max())
+        return bool(np.abs(program.P @ ray).max() <= _MAX_RAY_CURVATURE * np.abs(ray).max())
     return result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR)
 
 
-def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
+def _call_solver(program: ConicProgram, call: Call, solver: Solver) -> Result:
     try:
         if solver.name not in ("CLARABEL", "OSQP"):
             return solve_with_cvxpy(program, call)
@@ -119,21 +157,9 @@ def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
         ) from error
 
 
-# Up to these a solve is too short to need a callback, and the simplest factorization is fastest.
-_SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
-_CLARABEL_OUTCOMES = {
-    "Solved": cp.OPTIMAL,
-    "AlmostSolved": cp.OPTIMAL,
-    "PrimalInfeasible": cp.INFEASIBLE,
-    "DualInfeasible": cp.UNBOUNDED,
-    "MaxIterations": cp.USER_LIMIT,
-    "MaxTime": cp.USER_LIMIT,
-}
-
-
 def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
     P, A = program.P, program.A
-    is_small = program.c.size <= _SMALL_COLUMNS and P.nnz + A.nnz <= _SMALL_ENTRIES
+    is_small = program.c.size <= _MAX_SMALL_COLUMNS and P.nnz + A.nnz <= _MAX_SMALL_ENTRIES
     # Refinement takes up to a third of the time, and scaled QPs rarely need it.
     defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
     defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
@@ -184,20 +210,10 @@ def _cones(cones: Cones) -> list[Any]:
     ]
 
 
-# A stretch visits about so many entries of the data, which takes under a second.
-_ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100
-# OSQP takes numbers from here on as infinite, and would refuse such rows.
-_INFINITY = 1e30
-_OSQP_OUTCOMES = {
-    "solved": cp.OPTIMAL,
-    "primal infeasible": cp.INFEASIBLE,
-    "dual infeasible": cp.UNBOUNDED,
-    "problem non convex": cp.SOLVER_ERROR,
-}
-
-
 def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
-    if (program.b < -_INFINITY).any() or (program.b[: program.cones.zero] > _INFINITY).any():
+    if (program.b < -_OSQP_INFINITY).any() or (
+        program.b[: program.cones.zero] > _OSQP_INFINITY
+    ).any():
         return Result(cp.SOLVER_ERROR, "numbers out of range", None)
     # With no active row it prints "Polishing not needed", even when it is quiet. So one is added.
     P = sp.block_diag([sp.triu(program.P), sp.csc_array((1, 1))])
@@ -205,7 +221,7 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
     lower = upper.copy()
     lower[program.cones.inequalities] = -np.inf
     solver, settings = osqp.OSQP(), {**call.settings, "verbose": call.verbose}
-    with caught_signals():  # so that none passes for a refusal
+    with caught_signals():  # a handler's exception must not be taken for a refused option
         try:
             solver.setup(
                 sp.csc_matrix(P),
@@ -218,13 +234,11 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
         except (ValueError, TypeError, osqp.OSQPException) as error:
             raise RefusedOptionsError(str(error)) from error
     left, deadline = settings["max_iter"], time.perf_counter() + settings.get("time_limit", np.inf)
-    stretch = _SHORTEST_STRETCH * (
-        1 + int(_ENTRIES_PER_STRETCH / (P.nnz + A.nnz) / _SHORTEST_STRETCH)
-    )
+    chunk = _OSQP_MIN_CHUNK * (1 + int(_OSQP_CHUNK_WORK / (P.nnz + A.nnz) / _OSQP_MIN_CHUNK))
     while True:
-        solver.update_settings(max_iter=min(stretch, left))
+        solver.update_settings(max_iter=min(chunk, left))
         found = solver.solve(raise_error=False)
-        left, status = left - stretch, found.info.status
+        left, status = left - chunk, found.info.status
         if status == "interrupted":  # it has caught Ctrl-C itself
             signal.raise_signal(signal.SIGINT)
         elif status in _OSQP_OUTCOMES or left <= 0 or time.perf_counter() > deadline:
@@ -233,36 +247,26 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
         call.tick(f"OSQP iteration {settings['max_iter'] - left:,}")
 
 
-_CVXPY_OUTCOMES = {
-    cp.OPTIMAL: cp.OPTIMAL,
-    cp.OPTIMAL_INACCURATE: cp.USER_LIMIT,
-    cp.USER_LIMIT: cp.USER_LIMIT,
-    cp.INFEASIBLE: cp.INFEASIBLE,
-    cp.UNBOUNDED: cp.UNBOUNDED,
-    cp.settings.INFEASIBLE_OR_UNBOUNDED: cp.settings.INFEASIBLE_OR_UNBOUNDED,
-}
-
-
 def solve_with_cvxpy(program: ConicProgram, call: Call) -> Result:
-    x, pieces = _variables(program), _pieces(program)
+    x, blocks = _variables(program), _cone_blocks(program)
     objective = program.c @ x
     if program.P.nnz:
         objective += cp.quad_form(x, program.P / 2, assume_PSD=True)
     rows = sp.csr_array(program.A)
     constraints = [
-        declare(program.b[places.ravel()] - cp.Constant(rows[places.ravel()]) @ x)
-        for places, declare in pieces
+        declare(program.b[indices.ravel()] - cp.Constant(rows[indices.ravel()]) @ x)
+        for indices, declare in blocks
     ]
     # SCS refuses to start without a constraint.
     problem = cp.Problem(cp.Minimize(objective), constraints or [cp.Variable() == 0])
-    with caught_signals():  # so that none passes for the solver's failure
+    with caught_signals():  # a handler's exception must not be taken for a solver failure
         outcome, status = solve_quietly(problem, call.solver, call.verbose, call.settings)
     if outcome not in cp.settings.SOLUTION_PRESENT or x.value is None:
         return Result(_CVXPY_OUTCOMES.get(outcome, cp.SOLVER_ERROR), status)
     z = np.zeros(program.b.size)
-    for (places, _), constraint in zip(pieces, constraints, strict=True):
+    for (indices, _), constraint in zip(blocks, constraints, strict=True):
         if constraint.dual_variables[0].value is not None:
-            z[places.ravel()] = _dual(constraint)
+            z[indices.ravel()] = _dual(constraint)
     return Result(_CVXPY_OUTCOMES[outcome], status, Point(np.asarray(x.value, dtype=np.float64), z))
 
 
@@ -282,10 +286,10 @@ def _variables(program: ConicProgram) -> Any:
     return sum(parts[1:], parts[0]) if integer.any() else cp.Variable(integer.size)
 
 
-def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
+def _cone_blocks(program: ConicProgram) -> list[tuple[Ints, Any]]:
     """Rows, a cone in each column, with the function that puts their slack into the cones."""
     cones = program.cones
-    rotated, triangles, exponential, power = cones.curved_starts
+    rotated, triangles, exponential, power = cones.nonlinear_starts
 
     def table(slack: Any, rows: int) -> Any:
         return cp.reshape(slack, (rows, slack.size // rows), order="C")
@@ -293,7 +297,7 @@ def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
     def triple(slack: Any) -> tuple[Any, Any, Any]:
         return table(slack, 3)[0], table(slack, 3)[1], table(slack, 3)[2]
 
-    pieces: list[tuple[Ints, Any]] = [
+    blocks: list[tuple[Ints, Any]] = [
         (np.arange(cones.zero), lambda s: -s == 0),
         (np.arange(cones.zero, cones.linear), lambda s: s >= 0),
         (exponential + np.c_[:3], lambda s: cp.ExpCone(*triple(s))),
@@ -303,14 +307,14 @@ def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
         ),
     ]
     for n in np.unique(cones.second_order).tolist():
-        places = rotated[cones.second_order == n] + np.c_[:n]
-        pieces.append((places, lambda s, n=n: cp.SOC(table(s, n)[0], table(s, n)[1:])))
+        indices = rotated[cones.second_order == n] + np.c_[:n]
+        blocks.append((indices, lambda s, n=n: cp.SOC(table(s, n)[0], table(s, n)[1:])))
     for start, n in zip(triangles, cones.semidefinite.tolist(), strict=True):
-        places = start + np.arange(n * (n + 1) // 2)
-        pieces.append((places, lambda s, n=n: table(cp.Constant(unpacking(n)) @ s, n) >> 0))
-    return [piece for piece in pieces if piece[0].size]
+        indices = start + np.arange(n * (n + 1) // 2)
+        blocks.append((indices, lambda s, n=n: table(cp.Constant(psd_unpacking(n)) @ s, n) >> 0))
+    return [block for block in blocks if block[0].size]
 
 
 def _dual(constraint: cp.Constraint) -> Floats:
     parts = np.concatenate([np.ravel(part.value) for part in constraint.dual_variables])
-    return unpacking(constraint.shape[0]).T @ parts if isinstance(constraint, cp.PSD) else parts
+    return psd_unpacking(constraint.shape[0]).T @ parts if isinstance(constraint, cp.PSD) else parts

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxchoquet._cvxpy.conic_form import (
-    MISMATCH,
-    SMALLEST_BULK,
+    MIN_BULK_SIZE,
+    SAME_SCALE_RATIO,
     ConicProgram,
     Point,
     column_of_each_entry,
@@ -17,48 +17,73 @@ from cvxchoquet._cvxpy.conic_form import (
 from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._solving.tolerances import MIN_GAP_SCALE
 
+# The range of quantiles in which a term's entries are searched for a cluster of small ones.
+_SMALL_ENTRY_QUANTILES = (0.1, 0.35)
+# The entries at those two quantiles form a cluster if their ratio is at most this.
+_MAX_CLUSTER_RATIO = 1e2
+# Without a reducible loss, the target scale is at most this multiple of the smallest term.
+_MAX_SCALE_PER_TERM = 1e3
+# The finest scale is at most this multiple of the smallest term or cluster.
+_MAX_FINEST_PER_TERM = 3e1
+# The objective's value may be 0, so it counts as at least this fraction of its possible change.
+_MIN_VALUE_FRACTION = 1e-2
+# Without a reducible loss, the same floor for a linear and for a quadratic term.
+_EXACT_FIT_FRACTIONS = (1e-5, 1e-16)
+# The fraction of the objective's gain from violations that counts as suboptimality.
+_VIOLATION_GAIN_WEIGHT = 1e-2
+# A term below this fraction of a sum keeps fewer than four digits in double precision.
+_MIN_RESOLVED_FRACTION = 1e-12
+# Added to the norm of a row, to avoid dividing by 0 for an empty one.
+_ROW_NORM_FLOOR = 1e-12
 
-def radii_at(program: ConicProgram, point: Point, least: Floats) -> tuple[Floats, Floats]:
+
+def deltas_and_radii(
+    program: ConicProgram, point: Point, min_radii: Floats
+) -> tuple[Floats, Floats]:
     """For the unscaled program: how far each column ordinarily moves, and its radius in the gap.
 
     Declared columns get at least `least`. An auxiliary one's radius is all that its cones can
     move by along their tangents: a multiple of a cone's dual would cancel the column's residual.
     """
     columns, x, z = program.columns, np.abs(point.x), np.abs(point.z)
-    own = np.maximum(x, least) * columns.declared
-    if (free := columns.declared & ~columns.anchored).any():
-        own[free] = _of_variables(program, own, point)[free]
-    slopes = np.where(np.arange(z.size) < program.cones.linear, 1, z)
-    radii, above = _propagated(program, own, point.x, slopes)
-    return moves_of(program, own, point.x), np.max([radii, np.minimum(x, above), least], axis=0)
+    own = np.maximum(x, min_radii) * columns.declared
+    if (free := columns.declared & ~columns.prescaled).any():
+        own[free] = _declared_radii(program, own, point)[free]
+    row_weights = np.where(np.arange(z.size) < program.cones.linear, 1, z)
+    radii, epigraph_slack = _propagate(program, own, point.x, row_weights)
+    return propagated_deltas(program, own, point.x), np.max(
+        [radii, np.minimum(x, epigraph_slack), min_radii], axis=0
+    )
 
 
-def moves_of(program: ConicProgram, declared: Floats, x: Floats) -> Floats:
+def propagated_deltas(program: ConicProgram, declared: Floats, x: Floats) -> Floats:
     """Each column's ordinary move from x: as far as the largest term of its ordinary rows."""
-    return _propagated(program, declared, x, None)[0]
+    return _propagate(program, declared, x, None)[0]
 
 
-def _ordinary_rows(program: ConicProgram, moves: Floats, is_open: Bools) -> Floats:
+def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Bools) -> Floats:
     """Each row's largest known term. A row is open if it also has columns of unknown moves.
 
     A cone ``p^a * q^(1 - a) >= |w|`` gets one number instead: its solution for the open rows.
     """
-    cones, rows = program.cones, largest_in_rows(program.A, moves)
-    if (first := np.concatenate(cones.curved_starts[::3])).size:
-        norms = cones.curved_starts[0] + np.outer([0, 1], cones.second_order)
-        for start, stop in norms.T[cones.second_order > SMALLEST_BULK]:
-            rows[start:stop] = rows[start:stop].clip(max=ordinary_size(rows[start:stop], program))
+    cones, rows = program.cones, largest_in_rows(program.A, deltas)
+    if (first := np.concatenate(cones.nonlinear_starts[::3])).size:
+        norms = cones.nonlinear_starts[0] + np.outer([0, 1], cones.second_order)
+        for start, stop in norms.T[cones.second_order > MIN_BULK_SIZE]:
+            rows[start:stop] = rows[start:stop].clip(max=robust_max(rows[start:stop], program))
         sides, a = np.array([first, first + 1]), np.r_[0 * norms[0] + 0.5, cones.power]
-        p, q = np.where(is_open, 1, np.where(rows > 0, rows, abs(program.b)))[sides]
-        rows[sides], share = 0, a * is_open[first] + (1 - a) * is_open[first + 1]
+        p, q = np.where(has_unknown, 1, np.where(rows > 0, rows, abs(program.b)))[sides]
+        rows[sides], fraction = 0, a * has_unknown[first] + (1 - a) * has_unknown[first + 1]
         w, mean = np.sqrt(cones.sum(rows**2))[first], p**a * q ** (1 - a)
         rows[np.repeat(np.isin(cones.starts, first), cones.lengths)] = 0
-        rows[first] = np.nan_to_num(np.where(share, (w / mean) ** (1 / share), mean), posinf=0)
+        rows[first] = np.nan_to_num(
+            np.where(fraction, (w / mean) ** (1 / fraction), mean), posinf=0
+        )
     return rows
 
 
-def _propagated(
-    program: ConicProgram, moves: Floats, x: Floats, slopes: Floats | None
+def _propagate(
+    program: ConicProgram, deltas: Floats, x: Floats, row_weights: Floats | None
 ) -> tuple[Floats, Floats]:
     """From the declared columns' moves to all, in the order in which CVXPY defined them.
 
@@ -67,36 +92,45 @@ def _propagated(
     """
     columns, cones, A = program.columns, program.cones, program.magnitudes
     rows, entries, owners = A.indices, A.data, column_of_each_entry(A)
-    slack, above = np.abs(program.slack(x)), np.full(x.size, np.inf)
-    slack[cones.linear :], x, moves = np.inf, np.abs(x), moves.copy()
-    is_known, curved = columns.declared.copy(), x * program.curved_auxiliaries
-    is_sum = np.bincount(rows, ~is_known[owners], slack.size) >= SMALLEST_BULK
+    slack, epigraph_slack = np.abs(program.slack(x)), np.full(x.size, np.inf)
+    slack[cones.linear :], x, deltas = np.inf, np.abs(x), deltas.copy()
+    is_known, nonlinear_values = columns.declared.copy(), x * program.nonlinear_auxiliaries
+    is_sum = np.bincount(rows, ~is_known[owners], slack.size) >= MIN_BULK_SIZE
     weights: Floats = abs(program.c) + np.bincount(owners, is_sum[rows] * entries, x.size)
     while not is_known.all():
         unknown = A @ (1.0 * ~is_known)
         with np.errstate(all="ignore"):
-            known = _ordinary_rows(program, moves, unknown > 0) if slopes is None else A @ moves
-            both: list[Floats | float] = [1.0] if slopes is None else [1.0, slopes]
-            reach = np.fmin.reduce([cones.sum(a * known) / cones.sum(a * unknown) for a in both])
+            known = (
+                _typical_row_changes(program, deltas, unknown > 0)
+                if row_weights is None
+                else A @ deltas
+            )
+            both: list[Floats | float] = [1.0] if row_weights is None else [1.0, row_weights]
+            implied = np.fmin.reduce([cones.sum(a * known) / cones.sum(a * unknown) for a in both])
         found = ~is_known[owners] & (cones.sum(known)[rows] > 0) & (entries > 0)
         if not found.any():
             break
-        if (is_settled := found & (cones.sum(np.sign(unknown)) == 1)[rows]).any():
-            found = is_settled  # a cone with several open rows waits for the others
-        np.maximum.at(moves, owners[found], reach[rows[found]])
-        np.minimum.at(above, owners[found], slack[rows[found]] / entries[found])
+        if (is_determined := found & (cones.sum(np.sign(unknown)) == 1)[rows]).any():
+            found = is_determined  # a cone with several open rows waits for the others
+        np.maximum.at(deltas, owners[found], implied[rows[found]])
+        np.minimum.at(epigraph_slack, owners[found], slack[rows[found]] / entries[found])
         for variable in np.unique(columns.variable[owners[found]]):
             own = slice(*np.searchsorted(columns.variable, [variable, variable + 1]))
-            floor = ordinary_size(moves[own], program) if slopes is None else 0
-            sizes, is_known[own] = np.maximum(moves[own], np.maximum(curved[own], floor)), True
+            floor = robust_max(deltas[own], program) if row_weights is None else 0
+            sizes, is_known[own] = (
+                np.maximum(deltas[own], np.maximum(nonlinear_values[own], floor)),
+                True,
+            )
             # At a better point, a heavy row costs no more than all the rows of its term do.
             costs = weights[own] * sizes
-            most = np.minimum(costs, ordinary_size(costs, program)).sum() + weights[own] @ x[own]
-            moves[own] = sizes * np.divide(most, costs, out=np.ones(costs.size), where=costs > most)
-    return moves, above
+            max_cost = np.minimum(costs, robust_max(costs, program)).sum() + weights[own] @ x[own]
+            deltas[own] = sizes * np.divide(
+                max_cost, costs, out=np.ones(costs.size), where=costs > max_cost
+            )
+    return deltas, epigraph_slack
 
 
-def _of_variables(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
+def _declared_radii(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
     """A variable's largest entry, or the mean size of its rows if that is more.
 
     The mean is weighted by the duals, so that slack rows and tiny entries have no say in it.
@@ -104,22 +138,22 @@ def _of_variables(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
     """
     x, z, cones, largest = abs(point.x), abs(point.z), program.cones, program.columns.largest
     A, P = program.magnitudes, abs(program.P)
-    forces = np.abs(program.c) + P @ x + z @ A  # the terms of the dual residuals
-    constants, is_in, first = np.abs(program.b), A.astype(bool).T, cones.curved_starts[2]
+    dual_terms = np.abs(program.c) + P @ x + z @ A  # the terms of the dual residuals
+    constants, is_in, first = np.abs(program.b), A.astype(bool).T, cones.nonlinear_starts[2]
     constants[cones.inequalities] -= program.slack(point.x).clip(0, constants)[cones.inequalities]
     constants[first] += constants[first + 1]  # an exponent counts in units of its divisor
-    constants = np.minimum(constants, ordinary_size(constants, program))
-    costs = is_in @ (z * np.maximum(largest_in_rows(A, sizes), constants))
-    least = is_in @ (z * largest_in_rows(A, np.ones(sizes.size))) / MISMATCH
-    costs = largest(np.maximum(costs, forces * sizes))
-    factors = (z * (constants > 0)) @ A + P @ sizes
+    constants = np.minimum(constants, robust_max(constants, program))
+    weighted = is_in @ (z * np.maximum(largest_in_rows(A, sizes), constants))
+    floor = is_in @ (z * largest_in_rows(A, np.ones(sizes.size))) / SAME_SCALE_RATIO
+    weighted = largest(np.maximum(weighted, dual_terms * sizes))
+    column_weights = (z * (constants > 0)) @ A + P @ sizes
     with np.errstate(all="ignore"):
-        widest = np.fmax(sizes, costs / largest(forces + least))
-        own = np.fmin(largest(widest), costs / factors)
+        widest = np.fmax(sizes, weighted / largest(dual_terms + floor))
+        own = np.fmin(largest(widest), weighted / column_weights)
     return np.asarray(np.maximum(own, sizes))
 
 
-def ordinary_size(values: Floats, program: ConicProgram) -> float:
+def robust_max(values: Floats, program: ConicProgram) -> float:
     """The size of the positive values, but for outliers: up to one for each declared column.
 
     Outliers stand above a bulk of like values. Without one, as among probabilities, the largest
@@ -130,7 +164,7 @@ def ordinary_size(values: Floats, program: ConicProgram) -> float:
     return float(ordered[-1 - outliers]) if ordered.size else 0.0
 
 
-def heaviness(program: ConicProgram, sizes: Floats) -> float:
+def weight_ratio(program: ConicProgram, sizes: Floats) -> float:
     """How many times the ordinary rows of its atom the heaviest row is."""
     A, columns, atoms = program.A, program.columns, np.zeros(program.b.size)
     # The rows of one CVXPY atom share its last auxiliary variable.
@@ -141,22 +175,7 @@ def heaviness(program: ConicProgram, sizes: Floats) -> float:
     rows = largest_in_rows(A, sizes * columns.declared)
     atoms, rows = atoms * (rows > 0), np.maximum(rows, np.abs(program.b))
     groups = (rows[atoms == atom] for atom in np.unique(atoms[atoms > 0]))
-    return max((own.max() / ordinary_size(own, program) for own in groups), default=1)
-
-
-# A term has a group of light entries if those between these quantiles are within this factor.
-_LIGHT_ENTRIES, _ALIKE = (0.1, 0.35), 1e2
-# A light term must be resolved to the first of these times the tolerance, and is aimed at to
-# the second.
-_LIGHT_TERMS, _LIGHT_SLACK = 1e3, 3e1
-# The objective's value may be 0, so it counts as at least this share of what can be changed.
-_LEAST_VALUE = 1e-2
-# Without a known part, as these shares of what its linear and its quadratic terms can change.
-_EXACT_FIT = (1e-5, 1e-16)
-# A gain from violations counts as an excess by this share.
-_GAIN_SHARE = 1e-2
-# Below this share of a sum, a part keeps under four digits.
-_NEGLIGIBLE = 1e-12
+    return max((own.max() / robust_max(own, program) for own in groups), default=1)
 
 
 class Errors(NamedTuple):
@@ -167,11 +186,11 @@ class Errors(NamedTuple):
     """
 
     gap: float
-    excess: float
+    suboptimality: float
     violation: float
 
 
-class Parts(NamedTuple):
+class GapScales(NamedTuple):
     """How much of the objective the variables can change.
 
     Attributes
@@ -189,7 +208,7 @@ class Parts(NamedTuple):
     finest: float
 
 
-def measure(program: ConicProgram, point: Point, radii: Floats, moves: Floats) -> Errors:
+def measure_errors(program: ConicProgram, point: Point, radii: Floats, deltas: Floats) -> Errors:
     """By weak duality, no point within the `radii` of x is better by more than the gap.
 
     The gap also counts what the violations may have gained. A row's violation is relative to the
@@ -201,66 +220,76 @@ def measure(program: ConicProgram, point: Point, radii: Floats, moves: Floats) -
     violations = np.abs(inside - slack)
     A, owners = program.A, column_of_each_entry(program.A)
     residual = abs(program.gradient(x) + np.bincount(owners, A.data * z[A.indices], x.size))
-    gained = np.abs(z) @ violations
-    gap = abs(z @ inside) + gained + residual @ radii
-    excess = max(z @ slack + residual @ radii, _GAIN_SHARE * gained)
-    if not np.isfinite(gap + moves.sum()):
+    violation_gain = np.abs(z) @ violations
+    gap = abs(z @ inside) + violation_gain + residual @ radii
+    suboptimality = max(z @ slack + residual @ radii, _VIOLATION_GAIN_WEIGHT * violation_gain)
+    if not np.isfinite(gap + deltas.sum()):
         return Errors(np.inf, np.inf, np.inf)
-    sizes = np.maximum(np.where(columns.declared, columns.largest(moves), moves), radii)
+    sizes = np.maximum(np.where(columns.declared, columns.largest(deltas), deltas), radii)
     unit, moved = (np.bincount(A.indices, abs(A.data) * a, z.size) for a in (1, sizes[owners]))
-    violations *= (unit + _NEGLIGIBLE) / (moved + _NEGLIGIBLE)
-    return Errors(float(gap), float(excess), float(violations.max(initial=0)))
+    violations *= (unit + _ROW_NORM_FLOOR) / (moved + _ROW_NORM_FLOOR)
+    return Errors(float(gap), float(suboptimality), float(violations.max(initial=0)))
 
 
-def changeable_parts(
-    program: ConicProgram, x: Floats, moves: Floats, known: float | None, has_value: bool
-) -> Parts:
+def gap_scales(
+    program: ConicProgram,
+    x: Floats,
+    deltas: Floats,
+    reducible_loss: float | None,
+    has_constants: bool,
+) -> GapScales:
     """Each variable of the objective stands for a term, and each of its entries for a row.
 
     A part that is `known` is that of the losses, whose rows a `Step` may have summed.
     """
     columns, curvatures = program.columns, program.P.diagonal()
-    changes = np.abs(program.gradient(x)) * moves + curvatures * moves**2 / 2
-    summed, values = columns.anchored & (known is not None), x * program.gradient(x / 2)
+    changes = np.abs(program.gradient(x)) * deltas + curvatures * deltas**2 / 2
+    summed, values = columns.prescaled & (reducible_loss is not None), x * program.gradient(x / 2)
     # The sizes of curved cones can be far too large, so there a term's value has a say.
-    worth = np.where(program.curved_auxiliaries & has_value, np.abs(values), np.inf)
-    typical, light, least = [], [], []
-    terms = (columns.split(each) for each in (np.where(summed, 0, changes), worth))
+    value_caps = np.where(program.nonlinear_auxiliaries & has_constants, np.abs(values), np.inf)
+    typical, small, term_sizes = [], [], []
+    terms = (columns.split(each) for each in (np.where(summed, 0, changes), value_caps))
     for entries, own in zip(*terms, strict=True):
         if (entries > 0).any():
-            ordered, top = np.sort(entries[entries > 0]), ordinary_size(entries, program)
+            ordered, top = np.sort(entries[entries > 0]), robust_max(entries, program)
             typical.append(np.minimum(ordered, top).sum())
-            least.append(np.clip(own.sum(), _LEAST_VALUE**2 * typical[-1], typical[-1]))
-            low, high = (ordered[int(share * ordered.size)] for share in _LIGHT_ENTRIES)
-            is_group = max(high / _ALIKE, _NEGLIGIBLE * top) <= low
-            light.append(min(ordered.size * low, least[-1]) if is_group else least[-1])
+            term_sizes.append(np.clip(own.sum(), _MIN_VALUE_FRACTION**2 * typical[-1], typical[-1]))
+            low, high = (
+                ordered[int(fraction * ordered.size)] for fraction in _SMALL_ENTRY_QUANTILES
+            )
+            is_group = max(high / _MAX_CLUSTER_RATIO, _MIN_RESOLVED_FRACTION * top) <= low
+            small.append(min(ordered.size * low, term_sizes[-1]) if is_group else term_sizes[-1])
     value = largest = max([*typical, changes[summed].sum()])
     if not largest:
-        return Parts(np.inf, np.inf, np.inf)
+        return GapScales(np.inf, np.inf, np.inf)
     # The value of a function of the variables themselves holds an arbitrary constant.
-    if has_value and changes[~columns.declared].any():
-        hidden = max(known or 0, (curvatures * moves**2)[summed].max(initial=0))
-        value = min(value, abs(values[~summed].sum()) + hidden * changes[summed].any())
-    if known:
-        value = max(value, _LEAST_VALUE**2 * known)
-        required = aimed = min(max(value, _LEAST_VALUE * known), known)
+    if has_constants and changes[~columns.declared].any():
+        step_value = max(reducible_loss or 0, (curvatures * deltas**2)[summed].max(initial=0))
+        value = min(value, abs(values[~summed].sum()) + step_value * changes[summed].any())
+    if reducible_loss:
+        value = max(value, _MIN_VALUE_FRACTION**2 * reducible_loss)
+        required = target = min(max(value, _MIN_VALUE_FRACTION * reducible_loss), reducible_loss)
     else:
-        exact = np.average(np.take(_EXACT_FIT, curvatures > 0), weights=changes) * largest
+        exact = np.average(np.take(_EXACT_FIT_FRACTIONS, curvatures > 0), weights=changes) * largest
         # Variables that dwarf all constants, but for slack bounds, are no sign of an exact fit.
         data = np.delete(program.b, program.cones.inequalities), program.b.clip(max=0)
         rows, constant = program.magnitudes @ abs(x * columns.declared), abs(np.hstack(data))
-        exact *= rows.max(initial=0) / MISMATCH**3 <= (constant.max(initial=0) or np.inf)
-        aimed = min(max(value, exact), _LIGHT_TERMS * min(least, default=np.inf))
+        exact *= rows.max(initial=0) / SAME_SCALE_RATIO**3 <= (constant.max(initial=0) or np.inf)
+        target = min(max(value, exact), _MAX_SCALE_PER_TERM * min(term_sizes, default=np.inf))
         largest = min(max(largest, changes[columns.declared].sum()), 1)
-        required = max(aimed, MIN_GAP_SCALE * largest, min(value, 1))
+        required = max(target, MIN_GAP_SCALE * largest, min(value, 1))
         # What a heavy row can change says nothing of the others, and its rounding may hide them.
-        if has_value and (heavy := heaviness(program, moves)) > MISMATCH:
-            is_hidden = max(value / changes.sum(), 1 / heavy) < _NEGLIGIBLE
-            required = min(required, max(value, _LEAST_VALUE * changes.sum() / heavy))
-            required *= _NEGLIGIBLE**4 if is_hidden else 1
-        value = value if value > 10 * _NEGLIGIBLE * required else min(aimed, required) or required
-    finest = min(_LIGHT_SLACK * min(light, default=np.inf), value, aimed, required)
-    return Parts(*(max(float(part), 1e-300) for part in (required, value, finest)))  # underflow
+        if has_constants and (ratio := weight_ratio(program, deltas)) > SAME_SCALE_RATIO:
+            is_unresolved = max(value / changes.sum(), 1 / ratio) < _MIN_RESOLVED_FRACTION
+            required = min(required, max(value, _MIN_VALUE_FRACTION * changes.sum() / ratio))
+            required *= _MIN_RESOLVED_FRACTION**4 if is_unresolved else 1
+        value = (
+            value
+            if value > 10 * _MIN_RESOLVED_FRACTION * required
+            else min(target, required) or required
+        )
+    finest = min(_MAX_FINEST_PER_TERM * min(small, default=np.inf), value, target, required)
+    return GapScales(*(max(float(part), 1e-300) for part in (required, value, finest)))  # underflow
 
 
 def implied_signs(program: ConicProgram, sizes: Floats) -> Matrix | None:
@@ -270,7 +299,7 @@ def implied_signs(program: ConicProgram, sizes: Floats) -> Matrix | None:
     negative one would pay for all the other rows.
     """
     columns, A, inequalities = program.columns, program.A, program.cones.inequalities
-    is_tiny = ~columns.declared & (MISMATCH * sizes < columns.largest(sizes))
+    is_tiny = ~columns.declared & (SAME_SCALE_RATIO * sizes < columns.largest(sizes))
     if not is_tiny.any():
         return None
     found, table = [], sp.hstack([A, program.b[:, None]], "csr")

@@ -7,68 +7,102 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from cvxchoquet._cvxpy.conic_form import MISMATCH, ConicProgram, Point, scaled
+from cvxchoquet._cvxpy.conic_form import SAME_SCALE_RATIO, ConicProgram, Point, scaled
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.conic.answer import (
     Answer,
-    Expectations,
+    Estimates,
     polished,
-    through_levels,
+    refine_in_stages,
 )
 from cvxchoquet._solving.conic.drivers import Result
-from cvxchoquet._solving.conic.gap import changeable_parts, measure, radii_at
+from cvxchoquet._solving.conic.gap import deltas_and_radii, gap_scales, measure_errors
 from cvxchoquet._solving.conic.scaling import (
     Scaling,
     objective_unit,
     observed_sizes,
-    reaching_sizes,
+    sizes_for_far_rows,
 )
 from cvxchoquet._solving.conic.steps import merged
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 
+# The most solves for one guess of the columns' sizes.
 _MAX_ROUNDS = 5
-# With so many unknowns a second solve is dear, and the gap, a sum over them, is pessimistic.
-_LARGE, _LARGE_AIM = 1_000, 0.8 * GAP_TOLERANCE
-# A proximal term keeps a solver from drifting along the null space, and is far too light to bias.
+# A program with more declared columns is refined only to `_LARGE_TARGET`. Another solve is
+# expensive for it, and the gap, as a sum over the columns, is pessimistic.
+_MANY_COLUMNS = 1_000
+# The target gap for such a program.
+_LARGE_TARGET = 0.8 * GAP_TOLERANCE
+# The weight of a proximal term that stops drift in the null space. Its bias is negligible.
 _PROXIMAL_WEIGHT = 1e-10
 
+# The objective's unit in a mixed-integer solve, as a fraction of its finest scale.
+_INTEGER_UNIT_FRACTION = 1e-3
+# The absolute gap at which mixed-integer solvers stop, in that unit.
+_SOLVER_ABSOLUTE_GAP = 1e-6
+# With a larger cost, in that unit, a mixed-integer solve is repeated without presolve.
+_MAX_SAFE_COST = 1e7
+# With a smaller nonzero constraint coefficient, it is also repeated without presolve.
+_MIN_SAFE_ENTRY = 1e-6
 
-def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
+# A smaller eigenvalue of a Hessian with unit diagonal is rounding error.
+_ZERO_EIGENVALUE = 1e-11
+# A cone is treated as active at every optimum if its dual is above this multiple of its slack.
+_ACTIVE_RATIO = 1e-2
+# So is a nonlinear cone whose dual is above this multiple of the absolute gap, since by
+# complementarity its slack is then near the boundary.
+_ACTIVE_DUAL_PER_GAP = 1e4
+# The most coupled columns for which ``P d = 0`` is imposed by dense equalities, which beyond that
+# would dominate the time of a fit. It is just above the full model on 10 criteria.
+_MAX_DENSE_EQUALITIES = 1_100
+# With more, ``d'P d`` is a penalty, of this weight relative to the tie-break.
+_PENALTY_WEIGHT = 1e8
+# From this many columns, those linked by equalities are merged before a tie-break. The active
+# monotonicity rows of a lattice leave few distinct values.
+_MIN_COLUMNS_TO_MERGE = 200
+
+
+def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -> Answer:
     """The best answer from any of the guesses. Its gap may yet be too large."""
     # It would hide an objective that falls for ever.
-    proximal = _PROXIMAL_WEIGHT * (columns := program.columns).anchored * expected.is_bounded
+    proximal = _PROXIMAL_WEIGHT * (columns := program.columns).prescaled * estimates.is_bounded
     answers: list[Answer] = []
     outcomes: list[Result] = []
-    for sizes in expected.guesses:
-        center, before, is_plain = None, np.inf, (sizes == 1)[~columns.anchored].all()
+    for sizes in estimates.guesses:
+        center, before, is_unscaled = None, np.inf, (sizes == 1)[~columns.prescaled].all()
         for _ in range(_MAX_ROUNDS):
-            if center is not None or not is_plain:
-                center = _meeting_far_rows(program, sizes, center, solver)
+            if center is not None or not is_unscaled:
+                center = _center_near_far_rows(program, sizes, center, solver)
             scaling = Scaling(program, sizes, center)
-            unit = expected.unit or objective_unit(scaling.program)
+            unit = estimates.unit or objective_unit(scaling.program)
             result = drivers.run(scaling.program, unit, solver, proximal)
             if solver.name != "CLARABEL" and result.outcome != cp.OPTIMAL:
-                solver = _handed_over(solver, f"stopped with the status {result.status!r}")
+                solver = _switch_to_clarabel(solver, f"stopped with the status {result.status!r}")
                 result = drivers.run(scaling.program, unit, solver, proximal)
             outcomes.append(result)
             if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
                 break
-            answer = measured(program, expected, scaling, result.point, solver, unit)
-            is_off = np.abs(np.log(columns.largest(answer.radii))) > np.log(MISMATCH)
-            if is_refined := answer.shortfall > _aim(program):
-                solver = _handed_over(solver, f"left a gap of {answer.shortfall:.0e}")
-                if not is_off[columns.declared].any():
-                    answer = through_levels(replace(answer, solver=solver))
+            answer = measured_answer(program, estimates, scaling, result.point, solver, unit)
+            is_misscaled = np.abs(np.log(columns.largest(answer.radii))) > np.log(SAME_SCALE_RATIO)
+            if is_refined := answer.finest_gap > _target(program):
+                solver = _switch_to_clarabel(solver, f"left a gap of {answer.finest_gap:.0e}")
+                if not is_misscaled[columns.declared].any():
+                    answer = refine_in_stages(replace(answer, solver=solver))
             center = answer.original().x
-            rises = (program.rise(a.original().x, center) / a.parts.required for a in answers)
-            if any(a.gap <= GAP_TOLERANCE < rise for a, rise in zip(answers, rises, strict=True)):
+            changes = (
+                program.objective_change(a.original().x, center) / a.scales.required
+                for a in answers
+            )
+            if any(
+                a.gap <= GAP_TOLERANCE < change for a, change in zip(answers, changes, strict=True)
+            ):
                 break  # a lower answer disproves this one
             # In a curved cone of the wrong size, the variables have only half the gap's digits.
-            is_coarse = not answers and is_off[program.curved_auxiliaries].any()
-            if answer.shortfall <= _aim(program) and not is_coarse:
+            is_coarse = not answers and is_misscaled[program.nonlinear_auxiliaries].any()
+            if answer.finest_gap <= _target(program) and not is_coarse:
                 answer = polished(answer, always=is_refined or bool(answers))
                 if answer.gap <= GAP_TOLERANCE:
                     return answer
@@ -76,25 +110,25 @@ def solve_refined(program: ConicProgram, expected: Expectations, solver: Solver)
             if answer.errors.gap > before / 2:
                 break
             before = answer.errors.gap if answer.gap <= GAP_TOLERANCE else np.inf
-            sizes = observed_sizes(program, sizes, center, np.maximum(answer.radii, answer.moves))
-        if any((one.gap if is_plain else one.shortfall) <= GAP_TOLERANCE for one in answers):
+            sizes = observed_sizes(program, sizes, center, np.maximum(answer.radii, answer.deltas))
+        if any((one.gap if is_unscaled else one.finest_gap) <= GAP_TOLERANCE for one in answers):
             break
-    return _best(answers, outcomes[0], expected.is_bounded, solver)
+    return _best(answers, outcomes[0], estimates.is_bounded, solver)
 
 
-def confirmed(
-    program: ConicProgram, expected: Expectations, solver: Solver, guess: Point
+def answer_if_optimal(
+    program: ConicProgram, estimates: Estimates, solver: Solver, guess: Point
 ) -> Answer | None:
     """The guess as an answer to a polyhedral program, if it is measured to be one."""
-    scaling = Scaling(program, expected.guesses[0], guess.x)
-    point, unit = Point(0 * guess.x, scaling.own_duals(guess.z)), objective_unit(scaling.program)
-    answer = measured(program, expected, scaling, point, solver, expected.unit or unit)
-    return answer if answer.shortfall <= _aim(program) else None
+    scaling = Scaling(program, estimates.guesses[0], guess.x)
+    point, unit = Point(0 * guess.x, scaling.scaled_duals(guess.z)), objective_unit(scaling.program)
+    answer = measured_answer(program, estimates, scaling, point, solver, estimates.unit or unit)
+    return answer if answer.finest_gap <= _target(program) else None
 
 
-def measured(
+def measured_answer(
     program: ConicProgram,
-    expected: Expectations,
+    estimates: Estimates,
     scaling: Scaling,
     point: Point,
     solver: Solver,
@@ -102,27 +136,29 @@ def measured(
 ) -> Answer:
     """A point of the scaled program, with its errors within the radii of the unscaled one."""
     original = scaling.original(point)
-    moves, radii = radii_at(program, original, expected.least_radii)
-    parts = changeable_parts(program, original.x, moves, expected.part, expected.has_value)
-    radii, moves = radii / scaling.sizes, moves / scaling.sizes
-    errors = measure(scaling.program, point, radii, moves)
-    return Answer(scaling, point, radii, moves, errors, parts, solver, unit)
+    deltas, radii = deltas_and_radii(program, original, estimates.min_radii)
+    scales = gap_scales(
+        program, original.x, deltas, estimates.reducible_loss, estimates.has_constants
+    )
+    radii, deltas = radii / scaling.sizes, deltas / scaling.sizes
+    errors = measure_errors(scaling.program, point, radii, deltas)
+    return Answer(scaling, point, radii, deltas, errors, scales, solver, unit)
 
 
-def _aim(program: ConicProgram) -> float:
-    return _LARGE_AIM if program.columns.declared.sum() > _LARGE else TARGET_ACCURACY
+def _target(program: ConicProgram) -> float:
+    return _LARGE_TARGET if program.columns.declared.sum() > _MANY_COLUMNS else TARGET_ACCURACY
 
 
-def _meeting_far_rows(
+def _center_near_far_rows(
     program: ConicProgram, sizes: Floats, center: Floats | None, solver: Solver
 ) -> Floats | None:
     """A center from which no row is far, with the declared columns moved as little as need be."""
     for _ in range(_MAX_ROUNDS - 1):
-        reaching = reaching_sizes(program, sizes, center)
-        if reaching is sizes:
+        enlarged = sizes_for_far_rows(program, sizes, center)
+        if enlarged is sizes:
             break
-        own = (scaling := Scaling(program, reaching, center)).program
-        weights = np.where(program.columns.declared, reaching / sizes, 0)
+        own = (scaling := Scaling(program, enlarged, center)).program
+        weights = np.where(program.columns.declared, enlarged / sizes, 0)
         result = drivers.run(own, objective_unit(own), solver.auxiliary(), weights)
         if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
             break
@@ -132,7 +168,9 @@ def _meeting_far_rows(
 
 def _best(answers: list[Answer], first: Result, is_bounded: bool, solver: Solver) -> Answer:
     """A certified one; if possible, one that tells its value from 0; then the least gap."""
-    answers.sort(key=lambda a: (a.gap > GAP_TOLERANCE, a.shortfall > 1, a.errors.gap + a.gained))
+    answers.sort(
+        key=lambda a: (a.gap > GAP_TOLERANCE, a.finest_gap > 1, a.errors.gap + a.violation_gain)
+    )
     for answer in answers:
         if (
             answer.gap <= GAP_TOLERANCE
@@ -148,56 +186,58 @@ def _best(answers: list[Answer], first: Result, is_bounded: bool, solver: Solver
     raise drivers.failure(solver, first.status)
 
 
-def _handed_over(solver: Solver, why: str) -> Solver:
+def _switch_to_clarabel(solver: Solver, why: str) -> Solver:
     solver.progress.say(f"{solver.name} {why}: refining with CLARABEL")
     return solver.auxiliary()
 
 
-# The objective's unit as a share of its finest part: the solvers' gaps are absolute, and 1e-6.
-_UNIT_SHARE = 1e-3
-# Costs above this strain the solvers' arithmetic, as tiny entries do their presolve.
-_LARGEST_SAFE_COST = 1e7
-_MIN_SAFE_ENTRY = 1e-6
-_SOLVER_ABSOLUTE_GAP = 1e-6
-
-
-def solve_with_integers(program: ConicProgram, expected: Expectations, solver: Solver) -> Answer:
+def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Solver) -> Answer:
     """The gap counts how far the solver's objective is from the true one for its integers."""
-    sizes, center = expected.guesses[0], None
+    sizes, center = estimates.guesses[0], None
     try:  # the relaxation shows where to center
         relaxed = replace(program, columns=program.columns.relaxed())
-        answer = solve_refined(relaxed, expected, solver.auxiliary())
+        answer = solve_refined(relaxed, estimates, solver.auxiliary())
     except UnboundedError:  # then so is the program, unless it is infeasible
         constraints = replace(program, P=sp.csc_array(program.P.shape), c=np.zeros(sizes.size))
-        solve_with_integers(constraints, expected, solver)
+        solve_with_integers(constraints, estimates, solver)
         raise
     except SolverFailedError:
         pass
     else:
-        sizes, center = answer.scaling.sizes * answer.moves, answer.original().x
-    expected = replace(expected, guesses=[sizes, *expected.guesses])
+        sizes, center = answer.scaling.sizes * answer.deltas, answer.original().x
+    estimates = replace(estimates, guesses=[sizes, *estimates.guesses])
     scaling = Scaling(program, sizes, center)
-    parts = changeable_parts(scaling.program, 0 * sizes, np.ones(sizes.size), expected.part, False)
-    finest = max(parts.finest, GAP_TOLERANCE * parts.required)
-    unit = _UNIT_SHARE * finest if finest < np.inf else 1.0
-    answer = _checked(program, expected, scaling, unit, solver)
+    scales = gap_scales(
+        scaling.program, 0 * sizes, np.ones(sizes.size), estimates.reducible_loss, False
+    )
+    finest = max(scales.finest, GAP_TOLERANCE * scales.required)
+    unit = _INTEGER_UNIT_FRACTION * finest if finest < np.inf else 1.0
+    answer = _solve_and_check_integers(program, estimates, scaling, unit, solver)
     if answer.gap > GAP_TOLERANCE:
         scaling = Scaling(program, answer.scaling.sizes, answer.original().x)
-        unit = min(unit, _UNIT_SHARE * answer.parts.required)
-        answer = _checked(program, expected, scaling, unit, solver)
+        unit = min(unit, _INTEGER_UNIT_FRACTION * answer.scales.required)
+        answer = _solve_and_check_integers(program, estimates, scaling, unit, solver)
     largest, entries = np.abs(scaling.program.c).max(), np.abs(scaling.program.A.data)
-    if largest > _LARGEST_SAFE_COST * unit or ((entries > 0) & (entries < _MIN_SAFE_ENTRY)).any():
-        other = _checked(program, expected, scaling, largest * _UNIT_SHARE or 1, solver.unreduced())
-        x, rival = answer.original().x, other.original().x
-        if (np.round(x) != np.round(rival))[program.columns.integer].any():
+    if largest > _MAX_SAFE_COST * unit or ((entries > 0) & (entries < _MIN_SAFE_ENTRY)).any():
+        other = _solve_and_check_integers(
+            program,
+            estimates,
+            scaling,
+            largest * _INTEGER_UNIT_FRACTION or 1,
+            solver.without_presolve(),
+        )
+        x, other_x = answer.original().x, other.original().x
+        if (np.round(x) != np.round(other_x))[program.columns.integer].any():
             return (
-                other if program.rise(rival, x) > GAP_TOLERANCE * answer.parts.required else answer
+                other
+                if program.objective_change(other_x, x) > GAP_TOLERANCE * answer.scales.required
+                else answer
             )
     return answer
 
 
-def _checked(
-    program: ConicProgram, expected: Expectations, scaling: Scaling, unit: float, solver: Solver
+def _solve_and_check_integers(
+    program: ConicProgram, estimates: Estimates, scaling: Scaling, unit: float, solver: Solver
 ) -> Answer:
     result = drivers.run(scaling.program, unit, solver)
     if result.outcome in (cp.INFEASIBLE, cp.settings.INFEASIBLE_OR_UNBOUNDED):
@@ -205,9 +245,9 @@ def _checked(
     if result.outcome != cp.OPTIMAL or result.point is None:
         raise drivers.failure(solver, result.status)
     claimed = scaling.original(result.point).x
-    rest = fixed(program, program.columns.integer, np.round(claimed))
+    rest = _with_fixed_columns(program, program.columns.integer, np.round(claimed))
     try:
-        answer = solve_refined(rest, expected, solver.auxiliary())
+        answer = solve_refined(rest, estimates, solver.auxiliary())
     except InfeasibleError:
         raise SolverFailedError(
             f"{solver.name}'s optimum needs integers that are a little off whole numbers, as a "
@@ -217,33 +257,24 @@ def _checked(
     x, z = answer.original()
     # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
     # apart by the last digits of its slack.
-    rise = program.rise(x, claimed)
-    missed = min(abs(rise), abs(rise + float(z @ rest.slack(x)))) + _SOLVER_ABSOLUTE_GAP * unit
-    return replace(answer, settled=max(answer.settled, missed / answer.parts.required))
+    change = program.objective_change(x, claimed)
+    mismatch = (
+        min(abs(change), abs(change + float(z @ rest.slack(x)))) + _SOLVER_ABSOLUTE_GAP * unit
+    )
+    return replace(answer, prior_gap=max(answer.prior_gap, mismatch / answer.scales.required))
 
 
-def fixed(program: ConicProgram, chosen: Bools, x: Floats) -> ConicProgram:
+def _with_fixed_columns(program: ConicProgram, chosen: Bools, x: Floats) -> ConicProgram:
     """With these columns at their values in x, as continuous ones that no other row depends on."""
     values = np.where(chosen, x, 0)
     A = scaled(program.A, np.ones(program.b.size), np.where(chosen, 0.0, 1.0))
     rest = replace(program, A=A, b=program.slack(values), columns=program.columns.relaxed())
-    return rest.where(sp.eye_array(x.size, format="csr")[np.flatnonzero(chosen)], x[chosen])
+    return rest.with_leading_equalities(
+        sp.eye_array(x.size, format="csr")[np.flatnonzero(chosen)], x[chosen]
+    )
 
 
-# Curvature below this share of the columns' own is the rounding of a sum over rows.
-_FLAT = 1e-11
-# A cone is tight at every optimum if its dual is above this share of its slack.
-_TIGHT = 1e-2
-# A dual of this many times the gap puts its cone that near the boundary.
-_LOADED = 1e4
-# Just above the full model on 10 criteria. Past it, dense equalities would dominate the fit,
-# and the curvature is kept instead, at this many times the weight of the next objective.
-_MOST_FOR_EQUALITIES, _HOLDING_WEIGHT = 1_100, 1e8
-# The tight edges of a lattice leave few of its values apart. With so many, merging them pays.
-_MERGED_FROM = 200
-
-
-def among_optima(
+def minimize_among_optima(
     answer: Answer, objectives: list[ConicProgram], solver: Solver
 ) -> tuple[Floats, float]:
     """Minimize each objective in turn among the optima before it. Also the worst gap.
@@ -251,33 +282,35 @@ def among_optima(
     All optima have the tight cones of the answer, and the same product with the Hessian.
     """
     scaling, x = answer.scaling, answer.point.x
-    centered, tight = scaling.program.centered(x), answer.tight_rows(_TIGHT)
+    centered, tight = scaling.program.centered(x), answer.tight_rows(_ACTIVE_RATIO)
     cones = centered.cones  # a curved cone is tight on its boundary too, where its slack is not 0
-    is_loaded = cones.sum(np.abs(answer.point.z)) > _LOADED * answer.errors.gap
-    tight[cones.linear :] |= is_loaded[cones.linear :]
+    has_large_dual = cones.sum(np.abs(answer.point.z)) > _ACTIVE_DUAL_PER_GAP * answer.errors.gap
+    tight[cones.linear :] |= has_large_dual[cones.linear :]
     # The answer itself must stay feasible, whatever rounding has left in its slack.
     b = np.where(tight, 0, centered.cones.nearby_point(centered.b))
     optima = replace(centered, b=b).with_equalities(tight)[0]
     here = scaling.original(answer.point).x
     goals = [scaling.objective_of(objective.centered(here)) for objective in objectives]
     matrix = sp.eye_array(x.size, format="csr")
-    if x.size >= _MERGED_FROM and cones.is_polyhedral:
+    if x.size >= _MIN_COLUMNS_TO_MERGE and cones.is_polyhedral:
         optima, matrix = merged(optima)
         goals = [(sp.csc_array(matrix.T @ P @ matrix), matrix.T @ c) for P, c in goals]
-    equalities, curvature = _held_by(optima.P)
-    optima = optima.where(equalities, np.zeros(equalities.shape[0]))
+    equalities, curvature = _range_constraints(optima.P)
+    optima = optima.with_leading_equalities(equalities, np.zeros(equalities.shape[0]))
     first, *others = (replace(optima, P=P, c=c) for P, c in goals)
     unit = objective_unit(first)
-    first = replace(first, P=first.P + _HOLDING_WEIGHT * unit * curvature)
+    first = replace(first, P=first.P + _PENALTY_WEIGHT * unit * curvature)
     # Steps may be short without any size being misjudged.
-    first = replace(first, columns=replace(first.columns, anchored=first.columns.declared))
+    first = replace(first, columns=replace(first.columns, prescaled=first.columns.declared))
     ones = np.ones(first.c.size)
-    found = solve_refined(first, Expectations([ones], ones, unit=unit, has_value=False), solver)
-    step, gap = among_optima(found, others, solver) if others else (found.original().x, 0.0)
+    found = solve_refined(first, Estimates([ones], ones, unit=unit, has_constants=False), solver)
+    step, gap = (
+        minimize_among_optima(found, others, solver) if others else (found.original().x, 0.0)
+    )
     return scaling.original(Point(x + matrix @ step, answer.point.z)).x, max(gap, found.gap)
 
 
-def _held_by(hessian: Matrix) -> tuple[Matrix, Matrix]:
+def _range_constraints(hessian: Matrix) -> tuple[Matrix, Matrix]:
     """Rows that a step must be orthogonal to; or, if they are too many, a Hessian to keep."""
     diagonal = hessian.diagonal()
     # An input that is all but 0 leaves curvature that is only rounding beside the others'.
@@ -287,11 +320,11 @@ def _held_by(hessian: Matrix) -> tuple[Matrix, Matrix]:
     alone, coupled = each[np.flatnonzero((diagonal > 0) & ~is_coupled)], np.flatnonzero(is_coupled)
     if not coupled.size:
         return alone, none
-    if coupled.size > _MOST_FOR_EQUALITIES:
+    if coupled.size > _MAX_DENSE_EQUALITIES:
         kept = sp.diags_array(1.0 * is_coupled)
         return alone, sp.csc_array(kept @ hessian @ kept) / diagonal[coupled].max()
     roots = np.sqrt(diagonal[coupled])
     block = hessian[coupled][:, coupled].toarray() / np.outer(roots, roots)
     eigenvalues, eigenvectors = scipy.linalg.eigh(block, driver="evd")
-    rows = np.linalg.qr(roots[:, None] * eigenvectors[:, eigenvalues > _FLAT])[0].T
+    rows = np.linalg.qr(roots[:, None] * eigenvectors[:, eigenvalues > _ZERO_EIGENVALUE])[0].T
     return sp.vstack([alone, sp.csr_array(rows) @ each[coupled]]), none

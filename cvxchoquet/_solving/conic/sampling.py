@@ -17,8 +17,37 @@ import numpy as np
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._input.types import Bools, Floats, Ints
 
-# A width below this share of the points' size is none.
-FLAT = 1e-10
+# The polytope is flat in a direction if its width is below this fraction of its points' size.
+_FLAT_RTOL = 1e-10
+# The relative margin by which rows are relaxed. It exceeds the width of a flat polytope, so the
+# walk never hits the facets that are parallel to it.
+_WIDENING = 2 * _FLAT_RTOL
+# A sum below this fraction of its terms is rounding error, and is set to 0.
+_CANCELLATION_RTOL = 1e-12
+# The most rows that Fourier-Motzkin elimination may produce.
+_MAX_ELIMINATION_ROWS = 20_000
+
+# The number of Markov chains, which are advanced together.
+_CHAINS = 250
+# The mean duration of a step, at a standard normal velocity in whitened coordinates.
+_MEAN_TRAVEL_TIME = 3.0
+# A step with more reflections for each dimension is rejected, which preserves uniformity.
+_MAX_REFLECTIONS = 60
+# A point that violates a row by at most this is on its facet.
+_FACET_TOLERANCE = 1e-14
+# The floor on slacks and rates that are divided by.
+_MIN_DIVISOR = 1e-100
+
+# Whitening stops once all principal variances are within this factor of 1.
+_MAX_VARIANCE_RATIO = 3.0
+# The most rounds of whitening.
+_MAX_PILOT_ROUNDS = 20
+# The draws for each dimension in one round of whitening.
+_PILOT_DRAWS_PER_DIMENSION = 20
+# The fewest steps of each chain in one round of whitening.
+_MIN_PILOT_STEPS = 4
+
+_Advance = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
 
 
 class Box(NamedTuple):
@@ -29,7 +58,7 @@ class Box(NamedTuple):
     size: float
 
 
-def spanning_box(lowest: Callable[[Floats], Floats], count: int) -> Box:
+def spanning_box(minimizer: Callable[[Floats], Floats], count: int) -> Box:
     """`lowest` gives a point that minimizes a linear function of the `count` coordinates.
 
     Each direction is orthogonal to the spans of the earlier ones. So the polytope is flat or thin
@@ -40,19 +69,14 @@ def spanning_box(lowest: Callable[[Floats], Floats], count: int) -> Box:
     while len(remaining):
         direction = rng.normal(size=len(remaining)) @ remaining
         direction /= np.linalg.norm(direction)
-        low, high = lowest(direction), lowest(-direction)
+        low, high = minimizer(direction), minimizer(-direction)
         points += [low, high]
         size, width = max(size, np.abs(points[-2:]).max()), direction @ (high - low)
-        spent = remaining @ (high - low if width > FLAT * size else direction)
-        if width > FLAT * size:
-            axes.append(spent @ remaining)
-        remaining = np.linalg.qr(spent[:, None], mode="complete")[0][:, 1:].T @ remaining
+        extent = remaining @ (high - low if width > _FLAT_RTOL * size else direction)
+        if width > _FLAT_RTOL * size:
+            axes.append(extent @ remaining)
+        remaining = np.linalg.qr(extent[:, None], mode="complete")[0][:, 1:].T @ remaining
     return Box(np.mean(points, axis=0), np.reshape(axes, (-1, count)), size)
-
-
-_MOST_COMBINED_ROWS = 20_000
-# What is left of a difference, as a share of its terms, is rounding below this.
-_CANCELLED = 1e-12
 
 
 class Layer(NamedTuple):
@@ -86,14 +110,14 @@ class Polytope:
 
         return Polytope([Layer(of(rows), width) for rows, width in self.layers], of(self.rows))
 
-    def widened(self, share: float, size: float) -> "Polytope":
+    def widened(self, margin: float, size: float) -> "Polytope":
         """By this share of each row's terms at points of this size, which become its unit."""
         sizes = np.append(1.0, np.full(self.dimension, size))
         for rows, width in self.layers:
             sizes = np.append(sizes, (np.abs(rows) @ sizes).reshape(width, -1).max(axis=0))
         units = np.abs(self.rows) @ sizes
         rows = self.rows[units > 0] / units[units > 0, None]
-        rows[:, 0] -= share
+        rows[:, 0] -= margin
         return Polytope(self.layers, rows)
 
     def split(self) -> tuple[Floats, "Polytope"]:
@@ -102,7 +126,7 @@ class Polytope:
         plain = self.rows[~is_nested, : 1 + self.dimension]
         return plain, Polytope(self.layers, self.rows[is_nested])
 
-    def worst_facets(self, points: Floats, least: float) -> tuple[Ints, Floats, Floats]:
+    def worst_facets(self, points: Floats, tolerance: float) -> tuple[Ints, Floats, Floats]:
         """The points, one a column, that violate a row by over `least`; by how much; its normal."""
         columns, values = np.ones((self.rows.shape[1], points.shape[1])), []
         columns[1 : 1 + self.dimension] = points
@@ -111,15 +135,15 @@ class Polytope:
             values.append((rows @ columns[:start]).reshape(width, count, -1))
             values[-1].max(axis=0, out=columns[start : start + count])
         excess = self.rows @ columns
-        outside = np.flatnonzero(excess.max(axis=0) > least)
+        outside = np.flatnonzero(excess.max(axis=0) > tolerance)
         worst = excess[:, outside].argmax(axis=0)
-        slopes = self.rows.T[:, worst]
+        normals = self.rows.T[:, worst]
         for (rows, _), pieces in zip(self.layers[::-1], values[::-1], strict=True):
             start = rows.shape[1]
-            is_active = pieces[..., outside] == columns[start : len(slopes), outside]
-            shares = is_active * (slopes[start:] / is_active.sum(axis=0))
-            slopes = slopes[:start] + rows.T @ shares.reshape(len(rows), -1)
-        return outside, excess[worst, outside], slopes[1:]
+            is_active = pieces[..., outside] == columns[start : len(normals), outside]
+            weights = is_active * (normals[start:] / is_active.sum(axis=0))
+            normals = normals[:start] + rows.T @ weights.reshape(len(rows), -1)
+        return outside, excess[worst, outside], normals[1:]
 
 
 def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
@@ -132,14 +156,14 @@ def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
     layers: list[Layer] = []
     while True:
         rows = _without_one_sided(rows, order)
-        is_open = np.count_nonzero(rows, axis=0) > 0
-        is_open[order] = False
-        if not is_open.any():
+        is_remaining = np.count_nonzero(rows, axis=0) > 0
+        is_remaining[order] = False
+        if not is_remaining.any():
             return Polytope(layers, rows[:, order])
-        is_coupled = np.count_nonzero(rows[:, is_open], axis=1) > 1
-        below, above = (is_open & ~(s * rows[is_coupled] > 0).any(axis=0) for s in (-1, 1))
+        is_coupled = np.count_nonzero(rows[:, is_remaining], axis=1) > 1
+        below, above = (is_remaining & ~(s * rows[is_coupled] > 0).any(axis=0) for s in (-1, 1))
         if not (below | above).any():
-            rows = _combined(rows, is_open)
+            rows = _fourier_motzkin(rows, is_remaining)
             continue
         rows = rows * np.where(above & ~below, -1, 1)  # a minimum is a maximum, negated
         widths = np.where(below | above, (rows < 0).sum(axis=0), 0)
@@ -155,11 +179,11 @@ def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
 def _substituted(equalities: Floats, inequalities: Floats, known: int) -> Floats:
     """The inequalities, less the further columns that equalities determine."""
     rows = np.vstack([equalities, inequalities])
-    for place in range(len(equalities)):
-        if rows[place, known:].any():
-            column = known + np.abs(rows[place, known:]).argmax()
-            pivot, others = rows[place] / rows[place, column], np.flatnonzero(rows[:, column])
-            rows[others] = _sum(rows[others], -rows[others, column, None] * pivot)
+    for index in range(len(equalities)):
+        if rows[index, known:].any():
+            column = known + np.abs(rows[index, known:]).argmax()
+            pivot, others = rows[index] / rows[index, column], np.flatnonzero(rows[:, column])
+            rows[others] = _sum_or_zero(rows[others], -rows[others, column, None] * pivot)
     return rows[len(equalities) :]
 
 
@@ -173,43 +197,31 @@ def _without_one_sided(rows: Floats, known: list[int]) -> Floats:
         rows = rows[~rows[:, is_one_sided].any(axis=1)]
 
 
-def _combined(rows: Floats, is_open: Bools) -> Floats:
+def _fourier_motzkin(rows: Floats, is_remaining: Bools) -> Floats:
     """Fourier-Motzkin elimination of the column that adds the fewest rows."""
     upper, lower = (rows > 0).sum(axis=0), (rows < 0).sum(axis=0)
-    column = np.where(is_open, upper * lower - upper - lower, np.inf).argmin()
-    if len(rows) + upper[column] * lower[column] > _MOST_COMBINED_ROWS:
+    column = np.where(is_remaining, upper * lower - upper - lower, np.inf).argmin()
+    if len(rows) + upper[column] * lower[column] > _MAX_ELIMINATION_ROWS:
         raise TooLargeError(
             "The constraints tie the capacity to other variables in too many ways to sample it: "
-            f"without those they take over {_MOST_COMBINED_ROWS:,} rows. State them in mu alone."
+            f"without those they take over {_MAX_ELIMINATION_ROWS:,} rows. State them in mu alone."
         )
     entries = rows[:, column]
     first, second = (
         rows[side] / np.abs(entries[side, None]) for side in (entries > 0, entries < 0)
     )
-    sums = _sum(first[:, None], second).reshape(-1, rows.shape[1])
+    sums = _sum_or_zero(first[:, None], second).reshape(-1, rows.shape[1])
     return np.unique(np.vstack([rows[entries == 0], sums]), axis=0)
 
 
-def _sum(first: Floats, second: Floats) -> Floats:
+def _sum_or_zero(first: Floats, second: Floats) -> Floats:
     total = first + second
-    return np.where(np.abs(total) > _CANCELLED * np.abs(first), total, 0.0)
-
-
-CHAINS = 250
-# A step's mean length, in standard deviations along each coordinate.
-_LENGTH = 3.0
-# A step with more reflections a dimension is undone, which keeps the distribution.
-_MOST_REFLECTIONS = 60
-# The polytope is round once no variance is off by more than this factor.
-_ROUND, _MOST_ROUNDINGS = 3.0, 20
-_PILOT_DRAWS_PER_DIMENSION, _LEAST_PILOT_STEPS = 20, 4
-# Rows are widened by more than a flat polytope is thick, so that those along it are never hit.
-_MARGIN, _ON_FACET, _TINY = 2 * FLAT, 1e-14, 1e-100
+    return np.where(np.abs(total) > _CANCELLATION_RTOL * np.abs(first), total, 0.0)
 
 
 def pilot_draws(dimension: int) -> int:
     """Those of one round of rounding."""
-    return max(_PILOT_DRAWS_PER_DIMENSION * dimension, _LEAST_PILOT_STEPS * CHAINS)
+    return max(_PILOT_DRAWS_PER_DIMENSION * dimension, _MIN_PILOT_STEPS * _CHAINS)
 
 
 def uniform_draws(
@@ -219,18 +231,18 @@ def uniform_draws(
     origin, axes, dimension = box.center, box.axes, len(box.axes)
     if not dimension:
         return np.tile(origin, (count, 1)), float(count)
-    polytope, points = polytope.widened(_MARGIN, box.size), np.zeros((dimension, CHAINS))
+    polytope, points = polytope.widened(_WIDENING, box.size), np.zeros((dimension, _CHAINS))
     axes = axes / (4 * np.sqrt(dimension))  # most of a box is in its corners
-    for _ in range(_MOST_ROUNDINGS):
+    for _ in range(_MAX_PILOT_ROUNDS):
         pilot = _walk(polytope.moved(origin, axes), points, pilot_draws(dimension), rng)
         flat = pilot.transpose(1, 0, 2).reshape(dimension, -1)
         mean, (variances, rotation) = flat.mean(axis=1), np.linalg.eigh(np.atleast_2d(np.cov(flat)))
         deviations = np.sqrt(np.maximum(variances, 1e-4))
         origin, axes = origin + mean @ axes, (rotation * deviations).T @ axes
         points = (rotation / deviations).T @ (pilot[-1] - mean[:, None])
-        if variances[0] > 1 / _ROUND and variances[-1] < _ROUND:
+        if variances[0] > 1 / _MAX_VARIANCE_RATIO and variances[-1] < _MAX_VARIANCE_RATIO:
             break
-    steps = _walk(polytope.moved(origin, axes), points, count + CHAINS, rng)[1:]
+    steps = _walk(polytope.moved(origin, axes), points, count + _CHAINS, rng)[1:]
     draws = steps.transpose(0, 2, 1).reshape(-1, dimension)[:count]
     return origin + draws @ axes, count * _efficiency(steps)
 
@@ -243,20 +255,20 @@ def _efficiency(steps: Floats) -> float:
 
 def _walk(polytope: Polytope, points: Floats, draws: int, rng: np.random.Generator) -> Floats:
     """Steps by dimensions by chains."""
-    advance, steps = _mover(polytope), [points]
-    while (len(steps) - 1) * CHAINS < draws:
-        steps.append(_step(advance, steps[-1], rng))
+    advance, steps = _advance_function(polytope), [points]
+    while (len(steps) - 1) * _CHAINS < draws:
+        steps.append(_billiard_step(advance, steps[-1], rng))
     return np.array(steps[1:])
 
 
-Mover = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
-
-
-def _step(advance: Mover, start: Floats, rng: np.random.Generator) -> Floats:
+def _billiard_step(advance: _Advance, start: Floats, rng: np.random.Generator) -> Floats:
     end, points = start.copy(), start
     moving: Ints = np.arange(start.shape[1])
-    velocities, times = rng.normal(size=start.shape), _LENGTH * rng.uniform(0.5, 1.5, moving.size)
-    for _ in range(_MOST_REFLECTIONS * (len(start) + 1)):
+    velocities, times = (
+        rng.normal(size=start.shape),
+        _MEAN_TRAVEL_TIME * rng.uniform(0.5, 1.5, moving.size),
+    )
+    for _ in range(_MAX_REFLECTIONS * (len(start) + 1)):
         spent, normals = advance(points, velocities, times)
         points, times = points + spent * velocities, times - spent
         if (is_done := times <= 0).any():
@@ -265,39 +277,41 @@ def _step(advance: Mover, start: Floats, rng: np.random.Generator) -> Floats:
             points, velocities, normals = (x[:, ~is_done] for x in (points, velocities, normals))
             if not moving.size:
                 break
-        velocities -= normals * (2 * _dots(normals, velocities) / _dots(normals, normals))
+        velocities -= normals * (
+            2 * _column_dots(normals, velocities) / _column_dots(normals, normals)
+        )
     return end
 
 
-def _mover(polytope: Polytope) -> Mover:
+def _advance_function(polytope: Polytope) -> _Advance:
     """It gives the time to the next facet, up to a limit, and that facet's normal."""
     plain, nested = polytope.split()
-    offsets, slopes = plain[:, 0], np.ascontiguousarray(plain[:, 1:])
+    offsets, facet_normals = plain[:, 0], np.ascontiguousarray(plain[:, 1:])
 
     def advance(points: Floats, velocities: Floats, limits: Floats) -> tuple[Floats, Floats]:
         times, normals = limits.copy(), velocities.copy()
         if offsets.size:
-            rates = velocities.T @ slopes.T
-            rates /= np.maximum(-offsets - points.T @ slopes.T, _TINY)
+            rates = velocities.T @ facet_normals.T
+            rates /= np.maximum(-offsets - points.T @ facet_normals.T, _MIN_DIVISOR)
             first = rates.argmax(axis=1)
             rate = rates[np.arange(first.size), first]
             hits = np.flatnonzero(rate * limits > 1)
-            times[hits], normals[:, hits] = 1 / rate[hits], slopes.T[:, first[hits]]
+            times[hits], normals[:, hits] = 1 / rate[hits], facet_normals.T[:, first[hits]]
         # Newton's method from outside, which on a piecewise-linear convex function ends.
-        late = np.arange(times.size if len(nested.rows) else 0)
-        while late.size:
-            ends = points[:, late] + times[late] * velocities[:, late]
-            outside, excess, facets = nested.worst_facets(ends, _ON_FACET)
-            late = late[outside]
-            back = excess / np.maximum(_dots(facets, velocities[:, late]), _TINY)
-            earlier = np.maximum(times[late] - back, 0)
-            has_moved = (earlier < times[late]) & (earlier > 0)
-            times[late], normals[:, late] = earlier, facets
-            late = late[has_moved]
+        pending = np.arange(times.size if len(nested.rows) else 0)
+        while pending.size:
+            ends = points[:, pending] + times[pending] * velocities[:, pending]
+            outside, excess, facets = nested.worst_facets(ends, _FACET_TOLERANCE)
+            pending = pending[outside]
+            back = excess / np.maximum(_column_dots(facets, velocities[:, pending]), _MIN_DIVISOR)
+            earlier = np.maximum(times[pending] - back, 0)
+            has_moved = (earlier < times[pending]) & (earlier > 0)
+            times[pending], normals[:, pending] = earlier, facets
+            pending = pending[has_moved]
         return times, normals
 
     return advance
 
 
-def _dots(first: Floats, second: Floats) -> Floats:
+def _column_dots(first: Floats, second: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->j", first, second))

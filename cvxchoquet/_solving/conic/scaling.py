@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import lsmr
 
 from cvxchoquet._cvxpy.conic_form import (
-    MISMATCH,
+    SAME_SCALE_RATIO,
     ConicProgram,
     Point,
     column_of_each_entry,
@@ -19,19 +19,24 @@ from cvxchoquet._cvxpy.conic_form import (
     scaled,
 )
 from cvxchoquet._input.types import Floats, Matrix
-from cvxchoquet._solving.conic.gap import moves_of, ordinary_size
+from cvxchoquet._solving.conic.gap import propagated_deltas, robust_max
 
-# The weight of the objective and of slack bounds in the fit: they only settle what is left open.
-_LIGHT = 3e-2
-# A variable below this share of its smallest guessed size counts as 0.
-_LEAST_RADIUS = 1e-6
-# An answer shrinks a size by this much at most. Below that, the solver has not resolved it.
-_SMALLEST_RATIO = 1e-12
-# The logarithm of the largest size, whose fourth power must not overflow.
-_LARGEST_LOG = 150.0
+# The least-squares weight of the objective and of bounds that 0 satisfies. It is small, so that
+# they only determine the sizes that the other rows leave open.
+_SECONDARY_WEIGHT = 3e-2
+# A column's minimum radius, as a fraction of the smaller of its two guessed sizes.
+_MIN_RADIUS_FRACTION = 1e-6
+# The smallest factor by which an answer multiplies the size of a column in a nonlinear cone. The
+# solver has not resolved smaller values.
+_MIN_SIZE_RATIO = 1e-12
+# The bound on the absolute logarithm of a size, so that its fourth power does not overflow.
+_MAX_LOG_SIZE = 150.0
+# The weight of the linear costs in the unit of a quadratic objective. At full weight, a large
+# penalty would push the curvature below the solvers' tolerances.
+_LINEAR_COST_WEIGHT = 1e-3
 
 
-def reaching_sizes(program: ConicProgram, sizes: Floats, center: Floats | None) -> Floats:
+def sizes_for_far_rows(program: ConicProgram, sizes: Floats, center: Floats | None) -> Floats:
     """Sizes at which each linear row can be met from the center; the same array if these do.
 
     An outlier's row is far off, even where the optimum does not follow it.
@@ -39,7 +44,7 @@ def reaching_sizes(program: ConicProgram, sizes: Floats, center: Floats | None) 
     cones, norms = program.cones, largest_in_rows(program.A, sizes)
     violations = -program.b if center is None else -program.slack(center)
     violations[: cones.zero], violations[cones.linear :] = np.abs(violations[: cones.zero]), 0
-    far = (violations > MISMATCH * norms) & (norms > 0)
+    far = (violations > SAME_SCALE_RATIO * norms) & (norms > 0)
     if not far.any():
         return sizes
     factor = (violations[far] / norms[far]).max()
@@ -55,17 +60,22 @@ def guesses(program: ConicProgram, known: Floats) -> tuple[list[Floats], Floats]
     if known.all():
         return [known], known
     fitted, A, columns = fitted_sizes(program, known), program.A, column_of_each_entry(program.A)
-    is_tiny = np.abs(A.data) * fitted[columns] < largest_in_rows(A, fitted)[A.indices] / MISMATCH**2
+    is_tiny = (
+        np.abs(A.data) * fitted[columns]
+        < largest_in_rows(A, fitted)[A.indices] / SAME_SCALE_RATIO**2
+    )
     is_tiny &= (A.data != 0) & (program.columns.declared & (known == 0))[columns]
-    least = np.where(known > 0, known, _LEAST_RADIUS * np.minimum(fitted, 1))
+    least = np.where(known > 0, known, _MIN_RADIUS_FRACTION * np.minimum(fitted, 1))
     return [fitted, np.where(known > 0, known, 1)][:: -1 if is_tiny.any() else 1], least
 
 
 def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats, ratios: Floats) -> Floats:
     """The sizes that an answer shows, whose radii are so many times the expected ones."""
     parts = program.columns.split(np.abs(x))
-    seen = np.concatenate([np.maximum(part, ordinary_size(part, program)) for part in parts])
-    return np.where(program.curved_auxiliaries, seen.clip(_SMALLEST_RATIO * sizes), ratios * sizes)
+    seen = np.concatenate([np.maximum(part, robust_max(part, program)) for part in parts])
+    return np.where(
+        program.nonlinear_auxiliaries, seen.clip(_MIN_SIZE_RATIO * sizes), ratios * sizes
+    )
 
 
 def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
@@ -78,23 +88,18 @@ def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
     if free.any():
         # The gradient gives more rows. The constants and known columns are one column of size 1.
         A, b = sp.vstack([program.A, program.P], "csc"), np.r_[program.b, program.c]
-        reach, is_light = largest_in_rows(A, known), np.arange(b.size) >= program.b.size
-        is_slack = ((b > 0) & (reach == 0))[rows := program.cones.inequalities]
-        is_light[rows], b[rows] = is_slack, b[rows].clip(max=MISMATCH)
-        table = sp.hstack([A[:, free], np.where(reach > 0, reach, b)[:, None]], "coo")
+        known_terms, is_secondary = largest_in_rows(A, known), np.arange(b.size) >= program.b.size
+        is_slack = ((b > 0) & (known_terms == 0))[rows := program.cones.inequalities]
+        is_secondary[rows], b[rows] = is_slack, b[rows].clip(max=SAME_SCALE_RATIO)
+        table = sp.hstack([A[:, free], np.where(known_terms > 0, known_terms, b)[:, None]], "coo")
         table.eliminate_zeros()
-        weights = np.where(is_light[table.row], _LIGHT, 1)
+        weights = np.where(is_secondary[table.row], _SECONDARY_WEIGHT, 1)
         columns = sp.eye_array(table.shape[1], free.sum(), format="csr")[table.col]
         design = sp.hstack([columns, -sp.eye_array(b.size, format="csr")[table.row]])
         logs = lsmr(design * weights[:, None], -weights * np.log(abs(table.data)), maxiter=300)[0]
-        sizes[free] = np.exp(np.clip(logs[: free.sum()], -_LARGEST_LOG, _LARGEST_LOG))
-    moves = moves_of(program, sizes, 0 * sizes)
-    return np.where(moves > 0, moves, 1)
-
-
-# A linear term sets the objective's unit only by this share of its size. In full, a large
-# penalty would push the curvature below the solvers' tolerances.
-_SLOPE_SHARE = 1e-3
+        sizes[free] = np.exp(np.clip(logs[: free.sum()], -_MAX_LOG_SIZE, _MAX_LOG_SIZE))
+    deltas = propagated_deltas(program, sizes, 0 * sizes)
+    return np.where(deltas > 0, deltas, 1)
 
 
 class Scaling:
@@ -114,13 +119,13 @@ class Scaling:
         rows = np.maximum(entries, moved.b)
         self._shift: Matrix | None = None
         if not cones.is_polyhedral:
-            curved = slice(cones.linear, None)
-            constants = np.abs(program.b[curved])
-            rows[curved] = np.maximum(entries[curved], constants)
+            nonlinear = slice(cones.linear, None)
+            constants = np.abs(program.b[nonlinear])
+            rows[nonlinear] = np.maximum(entries[nonlinear], constants)
         rows[: cones.zero] = entries[: cones.zero]
         rows = np.where(rows > 0, rows, np.abs(moved.b))
         if not cones.is_polyhedral:
-            rows = self._keep_cones(program, rows)
+            rows = self._cone_preserving(program, rows)
         self._rows = 1 / np.where(rows > 0, rows, 1)
         A, b = scaled(moved.A, self._rows, self._columns), self._rows * moved.b
         if self._shift is not None:
@@ -135,17 +140,17 @@ class Scaling:
         z = point.z if self._shift is None else self._shift.T @ point.z
         return Point(self._center + self._columns * point.x, self._rows * z)
 
-    def own_duals(self, z: Floats) -> Floats:
+    def scaled_duals(self, z: Floats) -> Floats:
         """Those of a polyhedral program, from its original ones."""
         return np.asarray(z / self._rows)
 
-    def _keep_cones(self, program: ConicProgram, rows: Floats) -> Floats:
+    def _cone_preserving(self, program: ConicProgram, rows: Floats) -> Floats:
         """Row sizes near these that map each cone to itself."""
         cones = program.cones
         rows = np.where(rows > 0, rows, cones.sum(rows))
-        first = cones.curved_starts[2]  # a tiny y of an exponential cone has no say
-        rows[first + 1] = np.maximum(rows[first + 1], rows[first] / MISMATCH)
-        logs = cones.balanced(np.log(np.where(rows > 0, rows, 1)))
+        first = cones.nonlinear_starts[2]  # a tiny y of an exponential cone has no say
+        rows[first + 1] = np.maximum(rows[first + 1], rows[first] / SAME_SCALE_RATIO)
+        logs = cones.cone_preserving_logs(np.log(np.where(rows > 0, rows, 1)))
         if cones.exponential:  # y exp(x / y) <= z keeps its form when x is shifted and z scaled
             shifts = logs[first + 1] - logs[first + 2], (first, first + 1)
             self._shift = sp.eye_array(rows.size) + sp.csr_array(shifts, shape=(rows.size,) * 2)
@@ -155,4 +160,4 @@ class Scaling:
 def objective_unit(program: ConicProgram) -> float:
     """For a scaled program."""
     curvature, slope = program.P.diagonal().max(), np.abs(program.c).max()
-    return float(max(curvature, _SLOPE_SHARE * slope) if curvature else slope) or 1.0
+    return float(max(curvature, _LINEAR_COST_WEIGHT * slope) if curvature else slope) or 1.0

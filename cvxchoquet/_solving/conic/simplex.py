@@ -7,9 +7,10 @@ import numpy as np
 
 from cvxchoquet._cvxpy.conic_form import ConicProgram, Point
 from cvxchoquet._input.types import Floats
-from cvxchoquet._solving.conic.gap import measure, radii_at
+from cvxchoquet._solving.conic.gap import deltas_and_radii, measure_errors
 from cvxchoquet._solving.conic.scaling import Scaling, guesses
 
+# The options of HiGHS. Presolve is off, so that each solve starts from the last basis.
 _OPTIONS: dict[str, bool | float | str] = {
     "output_flag": False,
     "solver": "simplex",
@@ -18,16 +19,17 @@ _OPTIONS: dict[str, bool | float | str] = {
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
 }
-_ACCURACY = 1e-9
-# Points whose sizes are within this factor share their radii.
-_ALIKE = 4.0
+# The largest relative gap, and the largest scaled violation, of an accepted solution.
+_MAX_ERROR = 1e-9
+# The radii are computed again once a solution's size has changed by this factor.
+_MAX_SIZE_DRIFT = 4.0
 
 
 class Simplex:
     """For a polyhedral program without integers, whose own objective is ignored."""
 
     def __init__(self, program: ConicProgram) -> None:
-        sizes, self._least = guesses(program, np.zeros(program.c.size))
+        sizes, self._min_radii = guesses(program, np.zeros(program.c.size))
         self._program, self._scaling = program, Scaling(program, sizes[0])
         self._size, self._radii = 0.0, np.zeros(0)
         own, lp = self._scaling.program, highspy.HighsLp()
@@ -55,12 +57,18 @@ class Simplex:
         x, z = np.array(solution.col_value), -np.array(solution.row_dual)
         z[own.cones.zero :] = np.maximum(z[own.cones.zero :], 0)
         point, sizes = self._scaling.original(Point(x, z)), self._scaling.sizes
-        if not self._size / _ALIKE < (size := np.abs(point.x).max()) < _ALIKE * self._size:
+        if (
+            not self._size / _MAX_SIZE_DRIFT
+            < (size := np.abs(point.x).max())
+            < _MAX_SIZE_DRIFT * self._size
+        ):
             self._size, self._radii = (
                 size,
-                np.divide(radii_at(self._program, point, self._least), sizes),
+                np.divide(deltas_and_radii(self._program, point, self._min_radii), sizes),
             )
-        moves, radii = np.maximum(self._radii, np.abs(x))
-        errors = measure(own, Point(x, z), radii, moves)
-        is_right = errors.gap <= _ACCURACY * np.abs(cost) @ moves and errors.violation <= _ACCURACY
-        return point.x if is_right else None
+        deltas, radii = np.maximum(self._radii, np.abs(x))
+        errors = measure_errors(own, Point(x, z), radii, deltas)
+        is_accurate = (
+            errors.gap <= _MAX_ERROR * np.abs(cost) @ deltas and errors.violation <= _MAX_ERROR
+        )
+        return point.x if is_accurate else None

@@ -14,7 +14,27 @@ from scipy.sparse.csgraph import connected_components, depth_first_order
 
 from cvxchoquet._cvxpy.conic_form import Columns, ConicProgram, largest_in_rows, scaled
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
-from cvxchoquet._solving.conic.gap import ordinary_size
+from cvxchoquet._solving.conic.gap import robust_max
+
+# With fewer columns to eliminate, the solver's own factorizations are as fast.
+_MIN_ELIMINATED = 200
+# Elimination may make one constraint row dense for this many columns. It also needs a Hessian in
+# which at least one entry in this many is nonzero.
+_COLUMNS_PER_DENSE_ROW = 8
+# The smallest Cholesky pivot for elimination, relative to the Hessian's largest diagonal entry.
+_MIN_PIVOT = 1e-6
+
+# A row suffers from cancellation if its value is below this fraction of its largest term.
+_CANCELLATION_RATIO = 1e-3
+# A row whose value is below this fraction of its largest term is 0, and is not whitened.
+_ZERO_ROW_RATIO = 1e-10
+# A row with fewer declared entries is a bound or a difference, and not a row of data.
+_MIN_DATA_ROW_ENTRIES = 3
+# The most entries of the dense matrix that is factored for whitening.
+_MAX_WHITENING_ENTRIES = 10_000_000
+
+# After merging columns, an entry below this fraction of its terms is rounding error.
+_MERGE_RTOL = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,68 +54,62 @@ class Step:
             self.transform * u if self.transform.ndim == 1 else self.transform @ u
         )
 
-    def substituted(self, program: ConicProgram, places: Ints) -> ConicProgram:
+    def substituted(self, program: ConicProgram, indices: Ints) -> ConicProgram:
         """The program with u in the columns `places`, as yet without the quadratic."""
         size = program.c.size
-        origin, diagonal, anchored = np.zeros(size), np.ones(size), np.zeros(size, dtype=bool)
-        origin[places], anchored[places] = self.origin, True
+        origin, diagonal, prescaled = np.zeros(size), np.ones(size), np.zeros(size, dtype=bool)
+        origin[indices], prescaled[indices] = self.origin, True
         program = program.centered(origin)
         if self.transform.ndim == 1:
-            diagonal[places] = self.transform
+            diagonal[indices] = self.transform
             P, c = scaled(program.P, diagonal, diagonal), diagonal * program.c
             A = scaled(program.A, np.ones(program.b.size), diagonal)
         else:
-            whole = _embedded(self.transform, places, size) + sp.diags_array(1.0 * ~anchored)
+            whole = _embedded(self.transform, indices, size) + sp.diags_array(1.0 * ~prescaled)
             P = sp.csc_array(whole.T @ program.P @ whole) if program.P.nnz else program.P
             c, A = whole.T @ program.c, sp.csc_array(program.A @ whole)
-        return replace(program, P=P, c=c, A=A, columns=replace(program.columns, anchored=anchored))
+        return replace(
+            program, P=P, c=c, A=A, columns=replace(program.columns, prescaled=prescaled)
+        )
 
-    def with_quadratic(self, program: ConicProgram, places: Ints) -> ConicProgram:
+    def with_quadratic(self, program: ConicProgram, indices: Ints) -> ConicProgram:
         P, c = program.P, program.c.copy()
         if self.hessian is not None:
             if self.hessian.ndim == 1:
-                own = sp.csc_array((self.hessian, (places, places)), shape=P.shape)
+                own = sp.csc_array((self.hessian, (indices, indices)), shape=P.shape)
             else:
-                own = _embedded((self.hessian + self.hessian.T) / 2, places, c.size)
+                own = _embedded((self.hessian + self.hessian.T) / 2, indices, c.size)
             P = P + own if P.nnz else own
         if self.gradient is not None:
-            c[places] += self.gradient
+            c[indices] += self.gradient
         return replace(program, P=P, c=c)
 
 
-def _embedded(square: Floats, places: Ints, size: int) -> Matrix:
-    order = np.argsort(places)
-    if (places[1:] < places[:-1]).any():
+def _embedded(square: Floats, indices: Ints, size: int) -> Matrix:
+    order = np.argsort(indices)
+    if (indices[1:] < indices[:-1]).any():
         square = square[np.ix_(order, order)]
     nonzero, counts = square.T != 0, np.zeros(size + 1, dtype=np.int64)
-    counts[places[order] + 1] = nonzero.sum(axis=1)
-    rows = np.broadcast_to(places[order], square.shape)[nonzero]
+    counts[indices[order] + 1] = nonzero.sum(axis=1)
+    rows = np.broadcast_to(indices[order], square.shape)[nonzero]
     return sp.csc_array((square.T[nonzero], rows, np.cumsum(counts)), shape=(size, size))
 
 
-# With fewer columns to eliminate, the solver's own factorizations are as quick.
-_FEWEST_ELIMINATED = 200
-# One row for so many columns may become dense.
-_COLUMNS_PER_DENSE_ROW = 8
-# Below this share of its column's curvature, a pivot has lost too many digits.
-_SMALLEST_PIVOT = 1e-6
-
-
-def decoupled(step: Step, program: ConicProgram, places: Ints) -> tuple[Step, Floats] | None:
+def decoupled(step: Step, program: ConicProgram, indices: Ints) -> tuple[Step, Floats] | None:
     """The same step in such coordinates, and the map from them to its own; None if none pay."""
-    hessian, size = step.hessian, places.size
-    if hessian is None or hessian.ndim == 1 or step.gradient is None or size < _FEWEST_ELIMINATED:
+    hessian, size = step.hessian, indices.size
+    if hessian is None or hessian.ndim == 1 or step.gradient is None or size < _MIN_ELIMINATED:
         return None
     if np.count_nonzero(hessian) < size**2 / _COLUMNS_PER_DENSE_ROW:
         return None
-    is_kept = _touched(program, places)
+    is_kept = _kept_columns(program, indices)
     count = size - int(is_kept.sum())
-    if count < _FEWEST_ELIMINATED or (step.transform.ndim == 2 and is_kept.any()):
+    if count < _MIN_ELIMINATED or (step.transform.ndim == 2 and is_kept.any()):
         return None
     order = np.argsort(is_kept, kind="stable")
     ordered = hessian[np.ix_(order, order)]
     root, failed = scipy.linalg.lapack.dpotrf(ordered, lower=True)
-    if failed or (np.diagonal(root) ** 2 < _SMALLEST_PIVOT * np.diagonal(hessian).max()).any():
+    if failed or (np.diagonal(root) ** 2 < _MIN_PIVOT * np.diagonal(hessian).max()).any():
         return None
     inverse = scipy.linalg.lapack.dtrtri(root[:count, :count], lower=True)[0]
     complement = root[count:, count:] @ root[count:, count:].T
@@ -103,26 +117,19 @@ def decoupled(step: Step, program: ConicProgram, places: Ints) -> tuple[Step, Fl
     change = scipy.linalg.block_diag(inverse.T, np.diag(units))
     change[:count, count:] = -(inverse.T @ root[count:, :count].T) * units
     change = change[np.argsort(order)]
-    simple = scipy.linalg.block_diag(np.eye(count), complement * np.outer(units, units))
+    block_hessian = scipy.linalg.block_diag(np.eye(count), complement * np.outer(units, units))
     transform = step.transform
     transform = transform[:, None] * change if transform.ndim == 1 else transform @ change
-    return Step(step.origin, transform, simple, step.gradient @ change), change
+    return Step(step.origin, transform, block_hessian, step.gradient @ change), change
 
 
-def _touched(program: ConicProgram, places: Ints) -> Bools:
+def _kept_columns(program: ConicProgram, indices: Ints) -> Bools:
     """The columns that are in a quadratic term, or in any row but the few densest."""
-    rows = sp.csr_array(program.A[:, places])
-    sparsest = np.argsort(-np.diff(rows.indptr))[places.size // _COLUMNS_PER_DENSE_ROW :]
-    touched = np.diff(program.P.indptr)[places] > 0
+    rows = sp.csr_array(program.A[:, indices])
+    sparsest = np.argsort(-np.diff(rows.indptr))[indices.size // _COLUMNS_PER_DENSE_ROW :]
+    touched = np.diff(program.P.indptr)[indices] > 0
     touched[rows[sparsest].indices] = True
     return np.asarray(touched)
-
-
-# A row cancels if its value is below the first share of its entries. Below the second it is 0.
-_CANCELLED, _EXACT = 1e-3, 1e-10
-# A row of fewer declared entries is a bound or a difference, and no row of data.
-_FEWEST_ENTRIES = 3
-_MOST_ENTRIES = 10_000_000
 
 
 def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | None:
@@ -130,30 +137,26 @@ def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | No
     columns, cones = program.columns, program.cones
     declared = np.flatnonzero(columns.declared)
     parts = columns.split(np.abs(x))
-    ordinary = np.repeat([ordinary_size(part, program) for part in parts], list(map(len, parts)))
-    values = largest_in_rows(program.A, np.where(columns.declared, 0, ordinary))
-    curved = cones.sum(np.abs(program.slack(x))) / np.repeat(cones.lengths, cones.lengths)
-    values[cones.linear :] = curved[cones.linear :]
+    typical = np.repeat([robust_max(part, program) for part in parts], list(map(len, parts)))
+    values = largest_in_rows(program.A, np.where(columns.declared, 0, typical))
+    nonlinear = cones.sum(np.abs(program.slack(x))) / np.repeat(cones.lengths, cones.lengths)
+    values[cones.linear :] = nonlinear[cones.linear :]
     own = sp.csr_array(program.A[:, declared] @ sp.diags_array(sizes[declared]))
     entries = largest_in_rows(program.A, np.where(columns.declared, sizes, 0))
-    cancels = (_EXACT * entries < values) & (values < _CANCELLED * entries)
-    rows = np.flatnonzero(cancels & (np.diff(own.indptr) >= _FEWEST_ENTRIES))
-    if not rows.size or (rows.size + declared.size) * declared.size > _MOST_ENTRIES:
+    cancels = (_ZERO_ROW_RATIO * entries < values) & (values < _CANCELLATION_RATIO * entries)
+    rows = np.flatnonzero(cancels & (np.diff(own.indptr) >= _MIN_DATA_ROW_ENTRIES))
+    if not rows.size or (rows.size + declared.size) * declared.size > _MAX_WHITENING_ENTRIES:
         return None
     each = np.eye(declared.size)
     root = np.linalg.qr(np.vstack([own[rows].toarray() / values[rows, None], each]), mode="r")
     return Step(x[declared], sizes[declared, None] * scipy.linalg.solve_triangular(root, each))
 
 
-# What is left of a row, as a share of its terms, is rounding below this.
-_ROUNDING = 1e-12
-
-
 def merged(program: ConicProgram) -> tuple[ConicProgram, Matrix]:
     """For a polyhedral program: the same in y, and the matrix for which x is ``matrix @ y``."""
     matrix, firsts = _merging_matrix(program)
     A, sizes = sp.csr_array(program.A @ matrix), sp.csr_array(abs(program.A) @ abs(matrix))
-    A = A.multiply(abs(A) > _ROUNDING * sizes).tocsr()
+    A = A.multiply(abs(A) > _MERGE_RTOL * sizes).tocsr()
     A.eliminate_zeros()
     is_equality = np.arange(program.b.size) < program.cones.zero
     is_met = (np.diff(A.indptr) == 0) & np.where(is_equality, program.b == 0, program.b >= 0)

@@ -18,19 +18,22 @@ from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
 
-# Constraint generation pays when the lattice has this many edges for each coefficient.
-_EDGES_PER_COEFFICIENT = 10
-# Only so many of a criterion's tightest edges are ranked, which bounds the cost of a round.
-_CANDIDATES = 4_096
-# A round adds at most this many edges a coefficient: a vertex needs one, but not all are right.
-_ADDED_PER_COEFFICIENT = 3
-# Slack rows are dropped in the early rounds only, so that the rounds cannot cycle.
-_PRUNING_ROUNDS = 8
-# As shares of an average gain: an edge joins the working set below the first, since it would
-# likely be violated next, and may leave it above the second.
-_NEARLY_TIGHT, _SLACK = 0.05, 0.01
-# A gain this far below 0, relative to the values, is within the solvers' accuracy.
-_VIOLATED = 1e-10
+# Constraint generation is used if the lattice has more than this many edges for each coefficient.
+_MIN_EDGES_PER_COEFFICIENT = 10
+# The most edges of one criterion that are ranked in a round, which bounds its cost.
+_MAX_CANDIDATES = 4_096
+# The most edges that a round adds for each coefficient. A vertex needs only one, but not all added
+# edges turn out to be active.
+_MAX_ADDED_PER_COEFFICIENT = 3
+# Inactive edges are dropped only up to this round, so that the rounds cannot cycle.
+_LAST_PRUNING_ROUND = 8
+# An edge may be added if its gain is below this fraction of an average gain, because it is likely
+# to be violated next.
+_ADD_BELOW = 0.05
+# An edge may be dropped if its gain is above this fraction of an average gain.
+_DROP_ABOVE = 0.01
+# A negative gain is a violation if it exceeds this fraction of the capacity's largest value.
+_VIOLATION_RTOL = 1e-10
 
 
 class FeasibleSet:
@@ -38,16 +41,16 @@ class FeasibleSet:
 
     def __init__(self, constraints: Iterable[cp.Constraint], shortcuts: bool) -> None:
         self.constraints = list({c.id: c for c in constraints}.values())
-        self._whole: list[cp.Constraint] = []
+        self._explicit: list[cp.Constraint] = []
         self._working_sets: list[_WorkingSet] = []
         self._last: Subproblem | None = None
-        self._has_rows = False
+        self._rows_are_current = False
         for constraint in self.constraints:
             hint = hint_of(constraint)
-            if shortcuts and isinstance(hint, Monotonicity) and _generation_pays(hint):
+            if shortcuts and isinstance(hint, Monotonicity) and _needs_generation(hint):
                 self._working_sets.append(_WorkingSet(hint))
             else:
-                self._whole.append(constraint)
+                self._explicit.append(constraint)
 
     def minimize(
         self,
@@ -64,22 +67,22 @@ class FeasibleSet:
         if self._working_sets and step and goal.layout.size:
             goal.layout.write(step.origin)
             self._add_violated()
-        priced = [c for c in self._whole if not isinstance(hint_of(c), Unpriced)]
+        reported = [c for c in self._explicit if not isinstance(hint_of(c), Unpriced)]
         while True:
             if self._last is None or self._last.goal is not goal:
                 answer = self._last.last if self._last else None
                 self._last = None  # it may be large
                 bounds = [part for rows in self._working_sets for part in rows.bounds()]
                 variables = [rows.coefficients for rows in self._working_sets]
-                self._last, self._has_rows = (
-                    Subproblem(goal, [*self._whole, *bounds], variables, solver, answer),
+                self._last, self._rows_are_current = (
+                    Subproblem(goal, [*self._explicit, *bounds], variables, solver, answer),
                     False,
                 )
-            if self._working_sets and not self._has_rows:
+            if self._working_sets and not self._rows_are_current:
                 self._last.set_rows([rows.matrix for rows in self._working_sets])
-                self._has_rows = True
+                self._rows_are_current = True
             try:
-                solution = self._last.solve(step, solver, [] if ignored else priced, ignored)
+                solution = self._last.solve(step, solver, [] if ignored else reported, ignored)
             except UnboundedError:
                 self._last = None
                 if not sum(rows.bound_masses() for rows in self._working_sets):
@@ -92,7 +95,7 @@ class FeasibleSet:
 
     def _add_violated(self) -> int:
         added = sum(rows.add_violated() for rows in self._working_sets)
-        self._has_rows &= not added
+        self._rows_are_current &= not added
         return added
 
 
@@ -103,7 +106,7 @@ class _WorkingSet:
         self.coefficients, self._basis = cast(cp.Variable, hint.argument), hint.basis
         self._positions, self._bounded, self._rounds = hint.positions, False, 0
         ends = np.array([0, 2 ** (self._basis.d - 1) - 1])  # each criterion first, and last
-        self._keep([ends] * len(self._positions))
+        self._reset([ends] * len(self._positions))
 
     def bounds(self) -> list[cp.Constraint]:
         masses, basis = self.coefficients, self._basis
@@ -136,50 +139,52 @@ class _WorkingSet:
         values = self._basis.values(value_of(self.coefficients))
         d, size = self._basis.d, np.abs(values).max()
         tight, kept, lowest = [], [], 0.0
-        held = (g for i, g in enumerate(lattice.gains_by_criterion(values)) if i in self._positions)
-        for gains, known in zip(held, self._picks, strict=True):
-            kept.append(known[gains[known] < _SLACK * size / d])
+        monotone_gains = (
+            g for i, g in enumerate(lattice.gains_by_criterion(values)) if i in self._positions
+        )
+        for gains, known in zip(monotone_gains, self._edges, strict=True):
+            kept.append(known[gains[known] < _DROP_ABOVE * size / d])
             gains[known] = np.inf
             lowest = min(lowest, gains.min())
-            most = _ADDED_PER_COEFFICIENT * self._basis.size // d
-            tight.append(_tightest(gains, most, _NEARLY_TIGHT * size / d))
-        if lowest >= -_VIOLATED * size:
+            most = _MAX_ADDED_PER_COEFFICIENT * self._basis.size // d
+            tight.append(_tightest(gains, most, _ADD_BELOW * size / d))
+        if lowest >= -_VIOLATION_RTOL * size:
             return 0
         self._rounds += 1
-        if 1 < self._rounds <= _PRUNING_ROUNDS:
-            self._keep(kept)
+        if 1 < self._rounds <= _LAST_PRUNING_ROUND:
+            self._reset(kept)
         return self._add(tight)
 
-    def _keep(self, picks: list[Ints]) -> None:
-        self._picks = [np.zeros(0, dtype=np.int64)] * len(self._positions)
+    def _reset(self, edges_by_criterion: list[Ints]) -> None:
+        self._edges = [np.zeros(0, dtype=np.int64)] * len(self._positions)
         self.matrix = sp.csr_array((0, self._basis.size))
-        self._add(picks)
+        self._add(edges_by_criterion)
 
-    def _add(self, picks: list[Ints]) -> int:
+    def _add(self, edges_by_criterion: list[Ints]) -> int:
         d, blocks = self._basis.d, [self.matrix]
-        for place, i in enumerate(self._positions):
-            fresh = np.setdiff1d(picks[place], self._picks[place])
-            self._picks[place] = np.concatenate([self._picks[place], fresh])
+        for index, i in enumerate(self._positions):
+            fresh = np.setdiff1d(edges_by_criterion[index], self._edges[index])
+            self._edges[index] = np.concatenate([self._edges[index], fresh])
             blocks.append(self._basis.differences([i], lattice.contexts(d, [i], fresh)))
         before, self.matrix = self.matrix.shape[0], sp.vstack(blocks, "csr")
         return int(self.matrix.shape[0] - before)
 
 
-def _generation_pays(hint: Monotonicity) -> bool:
+def _needs_generation(hint: Monotonicity) -> bool:
     d, k, size = hint.basis.d, hint.basis.k, hint.basis.size
     return (
         isinstance(hint.argument, cp.Variable)
         and not hint.basis.splits_by_neighbours
         and k < d
-        and len(hint.positions) * 2 ** (d - 1) > _EDGES_PER_COEFFICIENT * size
+        and len(hint.positions) * 2 ** (d - 1) > _MIN_EDGES_PER_COEFFICIENT * size
     )
 
 
-def _tightest(gains: Floats, most: int, threshold: float) -> Ints:
+def _tightest(gains: Floats, count: int, threshold: float) -> Ints:
     """Edges below the threshold. Local minima go first, as neighbours say nearly the same."""
     tight = np.flatnonzero(gains < threshold)
-    if tight.size > _CANDIDATES:
-        tight = tight[np.argpartition(gains[tight], _CANDIDATES)[:_CANDIDATES]]
+    if tight.size > _MAX_CANDIDATES:
+        tight = tight[np.argpartition(gains[tight], _MAX_CANDIDATES)[:_MAX_CANDIDATES]]
     neighbours = tight[:, None] ^ (1 << np.arange(gains.size.bit_length() - 1))
     tighter_neighbours = (gains[neighbours] < gains[tight, None]).sum(axis=1)
-    return tight[np.lexsort((gains[tight], tighter_neighbours, gains[tight] >= 0))[:most]]
+    return tight[np.lexsort((gains[tight], tighter_neighbours, gains[tight] >= 0))[:count]]

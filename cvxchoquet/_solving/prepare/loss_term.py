@@ -20,8 +20,16 @@ from cvxchoquet._modeling.losses.profile import spreads_of, without_heavy_rows
 from cvxchoquet._modeling.losses.standard import SquaredLoss
 from cvxchoquet._solving.tolerances import MAX_WEIGHT_RATIO
 
-# With so few, a dense matrix takes little more memory, and is far quicker to slice into blocks.
-_FEW_COEFFICIENTS = 8
+# A sparse map with up to this many coefficients is stored densely. That takes little more memory,
+# and is much faster to slice into blocks.
+_MAX_DENSE_COEFFICIENTS = 8
+# The assumed relative rounding error of a prediction.
+_PREDICTION_RTOL = 1e-12
+# The assumed relative rounding error of a sum over rows.
+_SUM_RTOL = 1e-9
+# A loss must have positive curvature this far on both sides of a prediction, as a fraction of the
+# spread, to count as strictly convex there.
+_CURVATURE_MARGIN = 1e-6
 
 
 class AffineRows:
@@ -69,14 +77,14 @@ class AffineRows:
     def leverages(self) -> Floats:
         """Each row's, if the columns were orthogonal."""
         squares = sum((block * block).sum(axis=1) for _, block in self.blocks())
-        shares = 1 / np.where(squares, squares, 1)
-        return np.concatenate([(block * block).T @ shares for _, block in self.blocks()])
+        inverses = 1 / np.where(squares, squares, 1)
+        return np.concatenate([(block * block).T @ inverses for _, block in self.blocks()])
 
     def constant_at(self, rows: slice | Ints) -> Any:
         return self.constant[rows] if np.size(self.constant) > 1 else self.constant
 
     def _as_sliced(self, linear: Any) -> Any:
-        is_narrow = sp.issparse(linear) and linear.shape[0] <= _FEW_COEFFICIENTS
+        is_narrow = sp.issparse(linear) and linear.shape[0] <= _MAX_DENSE_COEFFICIENTS
         return linear.toarray() if is_narrow and not self.is_sparse else linear
 
     def _block(self, rows: slice | Ints, count: int) -> Matrix:
@@ -103,12 +111,6 @@ class AffineRows:
         if self.is_sparse:
             return part if sp.issparse(part) else sp.csc_array(part)
         return part.toarray() if sp.issparse(part) else part
-
-
-# Predictions are taken to keep 12 digits, and a sum over rows 9.
-_PREDICTION_ROUNDING, _SUM_ROUNDING = 1e-12, 1e-9
-# A row within this share of the spread of a straight piece of its loss may lie on it.
-_NEAR = 1e-6
 
 
 class LossTerm:
@@ -149,14 +151,16 @@ class LossTerm:
         self.disparities = {key: float(own[own.size // 2] / own[0]) for key, own in spreads}
         least = min((spread for _, spread in self.input_spreads), default=np.inf)
         self.profile = profile = self.loss.profile(self.rows.constant, least)
-        self._ordinary_weights = weights = _ordinary_weights(self.loss.weights, layout.size)
+        self._capped_weights = weights = _capped_weights(self.loss.weights, layout.size)
         mass = self.rows.size if weights is None else float(weights.sum())
         self.scale = weight * mass * profile.size
-        self.ordinary_spread = profile.spread * profile.ordinary_share**0.5
+        self.robust_spread = profile.spread * profile.ordinary_share**0.5
         largest = float(np.abs(profile.response).max())
-        self.resolution = max(_SUM_ROUNDING, _PREDICTION_ROUNDING * largest / profile.spread)
-        self.heaviness = 1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
-        self.rounding = self.resolution * self.scale * self.heaviness
+        self.resolution = max(_SUM_RTOL, _PREDICTION_RTOL * largest / profile.spread)
+        self.weight_ratio = (
+            1 if self.loss.weights is None else float(self.loss.weights.sum()) / mass
+        )
+        self.rounding = self.resolution * self.scale * self.weight_ratio
 
     @property
     def row_weights(self) -> Floats:
@@ -180,28 +184,28 @@ class LossTerm:
                 return np.inf, np.zeros(y.size), 0.0
         return value, weights * first, weights * np.maximum(second, 0)
 
-    def part(self, sizes: Mapping[int, float], growth: float) -> float:
+    def reducible_loss(self, sizes: Mapping[int, float], growth: float) -> float:
         """The share of `scale` that is at stake for variables of `growth` times these sizes."""
         reach = max((growth * sizes[key] * spread for key, spread in self.input_spreads), default=0)
-        return self.scale * min(max(reach, self.ordinary_spread) / self.profile.spread, 1) ** 2
+        return self.scale * min(max(reach, self.robust_spread) / self.profile.spread, 1) ** 2
 
     def value_at_center(self) -> float:
         """The term's value if every row were given the best constant."""
         return self.at(np.full(self.rows.size, self.profile.center), slice(None))[0]
 
-    def surrogate(self, share: float = 1.0, counted: Bools | None = None) -> "LossTerm":
+    def surrogate(self, fraction: float = 1.0, counted: Bools | None = None) -> "LossTerm":
         """The squared loss of the profile, on the `counted` rows.
 
         Its response goes only a `share` of the way from the center.
         """
         profile, weights = self.profile, self.loss.weights
         if profile.is_self_concordant or not self.loss.is_smooth:
-            weights = self._ordinary_weights  # a heavy row gives these no more curvature
+            weights = self._capped_weights  # a heavy row gives these no more curvature
         if profile.is_quadratic:
             return self
         response = profile.response
-        if share < 1:
-            response = profile.center + share * (response - profile.center)
+        if fraction < 1:
+            response = profile.center + fraction * (response - profile.center)
         if counted is not None:
             weights = np.where(counted, 1.0 if weights is None else weights, 0.0)
         other = copy.copy(self)
@@ -218,7 +222,7 @@ class LossTerm:
         """The rows whose loss is strictly convex around their prediction."""
         if self.profile.is_quadratic or self.profile.is_self_concordant:
             return np.ones(self.rows.size, dtype=bool)
-        predictions, near = self.rows.at(x), _NEAR * self.profile.spread
+        predictions, near = self.rows.at(x), _CURVATURE_MARGIN * self.profile.spread
         below, above = (
             self.loss.derivatives(predictions + s, self.loss.y)[1] for s in (-near, near)
         )
@@ -237,7 +241,7 @@ class LossTerm:
         return self._last_values[1]
 
 
-def _ordinary_weights(weights: Floats | None, unknowns: int) -> Floats | None:
+def _capped_weights(weights: Floats | None, unknowns: int) -> Floats | None:
     """Heavy rows are the ordinary ones if they outnumber the unknowns and the others are lost."""
     capped = without_heavy_rows(weights)
     if weights is None or capped is None or weights.sum() <= MAX_WEIGHT_RATIO * capped.sum():

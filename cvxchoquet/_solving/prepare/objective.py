@@ -17,8 +17,10 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
 from cvxchoquet._solving.solvers import Progress
 
-# A sample of the rows has at least this many, and this many for each unknown.
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN = 40_000, 100
+# The fewest rows in a subsample of the data.
+_MIN_SAMPLE_ROWS = 40_000
+# The fewest rows in a subsample, for each unknown.
+_MIN_SAMPLE_ROWS_PER_UNKNOWN = 100
 
 
 class Expansion(NamedTuple):
@@ -32,7 +34,7 @@ class RowBlock(NamedTuple):
 
     design: Matrix
     value: float
-    slopes: Floats
+    derivatives: Floats
     curvatures: Any
 
 
@@ -53,7 +55,7 @@ class SplitObjective:
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
         self.parts = parts = list(summands(objective))
-        known = [part for part in parts if _is_understood(part)]
+        known = [part for part in parts if _is_loss_or_ridge(part)]
         self.layout = Layout(variables_of(part.expression for part in known))
         has_rows = any(isinstance(hint_of(part.expression), RowLoss) for part in known)
         if not has_rows or self.layout.size > MAX_HESSIAN_SIDE:
@@ -91,7 +93,7 @@ class SplitObjective:
         """Every so many rows suffice for the rough, early steps of Newton's method."""
         sampled = (loss for loss in self.all_losses if not loss.profile.is_barrier)
         rows = min((loss.rows.size for loss in sampled), default=0)
-        least = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
+        least = max(_MIN_SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
         return 1 if self.is_quadratic and not self.nonsmooth else max(1, rows // least)
 
     def without_derivatives(self, loss: LossTerm) -> "SplitObjective":
@@ -122,7 +124,7 @@ class SplitObjective:
         A `stride` estimates the sums from every so many rows.
         """
         blocks = self._row_blocks(x, losses, stride)
-        value, gradient, hessian = summed(blocks, self.layout.size, directions, curvature)
+        value, gradient, hessian = sum_blocks(blocks, self.layout.size, directions, curvature)
         for form, linear, constant in self._ridges:
             point = linear.T @ x + constant
             if directions is not None:
@@ -137,7 +139,7 @@ class SplitObjective:
         """For each variable whose effect varies over rows, a size at which it explains y."""
         sizes: dict[int, float] = {}
         for loss in self.all_losses:
-            reach = loss.profile.spread if with_outliers else loss.ordinary_spread
+            reach = loss.profile.spread if with_outliers else loss.robust_spread
             for key, spread in loss.input_spreads:
                 sizes[key] = max(reach / spread, sizes.get(key, 0))
         return sizes
@@ -149,24 +151,24 @@ class SplitObjective:
                 self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
 
 
-def summed(
+def sum_blocks(
     blocks: Iterable[RowBlock], size: int, directions: Floats | None, curvature: bool = True
 ) -> Expansion:
     """In so many unknowns, or along the `directions`."""
     size = size if directions is None else directions.shape[1]
     value, gradient = 0.0, np.zeros(size)
     hessian = np.zeros((size, size) if curvature else (0, 0))
-    for design, part, slopes, curvatures in blocks:
+    for design, part, derivatives, curvatures in blocks:
         if directions is not None:
             design = (design.T @ directions).T
         value += part
-        gradient += design @ slopes
+        gradient += design @ derivatives
         if curvature:
             _add_gram(hessian, design, curvatures)
     return Expansion(value, gradient, hessian)
 
 
-def _is_understood(part: Summand) -> bool:
+def _is_loss_or_ridge(part: Summand) -> bool:
     hint = hint_of(part.expression)
     return (
         isinstance(hint, RowLoss | Ridge)

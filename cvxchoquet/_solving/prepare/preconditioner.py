@@ -10,22 +10,25 @@ from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, total_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.loss_term import LossTerm
-from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, summed
+from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, sum_blocks
 from cvxchoquet._solving.subproblem import Goal
 
-# A unit step moves a variable by at most this many times its typical size. Without the cap,
-# a coefficient that the data barely touch would meet its constraints only very roughly.
+# A unit step changes a variable by at most this multiple of its typical size. Without this cap, a
+# coefficient that the data barely determine would satisfy its constraints only inaccurately.
 _MAX_COLUMN_SCALE = 5.0
-# Losses within this factor of each other share their coordinates as they are.
-_COMPARABLE = 1e3
-# With a smaller Cholesky pivot, scaling the columns leaves too few of the solvers' digits.
-_SMALLEST_PIVOT = 1e-6
-# A sample of rows stands for all only if its pivots are well clear of that.
-_SMALLEST_SAMPLE_PIVOT = 1e-4
-# An eigenvalue below this share of the largest is the rounding of a sum over many rows.
+# If the scales of the losses differ by more than this factor, they are equalized for choosing the
+# coordinates.
+_MAX_LOSS_RATIO = 1e3
+# With a smaller Cholesky pivot after diagonal scaling, the Hessian is ill-conditioned.
+_MIN_PIVOT = 1e-6
+# With a smaller relative pivot, the Hessian of a subsample is replaced by that of all rows.
+_MIN_SAMPLE_PIVOT = 1e-4
+# An eigenvalue below this fraction of the largest is rounding error from the sum over rows.
 _ZERO_EIGENVALUE = 1e-12
-# The relative error of one mapped row, and the least curvature that counts as the data's own.
-_ROW_ROUNDING, _LEAST_CURVATURE = 1e-15, 1e-14
+# The relative rounding error of one transformed row.
+_ROW_RTOL = 1e-15
+# A whitened direction in which the data have less curvature is treated as flat.
+_MIN_CURVATURE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -61,18 +64,20 @@ class Preconditioner:
         """To minimize these terms, with whatever quadratic a `step` adds."""
         objective = total_of(part.weighted() for part in parts)
         objective = objective / self.scale if parts else objective
-        return Goal(objective, self.split.layout, self.part(), is_bounded_below(parts))
+        return Goal(objective, self.split.layout, self.reducible_loss(), is_bounded_below(parts))
 
     def step(self, origin: Floats, model: Expansion | None = None) -> Step:
         quadratic = (model.hessian, model.gradient) if model else ()
         return Step(origin, self.transform, *quadratic)
 
-    def part(self, growth: float = 1.0) -> float | None:
+    def reducible_loss(self, growth: float = 1.0) -> float | None:
         """What a fit can remove of the smallest loss, in units of `scale`.
 
         Outliers count as far as variables of `growth` times the typical size follow them.
         """
-        parts = [loss.part(self.typical, growth) / self.scale for loss in self.split.all_losses]
+        parts = [
+            loss.reducible_loss(self.typical, growth) / self.scale for loss in self.split.all_losses
+        ]
         return min(parts, default=None)
 
     def size_ratio(self) -> float:
@@ -91,9 +96,9 @@ class Preconditioner:
         )
         return self._converted(found)
 
-    def summed(self, blocks: Iterable[RowBlock]) -> Expansion:
+    def sum_blocks(self, blocks: Iterable[RowBlock]) -> Expansion:
         """These rows alone, in these coordinates and units."""
-        return self._converted(summed(blocks, self.split.layout.size, self.directions))
+        return self._converted(sum_blocks(blocks, self.split.layout.size, self.directions))
 
     def _converted(self, expansion: Expansion) -> Expansion:
         value, gradient, hessian = expansion
@@ -109,7 +114,7 @@ def precondition(
     split: SplitObjective,
     unconstrained: bool,
     typical: dict[int, float] | None = None,
-    reach: float = 1.0,
+    max_growth: float = 1.0,
 ) -> Preconditioner:
     """Scale the columns, or whiten them if they are ill-conditioned or there is no constraint.
 
@@ -118,11 +123,11 @@ def precondition(
     """
     losses = split.surrogates
     scales = [loss.scale for loss in losses]
-    if max(scales, default=0) <= _COMPARABLE * min(scales, default=0):
-        return _precondition(split, losses, unconstrained, typical, reach)
+    if max(scales, default=0) <= _MAX_LOSS_RATIO * min(scales, default=0):
+        return _precondition(split, losses, unconstrained, typical, max_growth)
     # A small loss may be all that there is to give its variables their coordinates.
     equal = [loss.times(max(scales) / loss.scale) for loss in losses]
-    found = _precondition(split, equal, False, typical, reach)
+    found = _precondition(split, equal, False, typical, max_growth)
     return replace(found, hessian=found.expand(found.start, losses).hessian)
 
 
@@ -131,7 +136,7 @@ def _precondition(
     losses: list[LossTerm],
     unconstrained: bool,
     typical: dict[int, float] | None,
-    reach: float,
+    max_growth: float,
 ) -> Preconditioner:
     layout = split.layout
     scale = sum(loss.scale for loss in losses) or 1.0
@@ -139,30 +144,30 @@ def _precondition(
     typical = split.typical_sizes(unconstrained) if typical is None else typical
     # Variables that are larger than y calls for make the losses larger too.
     scale *= max([1, *(typical[key] / expected[key] for key in expected)]) ** 2
-    radii = np.full(layout.size, np.inf)
+    max_steps = np.full(layout.size, np.inf)
     for key, size in typical.items():
-        radii[layout.places[key]] = _MAX_COLUMN_SCALE * reach * size
+        max_steps[layout.places[key]] = _MAX_COLUMN_SCALE * max_growth * size
     zero = np.zeros(layout.size)
     _, gradient, hessian = split.expand(zero, losses, stride=split.stride)
     if split.stride > 1 and not _has_full_rank(hessian):  # the other rows may add to the rank
         _, gradient, hessian = split.expand(zero, losses)
     hessian /= scale
 
-    damping = zero if unconstrained else radii**-2.0
+    damping = zero if unconstrained else max_steps**-2.0
     curvatures = np.diagonal(hessian) + damping
-    fallback = np.where(np.isfinite(radii), radii, 1.0)
+    fallback = np.where(np.isfinite(max_steps), max_steps, 1.0)
     columns = np.divide(1, np.sqrt(curvatures), out=fallback.copy(), where=curvatures > 0)
     hessian = _chain_rule(hessian, columns)
     damped = hessian + np.diag(damping * columns**2)
     root = cholesky(damped)
-    if root is not None and np.diagonal(root).min(initial=1) ** 2 > _SMALLEST_PIVOT:
+    if root is not None and np.diagonal(root).min(initial=1) ** 2 > _MIN_PIVOT:
         start = -columns * scipy.linalg.cho_solve((root, True), columns * gradient / scale)
         if not unconstrained or not layout.size:
             return Preconditioner(split, scale, columns, None, typical, hessian, start)
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
         return Preconditioner(split, scale, transform, None, typical, np.eye(layout.size), start)
 
-    transform, directions = _whiten(split, losses, scale, damped, columns, damping, radii)
+    transform, directions = _whiten(split, losses, scale, damped, columns, damping, max_steps)
     _, gradient, hessian = split.expand(zero, losses, directions=directions)
     start = -directions @ gradient / scale
     return Preconditioner(split, scale, transform, directions, typical, hessian / scale, start)
@@ -172,10 +177,10 @@ def _whiten(
     split: SplitObjective,
     losses: list[LossTerm],
     scale: float,
-    first: Floats,
+    scaled_hessian: Floats,
     columns: Floats,
     damping: Floats,
-    radii: Floats,
+    max_steps: Floats,
 ) -> tuple[Floats, Floats]:
     """A preconditioner's transform and directions, from the `first`, column-scaled Hessian.
 
@@ -187,7 +192,7 @@ def _whiten(
         zero = np.zeros(len(directions))
         return split.expand(zero, losses, directions=directions).hessian / scale
 
-    eigenvalues, eigenvectors = scipy.linalg.eigh(first, driver="evd")
+    eigenvalues, eigenvectors = scipy.linalg.eigh(scaled_hessian, driver="evd")
     approximate = (
         columns[:, None]
         * eigenvectors
@@ -200,10 +205,10 @@ def _whiten(
     row_space = approximate @ (eigenvectors[:, nonzero] / np.sqrt(eigenvalues[nonzero]))
     # The null space gets a basis of typical lengths, and the row space is made orthogonal to it.
     # An intercept's length is whatever it takes to cancel the others.
-    capped = np.isfinite(radii)
-    lengths = np.where(capped, radii, columns * np.max((radii / columns)[capped], initial=1))[
-        :, None
-    ]
+    capped = np.isfinite(max_steps)
+    lengths = np.where(
+        capped, max_steps, columns * np.max((max_steps / columns)[capped], initial=1)
+    )[:, None]
     null_space = np.linalg.qr(approximate @ eigenvectors[:, ~nonzero] / lengths)[0]
     row_space -= lengths * (null_space @ (null_space.T @ (row_space / lengths)))
     directions = row_space
@@ -211,8 +216,8 @@ def _whiten(
         # Where only the damping gives curvature, the rows hold nothing but rounding to be fitted.
         eigenvalues, eigenvectors = scipy.linalg.eigh(hessian_along(row_space), driver="evd")
         row_space = row_space @ eigenvectors
-        noise = _ROW_ROUNDING * np.abs(row_space / columns[:, None]).sum(axis=0)
-        directions = row_space * (eigenvalues > np.maximum(noise**2, _LEAST_CURVATURE))
+        noise = _ROW_RTOL * np.abs(row_space / columns[:, None]).sum(axis=0)
+        directions = row_space * (eigenvalues > np.maximum(noise**2, _MIN_CURVATURE))
     return np.hstack([row_space, lengths * null_space]), np.pad(
         directions, ((0, 0), (0, null_space.shape[1]))
     )
@@ -221,7 +226,7 @@ def _whiten(
 def _has_full_rank(hessian: Floats) -> bool:
     root = cholesky(hessian)
     return root is not None and bool(
-        (np.diagonal(root) ** 2 > _SMALLEST_SAMPLE_PIVOT * np.diagonal(hessian)).all()
+        (np.diagonal(root) ** 2 > _MIN_SAMPLE_PIVOT * np.diagonal(hessian)).all()
     )
 
 

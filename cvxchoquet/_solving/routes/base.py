@@ -64,7 +64,7 @@ class Route(ABC):
     def accepts(self, objective: SplitObjective) -> bool:
         """Whether this route can minimize the objective."""
 
-    def handles(self, objective: SplitObjective) -> list[Summand]:
+    def replaced_terms(self, objective: SplitObjective) -> list[Summand]:
         """The terms of an accepted objective's `rest` that the solver does not get whole."""
         return []
 

@@ -6,7 +6,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.routes.base import Optimum, Route
-from cvxchoquet._solving.routes.newton import Descent
+from cvxchoquet._solving.routes.newton import ProximalNewton
 
 
 class DirectRoute(Route):
@@ -30,7 +30,9 @@ class DirectRoute(Route):
         try:
             auxiliary = self.solver.auxiliary()
             return (
-                Descent(self.program, preconditioner, self.feasible_set, auxiliary).run().diverges
+                ProximalNewton(self.program, preconditioner, self.feasible_set, auxiliary)
+                .run()
+                .diverges
             )
         except SOLVE_ERRORS:
             return False

@@ -26,6 +26,37 @@ from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 
+# The minimum size of the active set.
+_MIN_ACTIVE_ROWS = 200
+# The minimum size of the active set, for each unknown.
+_ACTIVE_ROWS_PER_UNKNOWN = 2
+# The route is used if the data have at least this many times the rows of the active set.
+_MIN_ROWS_PER_ACTIVE_ROW = 8
+# With fewer rows for each unknown in the quadratic zone of Huber's loss, Newton's method is slow.
+_MIN_CURVED_FOR_NEWTON = 1 / 8
+# The largest error of the relaxation at its solution, relative to the reducible loss.
+_MAX_RELAXATION_ERROR = 1e-7
+# The largest part of that error from rows outside the active set. Groups are allowed more, since
+# they may hold rows that no smoothing separates.
+_MAX_TANGENT_ERROR = 1e-10
+# A residual within this fraction of the predictions' spread lies on the kink.
+_KINK_TOLERANCE = 1e-6
+
+# Each smoothing stage covers this fraction of the rows of the stage before. A stage ends once a
+# step changes the predictions by at most this fraction of its width.
+_SHRINK_FACTOR = 1 / 8
+# The last stage aims at this fraction of the active set, which leaves room for its error.
+_FINAL_SMOOTHED_FRACTION = 1 / 4
+# The smallest smoothing width, as a fraction of the predictions' spread.
+_MIN_WIDTH = 1e-7
+# The most Newton steps in one smoothing stage.
+_MAX_STEPS_PER_STAGE = 12
+# The most step sizes that a line search tries.
+_MAX_TRIALS = 30
+# The fraction of the mean curvature that is added to all rows, because those in the quadratic zone
+# may not determine every unknown.
+_DAMPING = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
@@ -49,13 +80,13 @@ class Relaxation:
     slopes: Floats
     is_near: Bools
     count: int
-    kinds: Ints
+    labels: Ints
 
     @classmethod
     def around(cls, loss: LossTerm, residuals: Floats, smoothed: Kink, count: int) -> Self:
-        distances, kinds = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
-        is_near = distances <= max(width_for(distances, count), smoothed.width)
-        return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, kinds)
+        distances, labels = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
+        is_near = distances <= max(_width_for(distances, count), smoothed.width)
+        return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, labels)
 
     @classmethod
     def row_by_row(cls, loss: LossTerm, residuals: Floats, is_near: Bools) -> Self:
@@ -70,12 +101,12 @@ class Relaxation:
         """
         distances, count = np.abs(self.residuals), 2 * self.count
         relative = distances / np.maximum(self.loss.rows.leverages, np.finfo(float).eps)
-        is_near = self.is_near | (relative <= width_for(relative, count // 2))
-        crossed = np.flatnonzero(~is_near & (self.missed(moved) > 0))
+        is_near = self.is_near | (relative <= _width_for(relative, count // 2))
+        crossed = np.flatnonzero(~is_near & (self.error_by_row(moved) > 0))
         if crossed.size:  # the first on the way are those that would have stopped it
-            shares = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
-            is_near[crossed[shares <= width_for(shares, count // 4)]] = True
-        return replace(self, is_near=is_near, count=count, kinds=2 * self.kinds + (moved > 0))
+            fractions = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
+            is_near[crossed[fractions <= _width_for(fractions, count // 4)]] = True
+        return replace(self, is_near=is_near, count=count, labels=2 * self.labels + (moved > 0))
 
     @property
     def size(self) -> int:
@@ -84,9 +115,9 @@ class Relaxation:
     def rest_of(self, split: SplitObjective) -> list[Summand]:
         """The objective's `rest`, with this in place of the loss, and without its constants."""
         loss, kink, rows, means = self.loss, self._kink, self._rows, self._means
-        forces = loss.row_weights * self.slopes
-        forces[rows] = 0
-        gradient = sum(block @ forces[own] for own, block in loss.rows.blocks())
+        derivatives = loss.row_weights * self.slopes
+        derivatives[rows] = 0
+        gradient = sum(block @ derivatives[own] for own, block in loss.rows.blocks())
         design = sum(means[:, own] @ block.T for own, block in loss.rows.blocks_of(rows))
         stacked = cp.hstack([cp.vec(variable, order="F") for variable in split.layout.variables])
         offsets = means @ (loss.rows.constant_at(rows) - loss.loss.y[rows])
@@ -98,7 +129,7 @@ class Relaxation:
         own = Summand(1.0, self._weights @ losses), Summand(1.0, gradient @ stacked)
         return [*(part for part in split.rest if part is not loss.summand), *own]
 
-    def missed(self, residuals: Floats) -> Floats:
+    def error_by_row(self, residuals: Floats) -> Floats:
         """How far the loss is above it, by row."""
         slopes = self.slopes.copy()
         slopes[self._rows] = self._kink.slopes(self._means @ residuals[self._rows])[self._groups]
@@ -116,7 +147,7 @@ class Relaxation:
     def _groups(self) -> Ints:
         distinct, ranks = np.unique(self.residuals[self._rows], return_inverse=True)
         runs = ranks * min(self.count, distinct.size) // distinct.size
-        return np.unique(self.count * self.kinds[self._rows] + runs, return_inverse=True)[1]
+        return np.unique(self.count * self.labels[self._rows] + runs, return_inverse=True)[1]
 
     @cached_property
     def _weights(self) -> Floats:
@@ -126,17 +157,8 @@ class Relaxation:
     def _means(self) -> Matrix:
         """Groups by rows."""
         totals = np.where(self._weights > 0, self._weights, 1)[self._groups]
-        shares = self.loss.row_weights[self._rows] / totals
-        return sp.csc_array((shares, self._groups, np.arange(self._rows.size + 1)))
-
-
-# Each stage smooths over this share of the rows of the one before.
-_SHRINKING = 1 / 8
-_STEPS_PER_STAGE, _MAX_HALVINGS = 12, 30
-# The share of the mean curvature that all rows get, as the smoothed ones may not span everything.
-DAMPING = 0.01
-# As a share of the predictions' spread.
-_NARROWEST = 1e-7
+        fractions = self.loss.row_weights[self._rows] / totals
+        return sp.csc_array((fractions, self._groups, np.arange(self._rows.size + 1)))
 
 
 class Smoothing:
@@ -149,50 +171,50 @@ class Smoothing:
         self._split = split = preconditioner.split
         self._goal = preconditioner.goal([part for part in split.rest if part is not loss.summand])
 
-    def run(self, last: int) -> Kink:
+    def run(self, final_count: int) -> Kink:
         """Smooth over ever fewer rows, down to so many or to the loss's own width."""
         preconditioner, split, loss = self._preconditioner, self._split, self._loss
         x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
         model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
-        self._step(x, model._replace(hessian=preconditioner.hessian))
+        self._solve_model(x, model._replace(hessian=preconditioner.hessian))
         kink = cast(Kink, loss.loss.kink)
-        narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
+        narrowest = max(kink.width, _MIN_WIDTH * loss.robust_spread)
         self._read_rows(split.stride)
         width, count = float(np.median(np.abs(self.residuals))), loss.rows.size // 2
         while True:
             kink = kink._replace(width=max(width, narrowest))
             # A sample stands for all rows while it has enough of the smoothed ones.
-            is_wide = _SHRINKING * count > last * split.stride and width > narrowest
+            is_wide = _SHRINK_FACTOR * count > final_count * split.stride and width > narrowest
             if (stride := split.stride if is_wide else 1) != self._stride:
                 self._read_rows(stride)
             self._route.solver.progress.say(f"smoothing the loss over {count:,} rows")
-            for _ in range(_STEPS_PER_STAGE):
-                if self._descend(kink) <= _SHRINKING * kink.width:
+            for _ in range(_MAX_STEPS_PER_STAGE):
+                if self._newton_step(kink) <= _SHRINK_FACTOR * kink.width:
                     break
             distances = np.abs(self.residuals)
             within = np.unique(distances[distances <= kink.width]).size * self._stride
-            if self._stride == 1 and (within <= 3 * last or width <= narrowest):
+            if self._stride == 1 and (within <= 3 * final_count or width <= narrowest):
                 return kink
-            count = max(int(within * _SHRINKING), last)
+            count = max(int(within * _SHRINK_FACTOR), final_count)
             # Where many rows are on the kink, they keep a share of any width from it.
-            width = width_for(distances, count // self._stride + 1)
-            width = float(np.clip(width, _SHRINKING**2 * kink.width, kink.width / 2))
+            width = _width_for(distances, count // self._stride + 1)
+            width = float(np.clip(width, _SHRINK_FACTOR**2 * kink.width, kink.width / 2))
 
     def _read_rows(self, stride: int) -> None:
         loss, self._stride = self._loss, stride
         self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
         self._weights = stride * loss.row_weights[::stride]
-        self._forces = np.zeros(self.residuals.size)
+        self._derivatives = np.zeros(self.residuals.size)
         self._gradient: Any = 0.0
 
-    def _descend(self, kink: Kink) -> float:
+    def _newton_step(self, kink: Kink) -> float:
         """One Newton step with a line search, and how far it moved a typical prediction."""
         preconditioner, layout = self._preconditioner, self._split.layout
         x, here = layout.read(), Snapshot(self._route.program.variables)
         before = self._objective(kink, self.residuals)
         _, gradient, hessian = preconditioner.expand(x, self._split.losses)
         hessian += self._update_derivatives(kink)
-        self._step(x, Expansion(0.0, gradient + self._gradient, hessian))
+        self._solve_model(x, Expansion(0.0, gradient + self._gradient, hessian))
         there = Snapshot(self._route.program.variables)
         move = self._loss.rows.times(layout.read() - x, self._stride)
 
@@ -200,7 +222,7 @@ class Smoothing:
             here.blend(there, t)
             return self._objective(kink, self.residuals + t * move) <= before
 
-        if step_size := backtrack(is_acceptable, _MAX_HALVINGS):
+        if step_size := backtrack(is_acceptable, _MAX_TRIALS):
             move *= step_size
             self.residuals = self.residuals + move
             return float(np.sqrt(np.mean(move**2)))
@@ -209,18 +231,18 @@ class Smoothing:
 
     def _update_derivatives(self, kink: Kink) -> Floats:
         """Give the damped Hessian. Only the rows that are near the kink or crossed it are read."""
-        forces = self._weights * kink.slopes(self.residuals)
+        derivatives = self._weights * kink.slopes(self.residuals)
         is_near = np.abs(self.residuals) <= kink.width
-        rows = np.flatnonzero(is_near | (forces != self._forces))
-        changes = forces[rows] - self._forces[rows]
+        rows = np.flatnonzero(is_near | (derivatives != self._derivatives))
+        changes = derivatives[rows] - self._derivatives[rows]
         curvatures = kink.curvature * self._weights[rows] * is_near[rows]
-        _, change, hessian = self._preconditioner.summed(
+        _, change, hessian = self._preconditioner.sum_blocks(
             RowBlock(design, 0.0, changes[own], curvatures[own])
             for own, design in self._loss.rows.blocks_of(self._stride * rows)
         )
-        self._forces, self._gradient = forces, self._gradient + change
+        self._derivatives, self._gradient = derivatives, self._gradient + change
         mean = is_near.mean() * kink.curvature / self._loss.profile.curvature
-        return np.asarray(hessian + DAMPING * max(mean, 1) * self._preconditioner.hessian)
+        return np.asarray(hessian + _DAMPING * max(mean, 1) * self._preconditioner.hessian)
 
     def _objective(self, kink: Kink, residuals: Floats) -> float:
         split = self._split
@@ -229,56 +251,44 @@ class Smoothing:
             rest = number_of(self._goal.objective) * self._preconditioner.scale
         return float(np.sum(self._weights * kink.values(residuals))) + smooth + rest
 
-    def _step(self, x: Floats, model: Expansion) -> None:
+    def _solve_model(self, x: Floats, model: Expansion) -> None:
         route = self._route
         route.feasible_set.minimize(self._goal, route.solver, self._preconditioner.step(x, model))
         if len(self._split.rest) > 1:  # a penalty may be undefined just outside
             remove_rounding(route.program)
 
 
-def width_for(distances: Floats, count: int) -> float:
+def _width_for(distances: Floats, count: int) -> float:
     """The distance within which so many rows lie. Copies of a row count as one."""
     return float(np.unique(distances)[:count][-1])
 
 
-# The solver gets at least so many rows, and so many an unknown. It pays from some times as many.
-_LEAST_ROWS, _ROWS_PER_UNKNOWN, _PAYS_FROM = 200, 2, 8
-# The last smoothing is over this share of them, which leaves the others room for its error.
-_SMOOTHED_SHARE = 1 / 4
-# With fewer curved rows an unknown than this, Newton's method makes little headway.
-_FEW_CURVED = 1 / 8
-# As shares of what a fit can remove. A group may hold rows that no smoothing tells apart.
-_MISSED, _MISSED_BY_TANGENTS = 1e-7, 1e-10
-# As a share of the predictions' spread.
-_ON_KINK = 1e-6
-
-
 class KinkRoute(Route):
     # Huber's loss is taken if it is expected to curve on so many rows an unknown.
-    _curved_rows: ClassVar[tuple[float, float]] = (0, _FEW_CURVED)
+    _curved_rows_range: ClassVar[tuple[float, float]] = (0, _MIN_CURVED_FOR_NEWTON)
 
     def accepts(self, objective: SplitObjective) -> bool:
         loss = self._longest_kinked(objective)
         return (
             loss is not None
-            and loss.rows.size >= _PAYS_FROM * _exact_count(objective)
-            and _is_within_limit(objective, loss, _exact_count(objective))
+            and loss.rows.size >= _MIN_ROWS_PER_ACTIVE_ROW * _active_set_size(objective)
+            and _is_within_limit(objective, loss, _active_set_size(objective))
             and objective.without_derivatives(loss).is_quadratic
             and not any(map(is_discrete, self.program.variables))
         )
 
-    def handles(self, objective: SplitObjective) -> list[Summand]:
+    def replaced_terms(self, objective: SplitObjective) -> list[Summand]:
         return [cast(LossTerm, self._longest_kinked(objective)).summand]
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         loss = cast(LossTerm, self._longest_kinked(preconditioner.split))
         split, kink = preconditioner.split.without_derivatives(loss), cast(Kink, loss.loss.kink)
-        preconditioner, count = replace(preconditioner, split=split), _exact_count(split)
+        preconditioner, count = replace(preconditioner, split=split), _active_set_size(split)
         smoothing = Smoothing(self, preconditioner, loss)
-        smoothed = smoothing.run(int(_SMOOTHED_SHARE * count))
+        smoothed = smoothing.run(int(_FINAL_SMOOTHED_FRACTION * count))
         residuals = smoothing.residuals
         if np.unique(residuals[np.abs(residuals) < kink.width]).size > count:
-            raise _crowded()
+            raise _too_many_near_kink()
         return self._solve_from(Relaxation.around(loss, residuals, smoothed, count), preconditioner)
 
     def _solve_from(self, relaxation: Relaxation, preconditioner: Preconditioner) -> Optimum:
@@ -286,7 +296,7 @@ class KinkRoute(Route):
         x, near = split.layout.read(), Snapshot(self.program.variables)
         model = preconditioner.expand(x, split.losses)
         step = preconditioner.step(x, model)
-        damped = replace(step, hessian=model.hessian + DAMPING**2 * preconditioner.hessian)
+        damped = replace(step, hessian=model.hessian + _DAMPING**2 * preconditioner.hessian)
         while 2 * relaxation.count <= loss.rows.size and _is_within_limit(
             split, loss, relaxation.size
         ):
@@ -299,25 +309,29 @@ class KinkRoute(Route):
                 solution = None
             moved = loss.rows.at(split.layout.read()) - loss.loss.y
             if solution:
-                missed = (
-                    relaxation.missed(moved) / preconditioner.scale / (preconditioner.part() or 1)
+                errors = (
+                    relaxation.error_by_row(moved)
+                    / preconditioner.scale
+                    / (preconditioner.reducible_loss() or 1)
                 )
-                gap, by_tangents = float(missed.sum()), missed[~relaxation.is_near].sum()
-                if gap <= _MISSED and by_tangents <= _MISSED_BY_TANGENTS:
+                gap, tangent_error = float(errors.sum()), errors[~relaxation.is_near].sum()
+                if gap <= _MAX_RELAXATION_ERROR and tangent_error <= _MAX_TANGENT_ERROR:
                     solution = solution._replace(gap=solution.gap + gap)
-                    relaxations = chain(_at_optimum(split, loss, moved, relaxation.size), [rest])
+                    relaxations = chain(
+                        _relaxation_at_optimum(split, loss, moved, relaxation.size), [rest]
+                    )
                     return Optimum(preconditioner, solution, relaxations=relaxations)
             relaxation = relaxation.widened(moved)
         near.restore()
-        raise _crowded()
+        raise _too_many_near_kink()
 
     def _longest_kinked(self, split: SplitObjective) -> LossTerm | None:
-        low, high = (share * split.layout.size for share in self._curved_rows)
+        low, high = (share * split.layout.size for share in self._curved_rows_range)
         kinked = (
             loss
             for loss in split.all_losses
             if (kink := loss.loss.kink)
-            and low <= loss.rows.size * kink.width / loss.ordinary_spread < high
+            and low <= loss.rows.size * kink.width / loss.robust_spread < high
         )
         return max(kinked, key=lambda loss: loss.rows.size, default=None)
 
@@ -325,22 +339,22 @@ class KinkRoute(Route):
 class WideKinkRoute(KinkRoute):
     """For a Huber loss on which Newton's method is the quicker, if it converges."""
 
-    _curved_rows = (_FEW_CURVED, 1)
+    _curved_rows_range = (_MIN_CURVED_FOR_NEWTON, 1)
 
 
-def _crowded() -> NotConvergedError:
+def _too_many_near_kink() -> NotConvergedError:
     return NotConvergedError(
         "Too many rows lie near the loss's kink to leave any out. Try a wide HuberLoss.",
         "not converged",
     )
 
 
-def _at_optimum(
+def _relaxation_at_optimum(
     split: SplitObjective, loss: LossTerm, residuals: Floats, most: int
 ) -> Iterator[list[Summand]]:
     """Unless there is a real tie, the rows on the kink are all that a tie-break needs."""
     kink = cast(Kink, loss.loss.kink)
-    is_on = np.abs(residuals) <= kink.width + _ON_KINK * loss.ordinary_spread
+    is_on = np.abs(residuals) <= kink.width + _KINK_TOLERANCE * loss.robust_spread
     if 0 < is_on.sum() < most:
         yield Relaxation.row_by_row(loss, residuals, is_on).rest_of(split)
 
@@ -349,5 +363,5 @@ def _is_within_limit(split: SplitObjective, loss: LossTerm, rows: int) -> bool:
     return loss.rows.is_sparse or rows * split.layout.size <= MAX_MATRIX_ENTRIES
 
 
-def _exact_count(split: SplitObjective) -> int:
-    return max(_LEAST_ROWS, _ROWS_PER_UNKNOWN * split.layout.size)
+def _active_set_size(split: SplitObjective) -> int:
+    return max(_MIN_ACTIVE_ROWS, _ACTIVE_ROWS_PER_UNKNOWN * split.layout.size)

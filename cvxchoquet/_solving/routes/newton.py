@@ -24,30 +24,45 @@ from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Solution
 
-_MAX_STEPS, _MAX_HALVINGS = 200, 40
-# A step that promises less than this share of the objective is the last: it squares the error.
-_TOLERANCE = 1e-8
-# The same for a fit that is only to be scored.
-_ROUGH_TOLERANCE = 2e-3
-# An objective near 0 counts as this share of its scale, or no step would be small enough.
-_SMALLEST_OBJECTIVE = 1e-2
-# The model may miss the gradient after the last step by this many times its rounding.
+# The limit on the number of Newton steps.
+_MAX_STEPS = 200
+# A step with at most this relative decrement is the last one, since it squares the error.
+_DECREMENT_TOLERANCE = 1e-8
+# The same tolerance for a fit that is only scored.
+_LOOSE_DECREMENT_TOLERANCE = 2e-3
+# An objective near 0 counts as this fraction of the reducible loss, or no step would be the last.
+_MIN_OBJECTIVE_FRACTION = 1e-2
+# The error allowed in the model's gradient after the last step, in multiples of rounding error.
 _GRADIENT_TOLERANCE = 100.0
-# A step must deliver this share of what its slope promises, less the objective's rounding.
-_ARMIJO, _ROUNDING = 1e-4, 1e-14
-# The damping falls by this factor after a full step, and is dropped below the least.
-_DAMPING_FACTOR, _LEAST_DAMPING = 10.0, 1e-6
-# So many steps that gain next to nothing, yet each move a prediction by this share of the
-# spread, head for infinity.
-_DIVERGING_STEPS, _DIVERGING_SHARE = 3, 0.05
-# How far the surrogates' responses go from a constant, in the attempts at a first point.
-_START_SHARES = (1.0, 0.25, 0.0)
-# The weights of the barriers' surrogates, in the attempts at a step that stays in their domain.
-_STIFFNESSES = (1.0, 1e2, 1e4, 1e6)
-# After so many steps on many unknowns, a loss that curves on less than this share of the rows is
-# passed on, if a solver can take all the rows at once.
-_STEPS_AMONG_KINKS, _MANY_UNKNOWNS, _FEW_CURVED = 8, 100, 0.1
-_MOST_DIRECT_ENTRIES = 2_000_000
+
+# The most step sizes that a line search tries.
+_MAX_TRIALS = 40
+# The constant c in the Armijo condition.
+_ARMIJO = 1e-4
+# The relative rounding error of the objective, which the Armijo condition allows for.
+_OBJECTIVE_RTOL = 1e-14
+# The damping is divided by this after a full step.
+_DAMPING_FACTOR = 10.0
+# A damping of at most this is set to 0 after a full step.
+_MIN_DAMPING = 1e-6
+
+# The iterates diverge after this many steps with a negligible decrement but a large change.
+_DIVERGING_STEPS = 3
+# A change of a prediction is large from this fraction of the predictions' spread.
+_DIVERGING_CHANGE = 0.05
+# The fractions to which the surrogates' responses are shrunk, in the attempts at a first point.
+_START_FRACTIONS = (1.0, 0.25, 0.0)
+# The weights of the barriers' surrogates, in the attempts at a step into their domain.
+_BARRIER_WEIGHTS = (1.0, 1e2, 1e4, 1e6)
+
+# The step at which a nearly piecewise-linear loss is passed on to the next route.
+_KINK_CHECK_STEP = 8
+# A loss is nearly piecewise linear if it has curvature on less than this fraction of its rows.
+_MIN_CURVED_FRACTION = 0.1
+# Such a loss is passed on only with at least this many unknowns.
+_MIN_UNKNOWNS_TO_PASS_ON = 100
+# It is passed on only if rows times unknowns is at most this, so that a solver can take all rows.
+_MAX_ENTRIES_TO_PASS_ON = 2_000_000
 
 
 class NewtonRoute(Route):
@@ -56,7 +71,7 @@ class NewtonRoute(Route):
         return not objective.is_quadratic and not any(map(is_discrete, self.program.variables))
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
-        descent = Descent(self.program, preconditioner, self.feasible_set, self.solver)
+        descent = ProximalNewton(self.program, preconditioner, self.feasible_set, self.solver)
         descent.reach_feasible_point(start)
         try:
             optimum = descent.run()
@@ -72,7 +87,7 @@ def _check_derivatives(split: SplitObjective) -> None:
         loss.check_derivatives(split.layout.read())
 
 
-class Descent:
+class ProximalNewton:
     """Newton steps in the coordinates and units of one preconditioner."""
 
     def __init__(
@@ -131,44 +146,46 @@ class Descent:
             self._solver.progress.say(
                 f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
-            if number == _STEPS_AMONG_KINKS and self._is_all_but_kinked(x):
+            if number == _KINK_CHECK_STEP and self._is_nearly_piecewise_linear(x):
                 raise self._failure("makes little headway, as few rows are where the loss curves")
             damped, u = self._solve_damped(x, model)
             slope = float(model.gradient @ u) + self._rest_value() - rest
             if not np.isfinite(slope):  # rounding, at the edge of a term's domain
                 raise self._failure("left a term's domain")
             # Unlike the decrease that a step promises, this is not drowned by heavy terms.
-            length = float(u @ damped.hessian @ u) / 2
-            decrement = length / self._part(model.value + abs(rest))
+            min_decrease = float(u @ damped.hessian @ u) / 2
+            decrement = min_decrease / self._gap_scale(model.value + abs(rest))
             is_inside = self._is_inside(self._layout.read())
-            is_rough = self._program.rough and self._self_concordant
-            if is_rough and is_inside and decrement < _ROUGH_TOLERANCE:
+            may_stop_early = self._program.rough and self._self_concordant
+            if may_stop_early and is_inside and decrement < _LOOSE_DECREMENT_TOLERANCE:
                 return self._optimum(0.0)
-            if decrement > _TOLERANCE or not is_inside:
-                model = self._line_search(here, model, rest, slope, length)
+            if decrement > _DECREMENT_TOLERANCE or not is_inside:
+                model = self._line_search(here, model, rest, slope, min_decrease)
                 continue
             moves_far = self._moves_far(self._layout.read() - x)
-            if not moves_far and (self._self_concordant or self._model_holds(x, damped, u)):
+            if not moves_far and (self._self_concordant or self._gradient_matches(x, damped, u)):
                 return self._optimum(decrement)
             diverging += moves_far
-            model = self._line_search(here, model, rest, 0.0, length)
+            model = self._line_search(here, model, rest, 0.0, min_decrease)
             if diverging == _DIVERGING_STEPS:
                 return replace(self._optimum(decrement), diverges=True)
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
-    def _is_all_but_kinked(self, x: Floats) -> bool:
+    def _is_nearly_piecewise_linear(self, x: Floats) -> bool:
         """Whether the direct route is the quicker, as for Huber's loss with a tiny delta."""
         size, losses = self._layout.size, self._split.losses
-        is_short = sum(loss.rows.size for loss in losses) * size <= _MOST_DIRECT_ENTRIES
-        if not (is_short and size >= _MANY_UNKNOWNS and self._solver.name == "CLARABEL"):
+        is_short = sum(loss.rows.size for loss in losses) * size <= _MAX_ENTRIES_TO_PASS_ON
+        if not (is_short and size >= _MIN_UNKNOWNS_TO_PASS_ON and self._solver.name == "CLARABEL"):
             return False
-        return any(loss.curved_rows(x).mean() < _FEW_CURVED for loss in losses)
+        return any(loss.curved_rows(x).mean() < _MIN_CURVED_FRACTION for loss in losses)
 
-    def _part(self, objective: float) -> float:
+    def _gap_scale(self, objective: float) -> float:
         """What is left to gain at most. Only a self-concordant loss is known to be positive."""
-        part = self._preconditioner.part(self._preconditioner.size_ratio()) or 1.0
+        reducible = self._preconditioner.reducible_loss(self._preconditioner.size_ratio()) or 1.0
         return (
-            min(part, max(objective, _SMALLEST_OBJECTIVE * part)) if self._self_concordant else part
+            min(reducible, max(objective, _MIN_OBJECTIVE_FRACTION * reducible))
+            if self._self_concordant
+            else reducible
         )
 
     def _optimum(self, decrement: float) -> Optimum:
@@ -181,7 +198,7 @@ class Descent:
         attempts = [split.losses] if self._is_inside(x) else []
         attempts += [
             [t.surrogate().times(weight) if t.profile.is_barrier else t for t in split.losses]
-            for weight in _STIFFNESSES
+            for weight in _BARRIER_WEIGHTS
         ]
         for losses in attempts:
             self._solve_model(x, self._preconditioner.expand(x, losses, stride=split.stride))
@@ -199,8 +216,8 @@ class Descent:
         if start is not None and np.isfinite((model := self._expand(start)).value):
             yield start, self._damped(model)
         x = self._preconditioner.start
-        for share in _START_SHARES:
-            surrogates = [loss.surrogate(share) for loss in self._split.losses]
+        for fraction in _START_FRACTIONS:
+            surrogates = [loss.surrogate(fraction) for loss in self._split.losses]
             yield x, self._preconditioner.expand(x, surrogates, stride=self._split.stride)
 
     def _solve_model(self, x: Floats, model: Expansion) -> Floats:
@@ -227,7 +244,7 @@ class Descent:
         return model._replace(hessian=model.hessian + self._damping * self._preconditioner.hessian)
 
     def _line_search(
-        self, here: Snapshot, start: Expansion, rest: float, slope: float, length: float
+        self, here: Snapshot, start: Expansion, rest: float, slope: float, min_decrease: float
     ) -> Expansion:
         """Move from `here` towards the current values as far as pays, and expand there.
 
@@ -242,18 +259,18 @@ class Descent:
             nonlocal model
             here.blend(there, t)
             model, rest = self._expand(self._layout.read(), t == 1), self._rest_value()
-            bound = objective + _ARMIJO * t * slope + _ROUNDING * abs(objective)
+            bound = objective + _ARMIJO * t * slope + _OBJECTIVE_RTOL * abs(objective)
             above_tangent = model.value - start.value - t * tangent
             return model.value + rest <= bound or (
-                above_tangent < 1.5 * t * length and rest < np.inf
+                above_tangent < 1.5 * t * min_decrease and rest < np.inf
             )
 
-        if step_size := backtrack(is_acceptable, _MAX_HALVINGS):
+        if step_size := backtrack(is_acceptable, _MAX_TRIALS):
             self._adapt_damping(step_size)
             return model if step_size == 1 else self._expand(self._layout.read())
         if slope < 0 and (self._self_concordant or self._damping >= 1):
             raise self._failure("found no step that lowers the objective")
-        self._adapt_damping(0.5**_MAX_HALVINGS)
+        self._adapt_damping(0.5**_MAX_TRIALS)
         here.restore()
         return self._expand(self._layout.read())
 
@@ -261,24 +278,24 @@ class Descent:
         if self._self_concordant:
             return
         if step_size < 1:
-            self._damping = min(max(self._damping, _LEAST_DAMPING) / step_size, 1.0)
+            self._damping = min(max(self._damping, _MIN_DAMPING) / step_size, 1.0)
         else:
-            self._damping *= (self._damping > _LEAST_DAMPING) / _DAMPING_FACTOR
+            self._damping *= (self._damping > _MIN_DAMPING) / _DAMPING_FACTOR
 
-    def _model_holds(self, x: Floats, model: Expansion, u: Floats) -> bool:
+    def _gradient_matches(self, x: Floats, model: Expansion, u: Floats) -> bool:
         """Whether the gradient after the step is the model's, which makes that point optimal.
 
         A small decrement alone proves nothing where the curvature can drop at once.
         """
         after = self._expand(x + self._preconditioner.move(u), curvature=False)
-        missed = np.abs(after.gradient - model.gradient - model.hessian @ u).max()
+        mismatch = np.abs(after.gradient - model.gradient - model.hessian @ u).max()
         rounding = max(loss.resolution for loss in self._split.losses)
-        rounding *= self._part(np.inf)
-        return bool(np.isfinite(after.value) and missed <= _GRADIENT_TOLERANCE * rounding)
+        rounding *= self._gap_scale(np.inf)
+        return bool(np.isfinite(after.value) and mismatch <= _GRADIENT_TOLERANCE * rounding)
 
     def _moves_far(self, step: Floats) -> bool:
         return any(
-            np.abs(loss.rows.times(step)).max() >= _DIVERGING_SHARE * loss.profile.spread
+            np.abs(loss.rows.times(step)).max() >= _DIVERGING_CHANGE * loss.profile.spread
             for loss in self._split.losses
             if loss.profile.divergence
         )

@@ -25,8 +25,8 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
 from cvxchoquet._solving.subproblem import Goal
 
-# Earlier compilations that are kept for use again.
-_KEPT = 3
+# The number of earlier compilations that the search for a conflict keeps, beside the latest.
+_MAX_OLD_COMPILATIONS = 3
 
 
 def find_conflict(program: Program, solver: Solver) -> list[str]:
@@ -34,47 +34,48 @@ def find_conflict(program: Program, solver: Solver) -> list[str]:
 
     They are dropped in runs, which double for as long as that succeeds.
     """
-    judge, names = _Judge(program, solver), list(program.constraints)
-    if not names or not judge.clash(names):
+    test, names = _FeasibilityTest(program, solver), list(program.constraints)
+    if not names or not test.is_infeasible(names):
         return []
     solver.progress.say("looking for the constraints that clash")
     needed: list[str] = []
-    run = 1
+    batch = 1
     while names:
-        if judge.clash(names[:-run] + needed):
-            names, run = names[:-run], 2 * run
-        elif run == 1:
+        if test.is_infeasible(names[:-batch] + needed):
+            names, batch = names[:-batch], 2 * batch
+        elif batch == 1:
             needed.insert(0, names.pop())
         else:
-            run //= 2
+            batch //= 2
     return needed
 
 
-class _Judge:
+class _FeasibilityTest:
     """Polyhedral constraints are compiled once, and left out by their rows."""
 
     def __init__(self, program: Program, solver: Solver) -> None:
         discrete = any(map(is_discrete, program.variables))
         self._program, self._goal = program, Goal(cp.Constant(0.0))
         self._solver = solver if discrete else solver.auxiliary()
-        self._plain = {
+        self._removable = {
             name
             for name, group in program.constraints.items()
             if all(is_polyhedral(c) and c.variables() and not hint_of(c) for c in group)
         }
         self._compiled: list[tuple[set[str], FeasibleSet]] = []
 
-    def clash(self, names: list[str]) -> bool:
+    def is_infeasible(self, names: list[str]) -> bool:
         constraints = self._program.all_constraints(names)
         usable = (
             feasible_set
-            for held, feasible_set in self._compiled
-            if held.issuperset(names) and held.difference(names) <= self._plain
+            for compiled_names, feasible_set in self._compiled
+            if compiled_names.issuperset(names)
+            and compiled_names.difference(names) <= self._removable
         )
         feasible_set = next(usable, None)
         if feasible_set is None:
             feasible_set = FeasibleSet(constraints, shortcuts=True)
-            self._compiled = [(set(names), feasible_set), *self._compiled[:_KEPT]]
+            self._compiled = [(set(names), feasible_set), *self._compiled[:_MAX_OLD_COMPILATIONS]]
         kept = {constraint.id for constraint in constraints}
         ignored = [c for c in feasible_set.constraints if c.id not in kept]
         try:

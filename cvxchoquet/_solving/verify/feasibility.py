@@ -21,7 +21,7 @@ from cvxchoquet._cvxpy.values import (
     is_discrete,
     is_plain,
     magnitude_of,
-    rounding_of,
+    rounding_sensitivity,
     value_of,
     violation_of,
 )
@@ -41,7 +41,7 @@ from cvxchoquet._solving.tolerances import (
     NONLINEAR_CONSTRAINT_RTOL,
 )
 
-# The projection counts moves in this share of a variable's size, so that they are not tiny.
+# The unit of a projection's step, as a fraction of a variable's size, so that it is not tiny.
 _REPAIR_UNIT = 1e-3
 
 
@@ -55,11 +55,11 @@ def ensure_feasible(
     if not all(
         np.isfinite(magnitude_of(v.value)) for v in program.variables if v.value is not None
     ):
-        raise _untrustworthy(solver, "holds NaN or infinity")
+        raise _bad_answer_error(solver, "holds NaN or infinity")
     sizes = {v.id: max(magnitude_of(value), typical.get(v.id, 0)) for v, value in solved.values}
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
-    needs_repair = _broken(program, CONSTRAINT_TOLERANCE / 10 * min([1, *sizes.values()]))
+    needs_repair = _violated_names(program, CONSTRAINT_TOLERANCE / 10 * min([1, *sizes.values()]))
     if is_outside := bool(domain) and _is_undefined(program.objective):
         feasible_set = FeasibleSet([*feasible_set.constraints, *domain], shortcuts=True)
     if needs_repair or is_outside:
@@ -69,18 +69,18 @@ def ensure_feasible(
     moved = any(
         magnitude_of(v.value - value) > MAX_REPAIR * sizes[v.id] for v, value in solved.values
     )
-    if moved or (needs_repair and _broken(program, CONSTRAINT_TOLERANCE)):
+    if moved or (needs_repair and _violated_names(program, CONSTRAINT_TOLERANCE)):
         solved.restore()
         found = violations(program)
         worst = max(found, key=lambda name: found[name], default="the model")
-        broken = _broken(program, CONSTRAINT_TOLERANCE) or [worst]
-        raise _untrustworthy(
-            solver, f"violates {listing(broken)} by up to {max(found.values(), default=0):.2g}"
+        violated = _violated_names(program, CONSTRAINT_TOLERANCE) or [worst]
+        raise _bad_answer_error(
+            solver, f"violates {listing(violated)} by up to {max(found.values(), default=0):.2g}"
         )
 
 
 def is_feasible(program: Program) -> bool:
-    return not _broken(program, CONSTRAINT_TOLERANCE / 10)
+    return not _violated_names(program, CONSTRAINT_TOLERANCE / 10)
 
 
 def violations(program: Program) -> dict[str, float]:
@@ -113,26 +113,26 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
         return  # the violation stays, and is reported
 
 
-def _broken(program: Program, tolerance: float) -> list[str]:
-    def is_broken(constraint: cp.Constraint) -> bool:
+def _violated_names(program: Program, tolerance: float) -> list[str]:
+    def is_violated(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
         if excess <= 0:
             return False
-        share = LINEAR_CONSTRAINT_RTOL if is_polyhedral(constraint) else NONLINEAR_CONSTRAINT_RTOL
-        is_rounding = excess <= share * _magnitude(constraint)
-        return not (is_rounding or _is_magnified_rounding(constraint, excess))
+        rtol = LINEAR_CONSTRAINT_RTOL if is_polyhedral(constraint) else NONLINEAR_CONSTRAINT_RTOL
+        is_rounding = excess <= rtol * _magnitude(constraint)
+        return not (is_rounding or _is_amplified_rounding(constraint, excess))
 
-    return [name for name, group in program.stated.items() if any(map(is_broken, group))]
+    return [name for name, group in program.stated.items() if any(map(is_violated, group))]
 
 
-def _is_magnified_rounding(constraint: cp.Constraint, excess: float) -> bool:
+def _is_amplified_rounding(constraint: cp.Constraint, excess: float) -> bool:
     """Whether the variables' last digits account for it, as under a very heavy weight."""
     if not excess <= AMPLIFIED_ROUNDING_RTOL * max(
         magnitude_of(arg.value) for arg in constraint.args
     ):
         return False
     variables = [v for v in constraint.variables() if not isinstance(v, Derived)]
-    return excess <= rounding_of(lambda: _violation(constraint), variables)
+    return excess <= rounding_sensitivity(lambda: _violation(constraint), variables)
 
 
 def _violation(constraint: cp.Constraint) -> float:
@@ -152,7 +152,7 @@ def _magnitude(node: Any) -> float:
     return max([float(own) if np.isfinite(own) else 0.0, *map(_magnitude, node.args)])
 
 
-def _untrustworthy(solver: Solver, fault: str) -> SolverFailedError:
+def _bad_answer_error(solver: Solver, fault: str) -> SolverFailedError:
     other = "OSQP" if solver.name == "CLARABEL" else "CLARABEL"
     return SolverFailedError(
         f"{solver.name} reported 'optimal', but its answer {fault}, which is more than rounding. "

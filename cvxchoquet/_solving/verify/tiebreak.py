@@ -20,22 +20,33 @@ from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.hints import Coefficients
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
-from cvxchoquet._solving.program import Program, change_within_total, remove_rounding
+from cvxchoquet._solving.program import Program, remove_rounding, store_keeping_total
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 from cvxchoquet._solving.verify.feasibility import is_feasible
 
-# A change may raise the objective by this share: the accuracy of the solve before it.
-_OBJECTIVE_TOLERANCE = 1e-7
-# The objective counts as within this factor of the loss's part. More is a constant, as an
-# outlier's is, and less an exact fit.
-_LOSS_MULTIPLE = 10.0
-# A move of less than this share of their usual spread leaves the predictions as they are.
-_NEGLIGIBLE = 1e-9
-# The objective's own rounding, as a share of it.
-_ROUNDING = 1e-12
-# Without a loss to give the objective a scale, a rise of this much counts as rounding.
-_ABSOLUTE_TOLERANCE = 1e-9
+# The relative increase of the objective that a change may cause: the accuracy of the solve.
+_OBJECTIVE_RTOL = 1e-7
+# The objective's size is clipped to within this factor of the reducible loss. A larger value is
+# mostly a constant, as from an outlier, and a smaller one is an exact fit.
+_MAX_SIZE_RATIO = 10.0
+# A change in the predictions below this fraction of their spread is ignored.
+_PREDICTION_RTOL = 1e-9
+# The relative rounding error of the objective's value.
+_VALUE_RTOL = 1e-12
+# The absolute rounding error of an objective that has no loss to give it a scale.
+_VALUE_ATOL = 1e-9
+
+# A direction is flat if its curvature is below this fraction of the largest.
+_FLAT_RTOL = 1e-7
+# A Hessian with this relative curvature in every direction has no null space to search for.
+_DEFINITE_RTOL = 100 * _FLAT_RTOL
+# A variable is determined if less than this fraction of a random change lies in the null space.
+_MAX_NULL_FRACTION = 1e-6
+
+# The thresholds for setting masses to 0, relative to the capacity's size, and tried in turn. The
+# second keeps masses that are small only because their inputs are large.
+_ZERO_MASS_THRESHOLDS = (1e-7, 1e-10)
 
 
 def objective_value(preconditioner: Preconditioner) -> float:
@@ -43,31 +54,31 @@ def objective_value(preconditioner: Preconditioner) -> float:
         return number_of(preconditioner.split.objective())
 
 
-def highest_allowed(preconditioner: Preconditioner) -> float:
+def max_allowed_objective(preconditioner: Preconditioner) -> float:
     """The current objective, plus what is only rounding."""
     objective = objective_value(preconditioner)
     size, rounding = _size_and_rounding(preconditioner, objective)
-    return objective + _OBJECTIVE_TOLERANCE * size + rounding
+    return objective + _OBJECTIVE_RTOL * size + rounding
 
 
-def rise_since(before: Snapshot, preconditioner: Preconditioner) -> float:
+def relative_increase_since(before: Snapshot, preconditioner: Preconditioner) -> float:
     """How much the objective has risen beyond rounding, as a share of its size."""
     moves = (
-        np.abs(v.value - old).max() * loss.widest_spreads[v.id] / loss.ordinary_spread
+        np.abs(v.value - old).max() * loss.widest_spreads[v.id] / loss.robust_spread
         for loss in preconditioner.split.all_losses
         for v, old in before.values
         if v.id in loss.widest_spreads
     )
-    if max(moves, default=0) < _NEGLIGIBLE:  # which spares two passes over the rows
+    if max(moves, default=0) < _PREDICTION_RTOL:  # which spares two passes over the rows
         return 0.0
     after = Snapshot(v for v, _ in before.values)
     before.restore()
     lowest = objective_value(preconditioner)
     after.restore()
-    return rise_above(lowest, preconditioner)
+    return relative_increase(lowest, preconditioner)
 
 
-def rise_above(lowest: float, preconditioner: Preconditioner) -> float:
+def relative_increase(lowest: float, preconditioner: Preconditioner) -> float:
     """How far the objective is above this value beyond rounding, as a share of its size."""
     objective = objective_value(preconditioner)
     size, rounding = _size_and_rounding(preconditioner, objective)
@@ -75,21 +86,13 @@ def rise_above(lowest: float, preconditioner: Preconditioner) -> float:
 
 
 def _size_and_rounding(preconditioner: Preconditioner, objective: float) -> tuple[float, float]:
-    part = preconditioner.part(preconditioner.size_ratio())
-    if part is None:
-        return abs(objective), _ABSOLUTE_TOLERANCE
-    part *= preconditioner.scale
+    reducible = preconditioner.reducible_loss(preconditioner.size_ratio())
+    if reducible is None:
+        return abs(objective), _VALUE_ATOL
+    reducible *= preconditioner.scale
     rounding = sum(loss.rounding for loss in preconditioner.split.all_losses)
-    size = min(max(abs(objective), part / _LOSS_MULTIPLE), _LOSS_MULTIPLE * part)
-    return size, rounding + _ROUNDING * abs(objective)
-
-
-# With less curvature than this share of the largest, a direction may be open.
-_FLAT = 1e-7
-# With so much in every direction, there is no null space to look for.
-_CLEARLY_CURVED = 100 * _FLAT
-# A variable is determined if less than this share of a random move lies in the null space.
-_NULL_SHARE = 1e-6
+    size = min(max(abs(objective), reducible / _MAX_SIZE_RATIO), _MAX_SIZE_RATIO * reducible)
+    return size, rounding + _VALUE_RTOL * abs(objective)
 
 
 def break_ties(
@@ -115,21 +118,23 @@ def break_ties(
         strict = [loss.surrogate(counted=rows) for loss, rows in pairs]
         hessian = preconditioner.expand(x, strict).hessian
     determined = _determined_variables(preconditioner, hessian)
-    open_ones = [t for t in program.tiebreaks if any(v.id not in determined for v in t.variables())]
-    if not open_ones:
+    undetermined = [
+        t for t in program.tiebreaks if any(v.id not in determined for v in t.variables())
+    ]
+    if not undetermined:
         return False
 
     solver.progress.say("choosing among the optima")
-    if _has_straight_directions(preconditioner, hessian, curved_rows):
+    if _has_linear_directions(preconditioner, hessian, curved_rows):
         whole, relaxations, step = split.parts, (), preconditioner.step(x)
     else:
         model = preconditioner.expand(x, split.losses, curvature=False)._replace(hessian=hessian)
         whole, step = split.rest, preconditioner.step(x, model)
     fixed = list(filter(is_discrete, program.variables))
-    optimum, allowed = Snapshot(program.variables), highest_allowed(preconditioner)
+    optimum, allowed = Snapshot(program.variables), max_allowed_objective(preconditioner)
     # A relaxation's choice stands if it is an optimum of the whole objective too.
     for parts in chain(relaxations, [whole]):
-        goal = replace(preconditioner.goal(parts), tiebreaks=open_ones, fixed=fixed)
+        goal = replace(preconditioner.goal(parts), tiebreaks=undetermined, fixed=fixed)
         try:
             solution = feasible_set.minimize(goal, solver.auxiliary(), step)
             remove_rounding(program)
@@ -138,7 +143,7 @@ def break_ties(
             if solution.gap <= GAP_TOLERANCE and objective_value(preconditioner) <= allowed + slack:
                 return True
         except UnboundedError as error:
-            if parts is whole and not all(t.is_nonneg() for t in open_ones):
+            if parts is whole and not all(t.is_nonneg() for t in undetermined):
                 raise UnboundedError("The tiebreak has no minimum among the optima.") from error
         except (InfeasibleError, SolverFailedError, TooLargeError):
             pass
@@ -150,7 +155,7 @@ def break_ties(
     return False
 
 
-def _has_straight_directions(
+def _has_linear_directions(
     preconditioner: Preconditioner, strict: Floats, curved_rows: list[Bools]
 ) -> bool:
     """Whether some moves change only rows on straight pieces, as of Huber's loss.
@@ -162,7 +167,7 @@ def _has_straight_directions(
     split = preconditioner.split
     surrogates = [loss.surrogate() for loss in split.losses]
     whole = preconditioner.expand(split.layout.read(), surrogates).hessian
-    flat = _FLAT * np.diagonal(whole).max()
+    flat = _FLAT_RTOL * np.diagonal(whole).max()
     ranks = [np.linalg.matrix_rank(hessian, flat, hermitian=True) for hessian in (strict, whole)]
     return bool(ranks[0] < ranks[1])
 
@@ -171,29 +176,24 @@ def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> se
     """Ids of the variables that no direction of the Hessian's null space moves."""
     layout = preconditioner.split.layout
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
-    if cholesky(hessian - _CLEARLY_CURVED * np.eye(layout.size)) is not None:
+    if cholesky(hessian - _DEFINITE_RTOL * np.eye(layout.size)) is not None:
         return set(layout.places)
-    root = cholesky(hessian + _FLAT * np.eye(layout.size))
+    root = cholesky(hessian + _FLAT_RTOL * np.eye(layout.size))
     if root is None or not layout.size:
         return set()
     # Inverse iteration leaves of random directions only their parts in the null space.
     probes = np.random.default_rng(0).normal(size=(layout.size, 4))
     flat = probes
     for _ in range(4):
-        flat = _FLAT * scipy.linalg.cho_solve((root, True), flat)
+        flat = _FLAT_RTOL * scipy.linalg.cho_solve((root, True), flat)
     before, after = (
         np.abs([preconditioner.move(u) for u in vectors.T]) for vectors in (probes, flat)
     )
     return {
         key
         for key, place in layout.places.items()
-        if after[:, place].max() < _NULL_SHARE * before[:, place].max()
+        if after[:, place].max() < _MAX_NULL_FRACTION * before[:, place].max()
     }
-
-
-# As shares of a capacity's size. The second is for masses that are small because their inputs
-# are large.
-_THRESHOLDS = (1e-7, 1e-10)
 
 
 def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> None:
@@ -207,7 +207,7 @@ def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> No
         (v, h.basis) for v in program.variables if isinstance(h := hint_of(v), Coefficients)
     ]
     optimum, allowed = Snapshot(program.variables), None
-    for threshold in _THRESHOLDS:
+    for threshold in _ZERO_MASS_THRESHOLDS:
         cleared = []
         for variable, basis in capacities:
             masses = basis.masses(value_of(variable))
@@ -217,9 +217,9 @@ def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> No
                 cleared.append((variable, basis, np.where(removed, 0, masses)))
         if not cleared:
             return
-        allowed = highest_allowed(preconditioner) if allowed is None else allowed
+        allowed = max_allowed_objective(preconditioner) if allowed is None else allowed
         for variable, basis, masses in cleared:
-            change_within_total(variable, basis, basis.from_masses(masses))
+            store_keeping_total(variable, basis, basis.from_masses(masses))
         remove_rounding(program)
         if objective_value(preconditioner) <= allowed and is_feasible(program):
             return

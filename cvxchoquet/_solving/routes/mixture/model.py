@@ -16,8 +16,10 @@ from cvxchoquet._modeling.hints import pairwise_root
 from cvxchoquet._solving.blas import inner_products, matvec
 from cvxchoquet._solving.routes.mixture.structure import Structure
 
-# Distances are summed over so many entries at a time, which fit the processor's cache.
-_CACHED_ENTRIES = 2**16
+# Pairwise distances are summed over about this many entries at a time, to fit the CPU cache.
+_BLOCK_ENTRIES = 2**16
+# The weight of the proximal term, relative to each unknown's own curvature.
+_PROXIMAL_WEIGHT = 1e-11
 
 
 class Atoms:
@@ -55,50 +57,46 @@ class Atoms:
         columns = np.r_[places, places[is_maximum], places[is_maximum]]
         return sp.csc_array((entries, (rows, columns)), shape=(self.d + self.pairs, atoms.size))
 
-    def slopes(self, by_mass: Floats) -> Floats:
+    def gradient(self, by_mass: Floats) -> Floats:
         """From the slopes of a function in the masses to those in all atoms."""
         minima = slice(self.d, by_mass.size)
         ends = by_mass[self.first[minima]] + by_mass[self.second[minima]]
         return np.concatenate([by_mass, ends - by_mass[minima]])
 
-    def summed(self, forces: Floats) -> Floats:
+    def mass_gradient(self, derivatives: Floats) -> Floats:
         """For each mass, the sum over the rows of its minimum times the row's force.
 
         A minimum is half the sum of the two less their distance.
         """
-        own, distances = matvec(self._columns, forces), np.zeros(self.pairs)
+        own, distances = matvec(self._columns, derivatives), np.zeros(self.pairs)
         for sign in (1, -1):
-            rows = np.flatnonzero(sign * forces > 0)
-            count = 1 + rows.size // max(_CACHED_ENTRIES // self.d, 256)
+            rows = np.flatnonzero(sign * derivatives > 0)
+            count = 1 + rows.size // max(_BLOCK_ENTRIES // self.d, 256)
             for part in np.array_split(rows, count) if rows.size else ():
-                scaled = np.take(self._columns, part, axis=1) * forces[part]
+                scaled = np.take(self._columns, part, axis=1) * derivatives[part]
                 distances += sign * pdist(scaled, "cityblock")
         minima = slice(self.d, self.d + self.pairs)
         ends = own[self.first[minima]] + own[self.second[minima]]
         return np.concatenate([own, (ends - distances) / 2])
 
-    def steepest(self, slopes: Floats, count: int, below: float) -> Ints:
+    def steepest(self, reduced_costs: Floats, count: int, below: float) -> Ints:
         """Up to so many with a slope below this. They are spread over the criteria.
 
         A criterion's atoms are much alike, so its first few take most of what all would gain.
         """
-        found = np.flatnonzero(slopes < below)
-        found = found[np.argsort(slopes[found], kind="stable")[: 20 * count]]
-        room = [1 + 3 * count // self.d] * self.d
+        found = np.flatnonzero(reduced_costs < below)
+        found = found[np.argsort(reduced_costs[found], kind="stable")[: 20 * count]]
+        quota = [1 + 3 * count // self.d] * self.d
         chosen: list[int] = []
         ends = zip(
             found.tolist(), self.first[found].tolist(), self.second[found].tolist(), strict=True
         )
         for atom, first, second in ends:
-            if room[first] > 0 and room[second] > 0 and len(chosen) < count:
+            if quota[first] > 0 and quota[second] > 0 and len(chosen) < count:
                 chosen.append(atom)
-                room[first] -= 1
-                room[second] -= 1
+                quota[first] -= 1
+                quota[second] -= 1
         return np.array(chosen, dtype=np.int64)
-
-
-# This share of its own curvature holds each unknown to the model's center, should the rows not.
-_PROXIMAL = 1e-11
 
 
 class Point(NamedTuple):
@@ -174,14 +172,20 @@ class Objective:
         own = self._image @ self.atoms.masses(atoms)
         return sp.block_diag([sp.eye_array(self.free), own], "csr") if self.free else own.tocsr()
 
-    def slopes(self, point: Point, forces: Floats, prices: Floats) -> tuple[Floats, Floats]:
+    def reduced_costs(
+        self, point: Point, derivatives: Floats, image_duals: Floats
+    ) -> tuple[Floats, Floats]:
         """The Lagrangian's, in the other unknowns and in all atoms. `prices` are the image's."""
-        by_mass = self.atoms.summed(forces) + self._root.T @ (self._root @ self.masses(point))
-        others = self.structure.other_columns @ forces + prices[: self.free]
-        return others, self.atoms.slopes(by_mass + self._image.T @ prices[self.free :]) + self.costs
+        by_mass = self.atoms.mass_gradient(derivatives) + self._root.T @ (
+            self._root @ self.masses(point)
+        )
+        others = self.structure.other_columns @ derivatives + image_duals[: self.free]
+        return others, self.atoms.gradient(
+            by_mass + self._image.T @ image_duals[self.free :]
+        ) + self.costs
 
-    def image_slopes(self, prices: Floats) -> Floats:
-        return self.atoms.slopes(self._image.T @ prices[self.free :])
+    def image_gradient(self, image_duals: Floats) -> Floats:
+        return self.atoms.gradient(self._image.T @ image_duals[self.free :])
 
 
 class Model:
@@ -192,14 +196,14 @@ class Model:
 
     def __init__(self, objective: Objective, center: Point, predictions: Floats) -> None:
         self.objective, self.center = objective, center
-        _, self._forces, curvatures = objective.expansion(predictions)
+        _, self._derivatives, curvatures = objective.expansion(predictions)
         self._roots = np.sqrt(curvatures)
-        self._forces = self._forces - curvatures * (
+        self._derivatives = self._derivatives - curvatures * (
             predictions - objective.structure.loss.rows.constant
         )
         columns = objective.structure.other_columns
         self.atoms: Ints = np.zeros(0, dtype=np.int64)
-        self._design, self.linear = columns * self._roots, columns @ self._forces
+        self._design, self.linear = columns * self._roots, columns @ self._derivatives
         self.gram = self._design @ self._design.T
         self.extend(center.atoms)
 
@@ -207,7 +211,7 @@ class Model:
         objective, new = self.objective, np.setdiff1d(atoms, self.atoms)
         old, size = self.linear.size, self.linear.size + new.size
         design = objective.atoms.design(new)
-        self.linear = np.r_[self.linear, matvec(design, self._forces) + objective.costs[new]]
+        self.linear = np.r_[self.linear, matvec(design, self._derivatives) + objective.costs[new]]
         design *= self._roots
         gram = np.empty((size, size))
         gram[:old, :old], gram[old:, old:] = self.gram, inner_products(design)
@@ -232,16 +236,18 @@ class Model:
         self.gram, self.linear = self.gram[np.ix_(order, order)], self.linear[order]
         self.extend(atoms)
 
-    def forces(self, x: Floats) -> Floats:
+    def derivatives_at(self, x: Floats) -> Floats:
         """Each row's first derivative."""
         return np.asarray(
-            self._forces + self._roots * matvec(self._design[: x.size], x, transposed=True)
+            self._derivatives + self._roots * matvec(self._design[: x.size], x, transposed=True)
         )
 
     def proximal(self, center: Floats) -> tuple[Floats, Floats]:
         """A copy of the quadratic, which has one minimum."""
         diagonal = np.diagonal(self.gram)
-        weights = _PROXIMAL * np.maximum(diagonal, diagonal.max(initial=0) * _PROXIMAL or 1)
+        weights = _PROXIMAL_WEIGHT * np.maximum(
+            diagonal, diagonal.max(initial=0) * _PROXIMAL_WEIGHT or 1
+        )
         gram = self.gram.copy()
         gram.ravel()[:: len(gram) + 1] += weights
         return gram, self.linear - weights * center

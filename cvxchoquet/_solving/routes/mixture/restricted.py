@@ -18,16 +18,20 @@ from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedErro
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, ensure_optimal
 
-# As shares of the largest weight, and of the image's size.
-_ZERO, _REACHED = 1e-9, 1e-7
-_MOST_ROUNDS = 30
+# A weight below this fraction of the largest is 0.
+_ZERO_WEIGHT_RTOL = 1e-9
+# Phase one ends at a residual of this fraction of the image. It adds only atoms whose reduced cost
+# is below the negative of this.
+_PHASE_ONE_TOLERANCE = 1e-7
+# The most rounds of adding atoms in phase one.
+_MAX_PHASE_ONE_ROUNDS = 30
 
 
 class Restricted(NamedTuple):
     """`prices` are the slopes of the other terms, with their constraints, in the image."""
 
     point: Point
-    prices: Floats
+    image_duals: Floats
     duals: Duals
     gap: float
 
@@ -49,15 +53,17 @@ def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -
         normals = scipy.linalg.solve_triangular(factor, rows.T.toarray(), lower=True)
         basis, triangle = scipy.linalg.qr(normals, mode="economic")
         u, count = cp.Variable(len(triangle)), image.shape[0]
-        reached = cp.Constant(sp.csr_array(triangle.T)) @ u + rows @ best
-        bounds = [reached[count:] >= 0] if bounded.size else []
-        found = _solved(model, reached[:count], bounds, Goal(cp.sum_squares(u) / 2), None, solver)
+        linked_values = cp.Constant(sp.csr_array(triangle.T)) @ u + rows @ best
+        bounds = [linked_values[count:] >= 0] if bounded.size else []
+        found = _solve_linked(
+            model, linked_values[:count], bounds, Goal(cp.sum_squares(u) / 2), None, solver
+        )
         x = best + scipy.linalg.solve_triangular(factor, basis @ value_of(u), lower=True, trans=1)
         weights = x[objective.free :]
-        broken = np.flatnonzero(weights < -_ZERO * np.abs(weights).max())
-        if np.isin(objective.free + broken, bounded).all():
+        negative = np.flatnonzero(weights < -_ZERO_WEIGHT_RTOL * np.abs(weights).max())
+        if np.isin(objective.free + negative, bounded).all():
             return Restricted(_without_rounding(model, x), *found)
-        bounded = np.union1d(bounded, objective.free + broken)
+        bounded = np.union1d(bounded, objective.free + negative)
 
 
 def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
@@ -67,17 +73,17 @@ def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
     lengths = 1 / np.sqrt(np.where(curvatures > 0, curvatures, curvatures.max() or 1))
     hessian, gradient = model.gram * np.outer(lengths, lengths), model.gram @ origin + model.linear
     step = Step(origin, lengths, hessian, lengths * gradient)
-    reached, goal = (
+    linked_values, goal = (
         cp.Constant(objective.image(model.atoms)) @ x,
         Goal(cp.Constant(0.0), Layout([x])),
     )
-    found = _solved(model, reached, [x[objective.free :] >= 0], goal, step, solver)
+    found = _solve_linked(model, linked_values, [x[objective.free :] >= 0], goal, step, solver)
     return Restricted(_without_rounding(model, value_of(x).copy()), *found)
 
 
-def _solved(
+def _solve_linked(
     model: Model,
-    reached: cp.Expression,
+    linked_values: cp.Expression,
     bounds: list[cp.Constraint],
     goal: Goal,
     step: Step | None,
@@ -85,8 +91,8 @@ def _solved(
 ) -> tuple[Floats, Duals, float]:
     """With the other terms and the constraints, which see what is `reached`."""
     structure, scale = model.objective.structure, model.objective.scale
-    link = _seen(structure) == reached
-    goal = replace(goal, objective=goal.objective + structure.rest / scale, part=1.0)
+    link = _linked_variables(structure) == linked_values
+    goal = replace(goal, objective=goal.objective + structure.rest / scale, reducible_loss=1.0)
     constraints = [link, *bounds, *structure.constraints.values()]
     solution = FeasibleSet(constraints, True).minimize(goal, solver, step)
     ensure_optimal(solution.gap, solver)
@@ -100,30 +106,37 @@ def _solved(
 
 def _without_rounding(model: Model, x: Floats) -> Point:
     weights = x[model.objective.free :]
-    weights[weights <= _ZERO * np.abs(weights).max()] = 0
+    weights[weights <= _ZERO_WEIGHT_RTOL * np.abs(weights).max()] = 0
     return point_of(model.atoms, x)
 
 
 def feasible_atoms(objective: Objective, atoms: Ints, solver: Solver) -> Ints:
     """These and more, so that some mixture of them meets the constraints."""
     structure = objective.structure
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_PHASE_ONE_ROUNDS):
         rows = objective.image(atoms)[objective.free :, objective.free :]
-        weights, missing = cp.Variable(atoms.size), cp.Variable(rows.shape[0])
-        link = structure.image == cp.Constant(rows) @ weights + missing
+        weights, residual = cp.Variable(atoms.size), cp.Variable(rows.shape[0])
+        link = structure.image == cp.Constant(rows) @ weights + residual
         constraints = [link, weights >= 0, *structure.constraints.values()]
-        goal = Goal(cp.norm1(missing), is_bounded=True)
+        goal = Goal(cp.norm1(residual), is_bounded=True)
         duals = FeasibleSet(constraints, True).minimize(goal, solver.auxiliary()).duals
-        if np.abs(value_of(missing)).max() <= _REACHED * np.abs(value_of(structure.image)).max():
+        if (
+            np.abs(value_of(residual)).max()
+            <= _PHASE_ONE_TOLERANCE * np.abs(value_of(structure.image)).max()
+        ):
             return atoms
-        slopes = objective.image_slopes(np.r_[np.zeros(objective.free), -duals[link.id][0]])
-        new = np.setdiff1d(objective.atoms.steepest(slopes, objective.atoms.d, -_REACHED), atoms)
+        reduced_costs = objective.image_gradient(
+            np.r_[np.zeros(objective.free), -duals[link.id][0]]
+        )
+        new = np.setdiff1d(
+            objective.atoms.steepest(reduced_costs, objective.atoms.d, -_PHASE_ONE_TOLERANCE), atoms
+        )
         if not new.size:
             raise InfeasibleError("infeasible")
         atoms = np.r_[atoms, new]
     raise UnsuitedError("no sparse capacity was found that meets its constraints")
 
 
-def _seen(structure: Structure) -> cp.Expression:
+def _linked_variables(structure: Structure) -> cp.Expression:
     others = [cp.vec(variable, order="F") for variable in structure.others.variables]
     return cp.hstack([*others, structure.image])

@@ -44,19 +44,39 @@ from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE
 from cvxchoquet._solving.verify.feasibility import is_feasible
 
-_AIM, _MAX_ROUNDS, _MAX_SEARCHES, _MAX_HALVINGS, _MAX_STALLS = 1e-8, 30, 40, 10, 4
+# The relative gap that the rounds aim for. A smaller relative decrease counts as a stall.
+_TARGET_GAP = 1e-8
+# The most rounds of column generation.
+_MAX_ROUNDS = 30
+# The most consecutive rounds that may stall.
+_MAX_STALLS = 4
+# The most steps in one search for atoms.
+_MAX_SEARCH_STEPS = 40
+# The most step sizes that a line search tries.
+_MAX_TRIALS = 10
+# The errors of a restricted solve after which a safer one is tried.
 _FAILURES = (InfeasibleError, UnboundedError, SolverFailedError, np.linalg.LinAlgError)
-# With more atoms, a solver takes too long over their dense Hessian.
-_MOST_BOUNDED = 2_500
-_MOST_ATOMS, _MOST_DESIGN_ENTRIES = 8_000, 150_000_000
-# In the search, a priced row of the image is held with so many times an atom's curvature.
-_STIFFNESS = 1e3
-# An objective near 0 counts as this share of its scale.
-_SMALLEST_OBJECTIVE = 1e-2
-# With a smaller pivot, or a smaller share of the steepest slope, the optimum may be open.
-_FLAT = 1e-7
-# Logits beyond this mean that the classes may be separable, which the other routes can tell.
-_LARGEST_LOGIT = 50
+
+# The most atoms for `solve_bounded`. With more, their dense Hessian makes the solver too slow.
+_MAX_BOUNDED_ATOMS = 2_500
+# The largest working set, for problems that are too large for the other routes.
+_MAX_ATOMS = 8_000
+# The most entries of the working set's design.
+_MAX_DESIGN_ENTRIES = 150_000_000
+
+# The penalty weight of the augmented Lagrangian, relative to the mean curvature of the model.
+_PENALTY_WEIGHT = 1e3
+# A row of the image is penalized if its dual's effect is above this fraction of the largest reduced
+# cost.
+_ACTIVE_DUAL_RTOL = 1e-7
+# A loss near 0 counts as this fraction of the reducible loss.
+_MIN_OBJECTIVE_FRACTION = 1e-2
+# An atom may be part of another optimum if its reduced cost, relative as in the gap, is below this.
+_ZERO_COST_RTOL = 1e-7
+# Atoms are linearly dependent if their Gram matrix has a smaller relative Cholesky pivot.
+_MIN_PIVOT = 1e-7
+# A larger logit suggests separable classes, which only the other routes can diagnose.
+_MAX_LOGIT = 50
 
 
 class Mixture(NamedTuple):
@@ -71,11 +91,11 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
         structure = structure_of(program)
     except UnsuitedError as error:
         if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS:
-            raise _refusal(size, str(error)) from None
+            raise _too_large_error(size, str(error)) from None
         return None
     before = Snapshot(program.variables)
     try:
-        return _Rounds(program, structure, solver).run()
+        return _ColumnGeneration(program, structure, solver).run()
     except UnsuitedError as error:
         reason = str(error)
     except LimitReachedError:
@@ -86,26 +106,26 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
     solver.progress.say(f"leaving the working set, as {reason}")
     has_many_rows = size * structure.loss.rows.size > MAX_MATRIX_ENTRIES
     if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS or (size > MAX_HESSIAN_SIDE and has_many_rows):
-        raise _refusal(
+        raise _too_large_error(
             size, f"{reason}, as under a heavy ridge or for inputs far from 0 or in mixed units"
         )
     return None
 
 
-def _refusal(size: int, reason: str) -> TooLargeError:
+def _too_large_error(size: int, reason: str) -> TooLargeError:
     return TooLargeError(
         f"With {size:,} coefficients, the problem must be solved on a working set, but {reason}. "
         "Change that, use k=1, or list the interactions."
     )
 
 
-class _Rounds:
+class _ColumnGeneration:
     def __init__(self, program: Program, structure: Structure, solver: Solver) -> None:
         self._program, self._structure, self._solver = program, structure, solver
         self._objective = objective = Objective(structure)
         self._has_fallback = structure.basis.size <= MAX_HESSIAN_SIDE
-        most = structure.basis.size // 2 if self._has_fallback else _MOST_ATOMS
-        self._most_atoms = min(most, _MOST_DESIGN_ENTRIES // structure.loss.rows.size)
+        most = structure.basis.size // 2 if self._has_fallback else _MAX_ATOMS
+        self._max_atoms = min(most, _MAX_DESIGN_ENTRIES // structure.loss.rows.size)
         self._variables = variables_of([structure.rest, *structure.constraints.values()])
         self._point = Point(np.zeros(0, dtype=np.int64), np.zeros(objective.free))
         self._predictions, self._value = objective.predictions(self._point), np.inf
@@ -122,15 +142,15 @@ class _Rounds:
         for _ in range(_MAX_ROUNDS):
             if not is_quadratic:
                 self._model = Model(objective, self._point, self._predictions)
-            gap, slopes = self._certificate(found)
+            gap, reduced_costs = self._certificate(found)
             self._solver.progress.say(f"{self._point.atoms.size:,} atoms, gap {gap:.0e}")
-            stalls = stalls + 1 if self._value > before - _AIM * self._size() else 0
-            if gap <= (GAP_TOLERANCE / 2 if stalls else _AIM):
-                return self._finish(found, gap, slopes)
+            stalls = stalls + 1 if self._value > before - _TARGET_GAP * self._gap_scale() else 0
+            if gap <= (GAP_TOLERANCE / 2 if stalls else _TARGET_GAP):
+                return self._finish(found, gap, reduced_costs)
             if stalls > _MAX_STALLS:
                 break
             before = self._value
-            found = self._improve(found, slopes, gap, is_stalled=stalls > 0)
+            found = self._improve(found, reduced_costs, gap, is_stalled=stalls > 0)
         raise UnsuitedError("its working set did not settle")
 
     def _first(self, guess: Floats) -> Restricted:
@@ -141,20 +161,20 @@ class _Rounds:
         return self._solve_safely(self._kept)
 
     def _improve(
-        self, last: Restricted, slopes: Floats, gap: float, is_stalled: bool
+        self, last: Restricted, reduced_costs: Floats, gap: float, is_stalled: bool
     ) -> Restricted:
         """By the search's atoms; or else by the present ones with the steepest others.
 
         Those are then kept: where constraints leave the prices open, each narrows them down.
         """
         here, atoms = Snapshot(self._variables), self._objective.atoms
-        guess = self._point if is_stalled else self._search(last.prices, slopes, gap)
+        guess = self._point if is_stalled else self._search(last.image_duals, reduced_costs, gap)
         with suppress(*_FAILURES):
-            if not is_stalled and self._descend(found := self._solve(guess.atoms, guess), here):
+            if not is_stalled and self._line_search(found := self._solve(guess.atoms, guess), here):
                 return found
-        self._kept = np.union1d(self._kept, atoms.steepest(slopes, min(2 * atoms.d, 200), 0))
+        self._kept = np.union1d(self._kept, atoms.steepest(reduced_costs, min(2 * atoms.d, 200), 0))
         more = np.unique(np.r_[self._kept, self._point.atoms, guess.atoms])
-        if self._descend(found := self._solve_safely(more), here):
+        if self._line_search(found := self._solve_safely(more), here):
             return found
         raise UnsuitedError("no step on its working set lowered the objective")
 
@@ -164,14 +184,14 @@ class _Rounds:
 
     def _solve_safely(self, atoms: Ints) -> Restricted:
         try:
-            if atoms.size > _MOST_BOUNDED:
+            if atoms.size > _MAX_BOUNDED_ATOMS:
                 return self._solve(atoms, self._point)
             self._model.restrict(atoms)
             return solve_bounded(self._model, self._point, self._solver)
         except InfeasibleError as error:  # though some mixture of these atoms is feasible
             raise SolverFailedError(str(error)) from error
 
-    def _search(self, prices: Floats, slopes: Floats, gap: float) -> Point:
+    def _search(self, image_duals: Floats, reduced_costs: Floats, gap: float) -> Point:
         """Add the steepest atoms and drop the negative ones, in linear algebra alone.
 
         The other terms and constraints are stood in for by an augmented Lagrangian.
@@ -179,46 +199,55 @@ class _Rounds:
         model, objective, point = self._model, self._objective, self._point
         target = objective.image(point.atoms) @ point.x
         model.restrict(point.atoms if point.atoms.size else self._kept[:1])
-        reach = abs(objective.image(model.atoms)).max(axis=1).toarray().ravel()
-        is_held = np.abs(prices) * reach > _FLAT * np.abs(slopes).max()
-        stiffness = (
-            _STIFFNESS * np.diagonal(model.gram).mean() * is_held / np.where(is_held, reach, 1) ** 2
+        row_sizes = abs(objective.image(model.atoms)).max(axis=1).toarray().ravel()
+        is_active = (
+            np.abs(image_duals) * row_sizes > _ACTIVE_DUAL_RTOL * np.abs(reduced_costs).max()
+        )
+        penalty = (
+            _PENALTY_WEIGHT
+            * np.diagonal(model.gram).mean()
+            * is_active
+            / np.where(is_active, row_sizes, 1) ** 2
         )
         # A model that is not the loss itself need not be solved much closer than that is.
-        enough = (
-            _AIM if self._structure.loss.profile.is_quadratic else max(_AIM, min(gap, 1) ** 2 / 10)
+        tolerance = (
+            _TARGET_GAP
+            if self._structure.loss.profile.is_quadratic
+            else max(_TARGET_GAP, min(gap, 1) ** 2 / 10)
         )
         count, lowest = objective.atoms.d, np.inf
-        for _ in range(_MAX_SEARCHES):
-            below = -enough * self._size() / self._radius(point) / 2
-            new = objective.atoms.steepest(slopes, max(count, point.atoms.size // 2), below)
-            if point.atoms.size + new.size > self._most_atoms:
-                raise UnsuitedError(f"its optimum mixes over {self._most_atoms:,} atoms")
+        for _ in range(_MAX_SEARCH_STEPS):
+            below = -tolerance * self._gap_scale() / self._radius(point) / 2
+            new = objective.atoms.steepest(reduced_costs, max(count, point.atoms.size // 2), below)
+            if point.atoms.size + new.size > self._max_atoms:
+                raise UnsuitedError(f"its optimum mixes over {self._max_atoms:,} atoms")
             if not new.size and np.isfinite(lowest):
                 break
             model.extend(new)
             gram, linear = model.proximal(point.on(model.atoms))
             image = objective.image(model.atoms)
-            held = image[np.flatnonzero(is_held)].toarray() * np.sqrt(stiffness[is_held, None])
-            gram += inner_products(held.T)
-            linear += image.T @ (prices - stiffness * target)
+            penalty_rows = image[np.flatnonzero(is_active)].toarray() * np.sqrt(
+                penalty[is_active, None]
+            )
+            gram += inner_products(penalty_rows.T)
+            linear += image.T @ (image_duals - penalty * target)
             try:
                 x = positive_minimum(gram, linear, objective.free)
             except np.linalg.LinAlgError:  # more atoms than the rows can tell apart
                 break
             value = x @ (matvec(model.gram, x) / 2 + model.linear)
-            pull = prices + stiffness * (image @ x - target)
-            value += (prices + pull) @ (image @ x - target) / 2
+            multipliers = image_duals + penalty * (image @ x - target)
+            value += (image_duals + multipliers) @ (image @ x - target) / 2
             if value >= lowest:
                 break
             point, lowest = point_of(model.atoms, x), value
-            _, slopes = objective.slopes(point, model.forces(x), pull)
-            slopes[point.atoms] = 0
+            _, reduced_costs = objective.reduced_costs(point, model.derivatives_at(x), multipliers)
+            reduced_costs[point.atoms] = 0
             model.restrict(point.atoms)
             self._solver.progress.say(f"searching among {point.atoms.size:,} atoms")
         return point
 
-    def _descend(self, found: Restricted, here: Snapshot) -> bool:
+    def _line_search(self, found: Restricted, here: Snapshot) -> bool:
         """Move towards the answer as far as pays, if at all."""
         there, start, before = Snapshot(self._variables), self._point, self._value
         atoms, origin = np.union1d(start.atoms, found.point.atoms), self._predictions
@@ -229,9 +258,9 @@ class _Rounds:
             here.blend(there, t)
             x = (1 - t) * start.on(atoms) + t * found.point.on(atoms)
             self._move_to(point_of(atoms, x), origin + t * move)
-            return self._value <= before + _AIM * self._size()
+            return self._value <= before + _TARGET_GAP * self._gap_scale()
 
-        if backtrack(is_acceptable, 1 if is_quadratic else _MAX_HALVINGS):
+        if backtrack(is_acceptable, 1 if is_quadratic else _MAX_TRIALS):
             return True
         here.restore()
         self._move_to(start, origin)
@@ -244,40 +273,40 @@ class _Rounds:
             rest = number_of(self._structure.rest) / objective.scale
         self._value = self._loss + objective.penalties(point) + rest
         may_diverge = self._structure.loss.profile.divergence and not self._structure.ridge
-        if may_diverge and np.abs(predictions).max() > _LARGEST_LOGIT:
+        if may_diverge and np.abs(predictions).max() > _MAX_LOGIT:
             raise UnsuitedError("its classes may be separable, and it has no ridge")
 
     def _certificate(self, found: Restricted) -> tuple[float, Floats]:
         """By convexity, no mixture of up to twice the total is lower by more than the gap."""
         objective, point = self._objective, self._point
-        forces = objective.expansion(self._predictions)[1]
-        others, slopes = objective.slopes(point, forces, found.prices)
+        derivatives = objective.expansion(self._predictions)[1]
+        others, reduced_costs = objective.reduced_costs(point, derivatives, found.image_duals)
         spreads = np.abs(self._structure.other_columns).max(axis=1)
         reach = self._structure.loss.profile.spread / np.where(spreads > 0, spreads, 1)
-        excess = np.abs(slopes[point.atoms]) @ point.weights
+        excess = np.abs(reduced_costs[point.atoms]) @ point.weights
         excess += np.abs(others) @ np.maximum(np.abs(point.x[: objective.free]), reach)
-        excess -= min(slopes.min(), 0) * self._radius(point)
+        excess -= min(reduced_costs.min(), 0) * self._radius(point)
         # The prices are those of the answer, and so of this point only if it went all the way.
-        is_there = np.array_equal(point.x, found.point.x)
-        gap = float(excess) / self._size() + found.gap if is_there else 1.0
+        is_full_step = np.array_equal(point.x, found.point.x)
+        gap = float(excess) / self._gap_scale() + found.gap if is_full_step else 1.0
         if self._structure.rest.is_nonneg():  # as are the losses, which settles an exact fit
-            gap = min(gap, self._value / self._size())
-        return gap, slopes
+            gap = min(gap, self._value / self._gap_scale())
+        return gap, reduced_costs
 
-    def _size(self) -> float:
+    def _gap_scale(self) -> float:
         """Of what a fit can change, in units of the objective."""
         loss = self._structure.loss
-        part = loss.part({key: 0.0 for key, _ in loss.input_spreads}, 1) / loss.scale
-        return min(part, max(self._loss, _SMALLEST_OBJECTIVE * part))
+        reducible = loss.reducible_loss({key: 0.0 for key, _ in loss.input_spreads}, 1) / loss.scale
+        return min(reducible, max(self._loss, _MIN_OBJECTIVE_FRACTION * reducible))
 
     def _radius(self, point: Point) -> float:
         loss = self._structure.loss
-        typical = loss.ordinary_spread / dict(loss.input_spreads)[self._structure.capacity.id]
+        typical = loss.robust_spread / dict(loss.input_spreads)[self._structure.capacity.id]
         return 2 * max(float(point.weights.sum()), typical)
 
-    def _finish(self, found: Restricted, gap: float, slopes: Floats) -> Mixture:
+    def _finish(self, found: Restricted, gap: float, reduced_costs: Floats) -> Mixture:
         structure, point = self._structure, self._point
-        if self._program.tiebreaks and not self._is_unique(slopes):
+        if self._program.tiebreaks and not self._is_unique(reduced_costs):
             if self._has_fallback:
                 raise UnsuitedError("it may have several optima")
             warn(
@@ -291,7 +320,7 @@ class _Rounds:
             raise UnsuitedError("the answer on its working set missed a constraint")
         return Mixture(gap, found.duals)
 
-    def _is_unique(self, slopes: Floats) -> bool:
+    def _is_unique(self, reduced_costs: Floats) -> bool:
         """Whether the rows tell apart all capacities that the atoms which cost nothing can form.
 
         A pair's minimum and maximum add up to its criteria. So those atoms may be dependent where
@@ -300,17 +329,21 @@ class _Rounds:
         atoms, used = self._objective.atoms, self._point.atoms
         if self._structure.ridge:
             return self._are_independent(used[:0])
-        level = np.flatnonzero(slopes * self._radius(self._point) <= _FLAT * self._size())
-        level = np.union1d(used, level)
-        masses = np.unique(atoms.masses(level).indices)
-        others = np.setdiff1d(level, atoms.opposite(used))
+        candidates = np.flatnonzero(
+            reduced_costs * self._radius(self._point) <= _ZERO_COST_RTOL * self._gap_scale()
+        )
+        candidates = np.union1d(used, candidates)
+        masses = np.unique(atoms.masses(candidates).indices)
+        others = np.setdiff1d(candidates, atoms.opposite(used))
         return self._are_independent(masses) or self._are_independent(np.union1d(used, others))
 
     def _are_independent(self, atoms: Ints) -> bool:
         """With the loss's other unknowns."""
-        if atoms.size > min(self._most_atoms, self._structure.loss.rows.size):
+        if atoms.size > min(self._max_atoms, self._structure.loss.rows.size):
             return False
         self._model.restrict(atoms)
         gram = self._model.gram
         root = cholesky(gram) if gram.size else gram
-        return root is not None and bool((np.diagonal(root) ** 2 > _FLAT * np.diagonal(gram)).all())
+        return root is not None and bool(
+            (np.diagonal(root) ** 2 > _MIN_PIVOT * np.diagonal(gram)).all()
+        )

@@ -28,9 +28,14 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
 from cvxchoquet._solving.program import Program
 
-# Below so many criteria the whole Hessian is as quick.
-FEWEST_CRITERIA = 30
-_MOST_INPUTS, _MOST_IMAGE_ROWS, _MOST_OTHER_UNKNOWNS = 25_000_000, 2_500, 500
+# With fewer criteria, the routes that form the whole Hessian are as fast.
+_MIN_CRITERIA = 30
+# The most entries of the inputs and of the other variables' design together.
+_MAX_INPUT_ENTRIES = 25_000_000
+# The most linear functions of the capacity in the other terms and constraints.
+_MAX_IMAGE_ROWS = 2_500
+# The most unknowns of the loss beside the capacity.
+_MAX_OTHER_UNKNOWNS = 500
 
 
 class UnsuitedError(Exception):
@@ -68,11 +73,11 @@ class Structure:
 
 
 def structure_of(program: Program) -> Structure:
-    held = monotonicity_in(program.all_constraints())
-    if len(held) != 1 or len(held[0].positions) < held[0].basis.d:
+    monotone = monotonicity_in(program.all_constraints())
+    if len(monotone) != 1 or len(monotone[0].positions) < monotone[0].basis.d:
         raise UnsuitedError("it is not of one capacity that is monotone in all criteria")
-    capacity, basis = held[0].argument, held[0].basis
-    if basis.d < FEWEST_CRITERIA or (basis.k, basis.size) != (2, basis.d * (basis.d + 1) // 2):
+    capacity, basis = monotone[0].argument, monotone[0].basis
+    if basis.d < _MIN_CRITERIA or (basis.k, basis.size) != (2, basis.d * (basis.d + 1) // 2):
         raise UnsuitedError("it is not of many criteria with all their pairs")
     assert isinstance(capacity, cp.Variable)
     if any(map(is_discrete, program.variables)):
@@ -95,7 +100,7 @@ def structure_of(program: Program) -> Structure:
         for c in program.all_constraints()
         if not (isinstance(hint := hint_of(c), Monotonicity) and hint.argument is capacity)
     ]
-    image, rows, (objective, *constraints) = _through_image([total_of(rest), *stated], capacity)
+    image, rows, (objective, *constraints) = _in_terms_of_image([total_of(rest), *stated], capacity)
     by_id = {old.id: new for old, new in zip(stated, constraints, strict=True)}
     terms = weights[Ridge], weights[Lasso], image, rows, objective
     return Structure(capacity, basis, loss, inputs, others, columns, *terms, by_id)
@@ -109,15 +114,15 @@ def _loss_of(
     if not (isinstance(hint, RowLoss) and hint.loss.is_smooth and hint.argument.is_affine()):
         raise unsuited
     others = Layout(v for v in hint.argument.variables() if v is not capacity)
-    if others.size > _MOST_OTHER_UNKNOWNS or not all(map(is_plain, others.variables)):
+    if others.size > _MAX_OTHER_UNKNOWNS or not all(map(is_plain, others.variables)):
         raise UnsuitedError("its loss has bounded or too many other variables")
     loss = LossTerm(parts[0], Layout([capacity, *others.variables]))
     own = [part for part in loss.rows.maps if part.variable_id == capacity.id]
     is_integral = len(own) == 1 and own[0].sign == 1 and isinstance(own[0].linear, Integrals)
     if not (is_integral and (loss.profile.is_quadratic or loss.profile.is_self_concordant)):
         raise unsuited
-    if own[0].linear.columns.size + others.size * loss.rows.size > _MOST_INPUTS:
-        raise UnsuitedError(f"its rows have over {_MOST_INPUTS:,} entries")
+    if own[0].linear.columns.size + others.size * loss.rows.size > _MAX_INPUT_ENTRIES:
+        raise UnsuitedError(f"its rows have over {_MAX_INPUT_ENTRIES:,} entries")
     columns = np.zeros((others.size, loss.rows.size))
     for key, sign, linear in loss.rows.maps:
         if key != capacity.id:
@@ -126,7 +131,7 @@ def _loss_of(
     return loss, own[0].linear.columns, others, columns
 
 
-def _through_image(
+def _in_terms_of_image(
     parts: list[Any], capacity: cp.Variable
 ) -> tuple[cp.Variable, Matrix, list[Any]]:
     """The same terms and constraints, with a short vector for each linear map of the capacity."""
@@ -138,19 +143,23 @@ def _through_image(
     entries = sum(node.operator.entries for node in maps if isinstance(node, LazyProduct))
     if (
         not are_linear
-        or sum(n.size for n in maps) > _MOST_IMAGE_ROWS
+        or sum(n.size for n in maps) > _MAX_IMAGE_ROWS
         or entries > MAX_MATRIX_ENTRIES
     ):
         raise UnsuitedError(
-            f"its other terms and constraints speak of over {_MOST_IMAGE_ROWS:,} quantities"
+            f"its other terms and constraints speak of over {_MAX_IMAGE_ROWS:,} quantities"
         )
     rows = [AffineRows(node, Layout([capacity])) for node in maps]
     # A last row of zeros keeps the vector from being empty.
     blocks = [*(sp.csr_array(part.matrix().T) for part in rows), sp.csr_array((1, capacity.size))]
     matrix, stops = sp.vstack(blocks, "csr"), np.cumsum([0, *(node.size for node in maps)])
     image = cp.Variable(matrix.shape[0], name="image")
-    seen = {
+    replacements = {
         id(node): cp.reshape(image[start:stop] + part.constant, node.shape, order="F")
         for node, part, start, stop in zip(maps, rows, stops, stops[1:], strict=False)
     }
-    return image, matrix, [substitute(p, {}, lambda node: seen.get(id(node))) for p in parts]
+    return (
+        image,
+        matrix,
+        [substitute(p, {}, lambda node: replacements.get(id(node))) for p in parts],
+    )

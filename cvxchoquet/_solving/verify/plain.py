@@ -9,7 +9,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.atoms import check_lazy_matrices, entries_of, units_of
+from cvxchoquet._cvxpy.atoms import check_lazy_matrices, data_scales, entries_of
 from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.trees import hint_of, summands, without_zero_terms
 from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, magnitude_of, number_of
@@ -23,58 +23,69 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, TARGET_ACCURACY
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
-from cvxchoquet._solving.verify.tiebreak import clear_removed_masses, objective_value, rise_above
+from cvxchoquet._solving.verify.tiebreak import (
+    clear_removed_masses,
+    objective_value,
+    relative_increase,
+)
 
+# Clarabel's default tolerances, with the reduced ones just as tight.
 _CLARABEL_DEFAULTS = {
     prefix + name: 1e-8
     for prefix in ("", "reduced_")
     for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas")
 } | {"iterative_refinement_enable": True}
-# In ordinary units, the data's sizes are within this factor of 1.
-_ORDINARY = 1e3
-# Clarabel stalls on bounds from here on, so they are left out, and checked afterwards.
-_FAR_BOUND = 1e6
-# An answer that is so many times larger than all data rests on their tiny entries.
-_DRIFT = 100.0
-# With more entries than these, a plain solve costs too much to check a certified answer.
-_MOST_ENTRIES = 200_000
+# A plain solve is trusted only if the scales of the data are within this factor of 1.
+_MAX_DATA_SCALE = 1e3
+# Clarabel stalls on bounds from this size, so they are left out and checked afterwards.
+_LARGE_BOUND = 1e6
+# A solution this many times larger than all data, and than 1, is compared with a plain solve.
+_MAX_SOLUTION_RATIO = 100.0
+# That comparison is skipped for a problem with more entries, for which it costs too much.
+_MAX_COMPARED_ENTRIES = 200_000
+# A user's solution within this relative distance of the optimum is replaced by it. First-order
+# solvers leave about this error under CVXPY's default settings.
+_ADOPTION_RTOL = 1e-3
 
 
-def plain_optimum(program: Program, solver: Solver) -> tuple[float, Duals] | None:
+def solve_plain(program: Program, solver: Solver) -> tuple[float, Duals] | None:
     """Set the variables to the plain answer, and give its gap and duals; or leave them as they are.
 
     The gap is that between the objective's own value and the dual objective.
     """
     before = Snapshot(program.variables)
     with suppress(SolverFailedError, TooLargeError):
-        if _is_suited(program) and (found := _solved(program, solver))[0] <= GAP_TOLERANCE:
+        if (
+            _is_well_scaled(program)
+            and (found := _solve_unscaled(program, solver))[0] <= GAP_TOLERANCE
+        ):
             return found
     before.restore()
     return None
 
 
-def better_optimum(program: Program, solver: Solver) -> tuple[float, Duals] | None:
+def solve_plain_if_better(program: Program, solver: Solver) -> tuple[float, Duals] | None:
     """`plain_optimum`, if the current answer has drifted far out, and the plain one is lower.
 
     A gap speaks of points about as large as the answer. Along tiny entries of the data, the
     objective can go on falling far beyond them.
     """
     size = max((magnitude_of(v.value) for v in program.variables if v.value is not None), default=0)
-    if size < _DRIFT or entries_of(parts := _parts(program)) > _MOST_ENTRIES:
+    if size < _MAX_SOLUTION_RATIO or entries_of(parts := _parts(program)) > _MAX_COMPARED_ENTRIES:
         return None
-    if size < _DRIFT * units_of(parts).max(initial=0):
+    if size < _MAX_SOLUTION_RATIO * data_scales(parts).max(initial=0):
         return None
     before, own = Snapshot(program.variables), number_of(program.objective)
-    found = plain_optimum(program, solver)
+    found = solve_plain(program, solver)
     if found and number_of(program.objective) < own - TARGET_ACCURACY * abs(own):
         return found
     before.restore()
     return None
 
 
-def _solved(program: Program, solver: Solver) -> tuple[float, Duals]:
+def _solve_unscaled(program: Program, solver: Solver) -> tuple[float, Duals]:
     solver.progress.say("solving the problem as plain CVXPY does")
-    solver, constraints = solver.auxiliary(), _near_constraints(program)
+    solver, constraints = solver.auxiliary(), _without_large_bounds(program)
     compiled = Compiled(without_zero_terms(program.objective), constraints, solver.options)
     conic = compiled.program
     result = drivers.run(
@@ -82,8 +93,8 @@ def _solved(program: Program, solver: Solver) -> tuple[float, Duals]:
     )
     if result.outcome != cp.OPTIMAL or result.point is None:
         raise drivers.failure(solver, result.status)
-    priced = [c for c in constraints if not isinstance(hint_of(c), Unpriced)]
-    duals, (x, z) = compiled.unpack(result.point, priced), result.point
+    reported = [c for c in constraints if not isinstance(hint_of(c), Unpriced)]
+    duals, (x, z) = compiled.unpack(result.point, reported), result.point
     ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, {})
     lower_bound = -x @ conic.P @ x / 2 - conic.b @ z
     with np.errstate(all="ignore"):
@@ -93,31 +104,29 @@ def _solved(program: Program, solver: Solver) -> tuple[float, Duals]:
     ), duals
 
 
-def _near_constraints(program: Program) -> list[cp.Constraint]:
-    def is_far(constraint: cp.Constraint) -> bool:
+def _without_large_bounds(program: Program) -> list[cp.Constraint]:
+    def is_large_bound(constraint: cp.Constraint) -> bool:
         bounds = (magnitude_of(side.value) for side in constraint.args if side.is_constant())
         is_linear = all(side.is_affine() for side in constraint.args)
-        return is_linear and max(bounds, default=0) >= _FAR_BOUND
+        return is_linear and max(bounds, default=0) >= _LARGE_BOUND
 
-    return [constraint for constraint in program.all_constraints() if not is_far(constraint)]
+    return [
+        constraint for constraint in program.all_constraints() if not is_large_bound(constraint)
+    ]
 
 
-def _is_suited(program: Program) -> bool:
+def _is_well_scaled(program: Program) -> bool:
     """Whether the variables are continuous, and the data in ordinary units."""
     check_lazy_matrices(parts := _parts(program))
-    heaviest = max((abs(weight) for weight, _ in summands(program.objective)), default=1)
-    units = np.append(units_of(parts), heaviest)
-    is_ordinary = units.min() >= 1 / _ORDINARY and units.max() <= _ORDINARY
-    return bool(is_ordinary) and not any(map(is_discrete, program.variables))
+    largest_weight = max((abs(weight) for weight, _ in summands(program.objective)), default=1)
+    units = np.append(data_scales(parts), largest_weight)
+    is_moderate = units.min() >= 1 / _MAX_DATA_SCALE and units.max() <= _MAX_DATA_SCALE
+    return bool(is_moderate) and not any(map(is_discrete, program.variables))
 
 
 def _parts(program: Program) -> list[cp.Expression | cp.Constraint]:
     """The constraints, and the summands without their weights."""
-    return [*(term for _, term in summands(program.objective)), *_near_constraints(program)]
-
-
-# As a share of a variable's size: what a first-order solver leaves with CVXPY's settings.
-_NEAR = 1e-3
+    return [*(term for _, term in summands(program.objective)), *_without_large_bounds(program)]
 
 
 def adopt(program: Program, found: Snapshot, gap: float) -> float:
@@ -129,13 +138,15 @@ def adopt(program: Program, found: Snapshot, gap: float) -> float:
     preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
     lowest, typical = objective_value(preconditioner), preconditioner.typical
     size = max([*typical.values(), *(magnitude_of(v.value) for v, _ in found.values)])
-    is_near = all(magnitude_of(v.value - value) <= _NEAR * size for v, value in found.values)
+    is_near = all(
+        magnitude_of(v.value - value) <= _ADOPTION_RTOL * size for v, value in found.values
+    )
     found.restore()
     fault = "break a constraint"
     with suppress(SolverFailedError):
         ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, typical)
         clear_removed_masses(program, preconditioner)
-        if (own := gap + rise_above(lowest, preconditioner)) <= GAP_TOLERANCE:
+        if (own := gap + relative_increase(lowest, preconditioner)) <= GAP_TOLERANCE:
             return own
         fault = f"have a gap of {own:.0e}"
     if is_near:
