@@ -1,4 +1,4 @@
-"""The package's errors and its warning."""
+"""The package's exceptions and its warning, and helpers to issue or silence that warning."""
 
 import os
 import sys
@@ -62,11 +62,11 @@ class LimitReachedError(SolverFailedError):
 
 
 class HeavyRowsError(SolverFailedError):
-    """A few rows weigh so much that the others are lost in rounding."""
+    """A few rows have such large weights that the other rows are lost to rounding error."""
 
 
 class RefusedOptionsError(ValueError):
-    """A solver does not know a setting, or takes no such value."""
+    """A solver rejected the name or the value of an option."""
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -95,7 +95,7 @@ _silent = ContextVar("silent", default=False)
 
 @contextmanager
 def without_fit_warnings() -> Iterator[None]:
-    """Silence `warn` in this thread alone. The warning filters belong to the whole process."""
+    """Silence `warn` in the current thread only, which the process-wide filters cannot do."""
     token = _silent.set(True)
     try:
         yield
@@ -104,7 +104,7 @@ def without_fit_warnings() -> Iterator[None]:
 
 
 def are_warnings_shown() -> bool:
-    """If not, a test that only leads to a warning can be spared."""
+    """Whether `warn` is active. If not, checks that can only warn may be skipped."""
     return not _silent.get()
 
 

@@ -1,4 +1,4 @@
-"""Exceptions from signal handlers, such as Ctrl-C's or a timeout's."""
+"""Keeping exceptions from signal handlers (Ctrl-C, timeouts) apart from a solver's errors."""
 
 import signal
 import threading
@@ -8,14 +8,16 @@ from typing import Any
 
 
 class _Unwinding(BaseException):
-    """Stands in for a handler's error, which an ``except ValueError`` could take for its own."""
+    """Raised in place of a handler's exception, so that no ``except Exception`` catches it."""
 
 
 @contextmanager
 def caught_signals(at_once: bool = True) -> Iterator[list[BaseException]]:
-    """Handlers run as usual, but what they raise is collected, and raised on leaving.
+    """Collect the exceptions that signal handlers raise, and raise the first one on exit.
 
-    With `at_once`, the first such error ends the block.
+    With `at_once`, the first such exception ends the block. Otherwise the block goes on, and can
+    poll the yielded list. Outside the main thread this does nothing, since Python runs handlers
+    only there.
     """
     raised: list[BaseException] = []
     numbers = (

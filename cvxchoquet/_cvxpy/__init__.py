@@ -1,1 +1,4 @@
-"""All that rests on CVXPY's undocumented parts. Its version bound is for this folder's sake."""
+"""The code that depends on CVXPY's undocumented internals.
+
+The upper bound on CVXPY's version exists because of this package.
+"""

@@ -1,4 +1,4 @@
-"""The package's own kinds of CVXPY expression."""
+"""Custom CVXPY expressions, and functions that inspect or rewrite expressions containing them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -31,7 +31,7 @@ _MIN_ENTRIES_TO_SUM = 100_000
 
 
 class Identity(Wrap):
-    """Its argument, for subclasses that give that other operators."""
+    """The identity atom, as a base class for expressions that override CVXPY's operators."""
 
     def name(self) -> str:
         return str(self.args[0].name())
@@ -41,9 +41,9 @@ class Identity(Wrap):
 
 
 class LazyProduct(AffAtom):
-    """``operator.matrix() @ x``, with the matrix formed only if CVXPY compiles the atom.
+    """``operator.matrix() @ x``, where the matrix is formed only if CVXPY compiles the atom.
 
-    A loss over a million rows thus stays an ordinary expression at the cost of its data alone.
+    A loss over a million rows is thus an ordinary expression that needs no memory beyond its data.
     """
 
     def __init__(self, x: cp.Expression, operator: Operator) -> None:
@@ -88,7 +88,7 @@ def is_design_times_variable(expression: object) -> bool:
 
 
 class Derived(cp.Variable):
-    """A variable to write statements with, whose value follows from other variables."""
+    """A variable for use in terms and constraints, whose value is computed by `read`."""
 
     def __init__(self, size: int, read: Callable[[], Floats | None]) -> None:
         self._read = read
@@ -106,9 +106,9 @@ class Derived(cp.Variable):
 
 
 def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
-    """Raise `TooLargeError` if those of these expressions and constraints are too large together.
+    """Raise `TooLargeError` if the matrices of all `LazyProduct` atoms are too large together.
 
-    A model has one for each level, and each alone may be within the limit.
+    A model has one matrix for each of its `levels`, and each alone may be within the limit.
     """
     operators = [node.operator for node in nodes_of(parts) if isinstance(node, LazyProduct)]
     if not operators:
@@ -122,17 +122,18 @@ def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
 
 
 def entries_of(parts: Iterable[cp.Expression | cp.Constraint]) -> int:
-    """How many numbers a compilation would read."""
+    """The number of entries in the constants and lazy matrices of these parts."""
     nodes = nodes_of(parts)
     lazy = sum(node.operator.entries for node in nodes if isinstance(node, LazyProduct))
     return int(lazy + sum(node.size for node in nodes if isinstance(node, cp.Constant)))
 
 
 def data_scales(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
-    """The positive sizes that tell the data's units. A single number that is added tells none.
+    """Positive magnitudes that indicate the units of the data in these parts.
 
-    They are the largest entry of each vector, each factor and each column of a table, and the
-    median of weights if most of them are alike.
+    They are the largest absolute entry of each constant vector, matrix column and multiplier, and
+    the median of a vector of multipliers if most of its entries are on one scale. Additive scalar
+    constants are ignored.
     """
     tables, medians = [], []
     for node in nodes_of(parts):
@@ -150,7 +151,11 @@ def data_scales(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
 
 
 def with_rows_summed(node: Node) -> Node:
-    """The same node if it has no plain or weighted sum of a large design's rows."""
+    """Rewrite each ``w @ (D @ x)`` or ``sum(D @ x)`` with a large design D as ``(w @ D) @ x``.
+
+    The product ``w @ D`` is accumulated over blocks of rows, so D is never formed. Subexpressions
+    with a hint are left alone. If nothing is rewritten, the same object is returned.
+    """
     if hint_of(node) or not _has_large_design(node):
         return node
     found = []
@@ -174,6 +179,7 @@ def with_rows_summed(node: Node) -> Node:
 
 
 def _dot(weights: Floats, vector: Any) -> cp.Expression:
+    """``weights @ vector``, distributed over sums and constant factors down to the designs."""
     args = vector.args
     if is_design_times_variable(vector):
         design = vector.operator

@@ -1,4 +1,8 @@
-"""A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
+"""Compiling a CVXPY problem to a `ConicProgram`, and mapping a solution back to it.
+
+Cross-validation and the bootstrap compile the same small problems many times, so the most recent
+compilations are cached under a structural `fingerprint`.
+"""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -58,11 +62,15 @@ Cached = TypeVar("Cached")
 
 
 class _NotCacheableError(Exception):
-    """A part that might differ in a way that the fingerprint misses."""
+    """The problem is too large to cache, or has a node that a fingerprint cannot describe."""
 
 
 def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
-    """Also the variables, in an order that equal fingerprints share."""
+    """A key for the structure and data of these expressions and constraints, and their variables.
+
+    The key does not depend on object identities or CVXPY's ids. Problems with equal keys list their
+    variables in corresponding order. The result is None for a problem that cannot be cached.
+    """
     seen: dict[int, int] = {}
     nodes: list[Any] = []
     variables: list[cp.Variable] = []
@@ -87,6 +95,7 @@ def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
 
 
 def _content(node: Any) -> Any:
+    """What distinguishes a node, apart from its type, shape and arguments."""
     kind = type(node)
     if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
         return None
@@ -118,7 +127,7 @@ def _hashable(data: Any) -> Any:
 
 
 class _StandardForm(CLARABEL):
-    """Clarabel's layout of the data, for every solver."""
+    """A pseudo-solver that has CVXPY emit Clarabel's data format, also with integer variables."""
 
     MIP_CAPABLE = True
     SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c.__name__ != "PowConeND"]  # noqa: RUF012
@@ -129,11 +138,19 @@ class _StandardForm(CLARABEL):
 
 
 class Compiled:
-    """`program` is the problem in standard form, less the objective's `constant`.
+    """A problem in conic standard form, with Parameters taken at their current values.
 
-    Parameters are taken at their current values. The folds of a search and the refits of a
-    bootstrap declare the same constraints again and again, so the latest small compilations are
-    kept, and serve any problem that differs only in the identity of its parts or by a factor.
+    A cached compilation is reused if the problem differs from it only in object identities, or in a
+    positive constant that divides the objective.
+
+    Attributes
+    ----------
+    program
+        The standard form, without the objective's constant term.
+    constant
+        That constant term.
+    variables
+        The CVXPY variables of the problem.
     """
 
     def __init__(
@@ -161,15 +178,18 @@ class Compiled:
         )
 
     def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
-        """The columns of variables that have no attributes but bounds."""
+        """The column indices of these variables, which must have no attributes but bounds."""
         return self._compilation.columns_of(map(self._cached_part, variables))
 
     def rows_of(self, constraint: cp.Constraint) -> Ints:
-        """For a real, entrywise constraint. The rows that define its atoms are not among them."""
+        """The row indices of a real, elementwise constraint, without the rows of its atoms."""
         return self._compilation.rows_of(self._cached_part(constraint))
 
     def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
-        """Set the variables, and return the real duals of these constraints."""
+        """Set the variables to the point, and return the duals of these constraints.
+
+        Complex constraints, non-finite duals and mixed-integer problems yield no duals.
+        """
         cones = self.program.cones
         z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
         result = self._compilation.invert(point.x, z)
@@ -185,11 +205,12 @@ class Compiled:
         return found
 
     def _cached_part(self, part: Any) -> Any:
+        """The counterpart of a variable or constraint in the problem that was compiled."""
         return self._cached_parts.get(part.id, part)
 
 
 def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
-    """A cone's dual is split into the shapes of its arguments."""
+    """The dual as a list of arrays, with one for each dual variable of a cone constraint."""
     if type(constraint) in (Equality, Inequality):
         return [dual]
     copy = with_args(constraint, constraint.args)
@@ -198,7 +219,7 @@ def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
 
 
 def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
-    """What was made for this key, if it is among the latest."""
+    """Look the key up in this thread's least-recently-used cache, and call `make` on a miss."""
     latest = vars(_CACHE).setdefault("latest", {})
     found: Cached = latest.pop(key, None) or make()
     latest[key] = found
@@ -208,7 +229,10 @@ def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
 
 
 def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
-    """The scale by which an objective is divided depends on the rows."""
+    """Split ``expression / c`` into 1 / c and the expression, for a positive constant c.
+
+    The objective's scale c depends on the data, and would otherwise prevent cache hits.
+    """
     if isinstance(objective, DivExpression) and type(objective.args[1]) is cp.Constant:
         divisor = number_of(objective.args[1])
         if 0 < divisor < np.inf:
@@ -217,6 +241,8 @@ def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
 
 
 class _Compilation:
+    """One run of CVXPY's reduction chain, with the data that is needed to invert it."""
+
     def __init__(
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
@@ -228,7 +254,7 @@ class _Compilation:
         if not problem.variables():  # CVXPY would not compile it
             problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])
         self.variables, self.is_discrete = problem.variables(), problem.is_mixed_integer()
-        # A perspective compiles its function on its own, for a solver that it looks up by name.
+        # A perspective atom compiles its function separately, and looks the solver up by name.
         solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
         data, self._chain, self._inverse = problem_data(
             problem,
@@ -249,6 +275,7 @@ class _Compilation:
 
     @cached_property
     def _numbered_duals(self) -> Any:
+        """The duals for ``z[i] = i``, which reveal the row indices of each constraint."""
         return self.invert(
             np.zeros(self.program.c.size), np.arange(0.0, self.program.b.size)
         ).dual_vars
@@ -261,6 +288,7 @@ class _Compilation:
         return self._renamed.get(variable.id, [variable.id])
 
     def _read(self, data: dict[str, Any]) -> ConicProgram:
+        """Convert CVXPY's data, with trivial rows zeroed and second-order cones rotated."""
         dims, c, b = data["dims"], data["c"], data["b"]
         soc, psd = np.array(dims.soc, dtype=np.int64), np.array(dims.psd, dtype=np.int64)
         cones = Cones(dims.zero, dims.nonneg, soc, psd, dims.exp, np.array(dims.p3d, dtype=float))
@@ -286,7 +314,8 @@ class _Compilation:
             has_no_auxiliary & is_inequality & (b / np.maximum(entries, 1) >= _INFINITE_BOUND)
         )
         if (is_trivial := np.isinf(b) | is_noise | is_no_bound).any():
-            A = scaled(A, 1.0 * ~is_trivial, np.ones(c.size))  # such a row holds always or never
+            # Such a row becomes 0 <= b or 0 == b, which holds either always or never.
+            A = scaled(A, 1.0 * ~is_trivial, np.ones(c.size))
             b = np.select([is_noise, is_trivial], [is_inequality, np.sign(b)], b)
         if soc.size:
             A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b

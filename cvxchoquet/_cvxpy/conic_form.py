@@ -1,4 +1,11 @@
-"""The standard form that every solve is compiled to."""
+"""The conic standard form to which every problem is compiled, as NumPy and SciPy arrays.
+
+    minimize    x'Px / 2 + c'x
+    subject to  s = b - Ax  in  K
+
+K is a product of cones, s is the slack, and the duals z lie in the dual cone of K. A column is an
+entry of x, and a row is an entry of s. All matrices are in CSC format.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,17 +24,22 @@ MIN_BULK_SIZE = 4
 
 @dataclass(frozen=True, eq=False)
 class Cones:
-    """Equalities, inequalities, and then the curved cones.
-
-    A second-order cone is held rotated, as ``p * q >= |w|^2`` for its rows (p, q, w). That is how
-    squares and powers arise, and it keeps a tiny p apart from a q of 1.
+    """The product cone K. Its rows are in the order of the attributes.
 
     Attributes
     ----------
-    zero, nonneg, exponential
-        Counts of cones.
-    second_order, semidefinite, power
-        Each cone's length, side and exponent.
+    zero, nonneg
+        The numbers of linear equalities and inequalities.
+    second_order
+        The length of each second-order cone. It is stored in rotated form, as ``p * q >= |w|^2``
+        for the rows (p, q, w). Squares and powers compile to this form, and in it a tiny p is not
+        rounded away beside a q of 1.
+    semidefinite
+        The side of each semidefinite matrix, whose rows are its lower triangle.
+    exponential
+        The number of exponential cones, ``y * exp(x / y) <= z``.
+    power
+        The exponent a of each power cone, ``x^a * y^(1 - a) >= |z|``.
     """
 
     zero: int
@@ -51,6 +63,7 @@ class Cones:
 
     @cached_property
     def lengths(self) -> Ints:
+        """The number of rows of each cone, where a linear row is a cone of its own."""
         triangles = self.semidefinite * (self.semidefinite + 1) // 2
         triples = np.full(self.exponential + self.power.size, 3)
         return np.concatenate([np.ones(self.linear, int), self.second_order, triangles, triples])
@@ -66,13 +79,13 @@ class Cones:
         return np.split(self.starts[self.linear :], np.cumsum(counts))
 
     def sum(self, values: Floats) -> Floats:
-        """For each row, the sum over its cone."""
+        """For each row, the sum of the values over the rows of its cone."""
         if self.is_polyhedral:
             return values
         return np.repeat(np.add.reduceat(values, self.starts), self.lengths)
 
     def with_equalities(self, rows: Bools) -> "Cones":
-        """The cones with these rows, the equalities among them, as the equalities."""
+        """The cones after these rows become equalities. They must include the present ones."""
         kept = [~rows[starts] for starts in self.nonlinear_starts]
         return Cones(
             int(rows.sum()),
@@ -84,16 +97,22 @@ class Cones:
         )
 
     def rotation(self, factor: float) -> Matrix:
-        """The symmetric map of (a, b) to ``factor * (a + b, a - b)`` in second-order cones."""
+        """The symmetric matrix that maps (a, b) to ``factor * (a + b, a - b)``.
+
+        It acts on the first two rows of each second-order cone, and leaves all other rows
+        unchanged. A factor of 1 converts a slack to the rotated form, and 1/2 converts it back.
+        """
         first, diagonal = self.nonlinear_starts[0], np.ones(self.lengths.sum())
         beside = np.zeros(diagonal.size - 1)
         diagonal[first], diagonal[first + 1], beside[first] = factor, -factor, factor
         return sp.diags_array([beside, diagonal, beside], offsets=[-1, 0, 1], format="csc")
 
     def cone_preserving_logs(self, logs: Floats) -> Floats:
-        """Logarithms of row factors near these that map each cone to itself.
+        """Adjust the logarithms of row scale factors so that scaling maps each cone onto itself.
 
-        An exponential cone's last row is free at the price of a shift, which `Scaling` makes.
+        The rows w of a second-order cone get the geometric mean of the factors of p and q, and
+        likewise for power cones and off-diagonal semidefinite entries. In an exponential cone, x
+        gets the factor of y. Its z keeps its own, which `Scaling` offsets by shifting x.
         """
         first, second, exponents = np.arange(logs.size), np.arange(logs.size), np.ones(logs.size)
         rotated, triangles, exponential, power = self.nonlinear_starts
@@ -110,7 +129,7 @@ class Cones:
         return np.asarray(exponents * logs[first] + (1 - exponents) * logs[second])
 
     def nearby_point(self, slack: Floats) -> Floats:
-        """A point of the cones. It is close to the nearest one if they are well scaled."""
+        """An approximate projection onto K, which is accurate if the cones are well scaled."""
         point = slack.copy()
         point[: self.zero] = 0
         point[self.inequalities] = np.maximum(slack[self.inequalities], 0)
@@ -144,7 +163,7 @@ class Cones:
 
 
 def psd_unpacking(side: int) -> Matrix:
-    """The isometry from a semidefinite cone's rows to the entries of the symmetric matrix."""
+    """The isometry from the rows of a semidefinite cone to the flattened symmetric matrix."""
     i, j = np.tril_indices(side)
     entries = np.tile(np.where(i == j, 0.5, np.sqrt(0.5)), 2)
     places = np.concatenate([i * side + j, j * side + i]), np.tile(np.arange(i.size), 2)
@@ -152,7 +171,7 @@ def psd_unpacking(side: int) -> Matrix:
 
 
 class Point(NamedTuple):
-    """Values of the columns, and duals of the rows."""
+    """A primal point x, with an entry for each column, and duals z, with one for each row."""
 
     x: Floats
     z: Floats
@@ -160,18 +179,19 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """What is known about a program's columns.
+    """Properties of a program's columns, as arrays with an entry for each.
 
     Attributes
     ----------
     variable
-        The number of the CVXPY variable that each belongs to. The numbers rise.
+        The index of the CVXPY variable that the column belongs to, in ascending order.
     declared
-        Those of the problem's own variables. The others are CVXPY's auxiliary ones.
-    anchored
-        Those of a `Step`, which are about 1 in size.
+        Whether that variable is one of the problem's own. The others are auxiliary variables, which
+        CVXPY adds for the epigraphs of atoms.
+    prescaled
+        Whether the column is already scaled to a size of about 1, as those of a `Step` are.
     integer, boolean
-        Booleans count among the integers too.
+        Integrality. A boolean column is also marked as integer.
     """
 
     variable: Ints
@@ -181,14 +201,15 @@ class Columns:
     boolean: Bools
 
     def relaxed(self) -> "Columns":
+        """The same columns without integrality."""
         return replace(self, integer=self.integer & False, boolean=self.boolean & False)
 
     def split(self, values: Floats) -> list[Floats]:
-        """The values of each variable."""
+        """Split a vector over the columns into one array for each variable."""
         return np.split(values, np.flatnonzero(np.diff(self.variable)) + 1)
 
     def largest(self, values: Floats) -> Floats:
-        """For each column, the largest value of its variable."""
+        """For each column, the maximum of these non-negative values over its variable."""
         largest = np.zeros(self.variable[-1] + 1)
         np.maximum.at(largest, self.variable, values)
         return largest[self.variable]
@@ -196,10 +217,7 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class ConicProgram:
-    """Minimize ``x @ P @ x / 2 + c @ x`` such that ``b - A @ x`` lies in the cones.
-
-    Its matrices, and those that this module's functions take, are stored by columns.
-    """
+    """Minimize ``x @ P @ x / 2 + c @ x`` subject to ``b - A @ x`` lying in the cones."""
 
     P: Matrix
     c: Floats
@@ -214,7 +232,7 @@ class ConicProgram:
 
     @cached_property
     def nonlinear_auxiliaries(self) -> Bools:
-        """The auxiliary columns that have an entry in a curved cone."""
+        """A mask of the auxiliary columns that have an entry in a nonlinear cone."""
         found = np.zeros(self.c.size, dtype=bool)
         if not self.cones.is_polyhedral:
             found[column_of_each_entry(self.A)[self.A.indices >= self.cones.linear]] = True
@@ -227,24 +245,28 @@ class ConicProgram:
         return np.asarray(self.P @ x + self.c)
 
     def objective_change(self, start: Floats, end: Floats) -> float:
+        """``f(end) - f(start)``, by the gradient at the midpoint, which avoids cancellation."""
         return float((end - start) @ self.gradient((start + end) / 2))
 
     def times(self, factor: float) -> "ConicProgram":
-        """With the objective multiplied."""
+        """The program with its objective multiplied by a factor."""
         return replace(self, P=factor * self.P, c=factor * self.c) if factor != 1 else self
 
     def centered(self, x: Floats) -> "ConicProgram":
-        """The same program in the step from x."""
+        """The same program with its origin moved to x, up to a constant in the objective."""
         return replace(self, c=self.gradient(x), b=self.slack(x))
 
     def with_equalities(self, rows: Bools) -> tuple["ConicProgram", Ints]:
-        """These rows, which include all equalities, have no slack. Also the rows' new order."""
+        """Turn these rows into equalities, and return the program and its order of rows.
+
+        The mask must include the present equalities, and must not split a cone.
+        """
         order = np.argsort(~rows, kind="stable")
         A, cones = sp.csc_array(self.A[order]), self.cones.with_equalities(rows)
         return replace(self, A=A, b=self.b[order], cones=cones), order
 
     def without_rows(self, rows: Ints) -> "ConicProgram":
-        """With these linear rows met by every point."""
+        """Replace these linear rows by ones that always hold, so that all indices stay valid."""
         kept = np.ones(self.b.size)
         kept[rows] = 0
         A = scaled(self.A, kept, np.ones(self.c.size))
@@ -253,30 +275,32 @@ class ConicProgram:
         return replace(self, A=A, b=b)
 
     def with_inequalities(self, matrix: Matrix, lower: Floats | float = 0.0) -> "ConicProgram":
-        """With ``matrix @ x >= least``, as the last linear rows."""
+        """Add ``matrix @ x >= lower`` after the last linear row."""
         at, count = self.cones.linear, matrix.shape[0]
         A = sp.vstack([self.A[:at], -matrix, self.A[at:]], "csc")
         cones = replace(self.cones, nonneg=self.cones.nonneg + count)
         return replace(self, A=A, b=np.insert(self.b, at, np.zeros(count) - lower), cones=cones)
 
     def with_leading_equalities(self, matrix: Matrix, values: Floats) -> "ConicProgram":
-        """With the further equalities ``matrix @ x == values``, which come first."""
+        """Add ``matrix @ x == values`` before the first row."""
         cones = replace(self.cones, zero=self.cones.zero + values.size)
         A, b = sp.vstack([matrix, self.A], "csc"), np.concatenate([values, self.b])
         return replace(self, A=A, b=b, cones=cones)
 
 
 def column_of_each_entry(matrix: Matrix) -> Ints:
+    """The column index of each stored entry of a CSC matrix."""
     return np.arange(matrix.shape[1]).repeat(np.diff(matrix.indptr))
 
 
 def scaled(matrix: Matrix, rows: Floats, columns: Floats) -> Matrix:
+    """``diag(rows) @ matrix @ diag(columns)``, keeping the CSC matrix's sparsity pattern."""
     entries = matrix.data * rows[matrix.indices] * columns.repeat(np.diff(matrix.indptr))
     return sp.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape, copy=True)
 
 
 def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
-    """Each row's largest entry, with the columns multiplied by these factors."""
+    """``max_j |matrix[i, j]| * columns[j]`` for each row i of a CSC matrix."""
     largest = np.zeros(matrix.shape[0])
     entries = np.abs(matrix.data) * columns.repeat(np.diff(matrix.indptr))
     np.maximum.at(largest, matrix.indices, entries)
@@ -284,6 +308,10 @@ def largest_in_rows(matrix: Matrix, columns: Floats) -> Floats:
 
 
 def has_bulk(ordered: Floats) -> bool:
-    """Whether two thirds of these ascending sizes, and not too few, are alike."""
+    """Whether at least two thirds of these ascending magnitudes are on the same scale.
+
+    Such a bulk also needs at least `MIN_BULK_SIZE` values. Only if there is one can the values far
+    above it be treated as outliers.
+    """
     count = max(-(-2 * ordered.size // 3), MIN_BULK_SIZE)
     return bool((ordered[count - 1 :] <= SAME_SCALE_RATIO * ordered[: 1 - count]).any())

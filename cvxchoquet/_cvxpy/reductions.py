@@ -1,4 +1,4 @@
-"""Single steps of CVXPY's compilation, and the matrices of affine expressions."""
+"""Individual steps of CVXPY's compilation, and the coefficients of affine expressions."""
 
 import copy
 from collections.abc import Mapping
@@ -22,9 +22,9 @@ from cvxchoquet._signals import caught_signals
 
 
 def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
-    """Constraints with affine arguments that mean the same, with auxiliary variables.
+    """An equivalent list of constraints with affine arguments, using auxiliary variables.
 
-    The last has the dual of the given one.
+    The dual of the last one is the dual of the given constraint.
     """
     if all(arg.is_affine() for arg in constraint.args):
         return [constraint]
@@ -32,28 +32,29 @@ def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
 
 
 def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
-    """The same as linear constraints on boolean variables."""
+    """An equivalent list of linear constraints, with a boolean for each entry and member."""
     entries, members = cp.vec(constraint.expre, order="F"), value_of(constraint.vec)
     chosen = cp.Variable((entries.size, members.size), boolean=True)
     return [cp.sum(chosen, axis=1) == 1, entries == chosen @ members]
 
 
-@caught_signals()  # so that none passes for the backend's failure
+@caught_signals()  # a signal handler's exception must not be taken for a backend failure
 def problem_data(problem: cp.Problem, solver: Any, backend: str | None = None, **more: Any) -> Any:
-    """`get_problem_data`, with Parameters at their current values.
+    """`cvxpy.Problem.get_problem_data`, with Parameters taken at their current values.
 
-    The backend that CVXPY 1.10 prefers fails on some atoms, such as `broadcast_to`.
+    The default backend of CVXPY 1.10 fails on some atoms, such as `broadcast_to`. The compilation
+    is then repeated with the SciPy backend, unless a backend was requested.
     """
     more["ignore_dpp"] = bool(problem.parameters())
     try:
         return problem.get_problem_data(solver, canon_backend=backend, **more)
     except (ValueError, NotImplementedError):
-        fresh = cp.Problem(problem.objective, problem.constraints)  # the first keeps its chain
+        fresh = cp.Problem(problem.objective, problem.constraints)  # `problem` caches its chain
         return fresh.get_problem_data(solver, canon_backend=backend or "SCIPY", **more)
 
 
 def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constraint]) -> bool:
-    """Asks for the solving chain alone, which compiles nothing."""
+    """Whether CVXPY can build a reduction chain for this solver. Nothing is compiled."""
     problem = cp.Problem(cp.Minimize(objective), constraints)
     try:
         problem._construct_chain(solver=solver, ignore_dpp=True)  # noqa: SLF001
@@ -65,7 +66,11 @@ def can_take(solver: str, objective: cp.Expression, constraints: list[cp.Constra
 def solve_quietly(
     problem: cp.Problem, solver: str, verbose: bool, settings: Mapping[str, Any]
 ) -> tuple[str, str]:
-    """CVXPY's status and the solver's own, without the warnings and errors that `solve` adds."""
+    """Solve, and return CVXPY's status and the solver's own.
+
+    Unlike `cvxpy.Problem.solve`, this neither warns of an inaccurate solution nor raises an error
+    for a failed one.
+    """
     settings = copy.deepcopy(dict(settings))  # some interfaces change them
     try:
         data, chain, inverse = problem.get_problem_data(solver, solver_opts=settings)
@@ -79,17 +84,17 @@ def solve_quietly(
     if solver == cp.SCIPY and raw["status"] == 1:  # without a point, CVXPY calls that an error
         return cp.USER_LIMIT, str(raw["message"])
     if solution.status in cp.settings.SOLUTION_PRESENT and solution.primal_vars:
-        with np.errstate(all="ignore"):  # it evaluates the objective, at whatever point
+        with np.errstate(all="ignore"):  # this evaluates the objective, which may be undefined
             problem.unpack(solution)
     info = raw.get("info") if isinstance(raw, dict) else None
     return solution.status, str(info.get("status") if isinstance(info, dict) else solution.status)
 
 
 class LinearMap(NamedTuple):
-    """One appearance of a variable.
+    """One term ``sign * linear.T @ variable`` of an affine expression.
 
-    `linear` is a `Design` or a sparse matrix of coefficients by rows. A dense
-    column stands for a scalar that is added to every row.
+    `linear` is a `Design`, or a sparse matrix of shape (variable size, expression size). For a
+    scalar term, which is added to every entry, it is a dense array with one column.
     """
 
     variable_id: int
@@ -98,7 +103,10 @@ class LinearMap(NamedTuple):
 
 
 class AffineParts:
-    """Entries are in column-major order. `constant` may be one number for all of them."""
+    """An affine expression, decomposed into a `constant` and a list of linear `maps`.
+
+    Entries are in column-major order. The constant may be a single number for all of them.
+    """
 
     def __init__(self, expression: cp.Expression) -> None:
         self.constant: Any = 0.0
@@ -128,7 +136,7 @@ class AffineParts:
 
     def _add_compiled(self, expression: cp.Expression, sign: float) -> None:
         check_lazy_matrices([expression])
-        # Not `expression.grad`: it lacks some atoms, and is wrong for some in three dimensions.
+        # `expression.grad` is not used: it lacks some atoms, and is wrong for some 3-D arrays.
         plain = {v.id: cp.Variable(v.shape) for v in expression.variables()}
         problem = cp.Problem(cp.Minimize(0), [substitute(expression, plain) <= 0])
         data = problem_data(problem, cp.CLARABEL)[0]
@@ -144,7 +152,10 @@ class AffineParts:
     def _add_probed(
         self, expression: cp.Expression, plain: dict[int, cp.Variable], sign: float
     ) -> None:
-        """For atoms such as cumsum, which compile with variables of their own."""
+        """Find the coefficients by evaluating the expression at 0 and at each unit vector.
+
+        This is for atoms such as cumsum, which compile with auxiliary variables.
+        """
         layout = Layout(plain.values())
 
         def at(point: Floats) -> Floats:
@@ -164,7 +175,7 @@ class AffineParts:
 
 
 def _is_matrix_times_variable(expression: Any) -> bool:
-    """Such a product need not be compiled, which on many rows takes seconds."""
+    """Whether the matrix can be read off directly. Compiling many rows takes seconds."""
     if type(expression) is not MulExpression:
         return False
     left, right = expression.args

@@ -1,4 +1,4 @@
-"""Walking, copying and recognizing expression trees."""
+"""Traversing, copying and annotating CVXPY expression trees."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -25,18 +25,22 @@ Node = TypeVar("Node", bound=cp.Expression | cp.Constraint)
 
 
 def next_id() -> int:
+    """The id that CVXPY will give to its next variable or constraint."""
     return int(ID_COUNTER.count)
 
 
 def skip_ids_below(first: int) -> None:
-    """Keep new objects apart from those that another process numbered and sent here."""
+    """Advance CVXPY's id counter, so that new ids differ from those made in another process."""
     if ID_COUNTER.count < first:
         ID_COUNTER.count = first
 
 
 @dataclass(frozen=True, eq=False)
 class Hint:
-    """A note on a node, about its `argument`. The node means the same with or without it."""
+    """An annotation that says which function of `argument` a node is, for use by faster routes.
+
+    The node has the same mathematical meaning with or without it.
+    """
 
     argument: cp.Expression
 
@@ -55,9 +59,10 @@ def substitute(
     replacements: Mapping[int, cp.Expression],
     override: Callable[[Any], cp.Expression | None] = lambda _: None,
 ) -> Node:
-    """A copy with variables replaced by id, and with its hints kept true.
+    """Copy a node with variables replaced by id, also in the arguments of its hints.
 
-    `override` may give a replacement for any other part.
+    `override` is called on every other subexpression, and may return a replacement for it.
+    Unchanged subexpressions are shared with the original. Constraints are always copied.
     """
     done: dict[int, Any] = {}
 
@@ -94,7 +99,7 @@ def is_perspective(kind: Any) -> bool:
 def _partial_problem(
     old: Any, replacements: Mapping[int, cp.Expression], override: Callable[[Any], Any]
 ) -> Any:
-    """Each copy optimizes over variables of its own."""
+    """`substitute` for `cvxpy.partial_optimize`. The copy gets new inner variables."""
     own = {v.id: cp.Variable(v.shape, **v.attributes) for v in old.opt_vars}
     objective, *constraints = (
         substitute(part, {**replacements, **own}, override)
@@ -106,13 +111,14 @@ def _partial_problem(
 
 
 def with_args(node: Any, args: list[Any]) -> Any:
+    """A shallow copy of a node with other arguments. A constraint gets a new id."""
     if isinstance(node, indicator):
         return indicator(args, node.err_tol)
     if isinstance(node, SuppFuncAtom):
         return SuppFuncAtom(args[0], node._parent)  # noqa: SLF001
     copy = node.copy(args)
     if isinstance(copy, cp.Constraint):
-        copy.constr_id = get_id()  # several copies may meet in one problem
+        copy.constr_id = get_id()  # several copies may appear in one problem
     return copy
 
 
@@ -123,7 +129,7 @@ def at_zero(expression: cp.Expression) -> cp.Expression:
 
 
 def without_zero_terms(expression: cp.Expression) -> cp.Expression:
-    """With 0 for each part of weight 0. A Parameter is no such weight, as it may change."""
+    """Replace subexpressions with a weight of 0 by 0. Parameters may change, and so are kept."""
 
     def zero(node: Any) -> cp.Expression | None:
         is_zero = isinstance(node, cp.Expression) and not node.is_constant() and node.is_zero()
@@ -133,25 +139,26 @@ def without_zero_terms(expression: cp.Expression) -> cp.Expression:
 
 
 def domain_of(expressions: Iterable[cp.Expression]) -> list[cp.Constraint]:
-    """That of their atoms. CVXPY's own property fails on an indicator."""
+    """The domain constraints of all atoms. `Expression.domain` fails on an indicator."""
     atoms = (node for node in nodes_of(expressions) if isinstance(node, Atom))
     return [part for atom in atoms for part in atom._domain()]  # noqa: SLF001
 
 
 def total_of(terms: Iterable[cp.Expression]) -> cp.Expression:
+    """The sum of these expressions, or the constant 0 if there are none."""
     first, *others = [*terms] or [cp.Constant(0.0)]
     return sum(others, first)
 
 
 def nodes_of(parts: Iterable[Any]) -> list[Any]:
-    """All that these expressions and constraints are made of, each once."""
+    """All distinct nodes in the trees of these expressions and constraints."""
     nodes: dict[int, Any] = {}
     waiting = [*parts]
     while waiting:
         node = waiting.pop()
         if id(node) not in nodes:
             nodes[id(node)] = node
-            inner = isinstance(node, cp.Problem)  # as partial_optimize holds one
+            inner = isinstance(node, cp.Problem)  # the argument of partial_optimize
             waiting += [node.objective, *node.constraints] if inner else node.args
     return list(nodes.values())
 
@@ -165,7 +172,7 @@ def mentions(part: cp.Expression | cp.Constraint, variable: cp.Variable) -> bool
 
 
 def equated_sides(constraint: cp.Constraint) -> list[list[cp.Expression]]:
-    """The two sides of an equality, both ways round; nothing for another constraint."""
+    """``[[lhs, rhs], [rhs, lhs]]`` for an equality, and an empty list for other constraints."""
     return [constraint.args, constraint.args[::-1]] if isinstance(constraint, Equality) else []
 
 
@@ -183,12 +190,15 @@ class Summand(NamedTuple):
 
 
 def is_bounded_below(parts: Iterable[Summand]) -> bool:
-    """Whether their signs alone show that the sum cannot fall for ever."""
+    """Whether every summand is known to be non-negative, which bounds the sum below."""
     return all(part.weighted().is_nonneg() for part in parts)
 
 
 def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
-    """The parts that vary, with Parameters in their weights taken at their current values."""
+    """Split a scalar expression into weighted summands, leaving out the constant ones.
+
+    Parameters in the weights are taken at their current values. A hinted node is not split.
+    """
     args = expression.args
     if weight == 0 or expression.is_constant():
         return

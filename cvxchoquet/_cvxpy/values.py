@@ -1,4 +1,4 @@
-"""The values of variables and expressions, and violations of constraints."""
+"""Reading and setting the values of CVXPY variables, and measuring constraint violations."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -29,7 +29,7 @@ def value_of(expression: cp.Expression) -> Floats:
 
 
 def magnitude_of(value: Any) -> float:
-    """The largest entry of a value, which may be sparse or complex. NaN if it holds one."""
+    """The largest absolute entry of a value, which may be sparse or complex. NaN propagates."""
     return float(np.abs(value.toarray() if hasattr(value, "toarray") else value).max(initial=0))
 
 
@@ -38,23 +38,24 @@ def number_of(scalar: cp.Expression) -> float:
 
 
 def store(variable: cp.Variable, value: Any) -> None:
-    """Set a value as a solver does, without the check that it meets the attributes exactly."""
+    """Set a value as a solver does, without checking it against the variable's attributes."""
     variable.save_value(value)
 
 
 def store_projected(variable: cp.Variable, value: Any) -> None:
-    """Set the nearest value that meets the attributes, if CVXPY has a formula for it."""
+    """Set the nearest value that satisfies the attributes, if CVXPY can project onto them."""
     with suppress(RuntimeError):  # as for a symmetric matrix that is also non-negative
         value = variable.project(value)
     store(variable, value)
 
 
 def is_plain(variable: cp.Variable) -> bool:
+    """Whether the variable has no attributes, such as a sign, bounds or integrality."""
     return all(value is None or value is False for value in variable.attributes.values())
 
 
 def has_only_bounds(variable: cp.Variable) -> bool:
-    """Whether its attributes say no more than the inequalities of its `domain`."""
+    """Whether the variable has no attributes other than a sign or bounds."""
     return all(
         name in _BOUND_ATTRIBUTES or value is None or value is False
         for name, value in variable.attributes.items()
@@ -79,13 +80,16 @@ class Snapshot:
             variable.save_value(value)
 
     def blend(self, other: "Snapshot", t: float) -> None:
-        """Set the variables that share of the way from here to `other`."""
+        """Set the variables to ``self + t * (other - self)``."""
         for (variable, here), (_, there) in zip(self.values, other.values, strict=True):
             variable.save_value(here + t * (there - here))
 
 
 def rounding_sensitivity(function: Callable[[], float], variables: Iterable[cp.Variable]) -> float:
-    """How far a change in the variables' last two digits moves a function of them."""
+    """Estimate how much rounding error in the variables changes a function of them.
+
+    This is the largest change over three random perturbations of the variables' last two digits.
+    """
     exact, rng = Snapshot(filter(has_only_bounds, variables)), np.random.default_rng(0)
     value, changes = function(), []
     for _ in range(3):
@@ -100,7 +104,10 @@ def rounding_sensitivity(function: Callable[[], float], variables: Iterable[cp.V
 
 
 class Layout:
-    """Variables stacked into one vector."""
+    """The positions of variables in one stacked vector, each in column-major order.
+
+    `places` maps the id of a variable to its slice.
+    """
 
     def __init__(self, variables: Iterable[cp.Variable]) -> None:
         self.variables = list(variables)
@@ -120,9 +127,9 @@ class Layout:
 def entrywise(
     function: Callable[[cp.Expression], cp.Expression], shape: tuple[int, ...]
 ) -> Callable[[Floats], Floats]:
-    """An entrywise convex function in numbers, which is infinite outside its domain.
+    """Turn an elementwise convex CVXPY function into a NumPy one, infinite outside its domain.
 
-    Any variables of its own are minimized over.
+    If the function introduces variables of its own, they are minimized over.
     """
     variable = cp.Variable(shape)
     general = function(variable)
@@ -143,9 +150,13 @@ def entrywise(
 
 
 def violation_of(constraint: Any) -> Any:
-    """For exponential and power cones, CVXPY would ask a solver, and get a rough answer."""
+    """The violation of a constraint at the current values, as a number or an array.
+
+    Exponential and power cones are measured in closed form. CVXPY would project onto them with a
+    solver, which is not accurate enough.
+    """
     if isinstance(constraint, cp.RelEntrConeQuad | cp.OpRelEntrConeQuad):
-        return 0.0  # these are defined by the cones that they compile to, which the gap measures
+        return 0.0  # these are defined by the cones they compile to, so only the gap covers them
     if not isinstance(constraint, cp.ExpCone | cp.PowCone3D | cp.PowConeND):
         return np.abs(constraint.residual)  # `violation` fails on some scalar ones
     values = [value_of(arg) for arg in constraint.args]
@@ -159,7 +170,8 @@ def violation_of(constraint: Any) -> Any:
         alpha, axis = np.stack([alpha.ravel(), 1 - alpha.ravel()]), 0
     else:
         W, axis = bases[0], constraint.axis if bases[0].ndim > 1 else 0
-    # A mean is steep near 0, so there it is nearer to raise the bases than to lower z.
+    # The geometric mean is steep near 0, so a tiny error in a base would look like a large one in
+    # z.
     raised = np.maximum(W, 0) + _POWER_BASE_RTOL * np.abs(W).max()
     excess = np.abs(z.ravel()) - np.prod(raised**alpha, axis=axis).ravel()
     return max(excess.max(), -W.min(), 0)

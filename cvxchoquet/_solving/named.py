@@ -1,4 +1,4 @@
-"""The mappings that hold a problem's terms and constraints, checked on assignment."""
+"""The mappings that hold a problem's named terms and constraints, validated on assignment."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 
 
 class Named(MutableMapping[str, Item]):
+    """A mapping from strings to items, which subclasses validate and convert in `_checked`."""
+
     _noun: str
 
     def __init__(self, items: Mapping[str, Any] | None) -> None:
@@ -42,7 +44,7 @@ class Named(MutableMapping[str, Item]):
         return self._items[name]
 
     def __delitem__(self, name: str) -> None:
-        self[name]  # for the error
+        self[name]  # raises UnknownNameError
         del self._items[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -70,6 +72,7 @@ class Constraints(Named[Any]):
 
 
 def as_term(item: Any, what: str) -> cp.Expression:
+    """The item as a scalar expression. `what` names it in error messages."""
     if isinstance(item, Real) and not isinstance(item, bool):
         return cp.Constant(float(item))
     if not isinstance(item, cp.Expression):
@@ -80,6 +83,7 @@ def as_term(item: Any, what: str) -> cp.Expression:
 
 
 def as_constraints(item: Any, what: str) -> list[cp.Constraint]:
+    """A constraint or nested iterables of them as a flat list. `what` names it in errors."""
     if isinstance(item, cp.Constraint):
         return [item]
     if isinstance(item, bool | np.bool_):
@@ -100,4 +104,4 @@ def as_constraints(item: Any, what: str) -> list[cp.Constraint]:
 
 
 class NotAConstraintError(TypeError, ValueError):
-    """Something else where a constraint should be."""
+    """An object that is not a constraint was given where one is expected."""

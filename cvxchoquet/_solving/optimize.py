@@ -1,4 +1,10 @@
-"""One solve, stage by stage."""
+"""The stages of one solve, from a `Program` to a verified optimum.
+
+1. Split the program into parts that share no variable.
+2. Find an optimum of each part by the first route that accepts it and converges.
+3. Check the gap and the constraints, and fall back to a plain CVXPY solve if that fails.
+4. Break ties, and set the masses that a penalty has removed to exactly 0.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -85,7 +91,7 @@ def find_optimum(
     ]
     routes = [route for route in routes if route.accepts(split)]
     handled = {id(part) for part in routes[0].replaced_terms(split)}
-    # Before any pass over the rows.
+    # Check the size limits before any pass over the data.
     check_lazy_matrices(part.expression for part in split.rest if id(part) not in handled)
     unconstrained = not (
         feasible_set.constraints or split.rest or any(v.domain for v in layout.variables)
@@ -94,7 +100,9 @@ def find_optimum(
     start = layout.read() if warm_start and known and not split.is_quadratic else None
 
     for variable in variables:
-        if variable.id not in layout.places:  # one in terms of weight zero alone stays there
+        if (
+            variable.id not in layout.places
+        ):  # a variable that only has terms of weight 0 stays at 0
             store_projected(variable, np.zeros(variable.shape))
     route, optimum = _first_converging(routes, precondition(split, unconstrained), start)
     if not (optimum.diverges or unconstrained):
@@ -109,6 +117,7 @@ def find_optimum(
 def _first_converging(
     routes: list[Route], preconditioner: Preconditioner, start: Floats | None
 ) -> tuple[Route, Optimum]:
+    """Try the routes in order, and return the first that converges with its optimum."""
     route, *others = routes
     try:
         return route, route.solve(preconditioner, start)
@@ -117,7 +126,7 @@ def _first_converging(
         reached = _scaled_objective(preconditioner)
         with suppress(UnsuitableSolverError, TooLargeError):
             found = _first_converging(others, preconditioner, None)
-            # The point at which a route gives up is feasible, so no optimum is worse.
+            # A route gives up at a feasible point, so a true optimum cannot be worse than it.
             if not _scaled_objective(preconditioner) > reached + _OBJECTIVE_RTOL * max(
                 abs(reached), 1
             ):
@@ -130,7 +139,7 @@ def _scaled_objective(preconditioner: Preconditioner) -> float:
 
 
 def _retry_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
-    """Solve again if the answer's size shows that the preconditioner resolved it poorly."""
+    """Solve again if the solution is much larger or smaller than the preconditioner assumed."""
     split = optimum.preconditioner.split
     for _ in range(_MAX_RESCALINGS):
         ratio, typical = optimum.preconditioner.size_ratio(), optimum.preconditioner.typical
@@ -138,7 +147,7 @@ def _retry_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Varia
             break
         sizes = {key: size * max(ratio, _MIN_SIZE_RATIO) for key, size in typical.items()}
         rescaled = precondition(split, False, sizes)
-        # A small answer may be a true zero, which no preconditioner fits and the first one found.
+        # A small solution may be exactly 0, which no rescaling matches. So keep the first one too.
         first, is_certified = Snapshot(variables), optimum.solution.gap <= GAP_TOLERANCE
         before = optimum.preconditioner
         lowest = _scaled_objective(before) if is_certified and ratio > 1 else np.inf
@@ -149,22 +158,24 @@ def _retry_if_misscaled(route: Route, optimum: Optimum, variables: list[cp.Varia
         if (
             second is None
             or second.solution.gap > max(optimum.solution.gap, GAP_TOLERANCE)
-            # A drift along the null space passes for a large answer, and is resolved ever worse.
+            # Drift in the null space looks like a large solution, but rescaling to it harms.
             or _scaled_objective(before)
             > lowest + _OBJECTIVE_RTOL * max(abs(lowest), before.reducible_loss() or 1)
         ):
             first.restore()
             break
         if ratio < 1 and rescaled.size_ratio() <= 1 / _MAX_SIZE_MISMATCH and is_certified:
-            break  # the values are closer to that zero, but only the first's scale is of use
+            break  # the solution is 0: keep the new values, but the first preconditioner
         optimum = second
     return optimum
 
 
 def _retry_if_units_differ(route: Route, optimum: Optimum, variables: list[cp.Variable]) -> Optimum:
-    """A gap speaks of coefficients of the typical size, and a tiny input needs a far larger one.
+    """Solve again, allowing far larger coefficients, if an input has a tiny spread.
 
-    Where constraints forbid that, the first coordinates are the better ones.
+    The gap only covers coefficients of the typical size, while such an input needs a much larger
+    one. A capacity that is monotone with a fixed total is bounded, and so is exempt. The second
+    solution is kept only if it is feasible and has a lower objective.
     """
     preconditioner, split = optimum.preconditioner, optimum.preconditioner.split
     found = (pair for loss in split.all_losses for pair in loss.disparities.items())
@@ -185,7 +196,7 @@ def _retry_if_units_differ(route: Route, optimum: Optimum, variables: list[cp.Va
         remove_rounding(route.program)
         is_better = _scaled_objective(preconditioner) < lower and is_feasible(route.program)
         if is_better and disparity < _ROUNDING_DISPARITY:
-            solved.restore()  # so that what the repair costs joins the gap
+            solved.restore()  # the caller repeats the repair, and adds its cost to the gap
             return second
     warn(
         f"An input varies {disparity:.0e} times less than most, so it may go unused. Put the "
@@ -196,7 +207,7 @@ def _retry_if_units_differ(route: Route, optimum: Optimum, variables: list[cp.Va
 
 
 class Certificate(NamedTuple):
-    """The duals are those of the declared constraints, read before the tie-break."""
+    """The relative gap, and the duals of the declared constraints from before the tie-break."""
 
     gap: float
     duals: Duals
@@ -242,7 +253,7 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
 def _certified_optimum(
     program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm: bool
 ) -> tuple[Optimum, float]:
-    """A route's optimum, made feasible, and its gap with what that repair has cost."""
+    """Find an optimum and restore feasibility. The gap includes the cost of that repair."""
     optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
     preconditioner, gap = optimum.preconditioner, optimum.solution.gap
     ensure_optimal(gap, solver)
@@ -258,6 +269,7 @@ def _certified_optimum(
 
 
 def _declared_duals(program: Program, duals: Duals) -> Duals:
+    """Map duals back through the rewrites, to the constraints as they were declared."""
     for invert in program.inversions:
         duals = invert(duals)
     return duals

@@ -1,4 +1,4 @@
-"""A convex problem with named terms and constraints."""
+"""`Problem`: a convex problem with named terms and constraints."""
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
@@ -257,7 +257,7 @@ class Problem:
         return f"Problem(objective=[{terms}], constraints=[{constraints}])"
 
     def _declared(self) -> Program:
-        """The current terms and constraints, checked."""
+        """The current terms and constraints as a `Program`, after checking their convexity."""
         terms = dict(self.objective)
         for name, term in terms.items():
             check_term(term, f"The term {name!r}")
@@ -290,7 +290,10 @@ class Problem:
         return optimize(program, solver, shortcuts, warm)
 
     def _adopt_exported(self) -> None:
-        """If `to_cvxpy` was solved, measure its values against a solve, and note them as one."""
+        """Record the user's own solution of `to_cvxpy` as a solve of this problem, if there is one.
+
+        The problem is solved again, to measure the gap of the user's values.
+        """
         if self._exported is None or self._exported.contents != Contents.of(self):
             return
         whole, program, _ = self._exported
@@ -310,10 +313,10 @@ class Problem:
         self._note_solve(replace(report, objective=sum(terms.values()), terms=terms))
 
     def _note_solve(self, report: Report | None) -> None:
-        """Called after each solve; with None if it failed."""
+        """A hook for subclasses, called after each solve with its report, or None on failure."""
 
     def _over_constraints(self, expression: cp.Expression) -> tuple[Program, cp.Expression]:
-        """The feasible set over which an expression ranges, and the expression in its terms."""
+        """The program and the expression, both rewritten so that its range stays the same."""
         program = self._declared()
         for rewrite in self._rewrites():
             program, expression = rewrite.apply_to_range(program, expression)
@@ -322,7 +325,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a problem holds at one moment. Two are equal if they hold the very same objects."""
+    """A problem's terms and constraints at one moment, compared by object identity.
+
+    `parts` keeps the objects alive, so that their ids are not reused.
+    """
 
     identities: list[tuple[str | None, int]]
     parts: list[Any] = field(compare=False)
@@ -336,7 +342,7 @@ class Contents:
 
 
 class Exported(NamedTuple):
-    """What `Problem.to_cvxpy` gave last, and of which contents."""
+    """The last result of `Problem.to_cvxpy`, with the program and contents it was built from."""
 
     whole: cp.Problem
     program: Program

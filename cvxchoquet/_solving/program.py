@@ -1,4 +1,7 @@
-"""What one solve works on, and its rewrites."""
+"""`Program`, the input of one solve, with its rewrites and its split into independent parts.
+
+`remove_rounding` corrects a solution so that monotonicity and fixed totals hold exactly.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -26,22 +29,22 @@ _MAX_TOTAL_CORRECTION = 0.01
 
 @dataclass(frozen=True)
 class Program:
-    """A snapshot of a `Problem`, with everything in terms of the variables that are solved for.
+    """An immutable copy of a `Problem`, written in the variables that are solved for.
 
     Attributes
     ----------
     terms, constraints
-        What the solver gets, by name.
+        The objective's terms and the constraints that are solved, by name.
     stated
-        The constraints in the form in which they are measured.
+        The constraints in the form in which their violations are measured.
     implied
-        Constraints that belong to the model itself, and so are never blamed for a conflict.
+        Constraints that belong to the model itself, and are never reported in a conflict.
     tiebreaks
-        Minimized one after the other among the optima.
+        Objectives that are minimized lexicographically over the set of optima.
     inversions
-        Applied in turn, they carry duals back to the constraints as they were declared.
+        Functions that, applied in order, map duals back to the declared constraints.
     rough
-        Whether Newton's method may stop some digits early, as when it is only to be scored.
+        Whether Newton's method may stop at a loose tolerance, as for a fit that is only scored.
     """
 
     terms: Mapping[str, cp.Expression]
@@ -66,7 +69,10 @@ class Program:
 
 
 class Rewrite(ABC):
-    """An object serves one `apply`, and remembers what became of each constraint."""
+    """A reduction of a program to an equivalent one, with the inverse map for the duals.
+
+    An instance records the copies that it makes of each constraint, so it is applied only once.
+    """
 
     def __init__(self) -> None:
         self._copies: dict[int, list[tuple[int, cp.Expression]]] = {}
@@ -78,11 +84,11 @@ class Rewrite(ABC):
     def apply_to_range(
         self, program: Program, expression: cp.Expression
     ) -> tuple[Program, cp.Expression]:
-        """Constraints and an expression that ranges over them as the given one does."""
+        """Rewrite a program and an expression, keeping its range over the feasible set."""
         return self.apply(program), expression
 
     def invert(self, duals: Duals) -> Duals:
-        """From the duals of the rewritten constraints to those of the given ones."""
+        """Add the duals of the original constraints, computed from those of their copies."""
         found = dict(duals)
         for original, copies in self._copies.items():
             if all(key in duals for key, _ in copies):
@@ -95,13 +101,13 @@ class Rewrite(ABC):
     def _record(
         self, original: cp.Constraint, copy: cp.Constraint, factor: cp.Expression | None = None
     ) -> None:
-        """The original's dual is the sum of its copies' duals, each times its factor's value."""
+        """Register a copy. The original's dual is the sum of ``factor * dual`` over its copies."""
         factor = cp.Constant(1.0) if factor is None else factor
         self._copies.setdefault(original.id, []).append((copy.id, factor))
 
 
 class FiniteSets(Rewrite):
-    """Brings out the integer variables of `cvxpy.FiniteSet`, which auxiliary solves must fix."""
+    """Replaces each `cvxpy.FiniteSet` by explicit boolean variables, which later solves can fix."""
 
     def apply(self, program: Program) -> Program:
         constraints = {
@@ -116,7 +122,7 @@ class FiniteSets(Rewrite):
 
 
 class SummedRows(Rewrite):
-    """Makes a mean of many predictions one row, so that their matrix is never formed."""
+    """Collapses sums over many predictions to one row, so that their design is never formed."""
 
     def apply(self, program: Program) -> Program:
         constraints = {name: list(map(self._summed, g)) for name, g in program.constraints.items()}
@@ -131,10 +137,7 @@ class SummedRows(Rewrite):
 
 
 def remove_rounding(program: Program) -> None:
-    """Make declared monotonicity and totals exact.
-
-    Raising a singleton's mass raises all of that criterion's gains and no others.
-    """
+    """Correct the variables so that declared monotonicity and fixed totals hold exactly."""
     for monotonicity in monotonicity_in(program.all_constraints()):
         _make_monotone(monotonicity.argument, monotonicity.basis, monotonicity.positions)
     for hint, total in totals_in(program.all_constraints()):
@@ -142,20 +145,27 @@ def remove_rounding(program: Program) -> None:
 
 
 def _make_monotone(variable: Any, basis: Basis, positions: list[int]) -> None:
+    """Raise the masses of the singletons at `positions` until no marginal gain is negative.
+
+    A singleton's mass adds to all marginal gains of its criterion, and to no others.
+    """
     coefficients = variable.value
-    # Gains summed in another order must not come out negative either, however large they are.
+    # The margin keeps the gains non-negative in whatever order their masses are summed.
     margin = 4 * basis.d * np.finfo(float).eps * np.abs(coefficients).max()
     gains = basis.lowest_gains(coefficients)
     deficit = np.zeros(basis.d)
     deficit[positions] = np.maximum(margin - gains[positions], 0)
-    if deficit.any():  # a criterion without mass adds exactly 0 in any order
+    if deficit.any():  # a criterion without mass has gains of exactly 0, and needs no margin
         deficit *= (gains != 0) | (basis.masses(coefficients)[: basis.d] != 0)
     if deficit.any():
         store_keeping_total(variable, basis, coefficients + basis.additive(deficit))
 
 
 def store_keeping_total(variable: Any, basis: Basis, coefficients: Floats) -> None:
-    """With inputs far from 0, even a tiny change of the total would shift every prediction."""
+    """Set a capacity's coefficients, rescaled so that its total does not change.
+
+    With inputs far from 0, even a tiny change of the total would shift every prediction.
+    """
     total = basis.total_row @ variable.value
     store(variable, coefficients)
     _rescale(variable, basis, total)
@@ -168,7 +178,7 @@ def _rescale(variable: Any, basis: Basis, total: float) -> None:
 
 
 def independent_programs(program: Program) -> list[Program]:
-    """Programs to be solved one by one, so that each has its own units and its own gap."""
+    """Split a program into parts that share no variable, so each has its own scale and gap."""
     parts = [part.weighted() for part in summands(program.objective)]
     if len(parts) < 2:
         return [program]
@@ -185,7 +195,7 @@ def independent_programs(program: Program) -> list[Program]:
         return [program]
 
     def within(key: int | None, items: list[Any]) -> list[Any]:
-        """What belongs with no term goes with the first."""
+        """The items of one part. Those that share no variable with any term go to the first."""
         return [
             item for item in items if key == (group_of(item) if group_of(item) in keys else keys[0])
         ]

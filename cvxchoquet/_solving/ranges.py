@@ -1,4 +1,4 @@
-"""Ranges of affine expressions over the feasible set, and the preferences that they imply."""
+"""The range of an affine expression over the feasible set, and the preferences it implies."""
 
 import cvxpy as cp
 import numpy as np
@@ -36,10 +36,11 @@ def check_affine(expression: object, what: str) -> None:
 
 
 class Range:
-    """The values that an affine expression can take. Variables keep theirs.
+    """Minimizes linear functions of an affine expression over the feasible set.
 
-    Linear constraints are compiled once for the simplex method, unless the user chose otherwise.
-    What that does not settle is solved as any other problem.
+    A polyhedral feasible set is compiled once for the simplex method, unless the user passed
+    options, or a solver other than Clarabel or HiGHS. Any objective for which that yields no
+    certified optimum goes to the chosen solver. The variables keep their values.
     """
 
     def __init__(self, program: Program, expression: cp.Expression, solver: Solver) -> None:
@@ -63,11 +64,11 @@ class Range:
             )
             if compiled.program.cones.is_polyhedral:
                 self._simplex = Simplex(compiled.program)
-        # First, because a solver may call an infeasible problem unbounded.
+        # Check feasibility first, because a solver may report an infeasible problem as unbounded.
         self.minimizer(np.zeros(expression.size))
 
     def minimizer(self, weights: Floats) -> Floats | None:
-        """The expression where ``weights @ expression`` is least; None if that has no limit."""
+        """The expression's value at a minimum of ``weights @ expression``; None if unbounded."""
         if self._simplex is not None:
             cost = np.zeros(self._columns)
             cost[self._image_columns] = weights
@@ -81,6 +82,7 @@ class Range:
             before.restore()
 
     def least(self, weights: Floats) -> float:
+        """The infimum of ``weights @ expression``."""
         found = self.minimizer(weights)
         return -np.inf if found is None else float(weights @ found)
 
@@ -107,10 +109,10 @@ class Range:
 
 
 class _MinimumDifferences:
-    """Bounds on the least lead of each alternative over each other.
+    """Bounds on ``m[a, b] = min(score[a] - score[b])``, the minimum over the feasible set.
 
-    Any feasible scores give upper bounds for all pairs. Least leads add up along a chain to a
-    lower bound, which is transitivity.
+    Every feasible vector of scores gives an upper bound for all pairs. Lower bounds follow from
+    ``m[a, c] >= m[a, b] + m[b, c]``. `lower`, `upper` and `is_exact` have the shape (count, count).
     """
 
     def __init__(self, scores: Range, count: int) -> None:
@@ -118,6 +120,7 @@ class _MinimumDifferences:
         self.lower, self.upper = (np.where(self.is_exact, 0, end) for end in (-np.inf, np.inf))
 
     def solve(self, first: int, second: int) -> None:
+        """Compute ``m[first, second]``, and tighten the bounds of all other pairs."""
         weights = np.zeros(len(self.lower))
         weights[[first, second]] = 1, -1
         found = self._scores.minimizer(weights)
@@ -125,7 +128,7 @@ class _MinimumDifferences:
         if found is None:
             self.upper[first, second] = -np.inf
             return
-        # A lead that is exact stays so, whatever the rounding of the others.
+        # Entries that were solved for are not updated, so rounding elsewhere cannot change them.
         self.upper = np.where(
             self.is_exact, self.upper, np.minimum(self.upper, found[:, None] - found)
         )
@@ -134,15 +137,21 @@ class _MinimumDifferences:
         self.lower[first, second] = self.upper[first, second] = weights @ found
 
     def largest(self) -> tuple[float, Floats]:
-        """Bounds on the largest size of a finite least lead: a lower one, and one for each pair."""
+        """A lower bound on the largest finite ``|m[a, b]|``, and an upper bound on each one."""
         known = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
         sizes = np.maximum(-self.lower, self.upper)
         return float(known), np.where(self.upper == -np.inf, 0, sizes)
 
 
 def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
+    """The necessary and possible preferences among `count` alternatives.
+
+    With m as in `_MinimumDifferences`, a is necessarily at least as good as b if
+    ``m[a, b] >= -tie``, and possibly so if ``m[b, a] <= tie``. Here tie is `tol` times the largest
+    finite ``|m|``. A pair is solved for only if the bounds do not yet decide both relations.
+    """
     minima = _MinimumDifferences(scores, count)
-    for other in range(1, count):  # through the first, every pair gets a lower bound
+    for other in range(1, count):  # chains through alternative 0 give every pair a lower bound
         minima.solve(0, other)
         minima.solve(other, 0)
     while True:
@@ -156,7 +165,7 @@ def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
         )
         is_decided |= minima.upper == -np.inf
         if (candidates := ~is_decided & ~minima.is_exact).any():
-            # The closest pairs go first, as chains of them settle the others.
+            # Solve the closest pairs first, because chains of them decide the others.
             minima.solve(*_argmin_among(np.abs(minima.upper), candidates))
         elif (candidates := (sizes > known) & ~minima.is_exact).any() and not is_decided.all():
             minima.solve(*_argmin_among(-sizes, candidates))
@@ -170,7 +179,10 @@ def _argmin_among(values: Floats, candidates: Bools) -> tuple[int, int]:
 
 
 def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver) -> None:
-    """The objective plays no part in a range, so nothing keeps a margin wide or a slack small."""
+    """Warn of a margin or slack variable that can make constraints on the scores ineffective.
+
+    A range ignores the objective, which may be all that keeps a margin large or a slack small.
+    """
     own = variables_of([scores])
     for variable in variables_of(program.all_constraints()):
         if is_discrete(variable) or mentions(scores, variable):
@@ -197,7 +209,7 @@ def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver
 
 
 def _tightening_sign(constraint: cp.Constraint, variable: cp.Variable) -> int:
-    """1 if raising the variable only makes the constraint harder to meet, -1 if easier, or 0."""
+    """1 if raising the variable only tightens the inequality, -1 if it only loosens it, else 0."""
     if type(constraint) is not type(variable <= 0):
         return 0
     excess, ones = constraint.expr, {variable.id: cp.Constant(np.ones(variable.shape))}

@@ -1,4 +1,4 @@
-"""Results, as plain data."""
+"""The results of a solve, as plain data without CVXPY objects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ class Preferences(NamedTuple):
 
 
 def duals_by_name(constraints: Mapping[str, Any], duals: Duals) -> dict[str, Any]:
-    """The duals, laid out as the constraints were written."""
+    """The duals by constraint name, in the structure in which the constraints were given."""
 
     def of(constraint: cp.Constraint) -> Any:
         # Adding 0.0 turns -0.0 into 0.0.
@@ -85,6 +85,7 @@ def duals_by_name(constraints: Mapping[str, Any], duals: Duals) -> dict[str, Any
 
 
 def _same(first: Any, second: Any) -> bool:
+    """Equality of nested dicts and lists that may contain arrays."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
     if isinstance(first, list) and isinstance(second, list):

@@ -1,4 +1,7 @@
-"""Uniform draws of the capacities that some constraints allow."""
+"""Uniform sampling of the capacities that satisfy polyhedral constraints.
+
+This module checks the limits and builds the polytope. The random walk is in `conic.sampling`.
+"""
 
 from collections.abc import Iterable
 
@@ -38,7 +41,7 @@ _MIN_EFFICIENCY = 0.05
 
 
 class Draws(list[Capacity]):
-    """Capacities, and how many independent ones they are worth."""
+    """A list of sampled capacities, with their effective sample size."""
 
     def __init__(self, capacities: Iterable[Capacity], effective_sample_size: float) -> None:
         super().__init__(capacities)
@@ -53,7 +56,7 @@ class Draws(list[Capacity]):
 def uniform_values(
     program: Program, vector: cp.Expression, count: int, rng: np.random.Generator
 ) -> tuple[Floats, float]:
-    """Rows that are uniform on the vector's range, and their effective sample size."""
+    """Uniform draws from a vector's range, of shape (count, size), and their effective number."""
     if vector.size > _MAX_COEFFICIENTS or count > _MAX_DRAWS:
         raise TooLargeError(
             f"Sampling takes up to {_MAX_COEFFICIENTS} coefficients and {_MAX_DRAWS:,} draws, "
@@ -96,6 +99,7 @@ def _check_polyhedral(program: Program) -> None:
 
 
 def _polytope(program: Program, vector: cp.Expression) -> Polytope:
+    """The projection of the feasible set onto the vector's entries."""
     image = cp.Variable(vector.size)
     compiled = Compiled(cp.Constant(0.0), [image == vector, *program.all_constraints()], {})
     own, kept = compiled.program, compiled.columns_of([image])

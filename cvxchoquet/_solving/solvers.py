@@ -15,6 +15,7 @@ from cvxchoquet._input.arguments import listing
 
 
 def _clarabel(target: float, reduced_target: float, **more: Any) -> dict[str, Any]:
+    """Clarabel's tolerances: the target, and the one accepted if it cannot reach that."""
     tolerances = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
     reduced = [f"reduced_{name}" for name in tolerances]
     return dict.fromkeys(tolerances, target) | dict.fromkeys(reduced, reduced_target) | more
@@ -48,14 +49,16 @@ _ATTEMPTS: dict[str, list[dict[str, Any]]] = {
             "eps_rel": 1e-9,
             "max_iter": 10_000,
             "polishing": True,
-            "scaling": 0,  # the data arrive scaled, and its own scaling stalls it near an optimum
-            # At the default 1e-4, flat directions and thin regions pass for proofs of no optimum.
+            "scaling": 0,  # the data are already scaled, and OSQP's scaling stalls near an optimum
+            # At the default of 1e-4, OSQP takes flat directions for unboundedness, and thin
+            # feasible sets for infeasibility.
             "eps_dual_inf": 1e-14,
             "eps_prim_inf": 1e-7,
         }
     ],
     "SCS": [{"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 10_000}],
-    # A relative gap would be relative to the objective's constant too. Its QP solver can cycle.
+    # A relative gap would depend on the objective's constant term. The QP solver of HiGHS can
+    # cycle, so it gets an iteration limit.
     "HIGHS": [
         {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9, "qp_iteration_limit": 20_000}
     ],
@@ -75,7 +78,7 @@ _CVXPY_OPTIONS = ("solver_verbose", "warm_start", "bibtex", "qcp", *COMPILER_OPT
 
 
 class Progress:
-    """Prints messages with the time elapsed, if it is switched on."""
+    """Prints messages with the elapsed time, if `verbose` is set."""
 
     def __init__(self, verbose: bool = False) -> None:
         self._verbose = verbose
@@ -91,7 +94,7 @@ class Progress:
             print(f"[cvxchoquet {self.seconds:6.1f} s] {message}", flush=True)
 
     def tick(self, message: str) -> None:
-        """Say it only after a second of silence."""
+        """Print the message only if nothing has been printed for a second."""
         if self._verbose and time.perf_counter() - self._last > 1:
             self.say(message)
 
@@ -109,7 +112,7 @@ def progress_bar(label: str, steps: int, verbose: bool) -> Any:
 
 @dataclass(frozen=True)
 class Solver:
-    """An installed solver with the user's options, which rule over the package's settings."""
+    """An installed solver and the user's options, which override the package's settings."""
 
     name: str = "CLARABEL"
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -125,9 +128,10 @@ class Solver:
         return cls(name.upper(), dict(options), progress)
 
     def is_at_limit(self, seconds: float) -> bool:
-        """Whether a solve that stopped at some limit after so long has stopped at the user's.
+        """Whether a solve that hit a limit after this many seconds hit one that the user set.
 
-        A limit on iterations or nodes takes the place of the package's and the solver's own.
+        That holds for any user limit on iterations or nodes, since it replaces the default one. A
+        time limit counts only if that much time has passed.
         """
         limits = {str(name).lower(): value for name, value in self._settings.items()}
         return any(
@@ -142,6 +146,7 @@ class Solver:
         return bool(self.options.get("solver_verbose"))
 
     def attempts(self) -> list[dict[str, Any]]:
+        """The settings to try in turn, each merged with the user's."""
         merged = [{**settings, **self._settings} for settings in _ATTEMPTS.get(self.name, [{}])]
         return (
             [{_NESTED_OPTION[self.name]: each} for each in merged]
@@ -150,17 +155,17 @@ class Solver:
         )
 
     def auxiliary(self) -> "Solver":
-        """The solver for refinement, tie-breaks, repairs and conflicts."""
+        """Clarabel without the user's settings: for refinement, tie-breaks, repairs, conflicts."""
         own = {name: value for name, value in self.options.items() if name in _CVXPY_OPTIONS}
         return Solver(options=own, progress=self.progress)
 
     def without_presolve(self) -> "Solver":
-        """The same without its presolve, for a second opinion, unless the user asked for that."""
+        """The same solver with presolve switched off, unless the user set that option."""
         return replace(self, options={**_NO_PRESOLVE.get(self.name, {}), **self.options})
 
     @property
     def _settings(self) -> dict[str, Any]:
-        """The user's options for the solver itself, whether or not they came nested."""
+        """The user's options for the solver itself, whether given directly or nested."""
         nested = _NESTED_OPTION.get(self.name)
         own = {name: v for name, v in self.options.items() if name not in (nested, *_CVXPY_OPTIONS)}
         return {**own, **self.options.get(nested or "", {})}

@@ -1,4 +1,8 @@
-"""One CVXPY problem, compiled once, and solved to a measured gap from any point."""
+"""One CVXPY problem that is compiled once, and then solved repeatedly for different steps.
+
+Each solve applies a `Step`, which is a change of variables and a quadratic term, directly to the
+compiled program. So Newton's method and constraint generation need no further compilation.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,20 +49,20 @@ _MIN_COLUMNS_TO_REUSE = 200
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """What is minimized. The same object is not compiled again.
+    """The objective of a `Subproblem`. Passing the same object again avoids a new compilation.
 
     Attributes
     ----------
     layout
-        The variables that a `Step` speaks of.
-    part
-        What the variables can change of the losses, if there are any.
+        The variables to which a `Step` applies.
+    reducible_loss
+        In the objective's units, or None if it has no losses.
     is_bounded
-        Whether the objective cannot fall for ever.
+        Whether the objective is known to be bounded below.
     tiebreaks
-        Minimized one after the other among the optima.
+        Objectives that are minimized lexicographically over the set of optima.
     fixed
-        Integer variables that keep their values.
+        Integer variables that keep their current values.
     """
 
     objective: cp.Expression
@@ -70,7 +74,22 @@ class Goal:
 
 
 class Solution(NamedTuple):
-    """`u` is the step that was taken. `gap` is that of the standard form's `value`, over `size`."""
+    """The result of `Subproblem.solve`, apart from the values of the variables.
+
+    Attributes
+    ----------
+    gap
+        The relative duality gap.
+    duals
+        The duals of the requested constraints.
+    u
+        The solution in the coordinates of the `Step`.
+    value
+        The compiled objective at the solution, without the step's quadratic, and with an allowance
+        for rounding error added.
+    size
+        The magnitude to which an error in `value` is relative.
+    """
 
     gap: float
     duals: Duals
@@ -80,6 +99,7 @@ class Solution(NamedTuple):
 
 
 def ensure_optimal(gap: float, solver: Solver) -> None:
+    """Raise `SolverFailedError` unless the gap is within the tolerance."""
     if not gap <= GAP_TOLERANCE:
         raise SolverFailedError(
             f"{solver.name}'s answer could not be certified: after refinement it may still be "
@@ -90,21 +110,21 @@ def ensure_optimal(gap: float, solver: Solver) -> None:
 
 
 def objective_mismatch(objective: cp.Expression, value: float, size: float) -> float:
-    """How far the objective is above its value in standard form, as a share of size.
+    """How far the CVXPY objective exceeds its `value` in standard form, relative to `size`.
 
-    The violation of a row that has no dual can still raise it.
+    The two differ if an epigraph constraint is violated, which the gap misses if its dual is 0.
     """
     with np.errstate(all="ignore"):
         excess = number_of(objective) - value
         if not TARGET_ACCURACY * size < excess < np.inf:
             return 0.0
         noise = rounding_sensitivity(lambda: number_of(objective), objective.variables())
-    # Rounding that a heavy weight magnifies moves the optimum only a little: it counts squared.
+    # Rounding error that a large weight amplifies barely moves the optimum, so it counts squared.
     return float(max((excess - noise) / size, (min(noise, excess) / max(size, MIN_GAP_SCALE)) ** 2))
 
 
 def _with_boolean_bounds(program: ConicProgram) -> ConicProgram:
-    """CVXPY gives a boolean no rows for ``0 <= z <= 1``, which a relaxation needs."""
+    """Add ``0 <= x <= 1`` for boolean columns. CVXPY omits it, but the relaxation needs it."""
     stepped = np.flatnonzero(program.columns.boolean)
     if not stepped.size:
         return program
@@ -115,7 +135,7 @@ def _with_boolean_bounds(program: ConicProgram) -> ConicProgram:
 def _whitened(
     program: ConicProgram, estimates: Estimates, answer: Answer
 ) -> tuple[Answer, Step | None]:
-    """A better answer in a whitening step, with that step; or else the same one."""
+    """Solve again in whitened coordinates, and return the better answer with its step, if any."""
     step = whitening_step(program, answer.scaling.sizes, answer.original().x)
     if step is not None:
         moved = step.substituted(program, np.flatnonzero(program.columns.declared))
@@ -132,9 +152,11 @@ def _whitened(
 
 
 class Subproblem:
-    """The variables of `generated` can be given further rows after the compilation.
+    """A goal and its constraints in compiled form.
 
-    `last` is the latest answer. That of the same problem without tie-breaks spares a solve.
+    `generated` lists the variables for which `set_rows` adds constraints after the compilation.
+    `last` is the most recent solution. If it comes from the same problem without tie-breaks, it can
+    save the first solve of a tie-break.
     """
 
     def __init__(
@@ -147,7 +169,7 @@ class Subproblem:
     ) -> None:
         self.goal, self.last = goal, last
         constraints = [*constraints, *(v == v.value for v in goal.fixed)]
-        # Terms of weight 0 give every objective the same columns, and those of the layout.
+        # Terms of weight 0 give all objectives the same columns, including those of the layout.
         terms = [goal.objective, *goal.tiebreaks]
         known = {v.id for v in variables_of([*terms, *constraints])}
         absent = [v for v in [*goal.layout.variables, *generated] if v.id not in known]
@@ -171,7 +193,7 @@ class Subproblem:
         self._last_solver: Solver | None = None
 
     def set_rows(self, matrices: list[Matrix]) -> None:
-        """Demand that each matrix times its generated variable is not negative."""
+        """Impose ``matrix @ variable >= 0`` on each generated variable, replacing earlier rows."""
         each = sp.eye_array(self._program.c.size, format="csr")
         rows = sp.block_diag(matrices, "csr") @ each[self._compiled.columns_of(self._generated)]
         self._program = self._base.with_inequalities(rows)
@@ -184,7 +206,11 @@ class Subproblem:
         reported: list[cp.Constraint],
         ignored: Sequence[cp.Constraint],
     ) -> Solution:
-        """Set the variables to the best answer, and give the duals of the `priced` constraints."""
+        """Set the variables to the best answer found. The caller must check its gap.
+
+        Duals are returned for the `reported` constraints. The `ignored` ones, which must be
+        polyhedral, are left out of this solve.
+        """
         stepped, program, tiebreaks = self._stepped, self._program, self._tiebreaks
         step = step if stepped.size else None
         if ignored:
@@ -198,7 +224,7 @@ class Subproblem:
             found = None if tiebreaks else decoupled(step, program, stepped)
             step, change = found or (step, None)
             program = step.with_quadratic(step.substituted(program, stepped), stepped)
-        # The sizes that were fitted to the first step serve the later ones.
+        # The column sizes that were estimated for the first step are reused for the later ones.
         estimates = self._estimates = self._estimates or self._estimate(program)
         if (signs := implied_signs(self._program, estimates.guesses[0])) is not None:
             program = program.with_inequalities(signs)
@@ -207,9 +233,8 @@ class Subproblem:
         else:
             known = self._reused_answer(program, estimates, solver, step) if tiebreaks else None
             answer = known or solve_refined(program, estimates, self._last_solver or solver)
-            self._last_solver = (
-                answer.solver
-            )  # one that needed help once would need it at every step
+            # If Clarabel had to take over, it also gets the later steps.
+            self._last_solver = answer.solver
             if not step and answer.finest_gap > TARGET_ACCURACY:
                 answer, step = _whitened(program, estimates, answer)
                 stepped = np.flatnonzero(program.columns.declared) if step else stepped
@@ -223,7 +248,7 @@ class Subproblem:
         if step:
             x[stepped] = step.end(u)
         self.last = Point(x, z)
-        z = z[z.size - program.b.size :]  # fixed integers' rows come first
+        z = z[z.size - program.b.size :]  # drop the leading rows that fix integers
         z = np.delete(z, np.s_[self._compiled.program.cones.linear : program.cones.linear])
         duals = self._compiled.unpack(Point(x, z), reported)
         for variable in filter(is_discrete, self._compiled.variables):
@@ -239,6 +264,7 @@ class Subproblem:
     def _reused_answer(
         self, program: ConicProgram, estimates: Estimates, solver: Solver, step: Step | None
     ) -> Answer | None:
+        """`last` as an answer to this program, if it is optimal and a solve would be expensive."""
         fits = self.last and (self.last.z.size, self.last.x.size) == program.A.shape
         is_expensive = program.c.size >= _MIN_COLUMNS_TO_REUSE and program.cones.is_polyhedral
         if not (self.last and fits and is_expensive and step and step.transform.ndim == 1):

@@ -1,1 +1,1 @@
-"""Conic programs as plain numbers: scaling them, solving them, and measuring the answer."""
+"""Scaling and solving a `ConicProgram`, and bounding the duality gap of the answer."""

@@ -1,7 +1,12 @@
-"""An answer to a conic program, and its repair.
+"""An approximate solution of a conic program with its error bounds, and two ways to improve it.
 
-The rows that carry the heavy forces are held, so that those forces cancel. What is left is a
-program of the light terms, which may again have heavy ones.
+`polished` removes small violations of the linear constraints by a projection.
+
+`refine_in_stages` handles objectives whose terms differ by many orders of magnitude, where one
+solve resolves only the largest. Constraints with large duals are fixed as equalities, and their
+Lagrangian term is added to the objective: c becomes ``c + A'z``, with z zero on the other rows.
+This cancels the large part of the gradient and does not move the optimum. The program that remains
+is solved at a smaller scale, and may need another such stage.
 """
 
 from dataclasses import dataclass, replace
@@ -43,20 +48,23 @@ _PROXIMAL_WEIGHT = 1e-8
 
 @dataclass(frozen=True)
 class Estimates:
-    """What is known before a solve.
+    """What is known or estimated about a program before it is solved.
 
     Attributes
     ----------
-    guesses, least_radii
-        The columns' sizes, to be tried in turn; and those below which they count as 0.
-    part
-        What the variables can change of the losses, if the objective has any.
+    guesses
+        Estimates of the columns' sizes, to be tried in turn for scaling.
+    min_radii
+        For each column, the smallest radius over which the gap must hold.
+    reducible_loss
+        In the objective's units, or None if it has no losses.
     is_bounded
-        Whether the objective cannot fall for ever.
+        Whether the objective is known to be bounded below.
     unit
-        The objective's, if not that of its largest entry.
-    has_value
-        Whether the objective still has its constants, so that its value means something.
+        The number by which the objective is divided for the solver. By default, `objective_unit`.
+    has_constants
+        Whether the objective's value is meaningful. It is not after a shift of the origin has
+        dropped its constants.
     """
 
     guesses: list[Floats]
@@ -69,18 +77,21 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Answer:
-    """A point of `scaling.program`, with its errors.
+    """A primal-dual point of ``scaling.program``, with its error bounds.
 
     Attributes
     ----------
+    radii, deltas
+        As from `deltas_and_radii`, but in the scaled columns.
     solver, unit
-        Those of the last solve. The unit is the objective's.
-    settled
-        The relative gap of the heavy terms that were held.
+        The solver and the objective's unit in the last solve.
+    prior_gap
+        A relative gap that later solves cannot reduce: that of a stage after which nonlinear cones
+        were fixed, or that of the choice of integers.
     rounding
-        How much the cancelling of heavy forces may have changed the objective.
-    gained
-        What those forces have gained from violations of the held rows.
+        A bound on the objective's rounding error from cancelling large duals.
+    violation_gain
+        A bound on how much violations of the fixed rows have lowered the objective.
     """
 
     scaling: Scaling
@@ -97,7 +108,11 @@ class Answer:
 
     @property
     def gap(self) -> float:
-        """Relative. A change of the slopes moves the optimum a little, so it counts squared."""
+        """The relative gap, or the scaled constraint violation if that is larger.
+
+        `rounding` perturbs the gradient, which has only a second-order effect on the optimal value.
+        So it counts squared.
+        """
         required = self.scales.required
         own = self.errors.suboptimality / required + (self.rounding / required) ** 2
         own += self.violation_gain / max(self.scales.value, required)
@@ -105,13 +120,13 @@ class Answer:
 
     @property
     def finest_gap(self) -> float:
-        """The gap relative to the finest term."""
+        """The gap relative to the smallest term of the objective. It is at least `gap`."""
         return max(
             self.gap, self.errors.gap / self.scales.finest, self.violation_gain / self.scales.value
         )
 
     def tight_rows(self, ratio: float) -> Bools:
-        """The equalities, and the cones whose dual is above this share of their slack."""
+        """A mask of the equalities, and of the cones whose dual exceeds `ratio` times the slack."""
         program = self.scaling.program
         cones, slack = program.cones, np.abs(program.slack(self.point.x))
         tight = cones.sum(np.abs(self.point.z)) / self.unit > ratio * cones.sum(slack)
@@ -119,14 +134,21 @@ class Answer:
         return np.asarray(tight)
 
     def original(self) -> Point:
-        """An interior-point method leaves a trace on slack rows, whose duals are exactly 0."""
+        """The unscaled point, with the duals of inactive linear rows set to exactly 0.
+
+        An interior-point method leaves small positive duals on those rows.
+        """
         slack = ~self.tight_rows(_INACTIVE_RATIO)
         slack[self.scaling.program.cones.linear :] = False
         return self.scaling.original(Point(self.point.x, np.where(slack, 0, self.point.z)))
 
 
 def polished(answer: Answer, always: bool) -> Answer:
-    """Project on the linear rows, if a violation is large beside some row's auxiliary columns."""
+    """Project the point onto the linear constraints, if it violates them slightly.
+
+    Unless `always` is set, this is done only if the worst violation is significant beside the
+    auxiliary coefficients of some row. If the projection fails, the answer is returned unchanged.
+    """
     program, (x, z) = answer.scaling.program, answer.point
     cones, slack = program.cones, program.slack(x)[: program.cones.linear]
     violations = np.concatenate([np.abs(slack[: cones.zero]), -slack[cones.zero :]])
@@ -137,7 +159,7 @@ def polished(answer: Answer, always: bool) -> Answer:
     if not (always or worst > TARGET_ACCURACY * own[own > 0].min(initial=1)):
         return answer
     rows = np.flatnonzero(violations > -_POLISH_RADIUS * worst)
-    # Rows that depend on each other may disagree in their last digit.
+    # Linearly dependent rows may disagree in their last digit, so inequalities get a margin.
     margins = np.where(rows < cones.zero, 0, np.finfo(float).eps / 2)
     near = replace(
         program,
@@ -162,10 +184,20 @@ def polished(answer: Answer, always: bool) -> Answer:
 
 @dataclass(frozen=True)
 class _Stage:
-    """An answer, and the program in the step from it, less the forces of the `held` rows.
+    """The state of `refine_in_stages` after one solve.
 
-    It is updated and not formed anew, which would bring back the rounding of the heavy terms.
-    `forces` are the duals that have not been cancelled.
+    Attributes
+    ----------
+    program
+        The scaled program centered at the answer, with the duals of the fixed rows cancelled. It is
+        updated from the previous stage, because forming it anew would bring back the rounding error
+        of the large terms.
+    fixed
+        A mask of the rows that are fixed as equalities.
+    pinned
+        A mask of the fixed rows that belong to a nonlinear cone away from its apex.
+    duals
+        The part of the duals that has not been cancelled yet.
     """
 
     answer: Answer
@@ -176,7 +208,10 @@ class _Stage:
 
 
 def refine_in_stages(answer: Answer) -> Answer:
-    """Refine for as long as it pays."""
+    """Refine until the target accuracy is reached, or a stage fails to cut the gap to a third.
+
+    Each stage first tries to fix more rows, and then tries with only those that are already fixed.
+    """
     program, (x, z) = answer.scaling.program, answer.point
     equalities = np.arange(z.size) < program.cones.zero
     stage = _Stage(answer, program.centered(x), equalities, np.zeros(z.size, dtype=bool), z)
@@ -187,7 +222,7 @@ def refine_in_stages(answer: Answer) -> Answer:
         for fixed in [large, stage.fixed][: 1 + (large != stage.fixed).any()]:
             found = _next_stage(stage, fixed)
             if found is not None and _is_better(found.answer, old := stage.answer):
-                # Rounding would choose among the optima, as in an exact fit.
+                # Rounding error would decide among the optima, as in an exact fit, so stop here.
                 if (
                     old.gap <= TARGET_ACCURACY
                     and found.answer.rounding > old.scales.finest / _LARGE_PER_UNIT
@@ -211,12 +246,12 @@ def _next_unit(answer: Answer) -> float:
 
 
 def _rows_to_fix(stage: _Stage) -> Bools:
-    """The cones whose forces are both resolved and too heavy to stay."""
+    """A mask of the active cones whose duals are accurate, and too large for the next stage."""
     answer, cones = stage.answer, stage.program.cones
     duals, slack = cones.sum(np.abs(stage.duals)), cones.sum(np.abs(stage.program.b))
     large = duals > max(_MIN_DUAL_PER_GAP * answer.errors.gap, _LARGE_PER_UNIT * _next_unit(answer))
     is_tight = duals / answer.unit > _ACTIVE_RATIO * slack
-    # A curved cone is held where it is, so the terms of its own level must have converged.
+    # A nonlinear cone is fixed at its current slack, so the current stage must have converged.
     converged = (
         max(answer.errors.gap / answer.scales.value, answer.errors.violation) <= TARGET_ACCURACY
     )
@@ -225,6 +260,7 @@ def _rows_to_fix(stage: _Stage) -> Bools:
 
 
 def _next_stage(stage: _Stage, fixed: Bools) -> _Stage | None:
+    """Solve for a correction with these rows fixed as equalities. None if the solve fails."""
     answer, before, unit = stage.answer, stage.program, _next_unit(stage.answer)
     cones, cancelled = before.cones, np.where(fixed, stage.duals, 0)
     is_linear = np.arange(fixed.size) < cones.linear
@@ -232,7 +268,8 @@ def _next_stage(stage: _Stage, fixed: Bools) -> _Stage | None:
         fixed & ~stage.fixed & ~is_linear & (cones.sum(np.abs(before.b)) >= _APEX_TOLERANCE)
     )
     pinned = stage.pinned | on_boundary
-    # With a curved cone held where it is, the other rows cannot be sure to reach a slack of 0.
+    # With a cone pinned, a correction may be unable to remove the violations of other rows. So the
+    # slack is moved into the cones, which makes a step of 0 feasible.
     b = np.where(fixed, 0, cones.nearby_point(before.b)) if pinned.any() else before.b
     program = replace(before, c=before.c + before.A.T @ cancelled, b=b)
 
@@ -250,7 +287,8 @@ def _next_stage(stage: _Stage, fixed: Bools) -> _Stage | None:
     step, duals = scaling.original(result.point), np.zeros(fixed.size)
     errors, duals[order] = measure_errors(restricted, step, answer.radii, answer.deltas), step.z
 
-    # A held row that would rather come loose was held in error.
+    # If the total dual of a fixed row has the wrong sign, fixing it was an error, which is added to
+    # the gap.
     fixed_duals = np.where(fixed, answer.point.z, 0)
     wrong_sign = cones.sum(np.where(is_linear, -duals, 2 * np.abs(duals)) - np.abs(fixed_duals))
     wrong_sign[: cones.zero] = 0

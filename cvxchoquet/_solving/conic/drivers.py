@@ -1,4 +1,8 @@
-"""Handing one scaled `ConicProgram` to one solver."""
+"""Passing one scaled `ConicProgram` to one solver.
+
+Clarabel and OSQP are called directly, so that they can report progress and be interrupted. All
+other solvers are called through CVXPY.
+"""
 
 import signal
 import time
@@ -70,7 +74,7 @@ _CVXPY_OUTCOMES = {
 
 
 class Call(NamedTuple):
-    """`verbose` asks for the solver's own log, and `tick` takes a line of progress."""
+    """The arguments of one call. `verbose` enables the solver's log, and `tick` prints progress."""
 
     solver: str
     settings: Mapping[str, Any]
@@ -79,9 +83,17 @@ class Call(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`outcome` is one of CVXPY's statuses, and `status` the solver's own word.
+    """The result of a call to a solver.
 
-    The point is the last iterate, if there is one. Its duals are for the unrotated cones.
+    Attributes
+    ----------
+    outcome
+        One of CVXPY's statuses.
+    status
+        The solver's own status.
+    point
+        The last iterate, if there is one. The ``solve_with_*`` functions work on unrotated
+        second-order cones, and `run` converts their duals to the rotated ones.
     """
 
     outcome: str
@@ -92,9 +104,13 @@ class Result(NamedTuple):
 def run(
     program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
 ) -> Result:
-    """Solve with the objective counted in this unit. Only the user's own limit raises.
+    """Solve with the objective divided by `unit`, trying each of the solver's settings in turn.
 
-    `proximal` has the weights of the columns' squares in a further term, which no gap counts.
+    A failure is returned as an outcome, except that reaching a limit set by the user raises
+    `LimitReachedError`. The duals are those of the undivided objective.
+
+    `proximal` adds ``sum(proximal * x**2)`` to the divided objective, unless that would turn a
+    linear program into a quadratic one for a solver other than Clarabel.
     """
     cones, program = program.cones, program.times(1 / unit)
     if proximal is not None and proximal.any() and (program.P.nnz or solver.name == "CLARABEL"):
@@ -131,7 +147,11 @@ def failure(solver: Solver, status: str) -> SolverFailedError:
 
 
 def _is_conclusive(result: Result, program: ConicProgram) -> bool:
-    """After an unstable factorization, Clarabel may offer a curved ray as proof of no minimum."""
+    """Whether the result is final, so that no other settings need to be tried.
+
+    After an unstable factorization, Clarabel may report unboundedness along a ray on which the
+    objective has positive curvature. That certificate is rejected.
+    """
     if result.outcome == cp.UNBOUNDED and result.point is not None:
         ray = result.point.x
         return bool(np.abs(program.P @ ray).max() <= _MAX_RAY_CURVATURE * np.abs(ray).max())
@@ -160,13 +180,13 @@ def _call_solver(program: ConicProgram, call: Call, solver: Solver) -> Result:
 def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
     P, A = program.P, program.A
     is_small = program.c.size <= _MAX_SMALL_COLUMNS and P.nnz + A.nnz <= _MAX_SMALL_ENTRIES
-    # Refinement takes up to a third of the time, and scaled QPs rarely need it.
+    # Iterative refinement takes up to a third of the time, and scaled QPs rarely need it.
     defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
     defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
     settings = clarabel.DefaultSettings()
     try:
         for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():
-            if name != "accept_unknown":  # CVXPY's own; every answer is measured anyway
+            if name != "accept_unknown":  # an option of CVXPY's interface, not of Clarabel
                 setattr(settings, name, value)
         data = (
             P if P.has_sorted_indices else P.sorted_indices(),  # it takes the upper triangle
@@ -177,12 +197,13 @@ def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
         solver = clarabel.DefaultSolver(*data, _cones(program.cones), settings)
     except Exception as error:
         if type(error) not in (AttributeError, TypeError, OverflowError, Exception):
-            raise  # it is not Clarabel's, but perhaps a timeout's
+            raise  # not raised by Clarabel, but perhaps by a signal handler
         raise RefusedOptionsError(str(error)) from error
     if is_small:
         found = solver.solve()
     else:
-        # Without a callback Python is deaf until the end, and Clarabel swallows what that raises.
+        # Python runs signal handlers only during the callback, and Clarabel discards exceptions
+        # from it. So they are collected, and raised after the solve.
         with caught_signals(at_once=False) as raised:
 
             def should_stop(info: Any) -> bool:
@@ -211,11 +232,13 @@ def _cones(cones: Cones) -> list[Any]:
 
 
 def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
+    """Run OSQP in chunks of iterations, between which signals and progress are handled."""
     if (program.b < -_OSQP_INFINITY).any() or (
         program.b[: program.cones.zero] > _OSQP_INFINITY
     ).any():
         return Result(cp.SOLVER_ERROR, "numbers out of range", None)
-    # With no active row it prints "Polishing not needed", even when it is quiet. So one is added.
+    # With no active row, OSQP prints "Polishing not needed" even when it is not verbose. So a dummy
+    # column is added, with a row that fixes it at 0.
     P = sp.block_diag([sp.triu(program.P), sp.csc_array((1, 1))])
     A, upper = sp.block_diag([program.A, sp.eye_array(1)]), np.append(program.b, 0)
     lower = upper.copy()
@@ -239,7 +262,7 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
         solver.update_settings(max_iter=min(chunk, left))
         found = solver.solve(raise_error=False)
         left, status = left - chunk, found.info.status
-        if status == "interrupted":  # it has caught Ctrl-C itself
+        if status == "interrupted":  # OSQP caught Ctrl-C, so pass it on to Python
             signal.raise_signal(signal.SIGINT)
         elif status in _OSQP_OUTCOMES or left <= 0 or time.perf_counter() > deadline:
             point = Point(np.array(found.x[:-1], float), np.array(found.y[:-1], float))
@@ -248,6 +271,7 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
 
 
 def solve_with_cvxpy(program: ConicProgram, call: Call) -> Result:
+    """State the standard form as a CVXPY problem, and solve that."""
     x, blocks = _variables(program), _cone_blocks(program)
     objective = program.c @ x
     if program.P.nnz:
@@ -271,6 +295,7 @@ def solve_with_cvxpy(program: ConicProgram, call: Call) -> Result:
 
 
 def _variables(program: ConicProgram) -> Any:
+    """The vector x as a CVXPY expression, with its integer and boolean entries."""
     integer, boolean = program.columns.integer, program.columns.boolean
     kinds: list[tuple[Bools, dict[str, Any]]] = [
         (~integer, {}),
@@ -287,7 +312,10 @@ def _variables(program: ConicProgram) -> Any:
 
 
 def _cone_blocks(program: ConicProgram) -> list[tuple[Ints, Any]]:
-    """Rows, a cone in each column, with the function that puts their slack into the cones."""
+    """For each group of like cones, its row indices and a function from slack to constraint.
+
+    The indices of second-order, exponential and power cones have one column for each cone.
+    """
     cones = program.cones
     rotated, triangles, exponential, power = cones.nonlinear_starts
 

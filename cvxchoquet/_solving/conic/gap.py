@@ -1,4 +1,17 @@
-"""The duality gap of a point, and the bounds on the variables within which it holds."""
+"""A bound on the suboptimality of a primal-dual point, and the scale that makes it relative.
+
+Let ``s = b - Ax`` be the slack, z a point of the dual cone, and ``r = Px + c + A'z`` the dual
+residual. By weak duality and convexity, every feasible y satisfies
+
+    f(x) - f(y) <= z's + |r|'|y - x|.
+
+A solver never returns r = 0 exactly, so the bound needs a limit on ``|y - x|``. Two vectors over
+the columns are estimated from the point and the unscaled program:
+
+- The radii define the box ``|y - x| <= radii`` in which the gap holds.
+- The deltas are typical changes of the columns, with outliers capped. They determine how much the
+  objective and each row can change, and so the scales of the gap and of the violations.
+"""
 
 from typing import NamedTuple
 
@@ -27,7 +40,7 @@ _MAX_SCALE_PER_TERM = 1e3
 _MAX_FINEST_PER_TERM = 3e1
 # The objective's value may be 0, so it counts as at least this fraction of its possible change.
 _MIN_VALUE_FRACTION = 1e-2
-# Without a reducible loss, the same floor for a linear and for a quadratic term.
+# Without a reducible loss, the floors on that fraction for a linear and for a quadratic term.
 _EXACT_FIT_FRACTIONS = (1e-5, 1e-16)
 # The fraction of the objective's gain from violations that counts as suboptimality.
 _VIOLATION_GAIN_WEIGHT = 1e-2
@@ -40,10 +53,11 @@ _ROW_NORM_FLOOR = 1e-12
 def deltas_and_radii(
     program: ConicProgram, point: Point, min_radii: Floats
 ) -> tuple[Floats, Floats]:
-    """For the unscaled program: how far each column ordinarily moves, and its radius in the gap.
+    """The deltas and the radii at a point of the unscaled program.
 
-    Declared columns get at least `least`. An auxiliary one's radius is all that its cones can
-    move by along their tangents: a multiple of a cone's dual would cancel the column's residual.
+    An auxiliary column's radius is how much its cones can change while the declared columns stay
+    within their radii. A nonlinear cone is linearized by weighting its rows with their duals, since
+    a multiple of that dual would cancel the column's residual. No radius is below `min_radii`.
     """
     columns, x, z = program.columns, np.abs(point.x), np.abs(point.z)
     own = np.maximum(x, min_radii) * columns.declared
@@ -57,14 +71,16 @@ def deltas_and_radii(
 
 
 def propagated_deltas(program: ConicProgram, declared: Floats, x: Floats) -> Floats:
-    """Each column's ordinary move from x: as far as the largest term of its ordinary rows."""
+    """The deltas of all columns at x, given those of the declared columns."""
     return _propagate(program, declared, x, None)[0]
 
 
 def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Bools) -> Floats:
-    """Each row's largest known term. A row is open if it also has columns of unknown moves.
+    """The largest term ``|A[i, j]| * deltas[j]`` of each row.
 
-    A cone ``p^a * q^(1 - a) >= |w|`` gets one number instead: its solution for the open rows.
+    `has_unknown` marks the rows with a column whose delta is not known yet. A second-order or power
+    cone ``p^a * q^(1 - a) >= |w|`` gets a single number, in its first row: the value of the unknown
+    p or q that makes it an equality, or the left side if both are known.
     """
     cones, rows = program.cones, largest_in_rows(program.A, deltas)
     if (first := np.concatenate(cones.nonlinear_starts[::3])).size:
@@ -85,10 +101,18 @@ def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Boo
 def _propagate(
     program: ConicProgram, deltas: Floats, x: Floats, row_weights: Floats | None
 ) -> tuple[Floats, Floats]:
-    """From the declared columns' moves to all, in the order in which CVXPY defined them.
+    """Extend deltas or radii from the declared columns to the auxiliary ones.
 
-    Also the slack of the rows that define a column. With `slopes`, a cone's rows count by those,
-    unless that is steeper than a norm. Without, small entries move as ordinary ones do.
+    Each pass covers the auxiliary columns that share a cone with known columns, and so follows
+    CVXPY's epigraphs from the inside out. A column gets the change of the cone's known terms,
+    divided by the cone's coefficients on unknown columns.
+
+    With `row_weights`, the result is radii: a row changes by the sum of its terms, and a cone's
+    rows are weighted if that gives a smaller result. Without, it is deltas: a row changes by its
+    largest term, and each entry of a variable gets at least the `robust_max` of that variable.
+
+    The second result is, for each auxiliary column, how far it can move before one of the linear
+    rows that define it becomes active.
     """
     columns, cones, A = program.columns, program.cones, program.magnitudes
     rows, entries, owners = A.indices, A.data, column_of_each_entry(A)
@@ -111,7 +135,7 @@ def _propagate(
         if not found.any():
             break
         if (is_determined := found & (cones.sum(np.sign(unknown)) == 1)[rows]).any():
-            found = is_determined  # a cone with several open rows waits for the others
+            found = is_determined  # cones with several unknown rows are left for a later pass
         np.maximum.at(deltas, owners[found], implied[rows[found]])
         np.minimum.at(epigraph_slack, owners[found], slack[rows[found]] / entries[found])
         for variable in np.unique(columns.variable[owners[found]]):
@@ -121,7 +145,8 @@ def _propagate(
                 np.maximum(deltas[own], np.maximum(nonlinear_values[own], floor)),
                 True,
             )
-            # At a better point, a heavy row costs no more than all the rows of its term do.
+            # At a better point, one entry costs no more than its whole term does. That caps the
+            # change of an entry with a very large weight.
             costs = weights[own] * sizes
             max_cost = np.minimum(costs, robust_max(costs, program)).sum() + weights[own] @ x[own]
             deltas[own] = sizes * np.divide(
@@ -131,17 +156,18 @@ def _propagate(
 
 
 def _declared_radii(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
-    """A variable's largest entry, or the mean size of its rows if that is more.
+    """Radii for the declared columns: their variable's largest entry, or more if its rows imply it.
 
-    The mean is weighted by the duals, so that slack rows and tiny entries have no say in it.
-    A column with larger factors than the others of its variable gets less.
+    The size that the rows imply is a mean weighted by the duals, so inactive rows and tiny
+    coefficients do not affect it. A column with larger coefficients than the others of its variable
+    gets a smaller radius, but never less than its entry of `sizes`.
     """
     x, z, cones, largest = abs(point.x), abs(point.z), program.cones, program.columns.largest
     A, P = program.magnitudes, abs(program.P)
-    dual_terms = np.abs(program.c) + P @ x + z @ A  # the terms of the dual residuals
+    dual_terms = np.abs(program.c) + P @ x + z @ A  # the magnitudes of the dual residual's terms
     constants, is_in, first = np.abs(program.b), A.astype(bool).T, cones.nonlinear_starts[2]
     constants[cones.inequalities] -= program.slack(point.x).clip(0, constants)[cones.inequalities]
-    constants[first] += constants[first + 1]  # an exponent counts in units of its divisor
+    constants[first] += constants[first + 1]  # x in exp(x / y) is on the scale of y
     constants = np.minimum(constants, robust_max(constants, program))
     weighted = is_in @ (z * np.maximum(largest_in_rows(A, sizes), constants))
     floor = is_in @ (z * largest_in_rows(A, np.ones(sizes.size))) / SAME_SCALE_RATIO
@@ -154,10 +180,10 @@ def _declared_radii(program: ConicProgram, sizes: Floats, point: Point) -> Float
 
 
 def robust_max(values: Floats, program: ConicProgram) -> float:
-    """The size of the positive values, but for outliers: up to one for each declared column.
+    """The largest positive value after dropping possible outliers, or 0 if none is positive.
 
-    Outliers stand above a bulk of like values. Without one, as among probabilities, the largest
-    value counts, and the small ones have no say.
+    If the values have a bulk, one is dropped for each declared column, up to half of them. Without
+    a bulk, as for probabilities over many orders of magnitude, none is dropped.
     """
     ordered = np.sort(values[values > 0])
     outliers = min(program.columns.declared.sum(), ordered.size // 2) if has_bulk(ordered) else 0
@@ -165,7 +191,7 @@ def robust_max(values: Floats, program: ConicProgram) -> float:
 
 
 def weight_ratio(program: ConicProgram, sizes: Floats) -> float:
-    """How many times the ordinary rows of its atom the heaviest row is."""
+    """The largest ratio of a row's magnitude to the `robust_max` of the rows of its CVXPY atom."""
     A, columns, atoms = program.A, program.columns, np.zeros(program.b.size)
     # The rows of one CVXPY atom share its last auxiliary variable.
     numbers = (columns.variable + 1) * ~columns.declared
@@ -179,10 +205,17 @@ def weight_ratio(program: ConicProgram, sizes: Floats) -> float:
 
 
 class Errors(NamedTuple):
-    """`violation` is in the units of the rows, and the others in the objective's.
+    """The errors of a primal-dual point.
 
-    `excess` is the part of the gap that lies above the optimum. The rest is what violations may
-    have gained, which at a constraint without interior cannot be brought as low.
+    Attributes
+    ----------
+    gap
+        The duality gap, including what violations may have gained, in the objective's units.
+    suboptimality
+        The part of the gap that bounds how far the objective is above the optimum. The other part,
+        due to violations, cannot be made as small at a constraint without interior.
+    violation
+        The largest violation of a row, relative to the sizes of its columns.
     """
 
     gap: float
@@ -191,16 +224,17 @@ class Errors(NamedTuple):
 
 
 class GapScales(NamedTuple):
-    """How much of the objective the variables can change.
+    """The magnitudes, in the objective's units, by which an absolute gap is divided.
 
     Attributes
     ----------
     required
-        What a gap is relative to. It is not swayed by a few outliers or heavy rows.
+        The scale of the reported gap: how much the variables can change the objective, with
+        outliers and very large weights capped.
     value
-        The objective's own size, if that is smaller than what can be changed.
+        The magnitude of the objective's value, if that is less than its possible change.
     finest
-        The same for the smallest term, which may be all that settles some variables.
+        The scale of the smallest term, which may be all that determines some variables.
     """
 
     required: float
@@ -209,10 +243,13 @@ class GapScales(NamedTuple):
 
 
 def measure_errors(program: ConicProgram, point: Point, radii: Floats, deltas: Floats) -> Errors:
-    """By weak duality, no point within the `radii` of x is better by more than the gap.
+    """The errors of a point. No feasible point within `radii` of x is lower by more than the gap.
 
-    The gap also counts what the violations may have gained. A row's violation is relative to the
-    `moves` of its columns.
+    With the slack s, a nearby point p of the cones, and the dual residual r,
+
+        gap = |z'p| + |z|'|p - s| + |r|'radii.
+
+    The three terms are complementarity, the gain from violations, and dual infeasibility.
     """
     cones, columns, (x, z) = program.cones, program.columns, point
     slack = program.slack(x)
@@ -238,15 +275,20 @@ def gap_scales(
     reducible_loss: float | None,
     has_constants: bool,
 ) -> GapScales:
-    """Each variable of the objective stands for a term, and each of its entries for a row.
+    """Estimate how much the objective can change around x, and from that the scales of the gap.
 
-    A part that is `known` is that of the losses, whose rows a `Step` may have summed.
+    Column j can change it by ``|g[j]| * deltas[j] + P[j, j] * deltas[j]**2 / 2``, with g the
+    gradient. Each variable is treated as a term of the objective, and each of its columns as one
+    row of data. That does not hold for losses whose rows a `Step` has summed into a quadratic, so
+    their scale is passed as `reducible_loss`.
     """
     columns, curvatures = program.columns, program.P.diagonal()
     changes = np.abs(program.gradient(x)) * deltas + curvatures * deltas**2 / 2
     summed, values = columns.prescaled & (reducible_loss is not None), x * program.gradient(x / 2)
-    # The sizes of curved cones can be far too large, so there a term's value has a say.
+    # Deltas in nonlinear cones can be far too large, so there a term is capped by its value.
     value_caps = np.where(program.nonlinear_auxiliaries & has_constants, np.abs(values), np.inf)
+    # For each term: its change with outliers capped, the size of its cluster of small entries, and
+    # its change capped by its value.
     typical, small, term_sizes = [], [], []
     terms = (columns.split(each) for each in (np.where(summed, 0, changes), value_caps))
     for entries, own in zip(*terms, strict=True):
@@ -262,7 +304,8 @@ def gap_scales(
     value = largest = max([*typical, changes[summed].sum()])
     if not largest:
         return GapScales(np.inf, np.inf, np.inf)
-    # The value of a function of the variables themselves holds an arbitrary constant.
+    # The value is used only if auxiliary columns enter the objective. A function of the declared
+    # columns alone has lost its constant term.
     if has_constants and changes[~columns.declared].any():
         step_value = max(reducible_loss or 0, (curvatures * deltas**2)[summed].max(initial=0))
         value = min(value, abs(values[~summed].sum()) + step_value * changes[summed].any())
@@ -271,14 +314,16 @@ def gap_scales(
         required = target = min(max(value, _MIN_VALUE_FRACTION * reducible_loss), reducible_loss)
     else:
         exact = np.average(np.take(_EXACT_FIT_FRACTIONS, curvatures > 0), weights=changes) * largest
-        # Variables that dwarf all constants, but for slack bounds, are no sign of an exact fit.
+        # The floor for an exact fit does not apply if the variables are far larger than all
+        # constants, not counting bounds that 0 satisfies.
         data = np.delete(program.b, program.cones.inequalities), program.b.clip(max=0)
         rows, constant = program.magnitudes @ abs(x * columns.declared), abs(np.hstack(data))
         exact *= rows.max(initial=0) / SAME_SCALE_RATIO**3 <= (constant.max(initial=0) or np.inf)
         target = min(max(value, exact), _MAX_SCALE_PER_TERM * min(term_sizes, default=np.inf))
         largest = min(max(largest, changes[columns.declared].sum()), 1)
         required = max(target, MIN_GAP_SCALE * largest, min(value, 1))
-        # What a heavy row can change says nothing of the others, and its rounding may hide them.
+        # A row of very large weight inflates the possible change, so it is divided out. If its
+        # rounding error exceeds the other rows, the scale is made too small for any certificate.
         if has_constants and (ratio := weight_ratio(program, deltas)) > SAME_SCALE_RATIO:
             is_unresolved = max(value / changes.sum(), 1 / ratio) < _MIN_RESOLVED_FRACTION
             required = min(required, max(value, _MIN_VALUE_FRACTION * changes.sum() / ratio))
@@ -289,14 +334,17 @@ def gap_scales(
             else min(target, required) or required
         )
     finest = min(_MAX_FINEST_PER_TERM * min(small, default=np.inf), value, target, required)
-    return GapScales(*(max(float(part), 1e-300) for part in (required, value, finest)))  # underflow
+    # The floor guards against underflow.
+    return GapScales(*(max(float(part), 1e-300) for part in (required, value, finest)))
 
 
 def implied_signs(program: ConicProgram, sizes: Floats) -> Matrix | None:
-    """Rows for ``t >= 0``, where t is tiny and at least two opposite multiples of an expression.
+    """Redundant rows ``t >= 0`` for tiny auxiliary columns t that bound an absolute value.
 
-    That is the absolute loss of a heavy row in a sum. The two rows cannot resolve t, and a
-    negative one would pay for all the other rows.
+    Such a t has two rows, ``t >= a * e`` and ``t >= -b * e``, for an affine e and positive a and b.
+    It arises from the absolute loss of a row with a very large weight. The solver meets the two
+    rows only to a tolerance far above t, and a negative t would then offset the loss of all other
+    rows. The result is None if there is no such column.
     """
     columns, A, inequalities = program.columns, program.A, program.cones.inequalities
     is_tiny = ~columns.declared & (SAME_SCALE_RATIO * sizes < columns.largest(sizes))

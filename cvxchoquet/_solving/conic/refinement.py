@@ -1,4 +1,8 @@
-"""Solving a `ConicProgram` to a measured gap, by iterative refinement."""
+"""Solving a `ConicProgram` until its measured gap is small enough.
+
+`solve_refined` is iterative refinement for continuous programs. `solve_with_integers` uses it to
+check a mixed-integer solver's answer, and `minimize_among_optima` to break ties.
+"""
 
 from dataclasses import replace
 
@@ -11,12 +15,7 @@ from cvxchoquet._cvxpy.conic_form import SAME_SCALE_RATIO, ConicProgram, Point, 
 from cvxchoquet._errors import InfeasibleError, SolverFailedError, UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._solving.conic import drivers
-from cvxchoquet._solving.conic.answer import (
-    Answer,
-    Estimates,
-    polished,
-    refine_in_stages,
-)
+from cvxchoquet._solving.conic.answer import Answer, Estimates, polished, refine_in_stages
 from cvxchoquet._solving.conic.drivers import Result
 from cvxchoquet._solving.conic.gap import deltas_and_radii, gap_scales, measure_errors
 from cvxchoquet._solving.conic.scaling import (
@@ -66,8 +65,18 @@ _MIN_COLUMNS_TO_MERGE = 200
 
 
 def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -> Answer:
-    """The best answer from any of the guesses. Its gap may yet be too large."""
-    # It would hide an objective that falls for ever.
+    """Solve by iterative refinement, and return the best answer. The caller must check its gap.
+
+    For each guess of the columns' sizes, these steps are repeated until a certified gap stops halving:
+
+    1. Scale the program around the current center, and solve it.
+    2. Measure the gap, and return if it meets the target.
+    3. If the scaling was about right, try `refine_in_stages`.
+    4. Move the center to the answer, and take the new sizes from it.
+
+    If another solver fails or misses the target, Clarabel takes over.
+    """
+    # A proximal term would hide unboundedness, so it is used only for a bounded objective.
     proximal = _PROXIMAL_WEIGHT * (columns := program.columns).prescaled * estimates.is_bounded
     answers: list[Answer] = []
     outcomes: list[Result] = []
@@ -99,8 +108,9 @@ def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -
             if any(
                 a.gap <= GAP_TOLERANCE < change for a, change in zip(answers, changes, strict=True)
             ):
-                break  # a lower answer disproves this one
-            # In a curved cone of the wrong size, the variables have only half the gap's digits.
+                break  # an earlier certified answer has a lower objective
+            # In a badly scaled nonlinear cone, the variables have only half the digits of the gap.
+            # So the first answer is not accepted then.
             is_coarse = not answers and is_misscaled[program.nonlinear_auxiliaries].any()
             if answer.finest_gap <= _target(program) and not is_coarse:
                 answer = polished(answer, always=is_refined or bool(answers))
@@ -119,7 +129,7 @@ def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -
 def answer_if_optimal(
     program: ConicProgram, estimates: Estimates, solver: Solver, guess: Point
 ) -> Answer | None:
-    """The guess as an answer to a polyhedral program, if it is measured to be one."""
+    """A given point as an answer to a polyhedral program, or None if it misses the target gap."""
     scaling = Scaling(program, estimates.guesses[0], guess.x)
     point, unit = Point(0 * guess.x, scaling.scaled_duals(guess.z)), objective_unit(scaling.program)
     answer = measured_answer(program, estimates, scaling, point, solver, estimates.unit or unit)
@@ -134,7 +144,10 @@ def measured_answer(
     solver: Solver,
     unit: float,
 ) -> Answer:
-    """A point of the scaled program, with its errors within the radii of the unscaled one."""
+    """Measure a point of the scaled program.
+
+    The radii come from the unscaled program, so that a bad scaling cannot hide a gap.
+    """
     original = scaling.original(point)
     deltas, radii = deltas_and_radii(program, original, estimates.min_radii)
     scales = gap_scales(
@@ -152,7 +165,11 @@ def _target(program: ConicProgram) -> float:
 def _center_near_far_rows(
     program: ConicProgram, sizes: Floats, center: Floats | None, solver: Solver
 ) -> Floats | None:
-    """A center from which no row is far, with the declared columns moved as little as need be."""
+    """Move the center until no linear row is violated by far more than the columns' sizes.
+
+    Each round solves the program at larger sizes, with a proximal term on the declared columns that
+    keeps them from moving more than they must.
+    """
     for _ in range(_MAX_ROUNDS - 1):
         enlarged = sizes_for_far_rows(program, sizes, center)
         if enlarged is sizes:
@@ -167,7 +184,11 @@ def _center_near_far_rows(
 
 
 def _best(answers: list[Answer], first: Result, is_bounded: bool, solver: Solver) -> Answer:
-    """A certified one; if possible, one that tells its value from 0; then the least gap."""
+    """Choose the best answer, or raise the error that the `first` solve indicates.
+
+    Certified answers come first, then those whose gap is below the finest scale, and then those
+    with the smallest absolute gap.
+    """
     answers.sort(
         key=lambda a: (a.gap > GAP_TOLERANCE, a.finest_gap > 1, a.errors.gap + a.violation_gain)
     )
@@ -192,7 +213,11 @@ def _switch_to_clarabel(solver: Solver, why: str) -> Solver:
 
 
 def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Solver) -> Answer:
-    """The gap counts how far the solver's objective is from the true one for its integers."""
+    """Solve a mixed-integer program, scaled and centered by its continuous relaxation.
+
+    The optimality of the integers rests on the solver's own search. The gap covers the continuous
+    columns, and the difference between the solver's objective and the true one for those integers.
+    """
     sizes, center = estimates.guesses[0], None
     try:  # the relaxation shows where to center
         relaxed = replace(program, columns=program.columns.relaxed())
@@ -239,6 +264,7 @@ def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Sol
 def _solve_and_check_integers(
     program: ConicProgram, estimates: Estimates, scaling: Scaling, unit: float, solver: Solver
 ) -> Answer:
+    """Run the mixed-integer solver, fix its rounded integers, and solve for the other columns."""
     result = drivers.run(scaling.program, unit, solver)
     if result.outcome in (cp.INFEASIBLE, cp.settings.INFEASIBLE_OR_UNBOUNDED):
         raise InfeasibleError(result.status)
@@ -255,8 +281,8 @@ def _solve_and_check_integers(
             "not certified",
         ) from None
     x, z = answer.original()
-    # The answer's value and its dual bound both stand for the optimum. A heavy row can set them
-    # apart by the last digits of its slack.
+    # The primal and the dual objective both estimate the optimum, and the closer one counts. A row
+    # with a very large dual can separate them by the rounding error of its slack.
     change = program.objective_change(x, claimed)
     mismatch = (
         min(abs(change), abs(change + float(z @ rest.slack(x)))) + _SOLVER_ABSOLUTE_GAP * unit
@@ -265,7 +291,10 @@ def _solve_and_check_integers(
 
 
 def _with_fixed_columns(program: ConicProgram, chosen: Bools, x: Floats) -> ConicProgram:
-    """With these columns at their values in x, as continuous ones that no other row depends on."""
+    """Fix the chosen columns at their values in x, and drop all integrality.
+
+    Their values are substituted into the rows, and one leading equality is added for each.
+    """
     values = np.where(chosen, x, 0)
     A = scaled(program.A, np.ones(program.b.size), np.where(chosen, 0.0, 1.0))
     rest = replace(program, A=A, b=program.slack(values), columns=program.columns.relaxed())
@@ -277,16 +306,18 @@ def _with_fixed_columns(program: ConicProgram, chosen: Bools, x: Floats) -> Coni
 def minimize_among_optima(
     answer: Answer, objectives: list[ConicProgram], solver: Solver
 ) -> tuple[Floats, float]:
-    """Minimize each objective in turn among the optima before it. Also the worst gap.
+    """Minimize the objectives lexicographically over the optima. Return x and the largest gap.
 
-    All optima have the tight cones of the answer, and the same product with the Hessian.
+    A feasible point x + d is optimal if ``P d = 0`` and the constraints with nonzero duals at x
+    stay active. Imposing these as equalities gives the set of optima, over which the next objective
+    is minimized.
     """
     scaling, x = answer.scaling, answer.point.x
     centered, tight = scaling.program.centered(x), answer.tight_rows(_ACTIVE_RATIO)
-    cones = centered.cones  # a curved cone is tight on its boundary too, where its slack is not 0
+    cones = centered.cones  # an active nonlinear cone can have a nonzero slack, on its boundary
     has_large_dual = cones.sum(np.abs(answer.point.z)) > _ACTIVE_DUAL_PER_GAP * answer.errors.gap
     tight[cones.linear :] |= has_large_dual[cones.linear :]
-    # The answer itself must stay feasible, whatever rounding has left in its slack.
+    # Move the slack into the cones, so that d = 0 is feasible despite rounding error.
     b = np.where(tight, 0, centered.cones.nearby_point(centered.b))
     optima = replace(centered, b=b).with_equalities(tight)[0]
     here = scaling.original(answer.point).x
@@ -300,7 +331,7 @@ def minimize_among_optima(
     first, *others = (replace(optima, P=P, c=c) for P, c in goals)
     unit = objective_unit(first)
     first = replace(first, P=first.P + _PENALTY_WEIGHT * unit * curvature)
-    # Steps may be short without any size being misjudged.
+    # A short step d does not mean that the sizes are wrong, so the columns count as prescaled.
     first = replace(first, columns=replace(first.columns, prescaled=first.columns.declared))
     ones = np.ones(first.c.size)
     found = solve_refined(first, Estimates([ones], ones, unit=unit, has_constants=False), solver)
@@ -311,9 +342,13 @@ def minimize_among_optima(
 
 
 def _range_constraints(hessian: Matrix) -> tuple[Matrix, Matrix]:
-    """Rows that a step must be orthogonal to; or, if they are too many, a Hessian to keep."""
+    """A matrix E and a penalty matrix Q such that ``hessian @ d = 0`` means E d = 0 and Q d = 0.
+
+    The rows of E are a basis of the Hessian's range, and Q is 0. But if too many columns are
+    coupled, their block of the Hessian is returned in Q instead, normalized by its largest entry.
+    """
     diagonal = hessian.diagonal()
-    # An input that is all but 0 leaves curvature that is only rounding beside the others'.
+    # An input that is almost 0 gives a curvature that is only rounding error beside the others.
     diagonal[diagonal < np.finfo(float).eps * diagonal.max()] = 0
     each, none = sp.eye_array(diagonal.size, format="csr"), sp.csc_array(hessian.shape)
     is_coupled = ((hessian != 0).sum(axis=0) > 1) & (diagonal > 0)

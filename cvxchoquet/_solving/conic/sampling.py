@@ -1,11 +1,13 @@
-"""Uniform draws from a polytope.
+"""Uniform sampling from the projection of a polytope, by the billiard walk.
 
-There can be exponentially many. But if all lower bounds of a column are known, the largest of
-them is its best value, as its other rows only gain from a small one. So the shadow is where some
-rows hold, once such columns have been set to maxima, one layer after the other.
+The constraints have auxiliary columns, and eliminating them can give exponentially many facets.
+`project` avoids that where it can. If all lower bounds of an auxiliary column are in known columns,
+and its other rows are upper bounds, it can be set to the largest lower bound. The projection is
+then described by layers of such maxima, and the rows that remain.
 
-A step goes straight in a random direction, and is reflected at the facets. It keeps the uniform
-distribution, and needs far less work for an independent draw than hit-and-run.
+A step of the billiard walk moves in a random direction for a random time, and is reflected at each
+facet that it hits. It preserves the uniform distribution, and needs far less work for an
+independent draw than hit-and-run.
 """
 
 from collections.abc import Callable
@@ -51,7 +53,18 @@ _Advance = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
 
 
 class Box(NamedTuple):
-    """`center` is inside the polytope. The orthogonal `axes` span it, and are about as wide."""
+    """An approximate bounding box of a polytope, within its affine hull.
+
+    Attributes
+    ----------
+    center
+        A point of the polytope.
+    axes
+        Of shape (dimension, coordinates). Orthogonal rows, each about as long as the polytope is
+        wide along it.
+    size
+        The largest absolute coordinate of the points that were found.
+    """
 
     center: Floats
     axes: Floats
@@ -59,10 +72,11 @@ class Box(NamedTuple):
 
 
 def spanning_box(minimizer: Callable[[Floats], Floats], count: int) -> Box:
-    """`lowest` gives a point that minimizes a linear function of the `count` coordinates.
+    """Find a polytope's affine hull and its widths, with two linear programs for each coordinate.
 
-    Each direction is orthogonal to the spans of the earlier ones. So the polytope is flat or thin
-    along the last, whether an equality says so or inequalities imply it.
+    `minimizer` returns a point that minimizes a linear function of the `count` coordinates. Each
+    direction is orthogonal to the axes found so far. So flat directions are detected whether an
+    equality states them or inequalities imply them.
     """
     rng, remaining = np.random.default_rng(0), np.eye(count)
     points, axes, size = [], [], 0.0
@@ -80,7 +94,11 @@ def spanning_box(minimizer: Callable[[Floats], Floats], count: int) -> Box:
 
 
 class Layer(NamedTuple):
-    """New columns, each the largest of `width` rows in the constant 1 and all earlier columns."""
+    """Auxiliary columns that are each the maximum of `width` affine functions of earlier columns.
+
+    `rows` has the shape (width * new columns, 1 + earlier columns), with the constant term first.
+    The first functions of all new columns come first, then the second ones, and so on.
+    """
 
     rows: Floats
     width: int
@@ -88,7 +106,7 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Polytope:
-    """The points x for which ``rows @ (1, x, the layers' columns) <= 0``."""
+    """The points x with ``rows @ (1, x, t) <= 0``, where the `layers` compute t from x."""
 
     layers: list[Layer]
     rows: Floats
@@ -102,7 +120,7 @@ class Polytope:
         return self.rows.size + sum(layer.rows.size for layer in self.layers)
 
     def moved(self, origin: Floats, axes: Floats) -> "Polytope":
-        """In the coordinates y for which x is ``origin + y @ axes``."""
+        """The polytope in the coordinates y with ``x = origin + y @ axes``."""
 
         def of(rows: Floats) -> Floats:
             constant, own, rest = np.hsplit(rows, [1, 1 + origin.size])
@@ -111,7 +129,7 @@ class Polytope:
         return Polytope([Layer(of(rows), width) for rows, width in self.layers], of(self.rows))
 
     def widened(self, margin: float, size: float) -> "Polytope":
-        """By this share of each row's terms at points of this size, which become its unit."""
+        """Divide each row by the magnitude of its terms at points of this size, and relax it."""
         sizes = np.append(1.0, np.full(self.dimension, size))
         for rows, width in self.layers:
             sizes = np.append(sizes, (np.abs(rows) @ sizes).reshape(width, -1).max(axis=0))
@@ -121,13 +139,18 @@ class Polytope:
         return Polytope(self.layers, rows)
 
     def split(self) -> tuple[Floats, "Polytope"]:
-        """The rows that need no layer, and the rest."""
+        """The rows that involve no layer, and a polytope of the other rows."""
         is_nested = self.rows[:, 1 + self.dimension :].any(axis=1)
         plain = self.rows[~is_nested, : 1 + self.dimension]
         return plain, Polytope(self.layers, self.rows[is_nested])
 
     def worst_facets(self, points: Floats, tolerance: float) -> tuple[Ints, Floats, Floats]:
-        """The points, one a column, that violate a row by over `least`; by how much; its normal."""
+        """Find the most violated facet at each point, for points of shape (dimension, count).
+
+        Returns the indices of the points that violate a row by more than the tolerance, their
+        violations, and the normals as columns. A normal is a subgradient of the row, found by
+        backpropagation through the layers.
+        """
         columns, values = np.ones((self.rows.shape[1], points.shape[1])), []
         columns[1 : 1 + self.dimension] = points
         for rows, width in self.layers:
@@ -147,9 +170,12 @@ class Polytope:
 
 
 def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
-    """Rows act on (1, the `kept` columns, the others), and are 0 or at most 0.
+    """Project a polyhedron onto its first `kept` columns.
 
-    The equalities that remain among the kept columns are left out.
+    With v = (1, kept columns, other columns), it is given by ``equalities @ v == 0`` and
+    ``inequalities @ v <= 0``. The other columns are removed by substitution, as layers of maxima,
+    or failing that by Fourier-Motzkin elimination. Equalities among the kept columns are left out
+    of the result, since `spanning_box` finds the affine hull.
     """
     rows = _substituted(equalities, inequalities, 1 + kept)
     order: list[int] = [*range(1 + kept)]
@@ -177,7 +203,7 @@ def project(equalities: Floats, inequalities: Floats, kept: int) -> Polytope:
 
 
 def _substituted(equalities: Floats, inequalities: Floats, known: int) -> Floats:
-    """The inequalities, less the further columns that equalities determine."""
+    """The inequalities after Gaussian elimination of the columns from `known` on by equalities."""
     rows = np.vstack([equalities, inequalities])
     for index in range(len(equalities)):
         if rows[index, known:].any():
@@ -188,7 +214,7 @@ def _substituted(equalities: Floats, inequalities: Floats, known: int) -> Floats
 
 
 def _without_one_sided(rows: Floats, known: list[int]) -> Floats:
-    """A column that is bounded on one side alone can meet all its rows."""
+    """Drop the rows of each unknown column that is bounded on one side only: they can be met."""
     while True:
         is_one_sided = (rows > 0).any(axis=0) != (rows < 0).any(axis=0)
         is_one_sided[known] = False
@@ -215,24 +241,28 @@ def _fourier_motzkin(rows: Floats, is_remaining: Bools) -> Floats:
 
 
 def _sum_or_zero(first: Floats, second: Floats) -> Floats:
+    """The sum, with 0 where the terms cancel up to rounding error."""
     total = first + second
     return np.where(np.abs(total) > _CANCELLATION_RTOL * np.abs(first), total, 0.0)
 
 
 def pilot_draws(dimension: int) -> int:
-    """Those of one round of rounding."""
+    """The number of draws in one round of whitening."""
     return max(_PILOT_DRAWS_PER_DIMENSION * dimension, _MIN_PILOT_STEPS * _CHAINS)
 
 
 def uniform_draws(
     polytope: Polytope, box: Box, count: int, rng: np.random.Generator
 ) -> tuple[Floats, float]:
-    """The draws as rows, and the least effective sample size of any coordinate."""
+    """Draws of shape (count, coordinates), and the least effective sample size along any axis.
+
+    Pilot runs first whiten the polytope by its sample covariance, and also serve as burn-in.
+    """
     origin, axes, dimension = box.center, box.axes, len(box.axes)
     if not dimension:
         return np.tile(origin, (count, 1)), float(count)
     polytope, points = polytope.widened(_WIDENING, box.size), np.zeros((dimension, _CHAINS))
-    axes = axes / (4 * np.sqrt(dimension))  # most of a box is in its corners
+    axes = axes / (4 * np.sqrt(dimension))  # the polytope is usually much smaller than its box
     for _ in range(_MAX_PILOT_ROUNDS):
         pilot = _walk(polytope.moved(origin, axes), points, pilot_draws(dimension), rng)
         flat = pilot.transpose(1, 0, 2).reshape(dimension, -1)
@@ -248,13 +278,16 @@ def uniform_draws(
 
 
 def _efficiency(steps: Floats) -> float:
-    """Independent draws would give the chains' means a variance of one over their length."""
+    """The effective sample size for each draw, from the variance between the chains' means.
+
+    For n independent draws, the variance of a chain's mean would be the total variance over n.
+    """
     ratios = steps.var(axis=(0, 2)) / (len(steps) * steps.mean(axis=0).var(axis=1))
     return float(min(ratios.min(), 1))
 
 
 def _walk(polytope: Polytope, points: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Steps by dimensions by chains."""
+    """Run the chains from `points`. The result has the shape (steps, dimension, chains)."""
     advance, steps = _advance_function(polytope), [points]
     while (len(steps) - 1) * _CHAINS < draws:
         steps.append(_billiard_step(advance, steps[-1], rng))
@@ -262,6 +295,10 @@ def _walk(polytope: Polytope, points: Floats, draws: int, rng: np.random.Generat
 
 
 def _billiard_step(advance: _Advance, start: Floats, rng: np.random.Generator) -> Floats:
+    """One step of all chains, on points of shape (dimension, chains).
+
+    At a facet with the normal n, the velocity v becomes ``v - 2 n (n'v) / (n'n)``.
+    """
     end, points = start.copy(), start
     moving: Ints = np.arange(start.shape[1])
     velocities, times = (
@@ -284,7 +321,10 @@ def _billiard_step(advance: _Advance, start: Floats, rng: np.random.Generator) -
 
 
 def _advance_function(polytope: Polytope) -> _Advance:
-    """It gives the time to the next facet, up to a limit, and that facet's normal."""
+    """A function that gives each chain's time to its next facet, and that facet's normal.
+
+    Its arguments are the points, their velocities, and a limit on each time.
+    """
     plain, nested = polytope.split()
     offsets, facet_normals = plain[:, 0], np.ascontiguousarray(plain[:, 1:])
 
@@ -297,7 +337,8 @@ def _advance_function(polytope: Polytope) -> _Advance:
             rate = rates[np.arange(first.size), first]
             hits = np.flatnonzero(rate * limits > 1)
             times[hits], normals[:, hits] = 1 / rate[hits], facet_normals.T[:, first[hits]]
-        # Newton's method from outside, which on a piecewise-linear convex function ends.
+        # For rows with layers, find the crossing by Newton's method from outside. The violation is
+        # convex and piecewise linear in time, so this takes finitely many steps.
         pending = np.arange(times.size if len(nested.rows) else 0)
         while pending.size:
             ends = points[:, pending] + times[pending] * velocities[:, pending]

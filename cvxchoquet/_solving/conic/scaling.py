@@ -1,7 +1,7 @@
-"""Scaling a program, so that its columns and rows are about 1.
+"""Equilibration: scaling a conic program so that its columns and rows are of size about 1.
 
-The solvers' own scaling stops at a factor of 10^4, keeps one factor for all rows of a cone, and
-leaves their tolerances in the original units.
+The solvers' own equilibration is not enough. It is limited to a factor of 10^4, uses one factor for
+all rows of a cone, and leaves the tolerances in the original units.
 """
 
 from dataclasses import replace
@@ -37,9 +37,10 @@ _LINEAR_COST_WEIGHT = 1e-3
 
 
 def sizes_for_far_rows(program: ConicProgram, sizes: Floats, center: Floats | None) -> Floats:
-    """Sizes at which each linear row can be met from the center; the same array if these do.
+    """Column sizes that are large enough to satisfy every linear row, starting from the center.
 
-    An outlier's row is far off, even where the optimum does not follow it.
+    If the given sizes are within `SAME_SCALE_RATIO` of that, the same array is returned. An
+    outlier's row is violated by far more, even if the optimum does not follow the outlier.
     """
     cones, norms = program.cones, largest_in_rows(program.A, sizes)
     violations = -program.b if center is None else -program.slack(center)
@@ -52,10 +53,11 @@ def sizes_for_far_rows(program: ConicProgram, sizes: Floats, center: Floats | No
 
 
 def guesses(program: ConicProgram, known: Floats) -> tuple[list[Floats], Floats]:
-    """Sizes to try in turn: the fitted ones, and the user's own units, as plain CVXPY has them.
+    """The column sizes to try in turn, and the minimum radii.
 
-    The latter go first if no choice of units brings the entries of each row near each other.
-    Also the least radii, below which the columns count as 0.
+    `known` has the sizes that are known, and 0 elsewhere. One guess is `fitted_sizes`, and the
+    other is 1, which leaves the columns in the user's units. The latter comes first if some entries
+    stay far below the others of their row under the fitted sizes.
     """
     if known.all():
         return [known], known
@@ -70,7 +72,11 @@ def guesses(program: ConicProgram, known: Floats) -> tuple[list[Floats], Floats]
 
 
 def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats, ratios: Floats) -> Floats:
-    """The sizes that an answer shows, whose radii are so many times the expected ones."""
+    """New column sizes after a solve, from the old `sizes` and the unscaled solution x.
+
+    Auxiliary columns in nonlinear cones take their size from x. The others are multiplied by
+    `ratios`, which are their radii in the scaled program.
+    """
     parts = program.columns.split(np.abs(x))
     seen = np.concatenate([np.maximum(part, robust_max(part, program)) for part in parts])
     return np.where(
@@ -79,14 +85,20 @@ def observed_sizes(program: ConicProgram, sizes: Floats, x: Floats, ratios: Floa
 
 
 def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
-    """The sizes that are not `known`: for auxiliary columns, what their rows can move by.
+    """Estimate the column sizes for which `known` is 0.
 
-    For declared ones, by geometric scaling (Curtis and Reid, 1972): least squares on
-    ``log |a_ij| + log size_j = log row_i``. So the units do not change the scaled program.
+    Declared columns get them by geometric (Curtis-Reid) scaling, which is the least-squares
+    solution of
+
+        log |A[i, j]| + log size[j] = log row_size[i]
+
+    over the nonzero entries. So the scaled program does not depend on the units of the data.
+    Auxiliary columns get their `propagated_deltas`.
     """
     free, sizes = program.columns.declared & (known == 0), known.copy()
     if free.any():
-        # The gradient gives more rows. The constants and known columns are one column of size 1.
+        # The gradient Px + c adds more rows. The constants and the known columns together act as
+        # one column of size 1.
         A, b = sp.vstack([program.A, program.P], "csc"), np.r_[program.b, program.c]
         known_terms, is_secondary = largest_in_rows(A, known), np.arange(b.size) >= program.b.size
         is_slack = ((b > 0) & (known_terms == 0))[rows := program.cones.inequalities]
@@ -103,9 +115,10 @@ def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
 
 
 class Scaling:
-    """Counts each column in its size, but for integers, and each row in its largest entry.
+    """A scaled copy of a program, in `program`, and the map back to the original.
 
-    Steps are counted from the `center`.
+    The scaled variable u satisfies ``x = center + sizes * u``, except that integer columns are
+    neither shifted nor scaled. Each row is divided by its largest entry, as far as the cones allow.
     """
 
     def __init__(self, program: ConicProgram, sizes: Floats, center: Floats | None = None) -> None:
@@ -115,7 +128,7 @@ class Scaling:
         self._center = np.zeros(sizes.size) if center is None else np.where(integer, 0, center)
         moved = program if center is None else program.centered(self._center)
         entries = largest_in_rows(program.A, sizes)
-        # A row that cannot bind is counted in its slack.
+        # A row whose slack exceeds its entries is far from active, and is divided by its slack.
         rows = np.maximum(entries, moved.b)
         self._shift: Matrix | None = None
         if not cones.is_polyhedral:
@@ -134,21 +147,23 @@ class Scaling:
         self.program = replace(moved, P=P, c=c, A=A, b=b)
 
     def objective_of(self, program: ConicProgram) -> tuple[Matrix, Floats]:
+        """P and c of another program with the same columns, scaled but not shifted."""
         return scaled(program.P, self._columns, self._columns), self._columns * program.c
 
     def original(self, point: Point) -> Point:
+        """Map a primal-dual point of the scaled program to the original one."""
         z = point.z if self._shift is None else self._shift.T @ point.z
         return Point(self._center + self._columns * point.x, self._rows * z)
 
     def scaled_duals(self, z: Floats) -> Floats:
-        """Those of a polyhedral program, from its original ones."""
+        """Map the duals of the original program to the scaled one. It must be polyhedral."""
         return np.asarray(z / self._rows)
 
     def _cone_preserving(self, program: ConicProgram, rows: Floats) -> Floats:
-        """Row sizes near these that map each cone to itself."""
+        """Adjust the row divisors so that the scaling maps each cone onto itself."""
         cones = program.cones
         rows = np.where(rows > 0, rows, cones.sum(rows))
-        first = cones.nonlinear_starts[2]  # a tiny y of an exponential cone has no say
+        first = cones.nonlinear_starts[2]  # a tiny y must not set the scale of an exponential cone
         rows[first + 1] = np.maximum(rows[first + 1], rows[first] / SAME_SCALE_RATIO)
         logs = cones.cone_preserving_logs(np.log(np.where(rows > 0, rows, 1)))
         if cones.exponential:  # y exp(x / y) <= z keeps its form when x is shifted and z scaled
@@ -158,6 +173,6 @@ class Scaling:
 
 
 def objective_unit(program: ConicProgram) -> float:
-    """For a scaled program."""
+    """The number by which to divide a scaled program's objective, so that it is about 1."""
     curvature, slope = program.P.diagonal().max(), np.abs(program.c).max()
     return float(max(curvature, _LINEAR_COST_WEIGHT * slope) if curvature else slope) or 1.0

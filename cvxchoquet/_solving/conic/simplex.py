@@ -1,4 +1,4 @@
-"""Many linear objectives over one polyhedron, each solved by HiGHS from the last one's basis."""
+"""Minimizing many linear objectives over one polyhedron, by HiGHS's warm-started simplex method."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ _MAX_SIZE_DRIFT = 4.0
 
 
 class Simplex:
-    """For a polyhedral program without integers, whose own objective is ignored."""
+    """Holds the constraints of a polyhedral program without integers. Its objective is ignored."""
 
     def __init__(self, program: ConicProgram) -> None:
         sizes, self._min_radii = guesses(program, np.zeros(program.c.size))
@@ -46,7 +46,7 @@ class Simplex:
         self._highs.passModel(lp)
 
     def minimizer(self, cost: Floats) -> Floats | None:
-        """None unless there is one, and it is measured to be right."""
+        """A minimizer of ``cost @ x``, or None if HiGHS finds none that passes the gap check."""
         cost = cost * self._scaling.sizes
         cost /= np.abs(cost).max() or 1
         self._highs.changeColsCost(cost.size, np.arange(cost.size, dtype=np.int32), cost)

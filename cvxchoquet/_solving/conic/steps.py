@@ -1,8 +1,9 @@
-"""Changes of variables of a conic program.
+"""Affine changes of variables in a conic program.
 
-A solver factors the whole Hessian in every iteration. Here that is done once: the columns that no
-sparse row touches are eliminated by a Schur complement, and whitened. Only a few rows, such as a
-constraint on a mean prediction, become dense by that.
+- `Step` applies a route's coordinates and quadratic model to a compiled program.
+- `decoupled` makes a dense Hessian block diagonal, so that the solver can factor it cheaply.
+- `whitening_step` removes cancellation between the columns of rows of data.
+- `merged` eliminates the columns that equalities tie to another column.
 """
 
 from dataclasses import dataclass, replace
@@ -39,9 +40,10 @@ _MERGE_RTOL = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Some variables become ``origin + transform @ u``, and a quadratic in u joins the objective.
+    """The substitution ``x = origin + transform @ u``, and a quadratic that joins the objective.
 
-    A vector stands for a diagonal matrix. The `transform` should make u about 1 in size.
+    The quadratic is ``u @ hessian @ u / 2 + gradient @ u``. A vector as `transform` or `hessian`
+    stands for a diagonal matrix. The transform should make u about 1 in size.
     """
 
     origin: Floats
@@ -50,12 +52,13 @@ class Step:
     gradient: Floats | None = None
 
     def end(self, u: Floats) -> Floats:
+        """The point x for this u."""
         return self.origin + (
             self.transform * u if self.transform.ndim == 1 else self.transform @ u
         )
 
     def substituted(self, program: ConicProgram, indices: Ints) -> ConicProgram:
-        """The program with u in the columns `places`, as yet without the quadratic."""
+        """The program with u in place of x in these columns, but without the quadratic."""
         size = program.c.size
         origin, diagonal, prescaled = np.zeros(size), np.ones(size), np.zeros(size, dtype=bool)
         origin[indices], prescaled[indices] = self.origin, True
@@ -73,6 +76,7 @@ class Step:
         )
 
     def with_quadratic(self, program: ConicProgram, indices: Ints) -> ConicProgram:
+        """Add the quadratic to a program that has u in these columns."""
         P, c = program.P, program.c.copy()
         if self.hessian is not None:
             if self.hessian.ndim == 1:
@@ -86,6 +90,7 @@ class Step:
 
 
 def _embedded(square: Floats, indices: Ints, size: int) -> Matrix:
+    """A sparse matrix of shape (size, size), with `square` in these rows and columns."""
     order = np.argsort(indices)
     if (indices[1:] < indices[:-1]).any():
         square = square[np.ix_(order, order)]
@@ -96,7 +101,17 @@ def _embedded(square: Floats, indices: Ints, size: int) -> Matrix:
 
 
 def decoupled(step: Step, program: ConicProgram, indices: Ints) -> tuple[Step, Floats] | None:
-    """The same step in such coordinates, and the map from them to its own; None if none pay."""
+    """An equivalent step with a block diagonal Hessian, or None if that would not save time.
+
+    An interior-point solver factors the Hessian in every iteration. Here a block Cholesky
+    factorization is done once instead. With the columns ordered as (eliminated, kept),
+
+        H = [[H11, H12], [H21, H22]]   becomes   [[I, 0], [0, S]],
+
+    where S is the Schur complement ``H22 - H21 inv(H11) H12``, scaled to a unit diagonal. The kept
+    columns are only rescaled, so their sparse constraints stay sparse. The second result is the
+    matrix that maps the new coordinates to the step's u.
+    """
     hessian, size = step.hessian, indices.size
     if hessian is None or hessian.ndim == 1 or step.gradient is None or size < _MIN_ELIMINATED:
         return None
@@ -124,7 +139,7 @@ def decoupled(step: Step, program: ConicProgram, indices: Ints) -> tuple[Step, F
 
 
 def _kept_columns(program: ConicProgram, indices: Ints) -> Bools:
-    """The columns that are in a quadratic term, or in any row but the few densest."""
+    """A mask of the columns that appear in P, or in any constraint row but the few densest."""
     rows = sp.csr_array(program.A[:, indices])
     sparsest = np.argsort(-np.diff(rows.indptr))[indices.size // _COLUMNS_PER_DENSE_ROW :]
     touched = np.diff(program.P.indptr)[indices] > 0
@@ -133,7 +148,12 @@ def _kept_columns(program: ConicProgram, indices: Ints) -> Bools:
 
 
 def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | None:
-    """A step of the declared columns from x, which moves the rows by about their own values."""
+    """A step from x in which a unit move changes each cancelling row by about its own value.
+
+    Let B hold the rows whose value is far below their terms, each divided by its value, in columns
+    scaled by `sizes`. With the QR factorization ``[B; I] = QR``, the transform is
+    ``diag(sizes) @ inv(R)``. The result is None if there are no such rows, or too many.
+    """
     columns, cones = program.columns, program.cones
     declared = np.flatnonzero(columns.declared)
     parts = columns.split(np.abs(x))
@@ -153,7 +173,11 @@ def whitening_step(program: ConicProgram, sizes: Floats, x: Floats) -> Step | No
 
 
 def merged(program: ConicProgram) -> tuple[ConicProgram, Matrix]:
-    """For a polyhedral program: the same in y, and the matrix for which x is ``matrix @ y``."""
+    """Merge the columns of a polyhedral program that equalities ``a x[i] + b x[j] = 0`` link.
+
+    Returns the program in y, and the matrix with ``x = matrix @ y``. Rows that then always hold are
+    dropped.
+    """
     matrix, firsts = _merging_matrix(program)
     A, sizes = sp.csr_array(program.A @ matrix), sp.csr_array(abs(program.A) @ abs(matrix))
     A = A.multiply(abs(A) > _MERGE_RTOL * sizes).tocsr()
@@ -168,7 +192,11 @@ def merged(program: ConicProgram) -> tuple[ConicProgram, Matrix]:
 
 
 def _merging_matrix(program: ConicProgram) -> tuple[Matrix, Ints]:
-    """Also each group's first column. The rows that close a circle stay in the program."""
+    """The matrix of `merged`, and the first column of each connected group.
+
+    The ratios between columns follow a spanning tree of each group. An equality that closes a cycle
+    is not used, and stays in the program unless it then always holds.
+    """
     size, rows = program.c.size, sp.csr_array(program.A)[: program.cones.zero]
     rows.eliminate_zeros()
     pairs = rows[np.flatnonzero((np.diff(rows.indptr) == 2) & (program.b[: rows.shape[0]] == 0))]

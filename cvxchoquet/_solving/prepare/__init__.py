@@ -1,1 +1,1 @@
-"""The first stage: the objective and the constraints in the forms that the routes work on."""
+"""The first stage of a solve: putting the objective and constraints in the form routes need."""

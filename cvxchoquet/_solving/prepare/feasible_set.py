@@ -1,4 +1,10 @@
-"""The feasible set, with constraint generation for large sets of monotonicity rows."""
+"""Minimizing over the constraints, with constraint generation for monotonicity.
+
+Monotonicity has one inequality for each edge of the subset lattice: the marginal gain
+``mu(S + i) - mu(S)`` must not be negative. For d criteria there are ``d * 2^(d - 1)`` edges. If
+that is far more than the coefficients, the solver gets only a working set of them, and violated
+edges are added until there are none.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import cast
@@ -37,7 +43,7 @@ _VIOLATION_RTOL = 1e-10
 
 
 class FeasibleSet:
-    """Minimizes over a set of constraints. Rows found in one solve are kept for the next."""
+    """A set of constraints to minimize over. Generated rows are kept from one solve to the next."""
 
     def __init__(self, constraints: Iterable[cp.Constraint], shortcuts: bool) -> None:
         self.constraints = list({c.id: c for c in constraints}.values())
@@ -59,10 +65,11 @@ class FeasibleSet:
         step: Step | None = None,
         ignored: Sequence[cp.Constraint] = (),
     ) -> Solution:
-        """Set the variables to the best answer that can be had. The caller judges its gap.
+        """Set the variables to the best answer found. The caller must check its gap.
 
-        Monotonicity gets no duals: which of its rows the solver sees is up to the route.
-        Polyhedral constraints can be `ignored`, which takes no new compilation.
+        No duals are returned for monotonicity, since the solver may see only some of its rows.
+        Polyhedral constraints can be `ignored` without a new compilation, and then no duals are
+        returned at all.
         """
         if self._working_sets and step and goal.layout.size:
             goal.layout.write(step.origin)
@@ -71,7 +78,7 @@ class FeasibleSet:
         while True:
             if self._last is None or self._last.goal is not goal:
                 answer = self._last.last if self._last else None
-                self._last = None  # it may be large
+                self._last = None  # free its memory before the next compilation
                 bounds = [part for rows in self._working_sets for part in rows.bounds()]
                 variables = [rows.coefficients for rows in self._working_sets]
                 self._last, self._rows_are_current = (
@@ -100,25 +107,29 @@ class FeasibleSet:
 
 
 class _WorkingSet:
-    """The lattice edges that have been found to matter for one capacity."""
+    """The lattice edges of one capacity that the solver gets, as ``matrix @ masses >= 0``."""
 
     def __init__(self, hint: Monotonicity) -> None:
         self.coefficients, self._basis = cast(cp.Variable, hint.argument), hint.basis
         self._positions, self._bounded, self._rounds = hint.positions, False, 0
-        ends = np.array([0, 2 ** (self._basis.d - 1) - 1])  # each criterion first, and last
+        ends = np.array(
+            [0, 2 ** (self._basis.d - 1) - 1]
+        )  # start with S empty, and S all other criteria
         self._reset([ends] * len(self._positions))
 
     def bounds(self) -> list[cp.Constraint]:
+        """The bound on the masses, if `bound_masses` has switched it on."""
         masses, basis = self.coefficients, self._basis
         if not self._bounded:
             return []
         return [cp.norm_inf(masses) <= 2 ** (basis.k - 1) * basis.total_row @ masses]
 
     def bound_masses(self) -> bool:
-        """Add bounds that monotonicity implies, as some rows alone may leave no optimum.
+        """Tighten the relaxation after an unbounded solve, and return whether anything changed.
 
-        If all criteria are monotone, a mass is a signed sum of values between 0 and the total.
-        Otherwise, or if the problem is still unbounded, only all the rows can settle it.
+        If all criteria are monotone, all values lie between 0 and the total. A mass is an
+        alternating sum of them, so ``|mass| <= 2^(k - 1) * total``, and that bound is added first.
+        Otherwise, or if the problem is still unbounded, all edges are added.
         """
         count = len(self._positions)
         if not self._bounded and count == self._basis.d:
@@ -133,7 +144,7 @@ class _WorkingSet:
         return self._add([edges] * count) > 0
 
     def add_violated(self) -> int:
-        """If an edge outside the set is violated, add the tightest ones, violated or not."""
+        """If an edge outside the set is violated, add the tightest edges. Return their number."""
         if self.coefficients.value is None:
             return 0
         values = self._basis.values(value_of(self.coefficients))
@@ -181,7 +192,11 @@ def _needs_generation(hint: Monotonicity) -> bool:
 
 
 def _tightest(gains: Floats, count: int, threshold: float) -> Ints:
-    """Edges below the threshold. Local minima go first, as neighbours say nearly the same."""
+    """Up to `count` edges of one criterion with a gain below the threshold.
+
+    Violated edges come first. Among them, local minima of the gain are preferred, because
+    neighbouring edges give nearly the same constraint.
+    """
     tight = np.flatnonzero(gains < threshold)
     if tight.size > _MAX_CANDIDATES:
         tight = tight[np.argpartition(gains[tight], _MAX_CANDIDATES)[:_MAX_CANDIDATES]]

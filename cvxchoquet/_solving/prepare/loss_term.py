@@ -1,4 +1,4 @@
-"""Affine expressions and losses as functions of one stacked vector of variables."""
+"""Affine expressions and losses as NumPy functions of one stacked vector x of unknowns."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +33,10 @@ _CURVATURE_MARGIN = 1e-6
 
 
 class AffineRows:
-    """A vector expression as a constant plus a matrix, which is formed in blocks of rows."""
+    """A vector expression ``constant + M.T @ x``, where M is formed in blocks of rows of data.
+
+    M has the shape (unknowns, rows). A `stride` of s selects every s-th row.
+    """
 
     def __init__(self, expression: cp.Expression, layout: Layout) -> None:
         self.size, self._layout = expression.size, layout
@@ -45,23 +48,23 @@ class AffineRows:
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
 
     def blocks(self, stride: int = 1) -> Iterator[tuple[slice, Matrix]]:
-        """Coefficients by rows, a block at a time. The caller must not write to them."""
+        """Slices of the rows, each with its block of M. The caller must not modify a block."""
         count = -(-self.size // stride)
         for block in row_blocks(count, self._layout.size, self.is_sparse):
             rows = slice(block.start * stride, block.stop * stride, stride)
             yield rows, self._block(rows, block.stop - block.start)
 
     def blocks_of(self, rows: Ints) -> Iterator[tuple[slice, Matrix]]:
-        """The same for these rows, which ascend. The slices are of them."""
+        """`blocks` for these ascending row indices. The slices index into `rows`."""
         for block in row_blocks(rows.size, self._layout.size, self.is_sparse):
             yield block, self._block(rows[block], block.stop - block.start)
 
     def matrix(self) -> Matrix:
-        """Coefficients by rows."""
+        """The whole of M."""
         return self._block(slice(None), self.size)
 
     def times(self, x: Floats, stride: int = 1) -> Floats:
-        """The linear part at x."""
+        """``M.T @ x``."""
         if stride > 1:
             return np.concatenate([block.T @ x for _, block in self.blocks(stride)])
         found = np.zeros(self.size)
@@ -71,11 +74,12 @@ class AffineRows:
         return found
 
     def at(self, x: Floats, stride: int = 1) -> Floats:
+        """``constant + M.T @ x``."""
         return np.asarray(self.times(x, stride) + self.constant_at(np.s_[::stride]))
 
     @cached_property
     def leverages(self) -> Floats:
-        """Each row's, if the columns were orthogonal."""
+        """Each row's leverage, approximated with the diagonal of the Gram matrix."""
         squares = sum((block * block).sum(axis=1) for _, block in self.blocks())
         inverses = 1 / np.where(squares, squares, 1)
         return np.concatenate([(block * block).T @ inverses for _, block in self.blocks()])
@@ -114,26 +118,31 @@ class AffineRows:
 
 
 class LossTerm:
-    """A hinted loss times a weight.
+    """A weighted loss ``weight * sum(w[i] * loss(prediction[i], y[i]))`` of affine predictions.
+
+    The spread of an input is its standard deviation over the rows.
 
     Attributes
     ----------
+    rows
+        The predictions, as a function of x.
     input_spreads
-        For each variable whose effect varies over the rows: its id, and its inputs' median spread.
+        Pairs of a variable's id and the median spread of its inputs. Variables that add the same to
+        all rows, such as an intercept, are left out.
     widest_spreads
-        Their largest, by id.
+        The largest spread of a variable's inputs, by id.
     disparities
-        How many times smaller than the median their least is, by id.
+        The median spread of a variable's inputs divided by the smallest, by id.
     scale
-        The part of the term that a fit can remove, roughly, if no row is far heavier than most.
-    ordinary_spread
-        How far the predictions vary if they do not follow outliers.
+        An estimate of how much a fit can lower the term, with outlying weights capped.
+    robust_spread
+        The expected spread of the predictions, if they do not follow outliers.
     resolution
-        A change of this share of `scale` is rounding.
-    heaviness
-        How many times the ordinary rows' weight all rows have.
+        The relative rounding error of the term.
+    weight_ratio
+        The total weight of the rows, divided by their total with outlying weights capped.
     rounding
-        That of the term's value.
+        The absolute rounding error of the term's value.
     """
 
     def __init__(self, summand: Summand, layout: Layout) -> None:
@@ -164,14 +173,15 @@ class LossTerm:
 
     @property
     def row_weights(self) -> Floats:
-        """With the term's own weight."""
+        """Each row's weight, multiplied by the weight of the term."""
         own = 1.0 if self.loss.weights is None else self.loss.weights
         return np.broadcast_to(self.weight * own, self.rows.size)
 
     def at(self, predictions: Floats, rows: slice) -> tuple[float, Floats, Any]:
-        """The summed loss of these rows, and each one's first and second derivative.
+        """The weighted sum of these rows' losses, and each row's first and second derivative.
 
-        The sum is infinite where the loss or its derivatives are not finite.
+        The sum is infinite if the loss or a derivative is not finite. If the slice has a step, the
+        weights are multiplied by it, so that the results estimate those of all rows.
         """
         weights: Any = self.weight * (rows.step or 1)
         if self.loss.weights is not None:
@@ -185,22 +195,26 @@ class LossTerm:
         return value, weights * first, weights * np.maximum(second, 0)
 
     def reducible_loss(self, sizes: Mapping[int, float], growth: float) -> float:
-        """The share of `scale` that is at stake for variables of `growth` times these sizes."""
+        """How much variables of `growth` times these sizes can lower the term.
+
+        This is `scale`, reduced if such variables are too small to fit the outliers.
+        """
         reach = max((growth * sizes[key] * spread for key, spread in self.input_spreads), default=0)
         return self.scale * min(max(reach, self.robust_spread) / self.profile.spread, 1) ** 2
 
     def value_at_center(self) -> float:
-        """The term's value if every row were given the best constant."""
+        """The term's value if every prediction is the profile's constant `center`."""
         return self.at(np.full(self.rows.size, self.profile.center), slice(None))[0]
 
     def surrogate(self, fraction: float = 1.0, counted: Bools | None = None) -> "LossTerm":
-        """The squared loss of the profile, on the `counted` rows.
+        """The quadratic ``curvature / 2 * (prediction - response)^2`` of the loss's profile.
 
-        Its response goes only a `share` of the way from the center.
+        The response is shrunk towards the center, to this `fraction` of its distance. Rows outside
+        the mask `counted` get a weight of 0. A quadratic loss is returned unchanged.
         """
         profile, weights = self.profile, self.loss.weights
         if profile.is_self_concordant or not self.loss.is_smooth:
-            weights = self._capped_weights  # a heavy row gives these no more curvature
+            weights = self._capped_weights  # for these, a large weight adds no curvature
         if profile.is_quadratic:
             return self
         response = profile.response
@@ -219,7 +233,7 @@ class LossTerm:
         return other
 
     def curved_rows(self, x: Floats) -> Bools:
-        """The rows whose loss is strictly convex around their prediction."""
+        """A mask of the rows whose loss is strictly convex around their prediction at x."""
         if self.profile.is_quadratic or self.profile.is_self_concordant:
             return np.ones(self.rows.size, dtype=bool)
         predictions, near = self.rows.at(x), _CURVATURE_MARGIN * self.profile.spread
@@ -229,12 +243,12 @@ class LossTerm:
         return np.broadcast_to(np.minimum(below, above) > 0, predictions.shape)
 
     def check_derivatives(self, x: Floats) -> None:
-        """A user's derivatives may be wrong only where the rows of the answer lie."""
+        """Check a user's derivatives at x, since they may be wrong only near the solution."""
         if self.loss.needs_checking:
             self.loss.check_at(self.rows.at(x), self.loss.y, self.profile)
 
     def _values(self, rows: slice) -> Callable[[Floats], Floats]:
-        """Kept for the next call, which on a table of one block asks for the same rows."""
+        """The loss function for these rows. It is cached, for data that fit in one block."""
         key = self.loss, rows.indices(self.rows.size)
         if self._last_values is None or self._last_values[0] != key:
             self._last_values = key, self.loss.values_on(self.loss.y[rows])
@@ -242,7 +256,11 @@ class LossTerm:
 
 
 def _capped_weights(weights: Floats | None, unknowns: int) -> Floats | None:
-    """Heavy rows are the ordinary ones if they outnumber the unknowns and the others are lost."""
+    """The weights with outlying large ones capped.
+
+    They stay as they are if the large ones outnumber the unknowns, and are so large that the other
+    rows are lost to rounding error. The rows of large weight then determine the fit alone.
+    """
     capped = without_heavy_rows(weights)
     if weights is None or capped is None or weights.sum() <= MAX_WEIGHT_RATIO * capped.sum():
         return capped

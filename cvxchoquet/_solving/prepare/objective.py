@@ -1,4 +1,8 @@
-"""The package's losses and ridges as values, gradients and Hessians, summed in blocks of rows."""
+"""Splitting the objective, and evaluating its smooth part with gradient and Hessian.
+
+For predictions ``M.T @ x + constant`` with the row derivatives l' and l'', the gradient is
+``M @ l'`` and the Hessian ``M @ diag(l'') @ M.T``. Both are summed over blocks of rows.
+"""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -24,13 +28,15 @@ _MIN_SAMPLE_ROWS_PER_UNKNOWN = 100
 
 
 class Expansion(NamedTuple):
+    """The second-order Taylor expansion of a function at one point."""
+
     value: float
     gradient: Floats
     hessian: Floats
 
 
 class RowBlock(NamedTuple):
-    """Unknowns by rows, with those rows' summed loss and each one's derivatives."""
+    """A design of shape (unknowns, rows), the summed loss, and each row's two derivatives."""
 
     design: Matrix
     value: float
@@ -39,18 +45,22 @@ class RowBlock(NamedTuple):
 
 
 class SplitObjective:
-    """An objective split into the terms that have derivatives, and the `rest`.
+    """An objective, split into losses and ridges with known derivatives, and the rest.
+
+    If there is no loss, or the Hessian would be too large, everything is in the rest.
 
     Attributes
     ----------
-    parts, rest
-        All summands that vary, and those of them that only the solver can handle.
+    parts
+        All summands that are not constant.
+    rest
+        The summands that go to the solver as CVXPY expressions.
     layout
         The variables of the losses and ridges.
     losses
         The losses that have derivatives.
     nonsmooth
-        The other losses. They are in the rest, and only tell how the variables should be scaled.
+        The other losses. They are in the rest, and are listed here to scale the variables.
     """
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
@@ -90,14 +100,14 @@ class SplitObjective:
 
     @property
     def stride(self) -> int:
-        """Every so many rows suffice for the rough, early steps of Newton's method."""
+        """The step between the rows of a subsample that suffices for early Newton steps."""
         sampled = (loss for loss in self.all_losses if not loss.profile.is_barrier)
         rows = min((loss.rows.size for loss in sampled), default=0)
         least = max(_MIN_SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
         return 1 if self.is_quadratic and not self.nonsmooth else max(1, rows // least)
 
     def without_derivatives(self, loss: LossTerm) -> "SplitObjective":
-        """With this loss among the nonsmooth ones."""
+        """A copy in which this loss is treated as nonsmooth, and so belongs to the rest."""
         other = copy.copy(self)
         if loss in self.losses:
             other.losses = [own for own in self.losses if own is not loss]
@@ -105,7 +115,7 @@ class SplitObjective:
         return other
 
     def objective(self) -> cp.Expression:
-        """The terms that vary."""
+        """The objective without its constant terms."""
         return total_of(part.weighted() for part in self.parts)
 
     def expand(
@@ -117,11 +127,11 @@ class SplitObjective:
         curvature: bool = True,
         stride: int = 1,
     ) -> Expansion:
-        """The given losses plus the ridges, to second order at x.
+        """The expansion at x of the given losses plus the ridges.
 
-        With `directions`, derivatives are along its columns, and each row is mapped before
-        it is squared: that keeps what a Hessian of ill-conditioned rows would round away.
-        A `stride` estimates the sums from every so many rows.
+        With `directions`, the derivatives are with respect to u in ``x + directions @ u``. Each row
+        is transformed before the Hessian is summed, which avoids squaring the condition number.
+        Without `curvature`, no Hessian is computed. A `stride` estimates the sums from a subsample.
         """
         blocks = self._row_blocks(x, losses, stride)
         value, gradient, hessian = sum_blocks(blocks, self.layout.size, directions, curvature)
@@ -136,7 +146,7 @@ class SplitObjective:
         return Expansion(value, gradient, hessian)
 
     def typical_sizes(self, with_outliers: bool) -> dict[int, float]:
-        """For each variable whose effect varies over rows, a size at which it explains y."""
+        """By variable id, the size at which its effect has the expected spread of predictions."""
         sizes: dict[int, float] = {}
         for loss in self.all_losses:
             reach = loss.profile.spread if with_outliers else loss.robust_spread
@@ -154,7 +164,7 @@ class SplitObjective:
 def sum_blocks(
     blocks: Iterable[RowBlock], size: int, directions: Floats | None, curvature: bool = True
 ) -> Expansion:
-    """In so many unknowns, or along the `directions`."""
+    """Sum the expansions of blocks of rows, in `size` unknowns or along the `directions`."""
     size = size if directions is None else directions.shape[1]
     value, gradient = 0.0, np.zeros(size)
     hessian = np.zeros((size, size) if curvature else (0, 0))
@@ -179,12 +189,13 @@ def _is_loss_or_ridge(part: Summand) -> bool:
 
 
 def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
+    """Add ``block @ diag(weights) @ block.T`` to the Hessian in place."""
     if np.ndim(weights) == 0:
         _add_to(hessian, (block @ block.T) * weights)
     elif sp.issparse(block):
         _add_to(hessian, (block @ sp.diags_array(weights)) @ block.T)
     else:
-        curved = np.flatnonzero(weights)  # of a robust loss, often few rows
+        curved = np.flatnonzero(weights)  # often few rows, for a robust loss
         if 2 * curved.size < weights.size:
             block, weights = block[:, curved], weights[curved]
         rooted = block * np.sqrt(weights)

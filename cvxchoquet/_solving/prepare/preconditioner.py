@@ -1,4 +1,9 @@
-"""Coordinates in which the objective is well scaled, whatever the units of the data."""
+"""Coordinates in which the objective is well scaled, whatever the units of the data.
+
+They are computed from H, the Hessian of the ridges and of the losses' quadratic surrogates. The
+transform is either diagonal (Jacobi) scaling, ``diag(H)^(-1/2)``, or whitening, a matrix T with
+``T'HT = I`` on the range of H. With constraints, H is damped first, to limit the length of steps.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -33,20 +38,21 @@ _MIN_CURVATURE = 1e-14
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """Steps are ``transform @ u``, and the objective is counted in units of `scale`.
+    """A change of variables ``dx = transform @ u``, with the objective divided by `scale`.
 
     Attributes
     ----------
     transform
-        A vector if it is diagonal, which keeps the constraints sparse.
+        A matrix, or a vector if it is diagonal, which keeps the constraints sparse.
     directions
-        For ill-conditioned data: `transform`, with zeros for the null space of the rows.
+        For ill-conditioned data, `transform` with zero columns for the null space of the data.
+        Otherwise None.
     typical
-        The expected sizes of the variables, by id.
+        The expected size of each variable, by id.
     hessian
-        That of the losses' quadratic surrogates and the ridges, in these coordinates.
+        The Hessian of the surrogates and the ridges, in these coordinates and units.
     start
-        Near the minimum of that quadratic model, with no regard to the constraints.
+        An approximate minimizer x of that quadratic, ignoring the constraints.
     """
 
     split: SplitObjective
@@ -58,22 +64,24 @@ class Preconditioner:
     start: Floats
 
     def move(self, u: Floats) -> Floats:
+        """The change of x for a step u."""
         return self.transform * u if self.transform.ndim == 1 else self.transform @ u
 
     def goal(self, parts: list[Summand]) -> Goal:
-        """To minimize these terms, with whatever quadratic a `step` adds."""
+        """The goal of minimizing these summands, in units of `scale`."""
         objective = total_of(part.weighted() for part in parts)
         objective = objective / self.scale if parts else objective
         return Goal(objective, self.split.layout, self.reducible_loss(), is_bounded_below(parts))
 
     def step(self, origin: Floats, model: Expansion | None = None) -> Step:
+        """A `Step` from `origin` in these coordinates, with the model as its quadratic."""
         quadratic = (model.hessian, model.gradient) if model else ()
         return Step(origin, self.transform, *quadratic)
 
     def reducible_loss(self, growth: float = 1.0) -> float | None:
-        """What a fit can remove of the smallest loss, in units of `scale`.
+        """The smallest reducible loss among the losses, in units of `scale`; None without any.
 
-        Outliers count as far as variables of `growth` times the typical size follow them.
+        Outliers count as far as variables of `growth` times the typical size can fit them.
         """
         parts = [
             loss.reducible_loss(self.typical, growth) / self.scale for loss in self.split.all_losses
@@ -81,7 +89,7 @@ class Preconditioner:
         return min(parts, default=None)
 
     def size_ratio(self) -> float:
-        """The variables' size over the expected one."""
+        """The largest ratio of a variable's current size to its typical size."""
         layout = self.split.layout
         found = np.abs(layout.read())
         ratios = (found[layout.places[key]].max() / size for key, size in self.typical.items())
@@ -97,12 +105,12 @@ class Preconditioner:
         return self._converted(found)
 
     def sum_blocks(self, blocks: Iterable[RowBlock]) -> Expansion:
-        """These rows alone, in these coordinates and units."""
+        """The expansion of these rows, without the ridges, in these coordinates and units."""
         return self._converted(sum_blocks(blocks, self.split.layout.size, self.directions))
 
     def _converted(self, expansion: Expansion) -> Expansion:
         value, gradient, hessian = expansion
-        with np.errstate(all="ignore"):  # a steep loss overflows at trial points, which then lose
+        with np.errstate(all="ignore"):  # a steep loss may overflow at a rejected trial point
             if self.directions is None:
                 gradient = _chain_rule(gradient, self.transform)
                 hessian = _chain_rule(hessian, self.transform) if hessian.size else hessian
@@ -116,16 +124,17 @@ def precondition(
     typical: dict[int, float] | None = None,
     max_growth: float = 1.0,
 ) -> Preconditioner:
-    """Scale the columns, or whiten them if they are ill-conditioned or there is no constraint.
+    """Choose diagonal scaling, or whitening if H is ill-conditioned or there are no constraints.
 
-    Whitening is the better preconditioner, but makes the constraints dense.
-    With a `reach`, single coefficients may be so many times their variable's typical size.
+    Whitening conditions the problem better, but makes the constraints dense. `typical` overrides
+    the expected sizes of the variables. With `max_growth`, single coefficients may be that many
+    times their variable's typical size.
     """
     losses = split.surrogates
     scales = [loss.scale for loss in losses]
     if max(scales, default=0) <= _MAX_LOSS_RATIO * min(scales, default=0):
         return _precondition(split, losses, unconstrained, typical, max_growth)
-    # A small loss may be all that there is to give its variables their coordinates.
+    # Equalize the losses, since a small one may be all that determines some variables.
     equal = [loss.times(max(scales) / loss.scale) for loss in losses]
     found = _precondition(split, equal, False, typical, max_growth)
     return replace(found, hessian=found.expand(found.start, losses).hessian)
@@ -142,7 +151,7 @@ def _precondition(
     scale = sum(loss.scale for loss in losses) or 1.0
     expected = split.typical_sizes(True)
     typical = split.typical_sizes(unconstrained) if typical is None else typical
-    # Variables that are larger than y calls for make the losses larger too.
+    # If the variables are larger than y implies, the losses grow with the square of that ratio.
     scale *= max([1, *(typical[key] / expected[key] for key in expected)]) ** 2
     max_steps = np.full(layout.size, np.inf)
     for key, size in typical.items():
@@ -182,10 +191,11 @@ def _whiten(
     damping: Floats,
     max_steps: Floats,
 ) -> tuple[Floats, Floats]:
-    """A preconditioner's transform and directions, from the `first`, column-scaled Hessian.
+    """The transform and directions that whiten an ill-conditioned Hessian.
 
-    A Hessian resolves only half the digits of its rows, so each further one is summed
-    from rows that the one before has mapped.
+    Forming a Hessian loses half the digits of its rows. So the eigenvectors of `scaled_hessian`,
+    which is scaled by `columns`, give only a first transform. The Hessian is then summed again from
+    the transformed rows, and decomposed once more.
     """
 
     def hessian_along(directions: Floats) -> Floats:
@@ -203,8 +213,8 @@ def _whiten(
     )
     nonzero = eigenvalues > _ZERO_EIGENVALUE
     row_space = approximate @ (eigenvectors[:, nonzero] / np.sqrt(eigenvalues[nonzero]))
-    # The null space gets a basis of typical lengths, and the row space is made orthogonal to it.
-    # An intercept's length is whatever it takes to cancel the others.
+    # The null space gets a basis of typical lengths, and the row space is made orthogonal to it. An
+    # intercept has no typical size, and gets the length that it needs to offset the others.
     capped = np.isfinite(max_steps)
     lengths = np.where(
         capped, max_steps, columns * np.max((max_steps / columns)[capped], initial=1)
@@ -213,7 +223,7 @@ def _whiten(
     row_space -= lengths * (null_space @ (null_space.T @ (row_space / lengths)))
     directions = row_space
     if damping.any() and nonzero.any():
-        # Where only the damping gives curvature, the rows hold nothing but rounding to be fitted.
+        # Where only the damping gives curvature, the data are rounding error, and are not fitted.
         eigenvalues, eigenvectors = scipy.linalg.eigh(hessian_along(row_space), driver="evd")
         row_space = row_space @ eigenvectors
         noise = _ROW_RTOL * np.abs(row_space / columns[:, None]).sum(axis=0)
@@ -231,7 +241,7 @@ def _has_full_rank(hessian: Floats) -> bool:
 
 
 def cholesky(matrix: Floats) -> Floats | None:
-    """The lower factor, or None if the matrix is not positive definite."""
+    """The lower Cholesky factor, or None if the matrix is not positive definite."""
     root, failed = scipy.linalg.lapack.dpotrf(np.asarray_chkfinite(matrix), lower=True)
     return None if failed else np.asarray(root)
 

@@ -1,1 +1,1 @@
-"""The second stage: the ways to an optimum."""
+"""The second stage of a solve: the algorithms, called routes, that find an optimum."""

@@ -1,4 +1,4 @@
-"""What a route is."""
+"""The interface that all routes share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -18,24 +18,25 @@ from cvxchoquet._solving.subproblem import Solution
 
 
 class NotConvergedError(SolverFailedError):
-    """A route gave up at a feasible point, and the next one that accepts the problem may try."""
+    """A route stopped at a feasible point, and the next route may try the problem."""
 
 
 @dataclass(frozen=True)
 class Optimum:
-    """What a route knows of the point at which it left the variables.
+    """The result of a route, apart from the values of the variables.
 
     Attributes
     ----------
     preconditioner
-        The coordinates in which it was found.
+        The coordinates in which the optimum was found.
     solution
-        Of the last solve, whose objective was in units of the preconditioner's `scale`.
+        The result of the last subproblem, whose objective is in units of the preconditioner's
+        `scale`.
     diverges
-        Whether it is only on the way to an infimum at infinity.
+        Whether the infimum is not attained, so that the point only approaches it.
     relaxations
-        Of the objective's `rest`, the cheapest first, and to be read once. Among the optima of
-        each are all its own.
+        Lower bounds on the objective's rest, for use in a tie-break, with the cheapest first. The
+        optima under each include all true optima. The iterable can be read only once.
     """
 
     preconditioner: Preconditioner
@@ -45,13 +46,14 @@ class Optimum:
 
     @property
     def duals(self) -> Duals:
+        """The duals in the units of the original objective."""
         scale = self.preconditioner.scale
         return {key: [scale * part for part in parts] for key, parts in self.solution.duals.items()}
 
 
 @dataclass(frozen=True)
 class Route(ABC):
-    """A way to the optimum of one program. Each of its solves carries all the constraints."""
+    """An algorithm for one program. Each subproblem that it solves includes all constraints."""
 
     program: Program
     feasible_set: FeasibleSet
@@ -65,13 +67,14 @@ class Route(ABC):
         """Whether this route can minimize the objective."""
 
     def replaced_terms(self, objective: SplitObjective) -> list[Summand]:
-        """The terms of an accepted objective's `rest` that the solver does not get whole."""
+        """The summands of the objective's rest that this route never compiles in full."""
         return []
 
     @abstractmethod
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
-        """Set the variables to an optimum, or raise `NotConvergedError` to pass the problem on.
+        """Set the variables to an optimum, or raise `NotConvergedError` to try the next route.
 
-        Hand the preconditioner's `goal` and `step` to `feasible_set.minimize`. `start` is a guess
-        that need not be feasible. A route that solves approximations adds their error to the gap.
+        An implementation passes the preconditioner's `goal` and `step` to `feasible_set.minimize`.
+        `start` is an initial guess, and need not be feasible. A route that solves an approximation
+        must add its error to the gap.
         """

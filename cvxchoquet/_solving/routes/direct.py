@@ -1,4 +1,4 @@
-"""The routes of a single solve: the problem as declared, or as one quadratic form."""
+"""The routes that need a single subproblem."""
 
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import SOLVE_ERRORS
@@ -10,6 +10,8 @@ from cvxchoquet._solving.routes.newton import ProximalNewton
 
 
 class DirectRoute(Route):
+    """Passes the whole objective to the solver, in the preconditioner's coordinates."""
+
     is_shortcut = False
 
     def accepts(self, objective: SplitObjective) -> bool:
@@ -23,7 +25,11 @@ class DirectRoute(Route):
         return Optimum(preconditioner, solution, self._diverges(preconditioner))
 
     def _diverges(self, preconditioner: Preconditioner) -> bool:
-        """A solver stops anywhere on the way to infinity. Newton steps from there go on."""
+        """Whether the infimum is not attained, tested by Newton steps from the solver's answer.
+
+        A conic solver does not report this: it stops at a finite point that is within its
+        tolerance.
+        """
         if not any(loss.profile.divergence for loss in preconditioner.split.losses):
             return False
         optimum = Snapshot(self.program.variables)
@@ -41,12 +47,14 @@ class DirectRoute(Route):
 
 
 class QuadraticRoute(Route):
+    """Sums squared losses and ridges into one quadratic, so the solver never sees the data rows."""
+
     def accepts(self, objective: SplitObjective) -> bool:
         return bool(objective.losses) and objective.is_quadratic
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         split, origin = preconditioner.split, preconditioner.start if start is None else start
-        # The preconditioner's Hessian will do, unless it holds surrogates.
+        # Reuse the preconditioner's Hessian, unless it includes surrogates of nonsmooth losses.
         model = preconditioner.expand(origin, split.losses, curvature=bool(split.nonsmooth))
         model = model if split.nonsmooth else model._replace(hessian=preconditioner.hessian)
         self.solver.progress.say(f"solving with {self.solver.name}")

@@ -1,6 +1,13 @@
-"""The absolute, the quantile and a narrow Huber loss, with the solver seeing few rows.
+"""An active-set method for the absolute loss, the quantile loss, and Huber's with a tiny delta.
 
-The objective is at most what the relaxation misses above the optimum.
+These losses are linear on both sides of a kink at a residual of 0, and at the optimum only a few
+rows are usually near it.
+
+1. `Smoothing` approaches the optimum by Newton's method on smoothed losses of decreasing width.
+2. The rows nearest the kink form the active set. The solver minimizes a `Relaxation`, in which
+   every other row's loss is replaced by a tangent.
+3. The relaxation is a lower bound, so its error at the solution bounds the suboptimality, and is
+   added to the gap. If that error is too large, the active set grows and step 2 is repeated.
 """
 
 from collections.abc import Iterator
@@ -60,19 +67,23 @@ _DAMPING = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
-    """Each group of the near rows counts as its mean row, and each other row as a tangent.
+    """A lower bound on a loss with a kink, which has few nonlinear terms.
 
-    Both are below the loss, and meet it while their rows keep to one side of the kink. A group is
-    one row as a rule, but copies of a row, or the zeros of a target, can be most of a table.
+    A row outside the active set contributes a tangent of its loss. The active rows are grouped, and
+    a group contributes the loss of its weighted mean residual, which is a lower bound by Jensen's
+    inequality. Both are exact while the rows stay on one linear piece. Most groups are single rows,
+    but duplicate rows or zeros in the target can put most of the data on the kink.
 
     Attributes
     ----------
     residuals, slopes
-        Each row's, at the point.
+        Each row's residual at the reference point, and the slope of its tangent.
+    is_near
+        A mask of the active set.
     count
-        The near rows are cut into up to so many runs of like residuals.
-    kinds
-        Rows of different kinds are in different groups.
+        The active rows are split by their residuals into at most this many ranges.
+    labels
+        Rows with different labels are never in one group, even if they are in the same range.
     """
 
     loss: LossTerm
@@ -84,36 +95,40 @@ class Relaxation:
 
     @classmethod
     def around(cls, loss: LossTerm, residuals: Floats, smoothed: Kink, count: int) -> Self:
+        """Activate the `count` distinct residuals nearest 0, and all in the smoothed zone."""
         distances, labels = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
         is_near = distances <= max(_width_for(distances, count), smoothed.width)
         return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, labels)
 
     @classmethod
     def row_by_row(cls, loss: LossTerm, residuals: Floats, is_near: Bools) -> Self:
-        """Without groups, and with the loss's own tangents."""
+        """A relaxation with one group for each active row, and tangents of the unsmoothed loss."""
         slopes = cast(Kink, loss.loss.kink).slopes(residuals)
         return cls(loss, residuals, slopes, is_near, 1, np.arange(residuals.size))
 
     def widened(self, moved: Floats) -> Self:
-        """With more rows, those that crossed among them, and with groups split by these sides.
+        """A tighter relaxation, given the residuals `moved` at the solution of this one.
 
-        Rows of high leverage count as nearer: those of a rare level lie far apart.
+        It activates more rows near the kink, and the first of those that crossed it. Groups are
+        split by the sign of the new residuals. Distances to the kink are divided by the leverage,
+        so that the few rows of a rare category are included too.
         """
         distances, count = np.abs(self.residuals), 2 * self.count
         relative = distances / np.maximum(self.loss.rows.leverages, np.finfo(float).eps)
         is_near = self.is_near | (relative <= _width_for(relative, count // 2))
         crossed = np.flatnonzero(~is_near & (self.error_by_row(moved) > 0))
-        if crossed.size:  # the first on the way are those that would have stopped it
+        if crossed.size:  # take the rows that cross first on the way to the new solution
             fractions = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
             is_near[crossed[fractions <= _width_for(fractions, count // 4)]] = True
         return replace(self, is_near=is_near, count=count, labels=2 * self.labels + (moved > 0))
 
     @property
     def size(self) -> int:
+        """The number of groups."""
         return self._weights.size
 
     def rest_of(self, split: SplitObjective) -> list[Summand]:
-        """The objective's `rest`, with this in place of the loss, and without its constants."""
+        """The objective's rest with this relaxation in place of the loss, up to a constant."""
         loss, kink, rows, means = self.loss, self._kink, self._rows, self._means
         derivatives = loss.row_weights * self.slopes
         derivatives[rows] = 0
@@ -130,7 +145,7 @@ class Relaxation:
         return [*(part for part in split.rest if part is not loss.summand), *own]
 
     def error_by_row(self, residuals: Floats) -> Floats:
-        """How far the loss is above it, by row."""
+        """How far each row's weighted loss is above the relaxation, at these residuals."""
         slopes = self.slopes.copy()
         slopes[self._rows] = self._kink.slopes(self._means @ residuals[self._rows])[self._groups]
         return self.loss.row_weights * self._kink.above_tangents(residuals, slopes)
@@ -145,6 +160,7 @@ class Relaxation:
 
     @cached_property
     def _groups(self) -> Ints:
+        """The group index of each active row."""
         distinct, ranks = np.unique(self.residuals[self._rows], return_inverse=True)
         runs = ranks * min(self.count, distinct.size) // distinct.size
         return np.unique(self.count * self.labels[self._rows] + runs, return_inverse=True)[1]
@@ -155,14 +171,18 @@ class Relaxation:
 
     @cached_property
     def _means(self) -> Matrix:
-        """Groups by rows."""
+        """The matrix of shape (groups, active rows) that takes each group's weighted mean."""
         totals = np.where(self._weights > 0, self._weights, 1)[self._groups]
         fractions = self.loss.row_weights[self._rows] / totals
         return sp.csc_array((fractions, self._groups, np.arange(self._rows.size + 1)))
 
 
 class Smoothing:
-    """Leaves the variables at feasible points, at which the loss has the `residuals`."""
+    """A continuation method: damped Newton steps on the loss, with less smoothing in each stage.
+
+    The kink is replaced by a parabola for residuals within a width of 0, as in Huber's loss. After
+    `run`, the variables are at a feasible point, and `residuals` holds the residuals there.
+    """
 
     residuals: Floats
 
@@ -172,7 +192,10 @@ class Smoothing:
         self._goal = preconditioner.goal([part for part in split.rest if part is not loss.summand])
 
     def run(self, final_count: int) -> Kink:
-        """Smooth over ever fewer rows, down to so many or to the loss's own width."""
+        """Shrink the width until it covers about `final_count` rows, or reaches its minimum.
+
+        Returns the last smoothed loss.
+        """
         preconditioner, split, loss = self._preconditioner, self._split, self._loss
         x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
         model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
@@ -183,7 +206,7 @@ class Smoothing:
         width, count = float(np.median(np.abs(self.residuals))), loss.rows.size // 2
         while True:
             kink = kink._replace(width=max(width, narrowest))
-            # A sample stands for all rows while it has enough of the smoothed ones.
+            # A subsample is used as long as enough of its rows are in the quadratic zone.
             is_wide = _SHRINK_FACTOR * count > final_count * split.stride and width > narrowest
             if (stride := split.stride if is_wide else 1) != self._stride:
                 self._read_rows(stride)
@@ -196,11 +219,13 @@ class Smoothing:
             if self._stride == 1 and (within <= 3 * final_count or width <= narrowest):
                 return kink
             count = max(int(within * _SHRINK_FACTOR), final_count)
-            # Where many rows are on the kink, they keep a share of any width from it.
+            # If many rows lie on the kink, their residuals stay proportional to the width and
+            # would keep it from shrinking. So it is at least halved.
             width = _width_for(distances, count // self._stride + 1)
             width = float(np.clip(width, _SHRINK_FACTOR**2 * kink.width, kink.width / 2))
 
     def _read_rows(self, stride: int) -> None:
+        """Switch to every `stride`-th row, compute the residuals, and reset the gradient."""
         loss, self._stride = self._loss, stride
         self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
         self._weights = stride * loss.row_weights[::stride]
@@ -208,7 +233,7 @@ class Smoothing:
         self._gradient: Any = 0.0
 
     def _newton_step(self, kink: Kink) -> float:
-        """One Newton step with a line search, and how far it moved a typical prediction."""
+        """Take a step that does not raise the objective. Return the RMS change of predictions."""
         preconditioner, layout = self._preconditioner, self._split.layout
         x, here = layout.read(), Snapshot(self._route.program.variables)
         before = self._objective(kink, self.residuals)
@@ -230,7 +255,10 @@ class Smoothing:
         return 0.0
 
     def _update_derivatives(self, kink: Kink) -> Floats:
-        """Give the damped Hessian. Only the rows that are near the kink or crossed it are read."""
+        """Update the gradient, and return the damped Hessian.
+
+        Only the rows in the quadratic zone, and those whose derivative has changed, are read.
+        """
         derivatives = self._weights * kink.slopes(self.residuals)
         is_near = np.abs(self.residuals) <= kink.width
         rows = np.flatnonzero(is_near | (derivatives != self._derivatives))
@@ -254,17 +282,20 @@ class Smoothing:
     def _solve_model(self, x: Floats, model: Expansion) -> None:
         route = self._route
         route.feasible_set.minimize(self._goal, route.solver, self._preconditioner.step(x, model))
-        if len(self._split.rest) > 1:  # a penalty may be undefined just outside
+        if len(self._split.rest) > 1:  # a penalty may be undefined just outside the feasible set
             remove_rounding(route.program)
 
 
 def _width_for(distances: Floats, count: int) -> float:
-    """The distance within which so many rows lie. Copies of a row count as one."""
+    """The `count`-th smallest distinct distance, or the largest if there are fewer."""
     return float(np.unique(distances)[:count][-1])
 
 
 class KinkRoute(Route):
-    # Huber's loss is taken if it is expected to curve on so many rows an unknown.
+    """The active-set method, for one long loss with a kink and otherwise only quadratic losses."""
+
+    # The route accepts a loss if its expected number of rows in the quadratic zone, for each
+    # unknown, is in this half-open range. That number is 0 for the absolute and quantile losses.
     _curved_rows_range: ClassVar[tuple[float, float]] = (0, _MIN_CURVED_FOR_NEWTON)
 
     def accepts(self, objective: SplitObjective) -> bool:
@@ -292,6 +323,7 @@ class KinkRoute(Route):
         return self._solve_from(Relaxation.around(loss, residuals, smoothed, count), preconditioner)
 
     def _solve_from(self, relaxation: Relaxation, preconditioner: Preconditioner) -> Optimum:
+        """Solve ever tighter relaxations, until one is accurate at its own solution."""
         split, loss = preconditioner.split, relaxation.loss
         x, near = split.layout.read(), Snapshot(self.program.variables)
         model = preconditioner.expand(x, split.losses)
@@ -304,7 +336,9 @@ class KinkRoute(Route):
             goal = preconditioner.goal(rest := relaxation.rest_of(split))
             try:
                 solution = self.feasible_set.minimize(goal, self.solver, step)
-            except UnboundedError:  # as when no row of a rare level is near: see which would cross
+            except UnboundedError:
+                # This happens if no row of a rare category is active. A damped solve shows which
+                # rows would cross the kink.
                 self.feasible_set.minimize(goal, self.solver, damped)
                 solution = None
             moved = loss.rows.at(split.layout.read()) - loss.loss.y
@@ -326,6 +360,7 @@ class KinkRoute(Route):
         raise _too_many_near_kink()
 
     def _longest_kinked(self, split: SplitObjective) -> LossTerm | None:
+        """The loss with the most rows among those that this route accepts."""
         low, high = (share * split.layout.size for share in self._curved_rows_range)
         kinked = (
             loss
@@ -337,7 +372,7 @@ class KinkRoute(Route):
 
 
 class WideKinkRoute(KinkRoute):
-    """For a Huber loss on which Newton's method is the quicker, if it converges."""
+    """The same method for a wider Huber loss, tried only if Newton's method does not converge."""
 
     _curved_rows_range = (_MIN_CURVED_FOR_NEWTON, 1)
 
@@ -352,7 +387,10 @@ def _too_many_near_kink() -> NotConvergedError:
 def _relaxation_at_optimum(
     split: SplitObjective, loss: LossTerm, residuals: Floats, most: int
 ) -> Iterator[list[Summand]]:
-    """Unless there is a real tie, the rows on the kink are all that a tie-break needs."""
+    """A small relaxation for the tie-break, in which only the rows on the kink are active.
+
+    It suffices if the optimum is unique. It is yielded only if it has fewer than `most` rows.
+    """
     kink = cast(Kink, loss.loss.kink)
     is_on = np.abs(residuals) <= kink.width + _KINK_TOLERANCE * loss.robust_spread
     if 0 < is_on.sum() < most:

@@ -1,8 +1,17 @@
-"""Losses with derivatives, by the proximal Newton method.
+"""The proximal Newton method, for losses that have derivatives.
 
-Each step is a CVXPY problem: the losses' quadratic model with all other terms and constraints.
-It is damped by a multiple of the surrogates' Hessian (Levenberg-Marquardt), because a loss such
-as Huber's may have no curvature at the current point, and shortened by a line search.
+The objective is F = f + h, where f is the losses and ridges and h is the rest. With the gradient g
+and Hessian H of f at x, each step solves the convex subproblem
+
+    minimize  g'u + u'(H + damping * B)u / 2 + h(x + u)   subject to the constraints on x + u,
+
+in the preconditioner's coordinates, and then backtracks along u. B is the Hessian of the ridges and
+the losses' quadratic surrogates. This Levenberg-Marquardt damping is needed because a loss such as
+Huber's may have no curvature at x. It is 0 if all losses are quadratic or generalized
+self-concordant.
+
+The decrement is ``u'(H + damping * B)u / 2``, relative to the reducible loss. It is the stopping
+criterion, and its last value is added to the gap, unless the program allows a loose tolerance.
 """
 
 from collections.abc import Iterator
@@ -26,7 +35,7 @@ from cvxchoquet._solving.subproblem import Solution
 
 # The limit on the number of Newton steps.
 _MAX_STEPS = 200
-# A step with at most this relative decrement is the last one, since it squares the error.
+# The method stops at this decrement. Convergence is quadratic, so the last step squares the error.
 _DECREMENT_TOLERANCE = 1e-8
 # The same tolerance for a fit that is only scored.
 _LOOSE_DECREMENT_TOLERANCE = 2e-3
@@ -67,7 +76,7 @@ _MAX_ENTRIES_TO_PASS_ON = 2_000_000
 
 class NewtonRoute(Route):
     def accepts(self, objective: SplitObjective) -> bool:
-        # A line search between integer points would leave them.
+        # A line search between two integer points would give fractional values.
         return not objective.is_quadratic and not any(map(is_discrete, self.program.variables))
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
@@ -88,7 +97,7 @@ def _check_derivatives(split: SplitObjective) -> None:
 
 
 class ProximalNewton:
-    """Newton steps in the coordinates and units of one preconditioner."""
+    """One run of the method, in the coordinates and units of one preconditioner."""
 
     def __init__(
         self,
@@ -109,11 +118,11 @@ class ProximalNewton:
         profiles = [loss.profile for loss in split.losses]
         self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
-        # The last step's, whose model has the gradient of the optimum.
+        # The last subproblem's solution. At convergence, its duals are those of the optimum.
         self._solution = Solution(np.inf, {}, np.zeros(0))
 
     def reach_feasible_point(self, start: Floats | None) -> None:
-        """Meet the constraints, at a finite loss. Later steps stay in the feasible set."""
+        """Move to a feasible point with a finite loss. All later iterates stay feasible."""
         preconditioner, split = self._preconditioner, self._split
         if self._self_concordant:
             # On many rows, a few steps on a sample come close to the optimum at little cost.
@@ -136,7 +145,7 @@ class ProximalNewton:
         best.restore()
 
     def run(self) -> Optimum:
-        """Descend from the current, feasible values."""
+        """Iterate from the current values, which must be feasible."""
         model, diverging = self._expand(self._layout.read()), 0
         for number in range(1, _MAX_STEPS):
             x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
@@ -152,7 +161,8 @@ class ProximalNewton:
             slope = float(model.gradient @ u) + self._rest_value() - rest
             if not np.isfinite(slope):  # rounding, at the edge of a term's domain
                 raise self._failure("left a term's domain")
-            # Unlike the decrease that a step promises, this is not drowned by heavy terms.
+            # A lower bound on the model's decrease. Unlike `slope`, it is not affected by the
+            # rounding error of large terms in the rest.
             min_decrease = float(u @ damped.hessian @ u) / 2
             decrement = min_decrease / self._gap_scale(model.value + abs(rest))
             is_inside = self._is_inside(self._layout.read())
@@ -172,7 +182,7 @@ class ProximalNewton:
         raise self._failure(f"did not converge in {_MAX_STEPS} steps")
 
     def _is_nearly_piecewise_linear(self, x: Floats) -> bool:
-        """Whether the direct route is the quicker, as for Huber's loss with a tiny delta."""
+        """Whether another route is faster, as for Huber's loss with a tiny delta."""
         size, losses = self._layout.size, self._split.losses
         is_short = sum(loss.rows.size for loss in losses) * size <= _MAX_ENTRIES_TO_PASS_ON
         if not (is_short and size >= _MIN_UNKNOWNS_TO_PASS_ON and self._solver.name == "CLARABEL"):
@@ -180,7 +190,11 @@ class ProximalNewton:
         return any(loss.curved_rows(x).mean() < _MIN_CURVED_FRACTION for loss in losses)
 
     def _gap_scale(self, objective: float) -> float:
-        """What is left to gain at most. Only a self-concordant loss is known to be positive."""
+        """The magnitude to which the decrement is relative.
+
+        This is the reducible loss. Self-concordant losses are known to be non-negative, so for them
+        it is also capped by the objective's value.
+        """
         reducible = self._preconditioner.reducible_loss(self._preconditioner.size_ratio()) or 1.0
         return (
             min(reducible, max(objective, _MIN_OBJECTIVE_FRACTION * reducible))
@@ -193,7 +207,11 @@ class ProximalNewton:
         return Optimum(self._preconditioner, solution)
 
     def _step_into_domain(self, x: Floats) -> None:
-        """A full step on a sample. As x may be infeasible, no line search can shorten it."""
+        """Take a full step from x, on a subsample, that ends where all barriers are finite.
+
+        A line search is not possible, because x may be infeasible. If the Newton step fails, the
+        barriers are replaced by quadratic surrogates of increasing weight.
+        """
         split = self._split
         attempts = [split.losses] if self._is_inside(x) else []
         attempts += [
@@ -212,7 +230,7 @@ class ProximalNewton:
         return all((barrier.rows.at(x) > 0).all() for barrier in barriers)
 
     def _first_models(self, start: Floats | None) -> Iterator[tuple[Floats, Expansion]]:
-        """Points with quadratic models whose minima may serve as a first point, best first."""
+        """Points and quadratic models whose minimizers may be a first iterate, best first."""
         if start is not None and np.isfinite((model := self._expand(start)).value):
             yield start, self._damped(model)
         x = self._preconditioner.start
@@ -221,7 +239,7 @@ class ProximalNewton:
             yield x, self._preconditioner.expand(x, surrogates, stride=self._split.stride)
 
     def _solve_model(self, x: Floats, model: Expansion) -> Floats:
-        """Set the variables to the minimum of the model at x, and return the step."""
+        """Set the variables to the solution of the subproblem at x, and return the step u."""
         step = self._preconditioner.step(x, model)
         self._solution = self._feasible_set.minimize(self._goal, self._solver, step)
         if self._split.rest:  # a penalty may be undefined just outside the feasible set
@@ -229,7 +247,10 @@ class ProximalNewton:
         return self._solution.u
 
     def _solve_damped(self, x: Floats, model: Expansion) -> tuple[Expansion, Floats]:
-        """The damped model and its step. With too little curvature, a model has no minimum."""
+        """The damped model and its step, with the damping raised to 1 if the subproblem fails.
+
+        With too little curvature, a subproblem can be unbounded.
+        """
         if self._damping < 1 and not self._self_concordant:
             with suppress(*SOLVE_ERRORS):
                 damped = self._damped(model)
@@ -246,10 +267,17 @@ class ProximalNewton:
     def _line_search(
         self, here: Snapshot, start: Expansion, rest: float, slope: float, min_decrease: float
     ) -> Expansion:
-        """Move from `here` towards the current values as far as pays, and expand there.
+        """Backtrack from the current values x + u towards `here`, and return the new expansion.
 
-        The slope is at most ``-2 * length``. So a step also pays if the losses rise by less than
-        that above their tangent, which can be told even where the rest's rounding hides it.
+        With ``slope = g'u + h(x + u) - h(x)``, a step size t is accepted by the Armijo condition
+
+            F(x + t u) <= F(x) + c t slope + rounding error.
+
+        Rounding error in h can hide a true decrease. So t is also accepted if
+
+            f(x + t u) - f(x) - t g'u < 1.5 t min_decrease.
+
+        This implies that F decreases, because h is convex and ``slope <= -2 min_decrease``.
         """
         there, objective = Snapshot(self._variables), start.value + rest
         tangent = float(start.gradient @ self._solution.u)
@@ -275,6 +303,7 @@ class ProximalNewton:
         return self._expand(self._layout.read())
 
     def _adapt_damping(self, step_size: float) -> None:
+        """Raise the damping after a shortened step, and lower it after a full one."""
         if self._self_concordant:
             return
         if step_size < 1:
@@ -283,9 +312,9 @@ class ProximalNewton:
             self._damping *= (self._damping > _MIN_DAMPING) / _DAMPING_FACTOR
 
     def _gradient_matches(self, x: Floats, model: Expansion, u: Floats) -> bool:
-        """Whether the gradient after the step is the model's, which makes that point optimal.
+        """Whether the true gradient at x + u equals the model's, which makes that point optimal.
 
-        A small decrement alone proves nothing where the curvature can drop at once.
+        A small decrement alone does not prove that, if the curvature can drop abruptly.
         """
         after = self._expand(x + self._preconditioner.move(u), curvature=False)
         mismatch = np.abs(after.gradient - model.gradient - model.hessian @ u).max()
@@ -294,6 +323,7 @@ class ProximalNewton:
         return bool(np.isfinite(after.value) and mismatch <= _GRADIENT_TOLERANCE * rounding)
 
     def _moves_far(self, step: Floats) -> bool:
+        """Whether the step makes a large change to a prediction of a loss that can diverge."""
         return any(
             np.abs(loss.rows.times(step)).max() >= _DIVERGING_CHANGE * loss.profile.spread
             for loss in self._split.losses

@@ -1,1 +1,1 @@
-"""The last stage: checking the answer, choosing among optima, and explaining a failure."""
+"""The last stage of a solve: checking the answer, breaking ties, and explaining a failure."""

@@ -1,4 +1,4 @@
-"""From a failed solve to an error that names the cause."""
+"""Checks before a solve, and errors that name the term or constraint behind a failed one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,9 +30,12 @@ _MAX_OLD_COMPILATIONS = 3
 
 
 def find_conflict(program: Program, solver: Solver) -> list[str]:
-    """Drop, from the last, each constraint that the clash survives. Duals would blame innocents.
+    """The names of an irreducible infeasible subset of the constraints; empty if none is found.
 
-    They are dropped in runs, which double for as long as that succeeds.
+    This is a deletion filter: going backwards, a constraint is dropped if the others are still
+    infeasible without it. Constraints are tried in batches, whose size doubles after a success and
+    halves after a failure. The duals of an infeasibility certificate are not used, because they can
+    be nonzero for constraints that the conflict does not need.
     """
     test, names = _FeasibilityTest(program, solver), list(program.constraints)
     if not names or not test.is_infeasible(names):
@@ -51,7 +54,11 @@ def find_conflict(program: Program, solver: Solver) -> list[str]:
 
 
 class _FeasibilityTest:
-    """Polyhedral constraints are compiled once, and left out by their rows."""
+    """Tests subsets of a program's named constraints for feasibility.
+
+    A compilation is reused for a subset if the constraints to leave out are polyhedral and have no
+    hint, since their rows can then be switched off.
+    """
 
     def __init__(self, program: Program, solver: Solver) -> None:
         discrete = any(map(is_discrete, program.variables))
@@ -65,6 +72,7 @@ class _FeasibilityTest:
         self._compiled: list[tuple[set[str], FeasibleSet]] = []
 
     def is_infeasible(self, names: list[str]) -> bool:
+        """Whether these constraints are proven infeasible. A failed solve proves nothing."""
         constraints = self._program.all_constraints(names)
         usable = (
             feasible_set
@@ -114,7 +122,7 @@ def check_parameters(program: Program) -> None:
 
 @contextmanager
 def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[None]:
-    """Replace the bare errors of the solves inside by ones that name the cause."""
+    """Replace the solver errors raised in the block by errors that name their cause."""
     try:
         yield
     except UnsuitableSolverError as error:
@@ -122,7 +130,7 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
     except LimitReachedError:
         raise
     except SOLVE_ERRORS as error:
-        # Solvers confuse these three, so feasibility is judged again, on its own.
+        # Solvers confuse infeasibility, unboundedness and failure, so test feasibility separately.
         conflict = find_conflict(program, solver)
         if conflict:
             raise _infeasible(conflict) from None
@@ -169,7 +177,7 @@ def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> Unsuitable
 
 
 def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
-    """With shortcuts, the solver sees a quadratic in place of a loss with derivatives."""
+    """The term as the solver gets it: with shortcuts, a smooth loss becomes a quadratic."""
 
     def seen(expression: cp.Expression) -> cp.Expression:
         hint = hint_of(expression)

@@ -1,4 +1,4 @@
-"""Measuring every constraint after a solve, and repairing what is only rounding."""
+"""Measuring the constraint violations after a solve, and repairing those due to rounding."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +48,13 @@ _REPAIR_UNIT = 1e-3
 def ensure_feasible(
     program: Program, feasible_set: FeasibleSet, solver: Solver, typical: Mapping[int, float]
 ) -> None:
-    """Leave the variables at a point that meets every constraint, or raise."""
+    """Leave the variables at a point that satisfies every constraint, or raise.
+
+    Monotonicity and totals are corrected directly. If a violation above a tenth of the tolerance
+    remains, or the objective is undefined, the point is projected onto the feasible set. A repair
+    that changes a variable by more than `MAX_REPAIR` of its size is refused. `typical` has the
+    expected sizes of variables, by id.
+    """
     # The package's own terms are defined everywhere, or their routes stay inside the domain.
     domain = domain_of(term for _, term in summands(program.objective) if not hint_of(term))
     solved = Snapshot(variables_of([*feasible_set.constraints, *domain]))
@@ -80,24 +86,26 @@ def ensure_feasible(
 
 
 def is_feasible(program: Program) -> bool:
+    """Whether every constraint holds to a tenth of the tolerance, apart from rounding error."""
     return not _violated_names(program, CONSTRAINT_TOLERANCE / 10)
 
 
 def violations(program: Program) -> dict[str, float]:
+    """The largest violation of each named constraint."""
     return {
         name: max(map(_violation, group), default=0.0) for name, group in program.stated.items()
     }
 
 
 def _is_undefined(objective: cp.Expression) -> bool:
-    """Whether rounding has left the variables outside its domain, as under a root of 0."""
+    """Whether the variables are outside the objective's domain, as for the root of -1e-12."""
     has_values = all(variable.value is not None for variable in objective.variables())
     with np.errstate(all="ignore"):
         return has_values and not np.isfinite(value_of(objective))
 
 
 def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, float]) -> None:
-    """Go to the nearest feasible point, if it can be found."""
+    """Move the variables to the nearest feasible point, if the solver finds it."""
     variables = variables_of(feasible_set.constraints)
     layout = Layout(v for v in variables if is_plain(v))
     lengths = np.concatenate(
@@ -114,6 +122,8 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
 
 
 def _violated_names(program: Program, tolerance: float) -> list[str]:
+    """The names of the constraints that are violated beyond the tolerance and rounding error."""
+
     def is_violated(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
         if excess <= 0:
@@ -126,7 +136,7 @@ def _violated_names(program: Program, tolerance: float) -> list[str]:
 
 
 def _is_amplified_rounding(constraint: cp.Constraint, excess: float) -> bool:
-    """Whether the variables' last digits account for it, as under a very heavy weight."""
+    """Whether rounding in the variables explains the excess, as under a very large weight."""
     if not excess <= AMPLIFIED_ROUNDING_RTOL * max(
         magnitude_of(arg.value) for arg in constraint.args
     ):
@@ -146,7 +156,7 @@ def _violation(constraint: cp.Constraint) -> float:
 
 
 def _magnitude(node: Any) -> float:
-    """The largest number in a constraint: beyond 10^8, doubles cannot resolve the tolerance."""
+    """The largest finite magnitude of any subexpression, which determines the rounding error."""
     with np.errstate(all="ignore"):
         own = magnitude_of(node.value) if isinstance(node, cp.Expression) else 0.0
     return max([float(own) if np.isfinite(own) else 0.0, *map(_magnitude, node.args)])

@@ -1,6 +1,7 @@
-"""Answers that were found by plain CVXPY.
+"""Solutions from plain CVXPY: as a fallback, as a cross-check, and as supplied by the user.
 
-Clarabel's tolerances are absolute, so they mean something only for data in ordinary units.
+A plain solve passes the program to Clarabel without scaling or refinement. Its tolerances are then
+absolute, so the result is trusted only for data of moderate scale.
 """
 
 from contextlib import suppress
@@ -49,9 +50,10 @@ _ADOPTION_RTOL = 1e-3
 
 
 def solve_plain(program: Program, solver: Solver) -> tuple[float, Duals] | None:
-    """Set the variables to the plain answer, and give its gap and duals; or leave them as they are.
+    """Set the variables by a plain solve, and return its gap and duals.
 
-    The gap is that between the objective's own value and the dual objective.
+    The gap compares the objective's true value with the dual objective. If the data are badly
+    scaled or the answer is not certified, the variables keep their values and the result is None.
     """
     before = Snapshot(program.variables)
     with suppress(SolverFailedError, TooLargeError):
@@ -65,10 +67,10 @@ def solve_plain(program: Program, solver: Solver) -> tuple[float, Duals] | None:
 
 
 def solve_plain_if_better(program: Program, solver: Solver) -> tuple[float, Duals] | None:
-    """`plain_optimum`, if the current answer has drifted far out, and the plain one is lower.
+    """`solve_plain`, if the current solution is very large and the plain one has a lower objective.
 
-    A gap speaks of points about as large as the answer. Along tiny entries of the data, the
-    objective can go on falling far beyond them.
+    A gap only covers points of about the solution's size. Along tiny entries of the data, the
+    objective can keep decreasing far beyond them.
     """
     size = max((magnitude_of(v.value) for v in program.variables if v.value is not None), default=0)
     if size < _MAX_SOLUTION_RATIO or entries_of(parts := _parts(program)) > _MAX_COMPARED_ENTRIES:
@@ -116,7 +118,7 @@ def _without_large_bounds(program: Program) -> list[cp.Constraint]:
 
 
 def _is_well_scaled(program: Program) -> bool:
-    """Whether the variables are continuous, and the data in ordinary units."""
+    """Whether all variables are continuous, and the data and weights are of moderate scale."""
     check_lazy_matrices(parts := _parts(program))
     largest_weight = max((abs(weight) for weight, _ in summands(program.objective)), default=1)
     units = np.append(data_scales(parts), largest_weight)
@@ -125,14 +127,15 @@ def _is_well_scaled(program: Program) -> bool:
 
 
 def _parts(program: Program) -> list[cp.Expression | cp.Constraint]:
-    """The constraints, and the summands without their weights."""
+    """The summands without their weights, and the constraints without the large bounds."""
     return [*(term for _, term in summands(program.objective)), *_without_large_bounds(program)]
 
 
 def adopt(program: Program, found: Snapshot, gap: float) -> float:
-    """Go from the current values, an optimum of this gap, to those `found`; give their gap.
+    """Set the variables to the user's values `found`, and return their gap.
 
-    If they only come near the optimum, it stays as their refinement.
+    The variables must be at an optimum with the given `gap`. If the user's values cannot be
+    certified but are close to that optimum, it is kept instead. Otherwise this raises `ValueError`.
     """
     solver, optimum = Solver(), Snapshot(program.variables)
     preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)

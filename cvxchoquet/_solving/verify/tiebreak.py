@@ -1,4 +1,4 @@
-"""Choosing among several optima, and setting removed masses to 0."""
+"""Changes to an optimum that must keep its objective: breaking ties, and zeroing tiny masses."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -55,21 +55,21 @@ def objective_value(preconditioner: Preconditioner) -> float:
 
 
 def max_allowed_objective(preconditioner: Preconditioner) -> float:
-    """The current objective, plus what is only rounding."""
+    """The current objective, plus the accuracy of the solve and rounding error."""
     objective = objective_value(preconditioner)
     size, rounding = _size_and_rounding(preconditioner, objective)
     return objective + _OBJECTIVE_RTOL * size + rounding
 
 
 def relative_increase_since(before: Snapshot, preconditioner: Preconditioner) -> float:
-    """How much the objective has risen beyond rounding, as a share of its size."""
+    """The relative increase of the objective since `before`, beyond rounding error."""
     moves = (
         np.abs(v.value - old).max() * loss.widest_spreads[v.id] / loss.robust_spread
         for loss in preconditioner.split.all_losses
         for v, old in before.values
         if v.id in loss.widest_spreads
     )
-    if max(moves, default=0) < _PREDICTION_RTOL:  # which spares two passes over the rows
+    if max(moves, default=0) < _PREDICTION_RTOL:  # saves two passes over the data
         return 0.0
     after = Snapshot(v for v, _ in before.values)
     before.restore()
@@ -79,13 +79,14 @@ def relative_increase_since(before: Snapshot, preconditioner: Preconditioner) ->
 
 
 def relative_increase(lowest: float, preconditioner: Preconditioner) -> float:
-    """How far the objective is above this value beyond rounding, as a share of its size."""
+    """The relative increase of the objective over `lowest`, beyond rounding error."""
     objective = objective_value(preconditioner)
     size, rounding = _size_and_rounding(preconditioner, objective)
     return 0.0 if objective - lowest <= rounding else (objective - lowest - rounding) / size
 
 
 def _size_and_rounding(preconditioner: Preconditioner, objective: float) -> tuple[float, float]:
+    """The magnitude to which changes of the objective are relative, and its rounding error."""
     reducible = preconditioner.reducible_loss(preconditioner.size_ratio())
     if reducible is None:
         return abs(objective), _VALUE_ATOL
@@ -102,10 +103,15 @@ def break_ties(
     solver: Solver,
     relaxations: Iterable[list[Summand]],
 ) -> bool:
-    """Move to the optimum that is least in each tie-break in turn; tell if there was a choice.
+    """Minimize the tie-breaks lexicographically over the optima, and return whether that was done.
 
-    The problem is solved once more, for duals that describe its optima. A tiny weight on the
-    tie-break would be lost in the solver's tolerance, and a slack on the objective be exploited.
+    Tie-breaks whose variables the losses and ridges determine uniquely are skipped. For the others,
+    the problem is solved again for duals that describe the set of optima; see
+    `minimize_among_optima`. The two simpler methods fail: a tiny weight on the tie-break is lost in
+    the solver's tolerance, and a bound on the objective needs a slack, which the tie-break then
+    uses up.
+
+    The `relaxations` of the objective's rest are cheaper to solve, and are tried first.
     """
     if not program.tiebreaks:
         return False
@@ -132,7 +138,7 @@ def break_ties(
         whole, step = split.rest, preconditioner.step(x, model)
     fixed = list(filter(is_discrete, program.variables))
     optimum, allowed = Snapshot(program.variables), max_allowed_objective(preconditioner)
-    # A relaxation's choice stands if it is an optimum of the whole objective too.
+    # A relaxation's solution is accepted if it is also optimal for the whole objective.
     for parts in chain(relaxations, [whole]):
         goal = replace(preconditioner.goal(parts), tiebreaks=undetermined, fixed=fixed)
         try:
@@ -158,9 +164,10 @@ def break_ties(
 def _has_linear_directions(
     preconditioner: Preconditioner, strict: Floats, curved_rows: list[Bools]
 ) -> bool:
-    """Whether some moves change only rows on straight pieces, as of Huber's loss.
+    """Whether some direction changes only rows where the loss is linear, as Huber's can be.
 
-    A quadratic model does not know where those pieces end.
+    A quadratic model is then not valid, because it does not describe where the linear pieces end.
+    `strict` is the Hessian of the rows with positive curvature.
     """
     if all(rows.all() for rows in curved_rows):
         return False
@@ -173,7 +180,7 @@ def _has_linear_directions(
 
 
 def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> set[int]:
-    """Ids of the variables that no direction of the Hessian's null space moves."""
+    """The ids of the variables that are constant along the Hessian's null space."""
     layout = preconditioner.split.layout
     hessian = hessian / (np.diagonal(hessian).max(initial=0) or 1.0)
     if cholesky(hessian - _DEFINITE_RTOL * np.eye(layout.size)) is not None:
@@ -181,7 +188,7 @@ def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> se
     root = cholesky(hessian + _FLAT_RTOL * np.eye(layout.size))
     if root is None or not layout.size:
         return set()
-    # Inverse iteration leaves of random directions only their parts in the null space.
+    # Inverse iteration reduces random vectors to their components in the null space.
     probes = np.random.default_rng(0).normal(size=(layout.size, 4))
     flat = probes
     for _ in range(4):
@@ -197,7 +204,10 @@ def _determined_variables(preconditioner: Preconditioner, hessian: Floats) -> se
 
 
 def clear_removed_masses(program: Program, preconditioner: Preconditioner) -> None:
-    """Make them exactly 0, if that keeps the optimum and the constraints."""
+    """Set the masses that a penalty or constraint has left near 0 to exactly 0.
+
+    The change is undone if it raises the objective or violates a constraint.
+    """
     is_linear = all(
         arg.is_affine() for c in program.all_constraints() if not hint_of(c) for arg in c.args
     )

@@ -1,7 +1,7 @@
-"""The atoms, a quadratic model of the objective on some of them, and the search for more.
+"""The atoms, the objective as a function of their weights, and its quadratic model.
 
-NumPy has one of its own, and when calls alternate, the idle threads of each take the cores from
-the other. That doubles the time of a fit.
+The unknowns x are the loss's other variables, which are called free because they have no bounds,
+followed by the non-negative weights of the atoms in the working set.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,11 @@ _PROXIMAL_WEIGHT = 1e-11
 
 
 class Atoms:
-    """`columns` has the inputs, a row for each criterion."""
+    """All atoms of a table of inputs `columns`, which has the shape (criteria, rows).
+
+    They are numbered with the d criteria first, then the minima of all pairs, and then the maxima.
+    `first` and `second` hold the two criteria of each atom.
+    """
 
     def __init__(self, columns: Floats) -> None:
         self._columns, self.d = np.ascontiguousarray(columns), len(columns)
@@ -35,13 +39,13 @@ class Atoms:
         return self.d + 2 * self.pairs
 
     def opposite(self, atoms: Ints) -> Ints:
-        """The maximum for a minimum, and the other way round. A criterion is its own."""
+        """The maximum of the same pair for a minimum, and vice versa. A criterion is unchanged."""
         return np.where(
             atoms < self.d, atoms, self.d + (atoms - self.d + self.pairs) % (2 * self.pairs)
         )
 
     def design(self, atoms: Ints) -> Floats:
-        """Atoms by rows."""
+        """The values of these atoms, in the shape (atoms, rows)."""
         design, columns = np.empty((atoms.size, self._columns.shape[1])), self._columns
         for row, atom in zip(design, atoms.tolist(), strict=True):
             combine = np.minimum if atom < self.d + self.pairs else np.maximum
@@ -49,7 +53,10 @@ class Atoms:
         return design
 
     def masses(self, atoms: Ints) -> Matrix:
-        """Möbius masses by atoms. A maximum is the sum of the two, less their minimum."""
+        """The Möbius masses of these atoms, in the shape (masses, atoms).
+
+        A maximum has three, since ``max(a, b) = a + b - min(a, b)``.
+        """
         places, is_maximum = np.arange(atoms.size), atoms >= self.d + self.pairs
         maxima, own = atoms[is_maximum], np.where(is_maximum, atoms - self.pairs, atoms)
         rows = np.r_[own, self.first[maxima], self.second[maxima]]
@@ -58,15 +65,17 @@ class Atoms:
         return sp.csc_array((entries, (rows, columns)), shape=(self.d + self.pairs, atoms.size))
 
     def gradient(self, by_mass: Floats) -> Floats:
-        """From the slopes of a function in the masses to those in all atoms."""
+        """Convert a gradient in the Möbius masses to the gradient in the weights of all atoms."""
         minima = slice(self.d, by_mass.size)
         ends = by_mass[self.first[minima]] + by_mass[self.second[minima]]
         return np.concatenate([by_mass, ends - by_mass[minima]])
 
     def mass_gradient(self, derivatives: Floats) -> Floats:
-        """For each mass, the sum over the rows of its minimum times the row's force.
+        """The gradient of a loss in the masses, given its derivative in each row's prediction.
 
-        A minimum is half the sum of the two less their distance.
+        For a pair, this is the sum over rows of ``derivative * min(a, b)``. Because
+        ``min(a, b) = (a + b - |a - b|) / 2``, all pairs follow from pairwise L1 distances, without
+        forming the design.
         """
         own, distances = matvec(self._columns, derivatives), np.zeros(self.pairs)
         for sign in (1, -1):
@@ -80,9 +89,10 @@ class Atoms:
         return np.concatenate([own, (ends - distances) / 2])
 
     def steepest(self, reduced_costs: Floats, count: int, below: float) -> Ints:
-        """Up to so many with a slope below this. They are spread over the criteria.
+        """Up to `count` atoms with the lowest reduced costs, all of them under `below`.
 
-        A criterion's atoms are much alike, so its first few take most of what all would gain.
+        Each criterion has a quota, because its atoms are strongly correlated, and the first few
+        give most of the decrease that all would.
         """
         found = np.flatnonzero(reduced_costs < below)
         found = found[np.argsort(reduced_costs[found], kind="stable")[: 20 * count]]
@@ -100,13 +110,13 @@ class Atoms:
 
 
 class Point(NamedTuple):
-    """`x` has the loss's other unknowns, and then the weights of the `atoms`, which ascend."""
+    """A mixture. `x` holds the free unknowns and then the weights of `atoms`, which ascend."""
 
     atoms: Ints
     x: Floats
 
     def on(self, atoms: Ints) -> Floats:
-        """The same for other atoms, in any order."""
+        """The vector x for another list of atoms, in any order. New atoms get a weight of 0."""
         free, weights = self.x.size - self.atoms.size, np.zeros(atoms.size)
         _, mine, theirs = np.intersect1d(self.atoms, atoms, return_indices=True)
         weights[theirs] = self.x[free + mine]
@@ -118,7 +128,7 @@ class Point(NamedTuple):
 
 
 def point_of(atoms: Ints, x: Floats) -> Point:
-    """Without the atoms that have no weight."""
+    """A `Point` of the atoms that have a positive weight in x."""
     free = x.size - atoms.size
     kept = np.flatnonzero(x[free:] > 0)
     kept = kept[np.argsort(atoms[kept])]
@@ -126,7 +136,10 @@ def point_of(atoms: Ints, x: Floats) -> Point:
 
 
 class Objective:
-    """The loss, the ridge and the lasso, in units of the loss's scale."""
+    """The loss, the ridge and the lasso as functions of a mixture, divided by the loss's scale.
+
+    `free` is the number of free unknowns, and `costs` the lasso's linear cost of each atom.
+    """
 
     def __init__(self, structure: Structure) -> None:
         self.structure, self.atoms = structure, Atoms(structure.inputs)
@@ -152,7 +165,7 @@ class Objective:
         return np.asarray(found)
 
     def expansion(self, predictions: Floats) -> tuple[float, Floats, Floats]:
-        """The loss, and each row's first and second derivative."""
+        """The loss, and each row's first and second derivative, at these predictions."""
         value, first, second = self.structure.loss.at(predictions, slice(None))
         return (
             value / self.scale,
@@ -165,17 +178,22 @@ class Objective:
         return float(rooted @ rooted / 2 + self.costs[point.atoms] @ point.weights)
 
     def ridge_rows(self, atoms: Ints) -> Matrix:
+        """The matrix R for which the ridge is ``|R @ weights|^2 / 2``."""
         return self._root @ self.atoms.masses(atoms)
 
     def image(self, atoms: Ints) -> Matrix:
-        """From the unknowns to the other variables, and then the capacity's image."""
+        """The matrix that maps x to the free unknowns, followed by the capacity's image."""
         own = self._image @ self.atoms.masses(atoms)
         return sp.block_diag([sp.eye_array(self.free), own], "csr") if self.free else own.tocsr()
 
     def reduced_costs(
         self, point: Point, derivatives: Floats, image_duals: Floats
     ) -> tuple[Floats, Floats]:
-        """The Lagrangian's, in the other unknowns and in all atoms. `prices` are the image's."""
+        """The gradient of the Lagrangian in the free unknowns, and in the weights of all atoms.
+
+        `derivatives` are those of the loss in each row. `image_duals` has an entry for each row of
+        `image`.
+        """
         by_mass = self.atoms.mass_gradient(derivatives) + self._root.T @ (
             self._root @ self.masses(point)
         )
@@ -185,13 +203,15 @@ class Objective:
         ) + self.costs
 
     def image_gradient(self, image_duals: Floats) -> Floats:
+        """The gradient of ``image_duals @ image @ x`` in the weights of all atoms."""
         return self.atoms.gradient(self._image.T @ image_duals[self.free :])
 
 
 class Model:
-    """The objective to second order at a point, as ``x @ gram @ x / 2 + linear @ x``.
+    """The quadratic model ``x @ gram @ x / 2 + linear @ x`` of the objective around a point.
 
-    The rows of `design` are weighted by the roots of their curvatures.
+    It covers the working set `atoms`, and is updated as atoms enter and leave. The design is stored
+    with each row of data multiplied by the square root of its curvature.
     """
 
     def __init__(self, objective: Objective, center: Point, predictions: Floats) -> None:
@@ -208,6 +228,7 @@ class Model:
         self.extend(center.atoms)
 
     def extend(self, atoms: Ints) -> None:
+        """Add these atoms to the working set."""
         objective, new = self.objective, np.setdiff1d(atoms, self.atoms)
         old, size = self.linear.size, self.linear.size + new.size
         design = objective.atoms.design(new)
@@ -221,12 +242,12 @@ class Model:
             ridge = objective.ridge_rows(new).T @ objective.ridge_rows(self.atoms)
             gram[old:, objective.free :] += ridge.toarray()
         gram[:old, old:], self.gram = gram[old:, :old].T, gram
-        if size > len(self._design):  # with room to grow, as copies of it are dear
+        if size > len(self._design):  # leave room to grow, as copying the design is expensive
             self._design = np.resize(self._design, (size + size // 4, design.shape[1]))
         self._design[old:size] = design
 
     def restrict(self, atoms: Ints) -> None:
-        """To just these. The last unknowns move into the places of those that go."""
+        """Make these atoms the working set. The last unknowns fill the places of removed ones."""
         is_kept = np.r_[np.ones(self.objective.free, bool), np.isin(self.atoms, atoms)]
         size = int(is_kept.sum())
         order, holes = np.arange(size), np.flatnonzero(~is_kept[:size])
@@ -237,13 +258,13 @@ class Model:
         self.extend(atoms)
 
     def derivatives_at(self, x: Floats) -> Floats:
-        """Each row's first derivative."""
+        """The model's derivative in each row's prediction, at x."""
         return np.asarray(
             self._derivatives + self._roots * matvec(self._design[: x.size], x, transposed=True)
         )
 
     def proximal(self, center: Floats) -> tuple[Floats, Floats]:
-        """A copy of the quadratic, which has one minimum."""
+        """`gram` and `linear` with a small proximal term, which makes the minimizer unique."""
         diagonal = np.diagonal(self.gram)
         weights = _PROXIMAL_WEIGHT * np.maximum(
             diagonal, diagonal.max(initial=0) * _PROXIMAL_WEIGHT or 1
@@ -254,7 +275,12 @@ class Model:
 
 
 def positive_minimum(gram: Floats, linear: Floats, free: int) -> Floats:
-    """A rough one: all but the `free` unknowns are dropped if they come out negative."""
+    """Approximately minimize ``x @ gram @ x / 2 + linear @ x`` subject to ``x[free:] >= 0``.
+
+    Negative entries are fixed at 0 and the others solved for again, until none is negative. A fixed
+    entry is never released, so the result is feasible but may not be optimal. One Cholesky
+    factorization serves all rounds, and `gram` may be overwritten.
+    """
     factor = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
 
     def solved(right: Floats, transposed: bool = False) -> Floats:

@@ -1,4 +1,8 @@
-"""The CVXPY problems on a working set. Each carries the user's other terms and constraints."""
+"""The restricted master problem: the quadratic model on a working set of atoms.
+
+It is a CVXPY problem that includes the user's other terms and constraints. They are written in the
+image of the capacity (see `Structure`), which an equality links to the weights of the atoms.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,7 +32,16 @@ _MAX_PHASE_ONE_ROUNDS = 30
 
 
 class Restricted(NamedTuple):
-    """`prices` are the slopes of the other terms, with their constraints, in the image."""
+    """A solution of the restricted problem.
+
+    Attributes
+    ----------
+    image_duals
+        The multipliers of the linking equality: a subgradient of the other terms and constraints in
+        the free unknowns and the image.
+    duals
+        The duals of the program's constraints, in the units of the original objective.
+    """
 
     point: Point
     image_duals: Floats
@@ -37,10 +50,15 @@ class Restricted(NamedTuple):
 
 
 def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -> Restricted:
-    """The model's optimum on its atoms, with the other terms and under the constraints.
+    """Solve the restricted problem in the few dimensions that the other terms and bounds involve.
 
-    The solver sees only what those touch: the quadratic is whitened, and so becomes a distance in
-    their span. Weights get their bound once they break it, or if they are 0 in the `guess`.
+    With ``gram = LL'`` and the unconstrained minimizer x0, the model is ``|L'(x - x0)|^2 / 2`` plus
+    a constant. If the other terms and constraints depend only on C x, and ``inv(L) C' = QR``, the
+    optimum has the form ``x = x0 + inv(L') Q u``. So the solver minimizes over u, with the
+    quadratic ``|u|^2 / 2`` and ``C x = C x0 + R'u``.
+
+    The bound ``weight >= 0`` is added to C only for weights that are 0 in `guess` or turn out
+    negative.
     """
     objective = model.objective
     gram, linear = model.proximal(center.on(model.atoms))
@@ -67,7 +85,10 @@ def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -
 
 
 def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
-    """The same with every weight and its bound, which is slower but takes dependent atoms."""
+    """Solve the restricted problem in all weights, each with its bound.
+
+    This is slower than `solve_whitened`, but also works if the atoms are linearly dependent.
+    """
     objective, origin = model.objective, center.on(model.atoms)
     x, curvatures = cp.Variable(origin.size), np.diagonal(model.gram)
     lengths = 1 / np.sqrt(np.where(curvatures > 0, curvatures, curvatures.max() or 1))
@@ -89,7 +110,7 @@ def _solve_linked(
     step: Step | None,
     solver: Solver,
 ) -> tuple[Floats, Duals, float]:
-    """With the other terms and the constraints, which see what is `reached`."""
+    """Add the other terms and the constraints, and solve. Return image duals, duals and gap."""
     structure, scale = model.objective.structure, model.objective.scale
     link = _linked_variables(structure) == linked_values
     goal = replace(goal, objective=goal.objective + structure.rest / scale, reducible_loss=1.0)
@@ -105,13 +126,18 @@ def _solve_linked(
 
 
 def _without_rounding(model: Model, x: Floats) -> Point:
+    """The point x, with weights that are 0 up to rounding error removed."""
     weights = x[model.objective.free :]
     weights[weights <= _ZERO_WEIGHT_RTOL * np.abs(weights).max()] = 0
     return point_of(model.atoms, x)
 
 
 def feasible_atoms(objective: Objective, atoms: Ints, solver: Solver) -> Ints:
-    """These and more, so that some mixture of them meets the constraints."""
+    """Phase one: extend these atoms until some mixture of them satisfies the constraints.
+
+    Each round minimizes the 1-norm of the residual of the linking equality, and adds the atoms with
+    the most negative reduced costs.
+    """
     structure = objective.structure
     for _ in range(_MAX_PHASE_ONE_ROUNDS):
         rows = objective.image(atoms)[objective.free :, objective.free :]

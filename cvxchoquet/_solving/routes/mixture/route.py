@@ -1,4 +1,9 @@
-"""Rounds of a cheap search for atoms, an exact solve on them, and a certificate from all slopes."""
+"""The main loop of column generation.
+
+Each round searches for a better working set with linear algebra alone, solves the restricted
+problem on it, and bounds the gap from the reduced costs of all atoms. For a loss that is not
+quadratic, a round is also a Newton step, with a new model and a line search.
+"""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -85,7 +90,10 @@ class Mixture(NamedTuple):
 
 
 def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
-    """Set the variables to a verified optimum; or give None, to leave that to the other routes."""
+    """Set the variables to a verified optimum, or return None to leave it to the other routes.
+
+    If this route fails and the problem is too large for the others, `TooLargeError` is raised.
+    """
     size = sum(v.size for v in program.variables if isinstance(hint_of(v), Coefficients))
     try:
         structure = structure_of(program)
@@ -120,6 +128,8 @@ def _too_large_error(size: int, reason: str) -> TooLargeError:
 
 
 class _ColumnGeneration:
+    """The state of one run: the current point, its quadratic model, and the atoms to keep."""
+
     def __init__(self, program: Program, structure: Structure, solver: Solver) -> None:
         self._program, self._structure, self._solver = program, structure, solver
         self._objective = objective = Objective(structure)
@@ -154,6 +164,7 @@ class _ColumnGeneration:
         raise UnsuitedError("its working set did not settle")
 
     def _first(self, guess: Floats) -> Restricted:
+        """A first feasible solution: on the atoms of the guess, or else after phase one."""
         start = point_of(self._model.atoms, guess)
         with suppress(*_FAILURES):
             return self._solve(start.atoms, start)
@@ -163,9 +174,11 @@ class _ColumnGeneration:
     def _improve(
         self, last: Restricted, reduced_costs: Floats, gap: float, is_stalled: bool
     ) -> Restricted:
-        """By the search's atoms; or else by the present ones with the steepest others.
+        """Take one step: on the atoms from `_search`, or else on a larger working set.
 
-        Those are then kept: where constraints leave the prices open, each narrows them down.
+        The larger set adds the atoms with the lowest reduced costs to the current ones. Those stay
+        in all later such sets, because the duals may not be unique, and each atom restricts them
+        further.
         """
         here, atoms = Snapshot(self._variables), self._objective.atoms
         guess = self._point if is_stalled else self._search(last.image_duals, reduced_costs, gap)
@@ -183,18 +196,22 @@ class _ColumnGeneration:
         return solve_whitened(self._model, self._point, guess.on(self._model.atoms), self._solver)
 
     def _solve_safely(self, atoms: Ints) -> Restricted:
+        """Solve on atoms that are known to allow a feasible mixture, but may be dependent."""
         try:
             if atoms.size > _MAX_BOUNDED_ATOMS:
                 return self._solve(atoms, self._point)
             self._model.restrict(atoms)
             return solve_bounded(self._model, self._point, self._solver)
-        except InfeasibleError as error:  # though some mixture of these atoms is feasible
+        except InfeasibleError as error:  # a solver error, since a feasible mixture exists
             raise SolverFailedError(str(error)) from error
 
     def _search(self, image_duals: Floats, reduced_costs: Floats, gap: float) -> Point:
-        """Add the steepest atoms and drop the negative ones, in linear algebra alone.
+        """Propose a working set without calling a solver.
 
-        The other terms and constraints are stood in for by an augmented Lagrangian.
+        Each step adds atoms with negative reduced costs, minimizes the model, and drops the atoms
+        whose weights are not positive. The other terms and the constraints are approximated by the
+        augmented Lagrangian ``image_duals @ r + penalty @ r**2 / 2``, where r is the change of the
+        image from the current point.
         """
         model, objective, point = self._model, self._objective, self._point
         target = objective.image(point.atoms) @ point.x
@@ -209,7 +226,7 @@ class _ColumnGeneration:
             * is_active
             / np.where(is_active, row_sizes, 1) ** 2
         )
-        # A model that is not the loss itself need not be solved much closer than that is.
+        # An inexact Newton step: a model of a non-quadratic loss needs only the square of the gap.
         tolerance = (
             _TARGET_GAP
             if self._structure.loss.profile.is_quadratic
@@ -233,7 +250,7 @@ class _ColumnGeneration:
             linear += image.T @ (image_duals - penalty * target)
             try:
                 x = positive_minimum(gram, linear, objective.free)
-            except np.linalg.LinAlgError:  # more atoms than the rows can tell apart
+            except np.linalg.LinAlgError:  # the atoms are linearly dependent
                 break
             value = x @ (matvec(model.gram, x) / 2 + model.linear)
             multipliers = image_duals + penalty * (image @ x - target)
@@ -248,7 +265,11 @@ class _ColumnGeneration:
         return point
 
     def _line_search(self, found: Restricted, here: Snapshot) -> bool:
-        """Move towards the answer as far as pays, if at all."""
+        """Backtrack from the restricted solution, and return whether a step was accepted.
+
+        A step is accepted if the objective rises by no more than the target gap. For a quadratic
+        loss the model is exact, so only the full step is tried.
+        """
         there, start, before = Snapshot(self._variables), self._point, self._value
         atoms, origin = np.union1d(start.atoms, found.point.atoms), self._predictions
         move = self._objective.predictions(found.point) - origin
@@ -277,7 +298,15 @@ class _ColumnGeneration:
             raise UnsuitedError("its classes may be separable, and it has no ridge")
 
     def _certificate(self, found: Restricted) -> tuple[float, Floats]:
-        """By convexity, no mixture of up to twice the total is lower by more than the gap."""
+        """The relative gap at the current point, and the reduced costs r of all atoms.
+
+        By convexity, a mixture whose weights sum to at most `_radius` is lower than the current
+        weights w by at most
+
+            |r|'w + radius * max(-min(r), 0).
+
+        A like term for the free unknowns and the gap of the restricted problem are added.
+        """
         objective, point = self._objective, self._point
         derivatives = objective.expansion(self._predictions)[1]
         others, reduced_costs = objective.reduced_costs(point, derivatives, found.image_duals)
@@ -286,25 +315,29 @@ class _ColumnGeneration:
         excess = np.abs(reduced_costs[point.atoms]) @ point.weights
         excess += np.abs(others) @ np.maximum(np.abs(point.x[: objective.free]), reach)
         excess -= min(reduced_costs.min(), 0) * self._radius(point)
-        # The prices are those of the answer, and so of this point only if it went all the way.
+        # The duals belong to the restricted solution, so they are valid only after a full step.
         is_full_step = np.array_equal(point.x, found.point.x)
         gap = float(excess) / self._gap_scale() + found.gap if is_full_step else 1.0
-        if self._structure.rest.is_nonneg():  # as are the losses, which settles an exact fit
+        if (
+            self._structure.rest.is_nonneg()
+        ):  # then 0 is a lower bound, which certifies an exact fit
             gap = min(gap, self._value / self._gap_scale())
         return gap, reduced_costs
 
     def _gap_scale(self) -> float:
-        """Of what a fit can change, in units of the objective."""
+        """The scale of the gap: the reducible loss, or the current loss if that is smaller."""
         loss = self._structure.loss
         reducible = loss.reducible_loss({key: 0.0 for key, _ in loss.input_spreads}, 1) / loss.scale
         return min(reducible, max(self._loss, _MIN_OBJECTIVE_FRACTION * reducible))
 
     def _radius(self, point: Point) -> float:
+        """The largest total weight that the gap covers: twice the current or the typical one."""
         loss = self._structure.loss
         typical = loss.robust_spread / dict(loss.input_spreads)[self._structure.capacity.id]
         return 2 * max(float(point.weights.sum()), typical)
 
     def _finish(self, found: Restricted, gap: float, reduced_costs: Floats) -> Mixture:
+        """Store the solution in the variables, and check its uniqueness and feasibility."""
         structure, point = self._structure, self._point
         if self._program.tiebreaks and not self._is_unique(reduced_costs):
             if self._has_fallback:
@@ -321,10 +354,12 @@ class _ColumnGeneration:
         return Mixture(gap, found.duals)
 
     def _is_unique(self, reduced_costs: Floats) -> bool:
-        """Whether the rows tell apart all capacities that the atoms which cost nothing can form.
+        """Whether the data determine the capacity among mixtures of atoms with zero reduced cost.
 
-        A pair's minimum and maximum add up to its criteria. So those atoms may be dependent where
-        the masses that they touch are not.
+        Since ``min(a, b) + max(a, b) = a + b``, those atoms can be linearly dependent even if the
+        capacity is unique. So it suffices that their masses are independent, or that the atoms are
+        after dropping the opposites of those in use. With a ridge, only the free unknowns are
+        tested.
         """
         atoms, used = self._objective.atoms, self._point.atoms
         if self._structure.ridge:
@@ -338,7 +373,7 @@ class _ColumnGeneration:
         return self._are_independent(masses) or self._are_independent(np.union1d(used, others))
 
     def _are_independent(self, atoms: Ints) -> bool:
-        """With the loss's other unknowns."""
+        """Whether the design of these atoms and the free unknowns has full rank."""
         if atoms.size > min(self._max_atoms, self._structure.loss.rows.size):
             return False
         self._model.restrict(atoms)

@@ -1,4 +1,4 @@
-"""Recognizing a problem that working sets can take."""
+"""Recognizing the problems that column generation can solve, and extracting their parts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -39,23 +39,30 @@ _MAX_OTHER_UNKNOWNS = 500
 
 
 class UnsuitedError(Exception):
-    """The reason why working sets do not take a problem."""
+    """Column generation cannot solve the problem. The message is a clause that says why."""
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """A loss of one monotone capacity, and further terms and constraints that see little of it.
+    """A problem with one smooth loss of a monotone 2-additive capacity's integral.
+
+    The other terms and constraints depend on the capacity only through a short vector of linear
+    functions, its image: ``image = image_rows @ masses``.
 
     Attributes
     ----------
+    inputs
+        The inputs of the integral, of shape (criteria, rows).
     others, other_columns
-        The loss's other variables, and their design: unknowns by rows.
+        The loss's other variables, and their design of shape (unknowns, rows).
     ridge, lasso
-        The weights of those terms.
+        The weights of these penalties on the capacity.
     image, image_rows
-        What the `rest` and the `constraints` see of the capacity, and its matrix on the masses.
+        The variable that stands for the image, and its matrix.
+    rest
+        The other terms, written in the image.
     constraints
-        By the ids of the program's own.
+        The constraints other than monotonicity, written in the image, by their original ids.
     """
 
     capacity: cp.Variable
@@ -73,6 +80,7 @@ class Structure:
 
 
 def structure_of(program: Program) -> Structure:
+    """Extract the structure of a program, or raise `UnsuitedError`."""
     monotone = monotonicity_in(program.all_constraints())
     if len(monotone) != 1 or len(monotone[0].positions) < monotone[0].basis.d:
         raise UnsuitedError("it is not of one capacity that is monotone in all criteria")
@@ -109,6 +117,7 @@ def structure_of(program: Program) -> Structure:
 def _loss_of(
     parts: list[Summand], capacity: cp.Variable
 ) -> tuple[LossTerm, Floats, Layout, Floats]:
+    """The single loss, the integral's inputs, and the other variables with their design."""
     unsuited = UnsuitedError("its loss is not one squared or logistic loss of the integral")
     hint = hint_of(parts[0].expression) if len(parts) == 1 and parts[0].weight > 0 else None
     if not (isinstance(hint, RowLoss) and hint.loss.is_smooth and hint.argument.is_affine()):
@@ -134,7 +143,10 @@ def _loss_of(
 def _in_terms_of_image(
     parts: list[Any], capacity: cp.Variable
 ) -> tuple[cp.Variable, Matrix, list[Any]]:
-    """The same terms and constraints, with a short vector for each linear map of the capacity."""
+    """Replace each linear function of the capacity in these parts by a slice of a new variable.
+
+    Returns that variable, its matrix in the masses, and the rewritten parts.
+    """
     maps = [node for node in nodes_of(parts) if any(arg is capacity for arg in node.args)]
     are_linear = all(
         isinstance(node, cp.Expression) and node.is_affine() and len(node.variables()) == 1
