@@ -104,7 +104,9 @@ def _polytope(program: Program, vector: cp.Expression) -> Polytope:
     compiled = Compiled(cp.Constant(0.0), [image == vector, *program.all_constraints()], {})
     own, kept = compiled.program, compiled.columns_of([image])
     if not own.cones.is_polyhedral:
-        raise ValueError("Sampling needs a polytope, but a variable is held in a curved cone.")
+        raise ValueError(
+            "Sampling needs a polytope, but a variable is constrained to a nonlinear cone."
+        )
     if own.b.size * own.c.size > _MAX_MATRIX_ENTRIES:
         raise TooLargeError(
             f"The constraints have {own.b.size:,} rows in {own.c.size:,} unknowns, and sampling "

@@ -156,7 +156,7 @@ class ProximalNewton:
                 f"step {number}: objective {objective * self._preconditioner.scale:.8g}"
             )
             if number == _KINK_CHECK_STEP and self._is_nearly_piecewise_linear(x):
-                raise self._failure("makes little headway, as few rows are where the loss curves")
+                raise self._failure("converges slowly, as the loss is linear on most rows")
             damped, u = self._solve_damped(x, model)
             slope = float(model.gradient @ u) + self._rest_value() - rest
             if not np.isfinite(slope):  # rounding, at the edge of a term's domain

@@ -115,7 +115,7 @@ def solve_as_mixture(program: Program, solver: Solver) -> Mixture | None:
     has_many_rows = size * structure.loss.rows.size > MAX_MATRIX_ENTRIES
     if size > MAX_LEARNED_PAIRWISE_COEFFICIENTS or (size > MAX_HESSIAN_SIDE and has_many_rows):
         raise _too_large_error(
-            size, f"{reason}, as under a heavy ridge or for inputs far from 0 or in mixed units"
+            size, f"{reason}, as under a strong ridge or for inputs far from 0 or in mixed units"
         )
     return None
 
@@ -161,7 +161,7 @@ class _ColumnGeneration:
                 break
             before = self._value
             found = self._improve(found, reduced_costs, gap, is_stalled=stalls > 0)
-        raise UnsuitedError("its working set did not settle")
+        raise UnsuitedError("the rounds on its working set did not converge")
 
     def _first(self, guess: Floats) -> Restricted:
         """A first feasible solution: on the atoms of the guess, or else after phase one."""
@@ -350,7 +350,7 @@ class _ColumnGeneration:
         structure.others.write(point.x[: self._objective.free])
         remove_rounding(self._program)
         if not is_feasible(self._program):
-            raise UnsuitedError("the answer on its working set missed a constraint")
+            raise UnsuitedError("the answer on its working set violates a constraint")
         return Mixture(gap, found.duals)
 
     def _is_unique(self, reduced_costs: Floats) -> bool:

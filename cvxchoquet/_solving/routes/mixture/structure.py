@@ -83,10 +83,12 @@ def structure_of(program: Program) -> Structure:
     """Extract the structure of a program, or raise `UnsuitedError`."""
     monotone = monotonicity_in(program.all_constraints())
     if len(monotone) != 1 or len(monotone[0].positions) < monotone[0].basis.d:
-        raise UnsuitedError("it is not of one capacity that is monotone in all criteria")
+        raise UnsuitedError(
+            "it does not have exactly one capacity that is monotone in all criteria"
+        )
     capacity, basis = monotone[0].argument, monotone[0].basis
     if basis.d < _MIN_CRITERIA or (basis.k, basis.size) != (2, basis.d * (basis.d + 1) // 2):
-        raise UnsuitedError("it is not of many criteria with all their pairs")
+        raise UnsuitedError("its capacity is not 2-additive on many criteria with all their pairs")
     assert isinstance(capacity, cp.Variable)
     if any(map(is_discrete, program.variables)):
         raise UnsuitedError("it has integer variables")
@@ -159,7 +161,8 @@ def _in_terms_of_image(
         or entries > MAX_MATRIX_ENTRIES
     ):
         raise UnsuitedError(
-            f"its other terms and constraints speak of over {_MAX_IMAGE_ROWS:,} quantities"
+            f"its other terms and constraints use the capacity nonlinearly, or through too many "
+            f"linear functions (the limit is {_MAX_IMAGE_ROWS:,})"
         )
     rows = [AffineRows(node, Layout([capacity])) for node in maps]
     # A last row of zeros keeps the vector from being empty.
