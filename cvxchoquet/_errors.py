@@ -80,8 +80,8 @@ class UnknownNameError(KeyError, ValueError):
 SOLVE_ERRORS = (InfeasibleError, UnboundedError, SolverFailedError)
 
 
-# Held around library calls that save, change and restore the warning filters, as scikit-learn's
-# checks of arrays do. If two threads overlap in that, one restores the other's change for good.
+# Guards library calls that save, change and restore the warning filters, as scikit-learn's array
+# checks do. If two threads overlap in such calls, a temporary filter can become permanent.
 FILTERS_LOCK = threading.RLock()
 if sys.platform != "win32":  # a forked worker must not inherit the lock from another thread
     os.register_at_fork(

@@ -79,14 +79,6 @@ class LazyProduct(AffAtom):
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
 
 
-def is_design_times_variable(expression: object) -> bool:
-    return (
-        isinstance(expression, LazyProduct)
-        and isinstance(expression.operator, Design)
-        and isinstance(expression.args[0], cp.Variable)
-    )
-
-
 class Derived(cp.Variable):
     """A variable for use in terms and constraints, whose value is computed by `read`."""
 
@@ -103,6 +95,14 @@ class Derived(cp.Variable):
         raise AttributeError(
             "This capacity is derived from the problem's solution: it is read-only."
         )
+
+
+def is_design_times_variable(expression: object) -> bool:
+    return (
+        isinstance(expression, LazyProduct)
+        and isinstance(expression.operator, Design)
+        and isinstance(expression.args[0], cp.Variable)
+    )
 
 
 def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:

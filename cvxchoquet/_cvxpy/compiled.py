@@ -61,82 +61,6 @@ _CACHE = threading.local()
 Cached = TypeVar("Cached")
 
 
-class _NotCacheableError(Exception):
-    """The problem is too large to cache, or has a node that a fingerprint cannot describe."""
-
-
-def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
-    """A key for the structure and data of these expressions and constraints, and their variables.
-
-    The key does not depend on object identities or CVXPY's ids. Problems with equal keys list their
-    variables in corresponding order. The result is None for a problem that cannot be cached.
-    """
-    seen: dict[int, int] = {}
-    nodes: list[Any] = []
-    variables: list[cp.Variable] = []
-    entries = 0
-
-    def visit(node: Any) -> int:
-        nonlocal entries
-        key = -node.id if isinstance(node, cp.Variable) else id(node)
-        if key not in seen:
-            entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
-            if entries > _MAX_CACHED_ENTRIES:
-                raise _NotCacheableError
-            nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
-            seen[key] = len(nodes)
-            variables.extend([node] * isinstance(node, cp.Variable))
-        return seen[key]
-
-    try:
-        return (tuple(map(visit, parts)), *nodes), variables
-    except _NotCacheableError:
-        return None
-
-
-def _content(node: Any) -> Any:
-    """What distinguishes a node, apart from its type, shape and arguments."""
-    kind = type(node)
-    if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
-        return None
-    if isinstance(node, Identity):
-        return None
-    if kind is cp.Constant:
-        return _hashable(node.value)
-    if kind is LazyProduct:
-        return node.operator.key or _hashable(node.operator.matrix())
-    if kind in _CACHEABLE_ATOMS or (
-        isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")
-    ):
-        return _hashable(node.get_data())
-    raise _NotCacheableError
-
-
-def _hashable(data: Any) -> Any:
-    if data is None or isinstance(data, str | int | float | np.number):
-        return type(data), data
-    if isinstance(data, list | tuple):
-        return tuple(map(_hashable, data))
-    if isinstance(data, slice):
-        return slice, _hashable([data.start, data.stop, data.step])
-    if sp.issparse(data) and data.format in ("csr", "csc"):
-        return data.format, data.shape, _hashable([data.data, data.indices, data.indptr])
-    if isinstance(data, np.ndarray) and data.dtype != object:
-        return data.shape, data.dtype.str, data.tobytes()
-    raise _NotCacheableError
-
-
-class _StandardForm(CLARABEL):
-    """A pseudo-solver that has CVXPY emit Clarabel's data format, also with integer variables."""
-
-    MIP_CAPABLE = True
-    SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c.__name__ != "PowConeND"]  # noqa: RUF012
-    MI_SUPPORTED_CONSTRAINTS = SUPPORTED_CONSTRAINTS
-
-    def name(self) -> str:
-        return "STANDARD_FORM"
-
-
 class Compiled:
     """A problem in conic standard form, with Parameters taken at their current values.
 
@@ -172,10 +96,8 @@ class Compiled:
             self._cached_parts = {
                 part.id: counterpart for part, counterpart in zip(own, cached, strict=True)
             }
-        self.program, self.constant = (
-            self._compilation.program.times(factor),
-            factor * self._compilation.constant,
-        )
+        self.program = self._compilation.program.times(factor)
+        self.constant = factor * self._compilation.constant
 
     def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
         """The column indices of these variables, which must have no attributes but bounds."""
@@ -218,16 +140,6 @@ def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
     return [variable.value for variable in copy.dual_variables]
 
 
-def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
-    """Look the key up in this thread's least-recently-used cache, and call `make` on a miss."""
-    latest = vars(_CACHE).setdefault("latest", {})
-    found: Cached = latest.pop(key, None) or make()
-    latest[key] = found
-    if len(latest) > _MAX_CACHED_PROBLEMS:
-        del latest[next(iter(latest))]
-    return found
-
-
 def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
     """Split ``expression / c`` into 1 / c and the expression, for a positive constant c.
 
@@ -238,6 +150,17 @@ def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
         if 0 < divisor < np.inf:
             return 1 / divisor, objective.args[0]
     return 1.0, objective
+
+
+class _StandardForm(CLARABEL):
+    """A pseudo-solver that has CVXPY emit Clarabel's data format, also with integer variables."""
+
+    MIP_CAPABLE = True
+    SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c.__name__ != "PowConeND"]  # noqa: RUF012
+    MI_SUPPORTED_CONSTRAINTS = SUPPORTED_CONSTRAINTS
+
+    def name(self) -> str:
+        return "STANDARD_FORM"
 
 
 class _Compilation:
@@ -320,3 +243,78 @@ class _Compilation:
         if soc.size:
             A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
         return ConicProgram(P, c, A, b, cones, columns)
+
+
+def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
+    """Look the key up in this thread's least-recently-used cache, and call `make` on a miss."""
+    latest = vars(_CACHE).setdefault("latest", {})
+    found: Cached = latest.pop(key, None) or make()
+    latest[key] = found
+    if len(latest) > _MAX_CACHED_PROBLEMS:
+        del latest[next(iter(latest))]
+    return found
+
+
+class _NotCacheableError(Exception):
+    """The problem is too large to cache, or has a node that a fingerprint cannot describe."""
+
+
+def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
+    """A key for the structure and data of these expressions and constraints, and their variables.
+
+    The key does not depend on object identities or CVXPY's ids. Problems with equal keys list their
+    variables in corresponding order. The result is None for a problem that cannot be cached.
+    """
+    seen: dict[int, int] = {}
+    nodes: list[Any] = []
+    variables: list[cp.Variable] = []
+    entries = 0
+
+    def visit(node: Any) -> int:
+        nonlocal entries
+        key = -node.id if isinstance(node, cp.Variable) else id(node)
+        if key not in seen:
+            entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
+            if entries > _MAX_CACHED_ENTRIES:
+                raise _NotCacheableError
+            nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
+            seen[key] = len(nodes)
+            variables.extend([node] * isinstance(node, cp.Variable))
+        return seen[key]
+
+    try:
+        return (tuple(map(visit, parts)), *nodes), variables
+    except _NotCacheableError:
+        return None
+
+
+def _content(node: Any) -> Any:
+    """What distinguishes a node, apart from its type, shape and arguments."""
+    kind = type(node)
+    if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
+        return None
+    if isinstance(node, Identity):
+        return None
+    if kind is cp.Constant:
+        return _hashable(node.value)
+    if kind is LazyProduct:
+        return node.operator.key or _hashable(node.operator.matrix())
+    if kind in _CACHEABLE_ATOMS or (
+        isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")
+    ):
+        return _hashable(node.get_data())
+    raise _NotCacheableError
+
+
+def _hashable(data: Any) -> Any:
+    if data is None or isinstance(data, str | int | float | np.number):
+        return type(data), data
+    if isinstance(data, list | tuple):
+        return tuple(map(_hashable, data))
+    if isinstance(data, slice):
+        return slice, _hashable([data.start, data.stop, data.step])
+    if sp.issparse(data) and data.format in ("csr", "csc"):
+        return data.format, data.shape, _hashable([data.data, data.indices, data.indptr])
+    if isinstance(data, np.ndarray) and data.dtype != object:
+        return data.shape, data.dtype.str, data.tobytes()
+    raise _NotCacheableError

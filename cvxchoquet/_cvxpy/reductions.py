@@ -71,7 +71,7 @@ def solve_quietly(
     Unlike `cvxpy.Problem.solve`, this neither warns of an inaccurate solution nor raises an error
     for a failed one.
     """
-    settings = copy.deepcopy(dict(settings))  # some interfaces change them
+    settings = copy.deepcopy(dict(settings))  # some of CVXPY's solver interfaces modify them
     try:
         data, chain, inverse = problem.get_problem_data(solver, solver_opts=settings)
     except cp.SolverError as error:
@@ -81,7 +81,7 @@ def solve_quietly(
     except (cp.SolverError, ValueError, TypeError) as error:
         raise RefusedOptionsError(str(error)) from error
     solution = chain.invert(raw, inverse)
-    if solver == cp.SCIPY and raw["status"] == 1:  # without a point, CVXPY calls that an error
+    if solver == cp.SCIPY and raw["status"] == 1:  # a limit, which CVXPY may report as an error
         return cp.USER_LIMIT, str(raw["message"])
     if solution.status in cp.settings.SOLUTION_PRESENT and solution.primal_vars:
         with np.errstate(all="ignore"):  # this evaluates the objective, which may be undefined

@@ -14,4 +14,5 @@ These terms are used throughout:
 - The rest is the part of the objective that goes to the solver as a CVXPY expression, because the
   package does not compute its derivatives.
 - The reducible loss is an estimate of how much a fit can lower a loss. Gaps are relative to it.
+- The spread of inputs or predictions is their standard deviation over the rows, or an estimate.
 """

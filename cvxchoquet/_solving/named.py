@@ -15,6 +15,10 @@ from cvxchoquet._input.frames import is_indexed_series
 Item = TypeVar("Item")
 
 
+class NotAConstraintError(TypeError, ValueError):
+    """An object that is not a constraint was given where one is expected."""
+
+
 class Named(MutableMapping[str, Item]):
     """A mapping from strings to items, which subclasses validate and convert in `_checked`."""
 
@@ -101,7 +105,3 @@ def as_constraints(item: Any, what: str) -> list[cp.Constraint]:
             "the whole expression. Write np.asarray(series), or put the expression on the left."
         )
     return parts
-
-
-class NotAConstraintError(TypeError, ValueError):
-    """An object that is not a constraint was given where one is expected."""

@@ -74,6 +74,75 @@ _ROUNDING_DISPARITY = 1e13
 _OBJECTIVE_RTOL = 1e-6
 
 
+class Certificate(NamedTuple):
+    """The relative gap, and the duals of the declared constraints from before the tie-break."""
+
+    gap: float
+    duals: Duals
+
+
+def optimize(
+    program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False
+) -> Certificate:
+    """Set the variables to a verified optimum, or raise an error that names the cause."""
+    gap, duals = 0.0, Duals()
+    with explained(program, solver, shortcuts):
+        for part in independent_programs(program):
+            certificate = _optimize_part(part, solver, shortcuts, warm_start)
+            gap, duals = max(gap, certificate.gap), duals | certificate.duals
+    return Certificate(gap, duals)
+
+
+def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Certificate:
+    if shortcuts and (found := solve_as_mixture(program, solver)):
+        return Certificate(found.gap, _declared_duals(program, found.duals))
+    feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
+    relaxations: Iterable[list[Summand]]
+    try:
+        optimum, gap = _certified_optimum(program, feasible_set, solver, shortcuts, warm)
+    except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
+        raise
+    except SolverFailedError:
+        if (plain := solve_plain(program, solver)) is None:
+            raise
+        preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
+        (gap, duals), relaxations = plain, ()
+    else:
+        plain = None if optimum.diverges else solve_plain_if_better(program, solver)
+        gap, duals = plain or (gap, optimum.duals)
+        preconditioner, relaxations = optimum.preconditioner, () if plain else optimum.relaxations
+    duals = _declared_duals(program, duals)
+    if break_ties(program, preconditioner, feasible_set, solver, relaxations):
+        ensure_feasible(program, feasible_set, solver, preconditioner.typical)
+    clear_removed_masses(program, preconditioner)
+    return Certificate(gap, duals)
+
+
+def _certified_optimum(
+    program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm: bool
+) -> tuple[Optimum, float]:
+    """Find an optimum and restore feasibility. The gap includes the cost of that repair."""
+    optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
+    preconditioner, gap = optimum.preconditioner, optimum.solution.gap
+    ensure_optimal(gap, solver)
+    solved = Snapshot(program.variables)
+    ensure_feasible(program, feasible_set, solver, preconditioner.typical)
+    if preconditioner.split.all_losses:
+        gap += relative_increase_since(solved, preconditioner)
+    elif preconditioner.split.parts:  # without losses, the solver got the whole objective
+        *_, value, size = optimum.solution
+        gap = max(gap, objective_mismatch(preconditioner.split.objective(), value, size))
+    ensure_optimal(gap, solver)
+    return optimum, gap
+
+
+def _declared_duals(program: Program, duals: Duals) -> Duals:
+    """Map duals back through the rewrites, to the constraints as they were declared."""
+    for invert in program.inversions:
+        duals = invert(duals)
+    return duals
+
+
 def find_optimum(
     program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm_start: bool
 ) -> Optimum:
@@ -204,72 +273,3 @@ def _retry_if_units_differ(route: Route, optimum: Optimum, variables: list[cp.Va
     )
     first.restore()
     return optimum
-
-
-class Certificate(NamedTuple):
-    """The relative gap, and the duals of the declared constraints from before the tie-break."""
-
-    gap: float
-    duals: Duals
-
-
-def optimize(
-    program: Program, solver: Solver, shortcuts: bool, warm_start: bool = False
-) -> Certificate:
-    """Set the variables to a verified optimum, or raise an error that names the cause."""
-    gap, duals = 0.0, Duals()
-    with explained(program, solver, shortcuts):
-        for part in independent_programs(program):
-            certificate = _optimize_part(part, solver, shortcuts, warm_start)
-            gap, duals = max(gap, certificate.gap), duals | certificate.duals
-    return Certificate(gap, duals)
-
-
-def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool) -> Certificate:
-    if shortcuts and (found := solve_as_mixture(program, solver)):
-        return Certificate(found.gap, _declared_duals(program, found.duals))
-    feasible_set = FeasibleSet(program.all_constraints(), shortcuts)
-    relaxations: Iterable[list[Summand]]
-    try:
-        optimum, gap = _certified_optimum(program, feasible_set, solver, shortcuts, warm)
-    except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
-        raise
-    except SolverFailedError:
-        if (plain := solve_plain(program, solver)) is None:
-            raise
-        preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)
-        (gap, duals), relaxations = plain, ()
-    else:
-        plain = None if optimum.diverges else solve_plain_if_better(program, solver)
-        gap, duals = plain or (gap, optimum.duals)
-        preconditioner, relaxations = optimum.preconditioner, () if plain else optimum.relaxations
-    duals = _declared_duals(program, duals)
-    if break_ties(program, preconditioner, feasible_set, solver, relaxations):
-        ensure_feasible(program, feasible_set, solver, preconditioner.typical)
-    clear_removed_masses(program, preconditioner)
-    return Certificate(gap, duals)
-
-
-def _certified_optimum(
-    program: Program, feasible_set: FeasibleSet, solver: Solver, shortcuts: bool, warm: bool
-) -> tuple[Optimum, float]:
-    """Find an optimum and restore feasibility. The gap includes the cost of that repair."""
-    optimum = find_optimum(program, feasible_set, solver, shortcuts, warm)
-    preconditioner, gap = optimum.preconditioner, optimum.solution.gap
-    ensure_optimal(gap, solver)
-    solved = Snapshot(program.variables)
-    ensure_feasible(program, feasible_set, solver, preconditioner.typical)
-    if preconditioner.split.all_losses:
-        gap += relative_increase_since(solved, preconditioner)
-    elif preconditioner.split.parts:  # then the solver got the whole objective
-        *_, value, size = optimum.solution
-        gap = max(gap, objective_mismatch(preconditioner.split.objective(), value, size))
-    ensure_optimal(gap, solver)
-    return optimum, gap
-
-
-def _declared_duals(program: Program, duals: Duals) -> Duals:
-    """Map duals back through the rewrites, to the constraints as they were declared."""
-    for invert in program.inversions:
-        duals = invert(duals)
-    return duals

@@ -68,6 +68,42 @@ class Program:
         return variables_of([*self.terms.values(), *self.all_constraints(), *self.tiebreaks])
 
 
+def independent_programs(program: Program) -> list[Program]:
+    """Split a program into parts that share no variable, so each has its own scale and gap."""
+    parts = [part.weighted() for part in summands(program.objective)]
+    if len(parts) < 2:
+        return [program]
+    groups = DisjointSet(variable.id for variable in program.variables)
+
+    def group_of(part: Any) -> int | None:
+        return next((groups[variable.id] for variable in part.variables()), None)
+
+    for part in [*parts, *program.all_constraints(), *program.tiebreaks]:
+        for first, second in pairwise(part.variables()):
+            groups.merge(first.id, second.id)
+    keys = list(dict.fromkeys(map(group_of, parts)))
+    if len(keys) < 2:
+        return [program]
+
+    def within(key: int | None, items: list[Any]) -> list[Any]:
+        """The items of one part. Those that share no variable with any term go to the first."""
+        return [
+            item for item in items if key == (group_of(item) if group_of(item) in keys else keys[0])
+        ]
+
+    return [
+        replace(
+            program,
+            terms={"objective": total_of(within(key, parts))},
+            constraints={name: within(key, group) for name, group in program.constraints.items()},
+            stated={name: within(key, group) for name, group in program.stated.items()},
+            implied=within(key, program.implied),
+            tiebreaks=within(key, program.tiebreaks),
+        )
+        for key in keys
+    ]
+
+
 class Rewrite(ABC):
     """A reduction of a program to an equivalent one, with the inverse map for the duals.
 
@@ -175,39 +211,3 @@ def _rescale(variable: Any, basis: Basis, total: float) -> None:
     current = basis.total_row @ variable.value
     if abs(current - total) < _MAX_TOTAL_CORRECTION * abs(total):
         store(variable, variable.value * (total / current))
-
-
-def independent_programs(program: Program) -> list[Program]:
-    """Split a program into parts that share no variable, so each has its own scale and gap."""
-    parts = [part.weighted() for part in summands(program.objective)]
-    if len(parts) < 2:
-        return [program]
-    groups = DisjointSet(variable.id for variable in program.variables)
-
-    def group_of(part: Any) -> int | None:
-        return next((groups[variable.id] for variable in part.variables()), None)
-
-    for part in [*parts, *program.all_constraints(), *program.tiebreaks]:
-        for first, second in pairwise(part.variables()):
-            groups.merge(first.id, second.id)
-    keys = list(dict.fromkeys(map(group_of, parts)))
-    if len(keys) < 2:
-        return [program]
-
-    def within(key: int | None, items: list[Any]) -> list[Any]:
-        """The items of one part. Those that share no variable with any term go to the first."""
-        return [
-            item for item in items if key == (group_of(item) if group_of(item) in keys else keys[0])
-        ]
-
-    return [
-        replace(
-            program,
-            terms={"objective": total_of(within(key, parts))},
-            constraints={name: within(key, group) for name, group in program.constraints.items()},
-            stated={name: within(key, group) for name, group in program.stated.items()},
-            implied=within(key, program.implied),
-            tiebreaks=within(key, program.tiebreaks),
-        )
-        for key in keys
-    ]

@@ -58,10 +58,8 @@ class Range:
             image = cp.Variable(expression.size)
             constraints = [*self._feasible_set.constraints, image == self._vector]
             compiled = Compiled(cp.Constant(0.0), constraints, {})
-            self._image_columns, self._columns = (
-                compiled.columns_of([image]),
-                compiled.program.c.size,
-            )
+            self._image_columns = compiled.columns_of([image])
+            self._columns = compiled.program.c.size
             if compiled.program.cones.is_polyhedral:
                 self._simplex = Simplex(compiled.program)
         # Check feasibility first, because a solver may report an infeasible problem as unbounded.
@@ -108,6 +106,36 @@ class Range:
         )
 
 
+def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
+    """The necessary and possible preferences among `count` alternatives.
+
+    With m as in `_MinimumDifferences`, a is necessarily at least as good as b if
+    ``m[a, b] >= -tie``, and possibly so if ``m[b, a] <= tie``. Here tie is `tol` times the largest
+    finite ``|m|``. A pair is solved for only if the bounds do not yet decide both relations.
+    """
+    minima = _MinimumDifferences(scores, count)
+    for other in range(1, count):  # chains through alternative 0 give every pair a lower bound
+        minima.solve(0, other)
+        minima.solve(other, 0)
+    while True:
+        known, sizes = minima.largest()
+        tie, widest_tie = (
+            max(tol and tol * size, _MIN_TIE_TOLERANCE) for size in (known, sizes.max())
+        )
+        necessary, tied_or_behind = minima.lower >= -tie, minima.upper <= tie
+        is_decided = (necessary | (minima.upper < -widest_tie)) & (
+            tied_or_behind | (minima.lower > widest_tie)
+        )
+        is_decided |= minima.upper == -np.inf
+        if (candidates := ~is_decided & ~minima.is_exact).any():
+            # Solve the closest pairs first, because chains of them decide the others.
+            minima.solve(*_argmin_among(np.abs(minima.upper), candidates))
+        elif (candidates := (sizes > known) & ~minima.is_exact).any() and not is_decided.all():
+            minima.solve(*_argmin_among(-sizes, candidates))
+        else:
+            return Preferences(necessary, tied_or_behind.T.copy())
+
+
 class _MinimumDifferences:
     """Bounds on ``m[a, b] = min(score[a] - score[b])``, the minimum over the feasible set.
 
@@ -141,36 +169,6 @@ class _MinimumDifferences:
         known = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
         sizes = np.maximum(-self.lower, self.upper)
         return float(known), np.where(self.upper == -np.inf, 0, sizes)
-
-
-def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
-    """The necessary and possible preferences among `count` alternatives.
-
-    With m as in `_MinimumDifferences`, a is necessarily at least as good as b if
-    ``m[a, b] >= -tie``, and possibly so if ``m[b, a] <= tie``. Here tie is `tol` times the largest
-    finite ``|m|``. A pair is solved for only if the bounds do not yet decide both relations.
-    """
-    minima = _MinimumDifferences(scores, count)
-    for other in range(1, count):  # chains through alternative 0 give every pair a lower bound
-        minima.solve(0, other)
-        minima.solve(other, 0)
-    while True:
-        known, sizes = minima.largest()
-        tie, widest_tie = (
-            max(tol and tol * size, _MIN_TIE_TOLERANCE) for size in (known, sizes.max())
-        )
-        necessary, tied_or_behind = minima.lower >= -tie, minima.upper <= tie
-        is_decided = (necessary | (minima.upper < -widest_tie)) & (
-            tied_or_behind | (minima.lower > widest_tie)
-        )
-        is_decided |= minima.upper == -np.inf
-        if (candidates := ~is_decided & ~minima.is_exact).any():
-            # Solve the closest pairs first, because chains of them decide the others.
-            minima.solve(*_argmin_among(np.abs(minima.upper), candidates))
-        elif (candidates := (sizes > known) & ~minima.is_exact).any() and not is_decided.all():
-            minima.solve(*_argmin_among(-sizes, candidates))
-        else:
-            return Preferences(necessary, tied_or_behind.T.copy())
 
 
 def _argmin_among(values: Floats, candidates: Bools) -> tuple[int, int]:

@@ -54,7 +54,7 @@ class Report:
 
 
 class Preferences(NamedTuple):
-    """Relations among n alternatives. Entry (a, b) speaks of "a is at least as good as b".
+    """Relations among n alternatives. Entry (a, b) is about "a is at least as good as b".
 
     Attributes
     ----------

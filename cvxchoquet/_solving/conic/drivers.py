@@ -189,7 +189,7 @@ def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
             if name != "accept_unknown":  # an option of CVXPY's interface, not of Clarabel
                 setattr(settings, name, value)
         data = (
-            P if P.has_sorted_indices else P.sorted_indices(),  # it takes the upper triangle
+            P if P.has_sorted_indices else P.sorted_indices(),  # Clarabel reads the upper triangle
             program.c,
             A if A.has_sorted_indices else A.sorted_indices(),
             program.b,

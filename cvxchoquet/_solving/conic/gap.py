@@ -50,160 +50,6 @@ _MIN_RESOLVED_FRACTION = 1e-12
 _ROW_NORM_FLOOR = 1e-12
 
 
-def deltas_and_radii(
-    program: ConicProgram, point: Point, min_radii: Floats
-) -> tuple[Floats, Floats]:
-    """The deltas and the radii at a point of the unscaled program.
-
-    An auxiliary column's radius is how much its cones can change while the declared columns stay
-    within their radii. A nonlinear cone is linearized by weighting its rows with their duals, since
-    a multiple of that dual would cancel the column's residual. No radius is below `min_radii`.
-    """
-    columns, x, z = program.columns, np.abs(point.x), np.abs(point.z)
-    own = np.maximum(x, min_radii) * columns.declared
-    if (free := columns.declared & ~columns.prescaled).any():
-        own[free] = _declared_radii(program, own, point)[free]
-    row_weights = np.where(np.arange(z.size) < program.cones.linear, 1, z)
-    radii, epigraph_slack = _propagate(program, own, point.x, row_weights)
-    return propagated_deltas(program, own, point.x), np.max(
-        [radii, np.minimum(x, epigraph_slack), min_radii], axis=0
-    )
-
-
-def propagated_deltas(program: ConicProgram, declared: Floats, x: Floats) -> Floats:
-    """The deltas of all columns at x, given those of the declared columns."""
-    return _propagate(program, declared, x, None)[0]
-
-
-def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Bools) -> Floats:
-    """The largest term ``|A[i, j]| * deltas[j]`` of each row.
-
-    `has_unknown` marks the rows with a column whose delta is not known yet. A second-order or power
-    cone ``p^a * q^(1 - a) >= |w|`` gets a single number, in its first row: the value of the unknown
-    p or q that makes it an equality, or the left side if both are known.
-    """
-    cones, rows = program.cones, largest_in_rows(program.A, deltas)
-    if (first := np.concatenate(cones.nonlinear_starts[::3])).size:
-        norms = cones.nonlinear_starts[0] + np.outer([0, 1], cones.second_order)
-        for start, stop in norms.T[cones.second_order > MIN_BULK_SIZE]:
-            rows[start:stop] = rows[start:stop].clip(max=robust_max(rows[start:stop], program))
-        sides, a = np.array([first, first + 1]), np.r_[0 * norms[0] + 0.5, cones.power]
-        p, q = np.where(has_unknown, 1, np.where(rows > 0, rows, abs(program.b)))[sides]
-        rows[sides], fraction = 0, a * has_unknown[first] + (1 - a) * has_unknown[first + 1]
-        w, mean = np.sqrt(cones.sum(rows**2))[first], p**a * q ** (1 - a)
-        rows[np.repeat(np.isin(cones.starts, first), cones.lengths)] = 0
-        rows[first] = np.nan_to_num(
-            np.where(fraction, (w / mean) ** (1 / fraction), mean), posinf=0
-        )
-    return rows
-
-
-def _propagate(
-    program: ConicProgram, deltas: Floats, x: Floats, row_weights: Floats | None
-) -> tuple[Floats, Floats]:
-    """Extend deltas or radii from the declared columns to the auxiliary ones.
-
-    Each pass covers the auxiliary columns that share a cone with known columns, and so follows
-    CVXPY's epigraphs from the inside out. A column gets the change of the cone's known terms,
-    divided by the cone's coefficients on unknown columns.
-
-    With `row_weights`, the result is radii: a row changes by the sum of its terms, and a cone's
-    rows are weighted if that gives a smaller result. Without, it is deltas: a row changes by its
-    largest term, and each entry of a variable gets at least the `robust_max` of that variable.
-
-    The second result is, for each auxiliary column, how far it can move before one of the linear
-    rows that define it becomes active.
-    """
-    columns, cones, A = program.columns, program.cones, program.magnitudes
-    rows, entries, owners = A.indices, A.data, column_of_each_entry(A)
-    slack, epigraph_slack = np.abs(program.slack(x)), np.full(x.size, np.inf)
-    slack[cones.linear :], x, deltas = np.inf, np.abs(x), deltas.copy()
-    is_known, nonlinear_values = columns.declared.copy(), x * program.nonlinear_auxiliaries
-    is_sum = np.bincount(rows, ~is_known[owners], slack.size) >= MIN_BULK_SIZE
-    weights: Floats = abs(program.c) + np.bincount(owners, is_sum[rows] * entries, x.size)
-    while not is_known.all():
-        unknown = A @ (1.0 * ~is_known)
-        with np.errstate(all="ignore"):
-            known = (
-                _typical_row_changes(program, deltas, unknown > 0)
-                if row_weights is None
-                else A @ deltas
-            )
-            both: list[Floats | float] = [1.0] if row_weights is None else [1.0, row_weights]
-            implied = np.fmin.reduce([cones.sum(a * known) / cones.sum(a * unknown) for a in both])
-        found = ~is_known[owners] & (cones.sum(known)[rows] > 0) & (entries > 0)
-        if not found.any():
-            break
-        if (is_determined := found & (cones.sum(np.sign(unknown)) == 1)[rows]).any():
-            found = is_determined  # cones with several unknown rows are left for a later pass
-        np.maximum.at(deltas, owners[found], implied[rows[found]])
-        np.minimum.at(epigraph_slack, owners[found], slack[rows[found]] / entries[found])
-        for variable in np.unique(columns.variable[owners[found]]):
-            own = slice(*np.searchsorted(columns.variable, [variable, variable + 1]))
-            floor = robust_max(deltas[own], program) if row_weights is None else 0
-            sizes, is_known[own] = (
-                np.maximum(deltas[own], np.maximum(nonlinear_values[own], floor)),
-                True,
-            )
-            # At a better point, one entry costs no more than its whole term does. That caps the
-            # change of an entry with a very large weight.
-            costs = weights[own] * sizes
-            max_cost = np.minimum(costs, robust_max(costs, program)).sum() + weights[own] @ x[own]
-            deltas[own] = sizes * np.divide(
-                max_cost, costs, out=np.ones(costs.size), where=costs > max_cost
-            )
-    return deltas, epigraph_slack
-
-
-def _declared_radii(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
-    """Radii for the declared columns: their variable's largest entry, or more if its rows imply it.
-
-    The size that the rows imply is a mean weighted by the duals, so inactive rows and tiny
-    coefficients do not affect it. A column with larger coefficients than the others of its variable
-    gets a smaller radius, but never less than its entry of `sizes`.
-    """
-    x, z, cones, largest = abs(point.x), abs(point.z), program.cones, program.columns.largest
-    A, P = program.magnitudes, abs(program.P)
-    dual_terms = np.abs(program.c) + P @ x + z @ A  # the magnitudes of the dual residual's terms
-    constants, is_in, first = np.abs(program.b), A.astype(bool).T, cones.nonlinear_starts[2]
-    constants[cones.inequalities] -= program.slack(point.x).clip(0, constants)[cones.inequalities]
-    constants[first] += constants[first + 1]  # x in exp(x / y) is on the scale of y
-    constants = np.minimum(constants, robust_max(constants, program))
-    weighted = is_in @ (z * np.maximum(largest_in_rows(A, sizes), constants))
-    floor = is_in @ (z * largest_in_rows(A, np.ones(sizes.size))) / SAME_SCALE_RATIO
-    weighted = largest(np.maximum(weighted, dual_terms * sizes))
-    column_weights = (z * (constants > 0)) @ A + P @ sizes
-    with np.errstate(all="ignore"):
-        widest = np.fmax(sizes, weighted / largest(dual_terms + floor))
-        own = np.fmin(largest(widest), weighted / column_weights)
-    return np.asarray(np.maximum(own, sizes))
-
-
-def robust_max(values: Floats, program: ConicProgram) -> float:
-    """The largest positive value after dropping possible outliers, or 0 if none is positive.
-
-    If the values have a bulk, one is dropped for each declared column, up to half of them. Without
-    a bulk, as for probabilities over many orders of magnitude, none is dropped.
-    """
-    ordered = np.sort(values[values > 0])
-    outliers = min(program.columns.declared.sum(), ordered.size // 2) if has_bulk(ordered) else 0
-    return float(ordered[-1 - outliers]) if ordered.size else 0.0
-
-
-def weight_ratio(program: ConicProgram, sizes: Floats) -> float:
-    """The largest ratio of a row's magnitude to the `robust_max` of the rows of its CVXPY atom."""
-    A, columns, atoms = program.A, program.columns, np.zeros(program.b.size)
-    # The rows of one CVXPY atom share its last auxiliary variable.
-    numbers = (columns.variable + 1) * ~columns.declared
-    np.maximum.at(atoms, A.indices, numbers[column_of_each_entry(A)])
-    if not program.cones.is_polyhedral:
-        atoms = np.repeat(np.maximum.reduceat(atoms, program.cones.starts), program.cones.lengths)
-    rows = largest_in_rows(A, sizes * columns.declared)
-    atoms, rows = atoms * (rows > 0), np.maximum(rows, np.abs(program.b))
-    groups = (rows[atoms == atom] for atom in np.unique(atoms[atoms > 0]))
-    return max((own.max() / robust_max(own, program) for own in groups), default=1)
-
-
 class Errors(NamedTuple):
     """The errors of a primal-dual point.
 
@@ -336,6 +182,158 @@ def gap_scales(
     finest = min(_MAX_FINEST_PER_TERM * min(small, default=np.inf), value, target, required)
     # The floor guards against underflow.
     return GapScales(*(max(float(part), 1e-300) for part in (required, value, finest)))
+
+
+def deltas_and_radii(
+    program: ConicProgram, point: Point, min_radii: Floats
+) -> tuple[Floats, Floats]:
+    """The deltas and the radii at a point of the unscaled program.
+
+    An auxiliary column's radius is how much its cones can change while the declared columns stay
+    within their radii. A nonlinear cone is linearized by weighting its rows with their duals, since
+    a multiple of that dual would cancel the column's residual. No radius is below `min_radii`.
+    """
+    columns, x, z = program.columns, np.abs(point.x), np.abs(point.z)
+    own = np.maximum(x, min_radii) * columns.declared
+    if (free := columns.declared & ~columns.prescaled).any():
+        own[free] = _declared_radii(program, own, point)[free]
+    row_weights = np.where(np.arange(z.size) < program.cones.linear, 1, z)
+    radii, epigraph_slack = _propagate(program, own, point.x, row_weights)
+    return propagated_deltas(program, own, point.x), np.max(
+        [radii, np.minimum(x, epigraph_slack), min_radii], axis=0
+    )
+
+
+def propagated_deltas(program: ConicProgram, declared: Floats, x: Floats) -> Floats:
+    """The deltas of all columns at x, given those of the declared columns."""
+    return _propagate(program, declared, x, None)[0]
+
+
+def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Bools) -> Floats:
+    """The largest term ``|A[i, j]| * deltas[j]`` of each row.
+
+    `has_unknown` marks the rows with a column whose delta is not known yet. A second-order or power
+    cone ``p^a * q^(1 - a) >= |w|`` gets a single number, in its first row: the value of the unknown
+    p or q that makes it an equality, or the left side if both are known.
+    """
+    cones, rows = program.cones, largest_in_rows(program.A, deltas)
+    if (first := np.concatenate(cones.nonlinear_starts[::3])).size:
+        norms = cones.nonlinear_starts[0] + np.outer([0, 1], cones.second_order)
+        for start, stop in norms.T[cones.second_order > MIN_BULK_SIZE]:
+            rows[start:stop] = rows[start:stop].clip(max=robust_max(rows[start:stop], program))
+        sides, a = np.array([first, first + 1]), np.r_[0 * norms[0] + 0.5, cones.power]
+        p, q = np.where(has_unknown, 1, np.where(rows > 0, rows, abs(program.b)))[sides]
+        rows[sides], fraction = 0, a * has_unknown[first] + (1 - a) * has_unknown[first + 1]
+        w, mean = np.sqrt(cones.sum(rows**2))[first], p**a * q ** (1 - a)
+        rows[np.repeat(np.isin(cones.starts, first), cones.lengths)] = 0
+        rows[first] = np.nan_to_num(
+            np.where(fraction, (w / mean) ** (1 / fraction), mean), posinf=0
+        )
+    return rows
+
+
+def _propagate(
+    program: ConicProgram, deltas: Floats, x: Floats, row_weights: Floats | None
+) -> tuple[Floats, Floats]:
+    """Extend deltas or radii from the declared columns to the auxiliary ones.
+
+    Each pass covers the auxiliary columns that share a cone with known columns, and so follows
+    CVXPY's epigraphs from the inside out. A column gets the change of the cone's known terms,
+    divided by the cone's coefficients on unknown columns.
+
+    With `row_weights`, the result is radii: a row changes by the sum of its terms, and a cone's
+    rows are weighted if that gives a smaller result. Without, it is deltas: a row changes by its
+    largest term, and each entry of a variable gets at least the `robust_max` of that variable.
+
+    The second result is, for each auxiliary column, how far it can move before one of the linear
+    rows that define it becomes active.
+    """
+    columns, cones, A = program.columns, program.cones, program.magnitudes
+    rows, entries, owners = A.indices, A.data, column_of_each_entry(A)
+    slack, epigraph_slack = np.abs(program.slack(x)), np.full(x.size, np.inf)
+    slack[cones.linear :], x, deltas = np.inf, np.abs(x), deltas.copy()
+    is_known, nonlinear_values = columns.declared.copy(), x * program.nonlinear_auxiliaries
+    is_sum = np.bincount(rows, ~is_known[owners], slack.size) >= MIN_BULK_SIZE
+    weights: Floats = abs(program.c) + np.bincount(owners, is_sum[rows] * entries, x.size)
+    while not is_known.all():
+        unknown = A @ (1.0 * ~is_known)
+        with np.errstate(all="ignore"):
+            known = (
+                _typical_row_changes(program, deltas, unknown > 0)
+                if row_weights is None
+                else A @ deltas
+            )
+            both: list[Floats | float] = [1.0] if row_weights is None else [1.0, row_weights]
+            implied = np.fmin.reduce([cones.sum(a * known) / cones.sum(a * unknown) for a in both])
+        found = ~is_known[owners] & (cones.sum(known)[rows] > 0) & (entries > 0)
+        if not found.any():
+            break
+        if (is_determined := found & (cones.sum(np.sign(unknown)) == 1)[rows]).any():
+            found = is_determined  # cones with several unknown rows are left for a later pass
+        np.maximum.at(deltas, owners[found], implied[rows[found]])
+        np.minimum.at(epigraph_slack, owners[found], slack[rows[found]] / entries[found])
+        for variable in np.unique(columns.variable[owners[found]]):
+            own = slice(*np.searchsorted(columns.variable, [variable, variable + 1]))
+            floor = robust_max(deltas[own], program) if row_weights is None else 0
+            sizes = np.maximum(deltas[own], np.maximum(nonlinear_values[own], floor))
+            is_known[own] = True
+            # At a better point, one entry costs no more than its whole term does. That caps the
+            # change of an entry with a very large weight.
+            costs = weights[own] * sizes
+            max_cost = np.minimum(costs, robust_max(costs, program)).sum() + weights[own] @ x[own]
+            deltas[own] = sizes * np.divide(
+                max_cost, costs, out=np.ones(costs.size), where=costs > max_cost
+            )
+    return deltas, epigraph_slack
+
+
+def _declared_radii(program: ConicProgram, sizes: Floats, point: Point) -> Floats:
+    """Radii for the declared columns: their variable's largest entry, or more if its rows imply it.
+
+    The size that the rows imply is a mean weighted by the duals, so inactive rows and tiny
+    coefficients do not affect it. A column with larger coefficients than the others of its variable
+    gets a smaller radius, but never less than its entry of `sizes`.
+    """
+    x, z, cones, largest = abs(point.x), abs(point.z), program.cones, program.columns.largest
+    A, P = program.magnitudes, abs(program.P)
+    dual_terms = np.abs(program.c) + P @ x + z @ A  # the magnitudes of the dual residual's terms
+    constants, is_in, first = np.abs(program.b), A.astype(bool).T, cones.nonlinear_starts[2]
+    constants[cones.inequalities] -= program.slack(point.x).clip(0, constants)[cones.inequalities]
+    constants[first] += constants[first + 1]  # x in exp(x / y) is on the scale of y
+    constants = np.minimum(constants, robust_max(constants, program))
+    weighted = is_in @ (z * np.maximum(largest_in_rows(A, sizes), constants))
+    floor = is_in @ (z * largest_in_rows(A, np.ones(sizes.size))) / SAME_SCALE_RATIO
+    weighted = largest(np.maximum(weighted, dual_terms * sizes))
+    column_weights = (z * (constants > 0)) @ A + P @ sizes
+    with np.errstate(all="ignore"):
+        widest = np.fmax(sizes, weighted / largest(dual_terms + floor))
+        own = np.fmin(largest(widest), weighted / column_weights)
+    return np.asarray(np.maximum(own, sizes))
+
+
+def robust_max(values: Floats, program: ConicProgram) -> float:
+    """The largest positive value after dropping possible outliers, or 0 if none is positive.
+
+    If the values have a bulk, one is dropped for each declared column, up to half of them. Without
+    a bulk, as for probabilities over many orders of magnitude, none is dropped.
+    """
+    ordered = np.sort(values[values > 0])
+    outliers = min(program.columns.declared.sum(), ordered.size // 2) if has_bulk(ordered) else 0
+    return float(ordered[-1 - outliers]) if ordered.size else 0.0
+
+
+def weight_ratio(program: ConicProgram, sizes: Floats) -> float:
+    """The largest ratio of a row's magnitude to the `robust_max` of the rows of its CVXPY atom."""
+    A, columns, atoms = program.A, program.columns, np.zeros(program.b.size)
+    # The rows of one CVXPY atom share its last auxiliary variable.
+    numbers = (columns.variable + 1) * ~columns.declared
+    np.maximum.at(atoms, A.indices, numbers[column_of_each_entry(A)])
+    if not program.cones.is_polyhedral:
+        atoms = np.repeat(np.maximum.reduceat(atoms, program.cones.starts), program.cones.lengths)
+    rows = largest_in_rows(A, sizes * columns.declared)
+    atoms, rows = atoms * (rows > 0), np.maximum(rows, np.abs(program.b))
+    groups = (rows[atoms == atom] for atom in np.unique(atoms[atoms > 0]))
+    return max((own.max() / robust_max(own, program) for own in groups), default=1)
 
 
 def implied_signs(program: ConicProgram, sizes: Floats) -> Matrix | None:

@@ -67,7 +67,8 @@ _MIN_COLUMNS_TO_MERGE = 200
 def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -> Answer:
     """Solve by iterative refinement, and return the best answer. The caller must check its gap.
 
-    For each guess of the columns' sizes, these steps are repeated until a certified gap stops halving:
+    For each guess of the columns' sizes, these steps are repeated for a few rounds, or until a
+    certified gap no longer halves:
 
     1. Scale the program around the current center, and solve it.
     2. Measure the gap, and return if it meets the target.
@@ -222,7 +223,7 @@ def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Sol
     try:  # the relaxation shows where to center
         relaxed = replace(program, columns=program.columns.relaxed())
         answer = solve_refined(relaxed, estimates, solver.auxiliary())
-    except UnboundedError:  # then so is the program, unless it is infeasible
+    except UnboundedError:  # the program is then unbounded too, unless it is infeasible
         constraints = replace(program, P=sp.csc_array(program.P.shape), c=np.zeros(sizes.size))
         solve_with_integers(constraints, estimates, solver)
         raise

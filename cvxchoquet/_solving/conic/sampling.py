@@ -301,10 +301,8 @@ def _billiard_step(advance: _Advance, start: Floats, rng: np.random.Generator) -
     """
     end, points = start.copy(), start
     moving: Ints = np.arange(start.shape[1])
-    velocities, times = (
-        rng.normal(size=start.shape),
-        _MEAN_TRAVEL_TIME * rng.uniform(0.5, 1.5, moving.size),
-    )
+    velocities = rng.normal(size=start.shape)
+    times = _MEAN_TRAVEL_TIME * rng.uniform(0.5, 1.5, moving.size)
     for _ in range(_MAX_REFLECTIONS * (len(start) + 1)):
         spent, normals = advance(points, velocities, times)
         points, times = points + spent * velocities, times - spent

@@ -62,10 +62,8 @@ class Simplex:
             < (size := np.abs(point.x).max())
             < _MAX_SIZE_DRIFT * self._size
         ):
-            self._size, self._radii = (
-                size,
-                np.divide(deltas_and_radii(self._program, point, self._min_radii), sizes),
-            )
+            self._size = size
+            self._radii = np.divide(deltas_and_radii(self._program, point, self._min_radii), sizes)
         deltas, radii = np.maximum(self._radii, np.abs(x))
         errors = measure_errors(own, Point(x, z), radii, deltas)
         is_accurate = (

@@ -81,10 +81,8 @@ class FeasibleSet:
                 self._last = None  # free its memory before the next compilation
                 bounds = [part for rows in self._working_sets for part in rows.bounds()]
                 variables = [rows.coefficients for rows in self._working_sets]
-                self._last, self._rows_are_current = (
-                    Subproblem(goal, [*self._explicit, *bounds], variables, solver, answer),
-                    False,
-                )
+                self._last = Subproblem(goal, [*self._explicit, *bounds], variables, solver, answer)
+                self._rows_are_current = False
             if self._working_sets and not self._rows_are_current:
                 self._last.set_rows([rows.matrix for rows in self._working_sets])
                 self._rows_are_current = True
@@ -112,9 +110,8 @@ class _WorkingSet:
     def __init__(self, hint: Monotonicity) -> None:
         self.coefficients, self._basis = cast(cp.Variable, hint.argument), hint.basis
         self._positions, self._bounded, self._rounds = hint.positions, False, 0
-        ends = np.array(
-            [0, 2 ** (self._basis.d - 1) - 1]
-        )  # start with S empty, and S all other criteria
+        # Start with two edges for each criterion: S is empty, or holds all other criteria.
+        ends = np.array([0, 2 ** (self._basis.d - 1) - 1])
         self._reset([ends] * len(self._positions))
 
     def bounds(self) -> list[cp.Constraint]:

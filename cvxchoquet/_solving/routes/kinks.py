@@ -361,7 +361,7 @@ class KinkRoute(Route):
 
     def _longest_kinked(self, split: SplitObjective) -> LossTerm | None:
         """The loss with the most rows among those that this route accepts."""
-        low, high = (share * split.layout.size for share in self._curved_rows_range)
+        low, high = (limit * split.layout.size for limit in self._curved_rows_range)
         kinked = (
             loss
             for loss in split.all_losses

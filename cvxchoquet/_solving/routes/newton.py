@@ -85,7 +85,7 @@ class NewtonRoute(Route):
         try:
             optimum = descent.run()
         except NotConvergedError:
-            _check_derivatives(preconditioner.split)  # wrong ones are the likeliest cause
+            _check_derivatives(preconditioner.split)  # wrong derivatives are the usual cause
             raise
         _check_derivatives(preconditioner.split)
         return optimum

@@ -29,6 +29,64 @@ from cvxchoquet._solving.subproblem import Goal
 _MAX_OLD_COMPILATIONS = 3
 
 
+def check_term(term: cp.Expression, what: str) -> None:
+    if not term.is_convex():
+        raise NotConvexError(
+            f"{what} is not convex by CVXPY's rules (DCP): its curvature is "
+            f"{term.curvature.lower()}.{_sign_advice(term)}"
+        )
+
+
+def check_constraint(constraint: cp.Constraint, what: str) -> None:
+    if not constraint.is_dcp():
+        raise NotConvexError(
+            f"{what} is not convex by CVXPY's rules (DCP), which allow convex <= concave "
+            f"and affine == affine.{_sign_advice(constraint)}"
+        )
+
+
+def check_parameters(program: Program) -> None:
+    named: list[tuple[str, list[Any]]] = [(name, [term]) for name, term in program.terms.items()]
+    named += [*program.constraints.items(), ("tiebreak", program.tiebreaks)]
+    for name, parts in named:
+        for parameter in (parameter for part in parts for parameter in part.parameters()):
+            if parameter.value is None:
+                raise ValueError(f"The Parameter {parameter.name()} in {name!r} has no value.")
+
+
+def _sign_advice(part: Any) -> str:
+    unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
+    return " A Parameter used as a weight needs nonneg=True." if unsigned else ""
+
+
+@contextmanager
+def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[None]:
+    """Replace the solver errors raised in the block by errors that name their cause."""
+    try:
+        yield
+    except UnsuitableSolverError as error:
+        raise _unsuitable(program, solver, shortcuts) from error
+    except LimitReachedError:
+        raise
+    except SOLVE_ERRORS as error:
+        # Solvers confuse infeasibility, unboundedness and failure, so test feasibility separately.
+        conflict = find_conflict(program, solver)
+        if conflict:
+            raise _infeasible(conflict) from None
+        if isinstance(error, SolverFailedError):
+            raise
+        if isinstance(error, InfeasibleError):
+            raise SolverFailedError(
+                f"{solver.name} reported {str(error)!r}, yet the constraints can hold. A term "
+                "may be undefined wherever they do; otherwise try another solver or scaled data.",
+                str(error),
+            ) from None
+        raise UnboundedError(
+            f"The objective ({listing(program.terms)}) or its tiebreak can fall without limit. "
+            "Add a ridge, or constraints such as monotone(mu) and mu.total == 1."
+        ) from None
+
+
 def find_conflict(program: Program, solver: Solver) -> list[str]:
     """The names of an irreducible infeasible subset of the constraints; empty if none is found.
 
@@ -95,59 +153,6 @@ class _FeasibilityTest:
         return False
 
 
-def check_term(term: cp.Expression, what: str) -> None:
-    if not term.is_convex():
-        raise NotConvexError(
-            f"{what} is not convex by CVXPY's rules (DCP): its curvature is "
-            f"{term.curvature.lower()}.{_sign_advice(term)}"
-        )
-
-
-def check_constraint(constraint: cp.Constraint, what: str) -> None:
-    if not constraint.is_dcp():
-        raise NotConvexError(
-            f"{what} is not convex by CVXPY's rules (DCP), which allow convex <= concave "
-            f"and affine == affine.{_sign_advice(constraint)}"
-        )
-
-
-def check_parameters(program: Program) -> None:
-    named: list[tuple[str, list[Any]]] = [(name, [term]) for name, term in program.terms.items()]
-    named += [*program.constraints.items(), ("tiebreak", program.tiebreaks)]
-    for name, parts in named:
-        for parameter in (parameter for part in parts for parameter in part.parameters()):
-            if parameter.value is None:
-                raise ValueError(f"The Parameter {parameter.name()} in {name!r} has no value.")
-
-
-@contextmanager
-def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[None]:
-    """Replace the solver errors raised in the block by errors that name their cause."""
-    try:
-        yield
-    except UnsuitableSolverError as error:
-        raise _unsuitable(program, solver, shortcuts) from error
-    except LimitReachedError:
-        raise
-    except SOLVE_ERRORS as error:
-        # Solvers confuse infeasibility, unboundedness and failure, so test feasibility separately.
-        conflict = find_conflict(program, solver)
-        if conflict:
-            raise _infeasible(conflict) from None
-        if isinstance(error, SolverFailedError):
-            raise
-        if isinstance(error, InfeasibleError):
-            raise SolverFailedError(
-                f"{solver.name} reported {str(error)!r}, yet the constraints can hold. A term "
-                "may be undefined wherever they do; otherwise try another solver or scaled data.",
-                str(error),
-            ) from None
-        raise UnboundedError(
-            f"The objective ({listing(program.terms)}) or its tiebreak can fall without limit. "
-            "Add a ridge, or constraints such as monotone(mu) and mu.total == 1."
-        ) from None
-
-
 def _infeasible(conflict: list[str]) -> InfeasibleError:
     if len(conflict) == 1:
         return InfeasibleError(f"The constraint {conflict[0]!r} cannot hold.", conflict)
@@ -185,8 +190,3 @@ def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
         return cp.square(cp.Variable()) if shortcuts and smooth else expression
 
     return total_of(weight * seen(expression) for weight, expression in summands(term))
-
-
-def _sign_advice(part: Any) -> str:
-    unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
-    return " A Parameter used as a weight needs nonneg=True." if unsigned else ""

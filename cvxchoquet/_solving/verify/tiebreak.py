@@ -144,7 +144,7 @@ def break_ties(
         try:
             solution = feasible_set.minimize(goal, solver.auxiliary(), step)
             remove_rounding(program)
-            # Without a loss, only the solve knows the scale of an objective that is about 0.
+            # Without a loss, an objective near 0 takes its scale from the solution.
             slack = 0 if split.all_losses else TARGET_ACCURACY * solution.size
             if solution.gap <= GAP_TOLERANCE and objective_value(preconditioner) <= allowed + slack:
                 return True

@@ -94,10 +94,8 @@ def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
     lengths = 1 / np.sqrt(np.where(curvatures > 0, curvatures, curvatures.max() or 1))
     hessian, gradient = model.gram * np.outer(lengths, lengths), model.gram @ origin + model.linear
     step = Step(origin, lengths, hessian, lengths * gradient)
-    linked_values, goal = (
-        cp.Constant(objective.image(model.atoms)) @ x,
-        Goal(cp.Constant(0.0), Layout([x])),
-    )
+    linked_values = cp.Constant(objective.image(model.atoms)) @ x
+    goal = Goal(cp.Constant(0.0), Layout([x]))
     found = _solve_linked(model, linked_values, [x[objective.free :] >= 0], goal, step, solver)
     return Restricted(_without_rounding(model, value_of(x).copy()), *found)
 
