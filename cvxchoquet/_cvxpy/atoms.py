@@ -1,4 +1,4 @@
-"""The package's own kinds of CVXPY expression."""
+"""Custom CVXPY expressions, and functions that inspect or rewrite expressions containing them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -25,21 +25,25 @@ from cvxchoquet._cvxpy.trees import Node, hint_of, nodes_of, substitute, total_o
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.types import Floats
 
+# The rows of a design matrix are summed before compilation from this many entries. For a smaller
+# one, the rewrite costs more than it saves.
+_MIN_ENTRIES_TO_SUM = 100_000
+
 
 class Identity(Wrap):
-    """Its argument, for subclasses that give that other operators."""
+    """The identity atom, as a base class for expressions that override CVXPY's operators."""
 
     def name(self) -> str:
         return str(self.args[0].name())
 
     def _supports_diffengine(self) -> bool:
-        return False  # that compiler knows CVXPY's own atoms alone
+        return False  # that backend supports only CVXPY's built-in atoms
 
 
 class LazyProduct(AffAtom):
-    """``operator.matrix() @ x``, with the matrix formed only if CVXPY compiles the atom.
+    """``operator.matrix() @ x``, where the matrix is formed only if CVXPY compiles the atom.
 
-    A loss over a million rows thus stays an ordinary expression at the cost of its data alone.
+    A loss over a million rows is thus an ordinary expression that needs no memory beyond its data.
     """
 
     def __init__(self, x: cp.Expression, operator: Operator) -> None:
@@ -65,7 +69,7 @@ class LazyProduct(AffAtom):
         return False
 
     def _supports_diffengine(self) -> bool:
-        return False  # that compiler knows CVXPY's own atoms alone
+        return False  # that backend supports only CVXPY's built-in atoms
 
     def numeric(self, values: Any) -> Any:
         return self.operator.apply(np.asarray(values[0], dtype=np.float64))
@@ -75,16 +79,8 @@ class LazyProduct(AffAtom):
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
 
 
-def is_design_times_variable(expression: object) -> bool:
-    return (
-        isinstance(expression, LazyProduct)
-        and isinstance(expression.operator, Design)
-        and isinstance(expression.args[0], cp.Variable)
-    )
-
-
 class Derived(cp.Variable):
-    """A variable to write statements with, whose value follows from other variables."""
+    """A variable for use in terms and constraints, whose value is computed by `read`."""
 
     def __init__(self, size: int, read: Callable[[], Floats | None]) -> None:
         self._read = read
@@ -101,10 +97,18 @@ class Derived(cp.Variable):
         )
 
 
-def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
-    """Raise `TooLargeError` if those of these expressions and constraints are too large together.
+def is_design_times_variable(expression: object) -> bool:
+    return (
+        isinstance(expression, LazyProduct)
+        and isinstance(expression.operator, Design)
+        and isinstance(expression.args[0], cp.Variable)
+    )
 
-    A model has one for each level, and each alone may be within the limit.
+
+def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
+    """Raise `TooLargeError` if the matrices of all `LazyProduct` atoms are too large together.
+
+    A model has one matrix for each of its `levels`, and each alone may be within the limit.
     """
     operators = [node.operator for node in nodes_of(parts) if isinstance(node, LazyProduct)]
     if not operators:
@@ -118,17 +122,18 @@ def check_lazy_matrices(parts: Iterable[cp.Expression | cp.Constraint]) -> None:
 
 
 def entries_of(parts: Iterable[cp.Expression | cp.Constraint]) -> int:
-    """How many numbers a compilation would read."""
+    """The number of entries in the constants and lazy matrices of these parts."""
     nodes = nodes_of(parts)
     lazy = sum(node.operator.entries for node in nodes if isinstance(node, LazyProduct))
     return int(lazy + sum(node.size for node in nodes if isinstance(node, cp.Constant)))
 
 
-def units_of(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
-    """The positive sizes that tell the data's units. A single number that is added tells none.
+def data_scales(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
+    """Positive magnitudes that indicate the units of the data in these parts.
 
-    They are the largest entry of each vector, each factor and each column of a table, and the
-    median of weights if most of them are alike.
+    They are the largest absolute entry of each constant vector, matrix column and multiplier, and
+    the median of a vector of multipliers if most of its entries are on one scale. Additive scalar
+    constants are ignored.
     """
     tables, medians = [], []
     for node in nodes_of(parts):
@@ -145,12 +150,12 @@ def units_of(parts: Iterable[cp.Expression | cp.Constraint]) -> Floats:
     return np.asarray(units[units > 0])
 
 
-# A smaller design costs less to compile than to look for.
-_FEWEST_ENTRIES = 100_000
-
-
 def with_rows_summed(node: Node) -> Node:
-    """The same node if it has no plain or weighted sum of a large design's rows."""
+    """Rewrite each ``w @ (D @ x)`` or ``sum(D @ x)`` with a large design D as ``(w @ D) @ x``.
+
+    The product ``w @ D`` is accumulated over blocks of rows, so D is never formed. Subexpressions
+    with a hint are left alone. If nothing is rewritten, the same object is returned.
+    """
     if hint_of(node) or not _has_large_design(node):
         return node
     found = []
@@ -174,6 +179,7 @@ def with_rows_summed(node: Node) -> Node:
 
 
 def _dot(weights: Floats, vector: Any) -> cp.Expression:
+    """``weights @ vector``, distributed over sums and constant factors down to the designs."""
     args = vector.args
     if is_design_times_variable(vector):
         design = vector.operator
@@ -199,4 +205,4 @@ def _is_fixed(expression: cp.Expression) -> bool:
 
 def _has_large_design(node: Any) -> bool:
     products = filter(is_design_times_variable, nodes_of([node]))
-    return any(product.operator.entries >= _FEWEST_ENTRIES for product in products)
+    return any(product.operator.entries >= _MIN_ENTRIES_TO_SUM for product in products)

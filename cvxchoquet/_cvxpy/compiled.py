@@ -1,4 +1,8 @@
-"""A CVXPY problem as a `ConicProgram`, and a point of that as values and duals."""
+"""Compiling a CVXPY problem to a `ConicProgram`, and mapping a solution back to it.
+
+Cross-validation and the bootstrap compile the same small problems many times, so the most recent
+compilations are cached under a structural `fingerprint`.
+"""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -28,86 +32,128 @@ from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
 from cvxchoquet._cvxpy.values import Duals, is_plain, number_of, store
 from cvxchoquet._input.types import Floats, Ints
 
-# A larger problem costs more to solve than to compile, and too much to keep.
-_MOST_ENTRIES = 200_000
-# Those of CVXPY's atoms, beside the affine ones, whose `get_data` is known to tell all.
-_ATOMS = (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.max, cp.min, cp.quad_over_lin, cp.QuadForm)
-
-
-class _UnknownError(Exception):
-    """A part that might differ in a way that the fingerprint misses."""
-
-
-def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
-    """Also the variables, in an order that equal fingerprints share."""
-    seen: dict[int, int] = {}
-    nodes: list[Any] = []
-    variables: list[cp.Variable] = []
-    entries = 0
-
-    def visit(node: Any) -> int:
-        nonlocal entries
-        key = -node.id if isinstance(node, cp.Variable) else id(node)
-        if key not in seen:
-            entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
-            if entries > _MOST_ENTRIES:
-                raise _UnknownError
-            nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
-            seen[key] = len(nodes)
-            variables.extend([node] * isinstance(node, cp.Variable))
-        return seen[key]
-
-    try:
-        return (tuple(map(visit, parts)), *nodes), variables
-    except _UnknownError:
-        return None
-
-
-def _content(node: Any) -> Any:
-    kind = type(node)
-    if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
-        return None
-    if isinstance(node, Identity):
-        return None
-    if kind is cp.Constant:
-        return _plain(node.value)
-    if kind is LazyProduct:
-        return node.operator.key or _plain(node.operator.matrix())
-    if kind in _ATOMS or (isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")):
-        return _plain(node.get_data())
-    raise _UnknownError
-
-
-def _plain(data: Any) -> Any:
-    if data is None or isinstance(data, str | int | float | np.number):
-        return type(data), data
-    if isinstance(data, list | tuple):
-        return tuple(map(_plain, data))
-    if isinstance(data, slice):
-        return slice, _plain([data.start, data.stop, data.step])
-    if sp.issparse(data) and data.format in ("csr", "csc"):
-        return data.format, data.shape, _plain([data.data, data.indices, data.indptr])
-    if isinstance(data, np.ndarray) and data.dtype != object:
-        return data.shape, data.dtype.str, data.tobytes()
-    raise _UnknownError
-
-
-# The options of `cvxpy.Problem.solve` that are meant for the compiler.
+# The options of `cvxpy.Problem.solve` that go to the compiler and not to the solver.
 COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp", "use_quad_obj")
+# A linear bound of at least this size is treated as infinite, as solvers do.
+_INFINITE_BOUND = 1e20
+# A linear row whose numbers are all below this is rounding error, and is dropped. Comparing two
+# equal alternatives gives such a row.
+_ZERO_ROW_TOLERANCE = 1e-13
 
-Kept = TypeVar("Kept")
+# The most entries of a cached problem. A larger one takes longer to solve than to compile.
+_MAX_CACHED_ENTRIES = 200_000
+# The number of compilations that the cache holds.
+_MAX_CACHED_PROBLEMS = 16
+# The non-affine atoms that are known to be fully described by their arguments and `get_data`.
+_CACHEABLE_ATOMS = (
+    cp.abs,
+    cp.maximum,
+    cp.minimum,
+    cp.norm1,
+    cp.max,
+    cp.min,
+    cp.quad_over_lin,
+    cp.QuadForm,
+)
+# Each thread has its own cache, because SciPy sorts the indices of a sparse matrix in place.
+_CACHE = threading.local()
 
-# From here on a linear bound on the variables is none, as in the solvers.
-_NO_BOUND = 1e20
-# A linear row whose numbers are all below this is rounding noise, as from two equal alternatives.
-_NOISE = 1e-13
-_MOST_KEPT = 16
-# For each thread, as SciPy sorts a matrix's indices in place.
-_KEPT = threading.local()
+Cached = TypeVar("Cached")
+
+
+class Compiled:
+    """A problem in conic standard form, with Parameters taken at their current values.
+
+    A cached compilation is reused if the problem differs from it only in object identities, or in a
+    positive constant that divides the objective.
+
+    Attributes
+    ----------
+    program
+        The standard form, without the objective's constant term.
+    constant
+        That constant term.
+    variables
+        The CVXPY variables of the problem.
+    """
+
+    def __init__(
+        self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
+    ) -> None:
+        check_lazy_matrices([objective, *constraints])
+        factor, unscaled = _without_factor(objective)
+        found = None if options.keys() & COMPILER_OPTIONS else fingerprint([unscaled, *constraints])
+        self._cached_parts: dict[int, Any] = {}
+        if found is None or not found[1]:
+            self._compilation, factor = _Compilation(objective, constraints, options), 1.0
+            self.variables = self._compilation.variables
+        else:
+            key, self.variables = found
+            own: list[Any] = [*self.variables, *constraints]
+            self._compilation, cached = _cached(
+                key, lambda: (_Compilation(unscaled, constraints, {}), own)
+            )
+            self._cached_parts = {
+                part.id: counterpart for part, counterpart in zip(own, cached, strict=True)
+            }
+        self.program = self._compilation.program.times(factor)
+        self.constant = factor * self._compilation.constant
+
+    def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
+        """The column indices of these variables, which must have no attributes but bounds."""
+        return self._compilation.columns_of(map(self._cached_part, variables))
+
+    def rows_of(self, constraint: cp.Constraint) -> Ints:
+        """The row indices of a real, elementwise constraint, without the rows of its atoms."""
+        return self._compilation.rows_of(self._cached_part(constraint))
+
+    def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
+        """Set the variables to the point, and return the duals of these constraints.
+
+        Complex constraints, non-finite duals and mixed-integer problems yield no duals.
+        """
+        cones = self.program.cones
+        z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
+        result = self._compilation.invert(point.x, z)
+        for variable in self.variables:
+            store(variable, result.primal_vars[self._cached_part(variable).id])
+        found = {}
+        for constraint in () if self._compilation.is_discrete else constraints:
+            dual = result.dual_vars.get(self._cached_part(constraint).id)
+            if dual is not None and all(arg.is_real() for arg in constraint.args):
+                parts = _dual_parts(constraint, dual)
+                if all(part is not None and np.isfinite(part).all() for part in parts):
+                    found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
+        return found
+
+    def _cached_part(self, part: Any) -> Any:
+        """The counterpart of a variable or constraint in the problem that was compiled."""
+        return self._cached_parts.get(part.id, part)
+
+
+def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
+    """The dual as a list of arrays, with one for each dual variable of a cone constraint."""
+    if type(constraint) in (Equality, Inequality):
+        return [dual]
+    copy = with_args(constraint, constraint.args)
+    copy.save_dual_value(dual)
+    return [variable.value for variable in copy.dual_variables]
+
+
+def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
+    """Split ``expression / c`` into 1 / c and the expression, for a positive constant c.
+
+    The objective's scale c depends on the data, and would otherwise prevent cache hits.
+    """
+    if isinstance(objective, DivExpression) and type(objective.args[1]) is cp.Constant:
+        divisor = number_of(objective.args[1])
+        if 0 < divisor < np.inf:
+            return 1 / divisor, objective.args[0]
+    return 1.0, objective
 
 
 class _StandardForm(CLARABEL):
-    """Clarabel's layout of the data, for every solver."""
+    """A pseudo-solver that has CVXPY emit Clarabel's data format, also with integer variables."""
 
     MIP_CAPABLE = True
     SUPPORTED_CONSTRAINTS = [c for c in CLARABEL.SUPPORTED_CONSTRAINTS if c.__name__ != "PowConeND"]  # noqa: RUF012
@@ -117,88 +163,9 @@ class _StandardForm(CLARABEL):
         return "STANDARD_FORM"
 
 
-class Compiled:
-    """`program` is the problem in standard form, less the objective's `constant`.
-
-    Parameters are taken at their current values. The folds of a search and the refits of a
-    bootstrap declare the same constraints again and again, so the latest small compilations are
-    kept, and serve any problem that differs only in the identity of its parts or by a factor.
-    """
-
-    def __init__(
-        self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
-    ) -> None:
-        check_lazy_matrices([objective, *constraints])
-        factor, unscaled = _without_factor(objective)
-        found = None if options.keys() & COMPILER_OPTIONS else fingerprint([unscaled, *constraints])
-        self._twins: dict[int, Any] = {}
-        if found is None or not found[1]:
-            self._form, factor = _Compilation(objective, constraints, options), 1.0
-            self.variables = self._form.variables
-        else:
-            key, self.variables = found
-            own: list[Any] = [*self.variables, *constraints]
-            self._form, twins = _kept(key, lambda: (_Compilation(unscaled, constraints, {}), own))
-            self._twins = {part.id: twin for part, twin in zip(own, twins, strict=True)}
-        self.program, self.constant = self._form.program.times(factor), factor * self._form.constant
-
-    def places(self, variables: Iterable[cp.Variable]) -> Ints:
-        """The columns of variables that have no attributes but bounds."""
-        return self._form.places(map(self._twin, variables))
-
-    def rows_of(self, constraint: cp.Constraint) -> Ints:
-        """For a real, entrywise constraint. The rows that define its atoms are not among them."""
-        return self._form.rows_of(self._twin(constraint))
-
-    def unpack(self, point: Point, constraints: Iterable[cp.Constraint] = ()) -> Duals:
-        """Set the variables, and return the real duals of these constraints."""
-        cones = self.program.cones
-        z = cones.rotation(1.0) @ point.z if cones.second_order.size else point.z
-        result = self._form.invert(point.x, z)
-        for variable in self.variables:
-            store(variable, result.primal_vars[self._twin(variable).id])
-        found = {}
-        for constraint in () if self._form.is_discrete else constraints:
-            dual = result.dual_vars.get(self._twin(constraint).id)
-            if dual is not None and all(arg.is_real() for arg in constraint.args):
-                parts = _dual_parts(constraint, dual)
-                if all(part is not None and np.isfinite(part).all() for part in parts):
-                    found[constraint.id] = [np.asarray(part, dtype=np.float64) for part in parts]
-        return found
-
-    def _twin(self, part: Any) -> Any:
-        return self._twins.get(part.id, part)
-
-
-def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
-    """A cone's dual is split into the shapes of its arguments."""
-    if type(constraint) in (Equality, Inequality):
-        return [dual]
-    copy = with_args(constraint, constraint.args)
-    copy.save_dual_value(dual)
-    return [variable.value for variable in copy.dual_variables]
-
-
-def _kept(key: Hashable, make: Callable[[], Kept]) -> Kept:
-    """What was made for this key, if it is among the latest."""
-    latest = vars(_KEPT).setdefault("latest", {})
-    found: Kept = latest.pop(key, None) or make()
-    latest[key] = found
-    if len(latest) > _MOST_KEPT:
-        del latest[next(iter(latest))]
-    return found
-
-
-def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
-    """The scale by which an objective is divided depends on the rows."""
-    if isinstance(objective, DivExpression) and type(objective.args[1]) is cp.Constant:
-        divisor = number_of(objective.args[1])
-        if 0 < divisor < np.inf:
-            return 1 / divisor, objective.args[0]
-    return 1.0, objective
-
-
 class _Compilation:
+    """One run of CVXPY's reduction chain, with the data that is needed to invert it."""
+
     def __init__(
         self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
     ) -> None:
@@ -210,7 +177,7 @@ class _Compilation:
         if not problem.variables():  # CVXPY would not compile it
             problem = cp.Problem(problem.objective, [*constraints, cp.Variable() == 0])
         self.variables, self.is_discrete = problem.variables(), problem.is_mixed_integer()
-        # A perspective compiles its function on its own, for a solver that it looks up by name.
+        # A perspective atom compiles its function separately, and looks the solver up by name.
         solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
         data, self._chain, self._inverse = problem_data(
             problem,
@@ -222,7 +189,7 @@ class _Compilation:
         self._renamed: dict[int, list[int]] = getattr(self._chain, "compose_var_id_map", dict)()
         self.program, self.constant = self._read(data), float(self._inverse[-1]["offset"])
 
-    def places(self, variables: Iterable[cp.Variable]) -> Ints:
+    def columns_of(self, variables: Iterable[cp.Variable]) -> Ints:
         ranges = [self._starts[self._ids(v)[0]] + np.arange(v.size) for v in variables]
         return np.concatenate([np.zeros(0, dtype=np.int64), *ranges])
 
@@ -231,6 +198,7 @@ class _Compilation:
 
     @cached_property
     def _numbered_duals(self) -> Any:
+        """The duals for ``z[i] = i``, which reveal the row indices of each constraint."""
         return self.invert(
             np.zeros(self.program.c.size), np.arange(0.0, self.program.b.size)
         ).dual_vars
@@ -243,6 +211,7 @@ class _Compilation:
         return self._renamed.get(variable.id, [variable.id])
 
     def _read(self, data: dict[str, Any]) -> ConicProgram:
+        """Convert CVXPY's data, with trivial rows zeroed and second-order cones rotated."""
         dims, c, b = data["dims"], data["c"], data["b"]
         soc, psd = np.array(dims.soc, dtype=np.int64), np.array(dims.psd, dtype=np.int64)
         cones = Cones(dims.zero, dims.nonneg, soc, psd, dims.exp, np.array(dims.p3d, dtype=float))
@@ -261,13 +230,91 @@ class _Compilation:
         columns = Columns(variable, declared, none, integer | boolean, boolean)
 
         is_linear, is_inequality = np.arange(b.size) < cones.linear, np.arange(b.size) >= cones.zero
-        is_own = is_linear & (largest_in_rows(A, np.where(declared, 0, 1)) == 0)
+        has_no_auxiliary = is_linear & (largest_in_rows(A, np.where(declared, 0, 1)) == 0)
         entries = largest_in_rows(A, np.ones(c.size))
-        is_noise = is_own & (np.maximum(entries, abs(b)) < _NOISE)
-        is_no_bound = is_own & is_inequality & (b / np.maximum(entries, 1) >= _NO_BOUND)
-        if (is_void := np.isinf(b) | is_noise | is_no_bound).any():
-            A = scaled(A, 1.0 * ~is_void, np.ones(c.size))  # such a row holds always or never
-            b = np.select([is_noise, is_void], [is_inequality, np.sign(b)], b)
+        is_noise = has_no_auxiliary & (np.maximum(entries, abs(b)) < _ZERO_ROW_TOLERANCE)
+        is_no_bound = (
+            has_no_auxiliary & is_inequality & (b / np.maximum(entries, 1) >= _INFINITE_BOUND)
+        )
+        if (is_trivial := np.isinf(b) | is_noise | is_no_bound).any():
+            # Such a row becomes 0 <= b or 0 == b, which holds either always or never.
+            A = scaled(A, 1.0 * ~is_trivial, np.ones(c.size))
+            b = np.select([is_noise, is_trivial], [is_inequality, np.sign(b)], b)
         if soc.size:
             A, b = sp.csc_array(cones.rotation(1.0) @ A), cones.rotation(1.0) @ b
         return ConicProgram(P, c, A, b, cones, columns)
+
+
+def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
+    """Look the key up in this thread's least-recently-used cache, and call `make` on a miss."""
+    latest = vars(_CACHE).setdefault("latest", {})
+    found: Cached = latest.pop(key, None) or make()
+    latest[key] = found
+    if len(latest) > _MAX_CACHED_PROBLEMS:
+        del latest[next(iter(latest))]
+    return found
+
+
+class _NotCacheableError(Exception):
+    """The problem is too large to cache, or has a node that a fingerprint cannot describe."""
+
+
+def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
+    """A key for the structure and data of these expressions and constraints, and their variables.
+
+    The key does not depend on object identities or CVXPY's ids. Problems with equal keys list their
+    variables in corresponding order. The result is None for a problem that cannot be cached.
+    """
+    seen: dict[int, int] = {}
+    nodes: list[Any] = []
+    variables: list[cp.Variable] = []
+    entries = 0
+
+    def visit(node: Any) -> int:
+        nonlocal entries
+        key = -node.id if isinstance(node, cp.Variable) else id(node)
+        if key not in seen:
+            entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
+            if entries > _MAX_CACHED_ENTRIES:
+                raise _NotCacheableError
+            nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
+            seen[key] = len(nodes)
+            variables.extend([node] * isinstance(node, cp.Variable))
+        return seen[key]
+
+    try:
+        return (tuple(map(visit, parts)), *nodes), variables
+    except _NotCacheableError:
+        return None
+
+
+def _content(node: Any) -> Any:
+    """What distinguishes a node, apart from its type, shape and arguments."""
+    kind = type(node)
+    if kind in (Equality, Inequality) or (kind is cp.Variable and is_plain(node)):
+        return None
+    if isinstance(node, Identity):
+        return None
+    if kind is cp.Constant:
+        return _hashable(node.value)
+    if kind is LazyProduct:
+        return node.operator.key or _hashable(node.operator.matrix())
+    if kind in _CACHEABLE_ATOMS or (
+        isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")
+    ):
+        return _hashable(node.get_data())
+    raise _NotCacheableError
+
+
+def _hashable(data: Any) -> Any:
+    if data is None or isinstance(data, str | int | float | np.number):
+        return type(data), data
+    if isinstance(data, list | tuple):
+        return tuple(map(_hashable, data))
+    if isinstance(data, slice):
+        return slice, _hashable([data.start, data.stop, data.step])
+    if sp.issparse(data) and data.format in ("csr", "csc"):
+        return data.format, data.shape, _hashable([data.data, data.indices, data.indptr])
+    if isinstance(data, np.ndarray) and data.dtype != object:
+        return data.shape, data.dtype.str, data.tobytes()
+    raise _NotCacheableError

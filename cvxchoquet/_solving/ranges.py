@@ -1,4 +1,4 @@
-"""Ranges of affine expressions over the feasible set, and the preferences that they imply."""
+"""The range of an affine expression over the feasible set, and the preferences it implies."""
 
 import cvxpy as cp
 import numpy as np
@@ -19,8 +19,13 @@ from cvxchoquet._solving.subproblem import Goal, ensure_optimal
 from cvxchoquet._solving.verify.diagnosis import check_parameters, explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible
 
-# A lattice of more criteria is left to constraint generation.
-_MOST_LISTED_CRITERIA = 10
+# The most criteria for which the simplex method gets all monotonicity constraints. Larger lattices
+# need constraint generation.
+_MAX_SIMPLEX_CRITERIA = 10
+# Scores that differ by less than this always tie, because solvers cannot resolve the difference.
+_MIN_TIE_TOLERANCE = 1e-11
+# A margin below this counts as 0.
+_MIN_MARGIN = 1e-9
 
 
 def check_affine(expression: object, what: str) -> None:
@@ -31,10 +36,11 @@ def check_affine(expression: object, what: str) -> None:
 
 
 class Range:
-    """The values that an affine expression can take. Variables keep theirs.
+    """Minimizes linear functions of an affine expression over the feasible set.
 
-    Linear constraints are compiled once for the simplex method, unless the user chose otherwise.
-    What that does not settle is solved as any other problem.
+    A polyhedral feasible set is compiled once for the simplex method, unless the user passed
+    options, or a solver other than Clarabel or HiGHS. Any objective for which that yields no
+    certified optimum goes to the chosen solver. The variables keep their values.
     """
 
     def __init__(self, program: Program, expression: cp.Expression, solver: Solver) -> None:
@@ -52,19 +58,20 @@ class Range:
             image = cp.Variable(expression.size)
             constraints = [*self._feasible_set.constraints, image == self._vector]
             compiled = Compiled(cp.Constant(0.0), constraints, {})
-            self._places, self._columns = compiled.places([image]), compiled.program.c.size
+            self._image_columns = compiled.columns_of([image])
+            self._columns = compiled.program.c.size
             if compiled.program.cones.is_polyhedral:
                 self._simplex = Simplex(compiled.program)
-        # First, because a solver may call an infeasible problem unbounded.
+        # Check feasibility first, because a solver may report an infeasible problem as unbounded.
         self.minimizer(np.zeros(expression.size))
 
     def minimizer(self, weights: Floats) -> Floats | None:
-        """The expression where ``weights @ expression`` is least; None if that has no limit."""
+        """The expression's value at a minimum of ``weights @ expression``; None if unbounded."""
         if self._simplex is not None:
             cost = np.zeros(self._columns)
-            cost[self._places] = weights
+            cost[self._image_columns] = weights
             if (x := self._simplex.minimizer(cost)) is not None:
-                return x[self._places]
+                return x[self._image_columns]
         before = Snapshot(self._program.variables)
         try:
             with explained(self._program, self._solver, shortcuts=True):
@@ -73,6 +80,7 @@ class Range:
             before.restore()
 
     def least(self, weights: Floats) -> float:
+        """The infimum of ``weights @ expression``."""
         found = self.minimizer(weights)
         return -np.inf if found is None else float(weights @ found)
 
@@ -94,21 +102,45 @@ class Range:
         return (
             all(map(is_polyhedral, constraints))
             and not any(map(is_discrete, variables_of([self._vector, *constraints])))
-            and all(b.splits_by_neighbours or b.d <= _MOST_LISTED_CRITERIA for b in bases)
+            and all(b.splits_by_neighbours or b.d <= _MAX_SIMPLEX_CRITERIA for b in bases)
         )
 
 
-# Scores that differ by less than the solvers' accuracy tie, even if no others differ more.
-_SMALLEST_DIFFERENCE = 1e-11
-# A margin below this is none.
-_NO_MARGIN = 1e-9
+def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
+    """The necessary and possible preferences among `count` alternatives.
+
+    With m as in `_MinimumDifferences`, a is necessarily at least as good as b if
+    ``m[a, b] >= -tie``, and possibly so if ``m[b, a] <= tie``. Here tie is `tol` times the largest
+    finite ``|m|``. A pair is solved for only if the bounds do not yet decide both relations.
+    """
+    minima = _MinimumDifferences(scores, count)
+    for other in range(1, count):  # chains through alternative 0 give every pair a lower bound
+        minima.solve(0, other)
+        minima.solve(other, 0)
+    while True:
+        known, sizes = minima.largest()
+        tie, widest_tie = (
+            max(tol and tol * size, _MIN_TIE_TOLERANCE) for size in (known, sizes.max())
+        )
+        necessary, tied_or_behind = minima.lower >= -tie, minima.upper <= tie
+        is_decided = (necessary | (minima.upper < -widest_tie)) & (
+            tied_or_behind | (minima.lower > widest_tie)
+        )
+        is_decided |= minima.upper == -np.inf
+        if (candidates := ~is_decided & ~minima.is_exact).any():
+            # Solve the closest pairs first, because chains of them decide the others.
+            minima.solve(*_argmin_among(np.abs(minima.upper), candidates))
+        elif (candidates := (sizes > known) & ~minima.is_exact).any() and not is_decided.all():
+            minima.solve(*_argmin_among(-sizes, candidates))
+        else:
+            return Preferences(necessary, tied_or_behind.T.copy())
 
 
-class _LeastLeads:
-    """Bounds on the least lead of each alternative over each other.
+class _MinimumDifferences:
+    """Bounds on ``m[a, b] = min(score[a] - score[b])``, the minimum over the feasible set.
 
-    Any feasible scores give upper bounds for all pairs. Least leads add up along a chain to a
-    lower bound, which is transitivity.
+    Every feasible vector of scores gives an upper bound for all pairs. Lower bounds follow from
+    ``m[a, c] >= m[a, b] + m[b, c]``. `lower`, `upper` and `is_exact` have the shape (count, count).
     """
 
     def __init__(self, scores: Range, count: int) -> None:
@@ -116,6 +148,7 @@ class _LeastLeads:
         self.lower, self.upper = (np.where(self.is_exact, 0, end) for end in (-np.inf, np.inf))
 
     def solve(self, first: int, second: int) -> None:
+        """Compute ``m[first, second]``, and tighten the bounds of all other pairs."""
         weights = np.zeros(len(self.lower))
         weights[[first, second]] = 1, -1
         found = self._scores.minimizer(weights)
@@ -123,7 +156,7 @@ class _LeastLeads:
         if found is None:
             self.upper[first, second] = -np.inf
             return
-        # A lead that is exact stays so, whatever the rounding of the others.
+        # Entries that were solved for are not updated, so rounding elsewhere cannot change them.
         self.upper = np.where(
             self.is_exact, self.upper, np.minimum(self.upper, found[:, None] - found)
         )
@@ -132,43 +165,22 @@ class _LeastLeads:
         self.lower[first, second] = self.upper[first, second] = weights @ found
 
     def largest(self) -> tuple[float, Floats]:
-        """Bounds on the largest size of a finite least lead: a lower one, and one for each pair."""
-        sure = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
+        """A lower bound on the largest finite ``|m[a, b]|``, and an upper bound on each one."""
+        known = np.maximum(self.lower, -self.upper)[np.isfinite(self.lower)].max()
         sizes = np.maximum(-self.lower, self.upper)
-        return float(sure), np.where(self.upper == -np.inf, 0, sizes)
+        return float(known), np.where(self.upper == -np.inf, 0, sizes)
 
 
-def preferences_over(scores: Range, count: int, tol: float) -> Preferences:
-    leads = _LeastLeads(scores, count)
-    for other in range(1, count):  # through the first, every pair gets a lower bound
-        leads.solve(0, other)
-        leads.solve(other, 0)
-    while True:
-        sure, sizes = leads.largest()
-        tie, widest = (
-            max(tol and tol * size, _SMALLEST_DIFFERENCE) for size in (sure, sizes.max())
-        )
-        necessary, tied_or_behind = leads.lower >= -tie, leads.upper <= tie
-        is_settled = (necessary | (leads.upper < -widest)) & (
-            tied_or_behind | (leads.lower > widest)
-        )
-        is_settled |= leads.upper == -np.inf
-        if (candidates := ~is_settled & ~leads.is_exact).any():
-            # The closest pairs go first, as chains of them settle the others.
-            leads.solve(*_least_among(np.abs(leads.upper), candidates))
-        elif (candidates := (sizes > sure) & ~leads.is_exact).any() and not is_settled.all():
-            leads.solve(*_least_among(-sizes, candidates))
-        else:
-            return Preferences(necessary, tied_or_behind.T.copy())
-
-
-def _least_among(values: Floats, candidates: Bools) -> tuple[int, int]:
+def _argmin_among(values: Floats, candidates: Bools) -> tuple[int, int]:
     places = np.flatnonzero(candidates)
     return divmod(int(places[values.ravel()[places].argmin()]), len(values))
 
 
 def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver) -> None:
-    """The objective plays no part in a range, so nothing keeps a margin wide or a slack small."""
+    """Warn of a margin or slack variable that can make constraints on the scores ineffective.
+
+    A range ignores the objective, which may be all that keeps a margin large or a slack small.
+    """
     own = variables_of([scores])
     for variable in variables_of(program.all_constraints()):
         if is_discrete(variable) or mentions(scores, variable):
@@ -184,7 +196,7 @@ def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver
             continue
         sign = signs.pop()
         least = Range(program, variable, solver).least(np.full(variable.size, float(sign)))
-        if least == -np.inf or (sign > 0 and variable.size == 1 and least < _NO_MARGIN):
+        if least == -np.inf or (sign > 0 and variable.size == 1 and least < _MIN_MARGIN):
             names = listing(dict.fromkeys(name for name, _ in statements), 5)
             state = "hold for any scores" if least == -np.inf else "are not strict"
             warn(
@@ -195,10 +207,10 @@ def warn_of_free_margins(program: Program, scores: cp.Expression, solver: Solver
 
 
 def _tightening_sign(constraint: cp.Constraint, variable: cp.Variable) -> int:
-    """1 if raising the variable only makes the constraint harder to meet, -1 if easier, or 0."""
+    """1 if raising the variable only tightens the inequality, -1 if it only loosens it, else 0."""
     if type(constraint) is not type(variable <= 0):
         return 0
     excess, ones = constraint.expr, {variable.id: cp.Constant(np.ones(variable.shape))}
     with np.errstate(all="ignore"):
-        rise = value_of(at_zero(substitute(excess, ones))) - value_of(at_zero(excess))
-    return int((rise > 0).any()) - int((rise < 0).any())
+        change = value_of(at_zero(substitute(excess, ones))) - value_of(at_zero(excess))
+    return int((change > 0).any()) - int((change < 0).any())

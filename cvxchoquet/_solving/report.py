@@ -1,4 +1,4 @@
-"""Results, as plain data."""
+"""The results of a solve, as plain data without CVXPY objects."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from cvxchoquet._solving.named import as_constraints
 
 
 class Preferences(NamedTuple):
-    """Relations among n alternatives. Entry (a, b) speaks of "a is at least as good as b".
+    """Relations among n alternatives. Entry (a, b) is about "a is at least as good as b".
 
     Attributes
     ----------
@@ -26,7 +26,7 @@ class Preferences(NamedTuple):
 
 
 def duals_by_name(constraints: Mapping[str, Any], duals: Duals) -> dict[str, Any]:
-    """The duals, laid out as the constraints were written."""
+    """The duals by constraint name, in the structure in which the constraints were given."""
 
     def of(constraint: cp.Constraint) -> Any:
         # Adding 0.0 turns -0.0 into 0.0.

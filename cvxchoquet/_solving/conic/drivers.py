@@ -1,4 +1,8 @@
-"""Handing one scaled `ConicProgram` to one solver."""
+"""Passing one scaled `ConicProgram` to one solver.
+
+Clarabel and OSQP are called directly, so that they can report progress and be interrupted. All
+other solvers are called through CVXPY.
+"""
 
 import signal
 import time
@@ -12,7 +16,7 @@ import numpy as np
 import osqp
 import scipy.sparse as sp
 
-from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, unpacking
+from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, psd_unpacking
 from cvxchoquet._cvxpy.reductions import solve_quietly
 from cvxchoquet._errors import (
     LimitReachedError,
@@ -25,9 +29,52 @@ from cvxchoquet._input.types import Bools, Floats, Ints
 from cvxchoquet._signals import caught_signals
 from cvxchoquet._solving.solvers import Solver
 
+# A ray d certifies unboundedness only if ``max|P d|`` is at most this multiple of ``max|d|``.
+_MAX_RAY_CURVATURE = 1e-4
+# The advice in the message of a failed solve.
+_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
+
+# The most nonzeros of a small program. Clarabel solves that too quickly to need a callback, and
+# fastest with its simplest factorization.
+_MAX_SMALL_ENTRIES = 50_000
+# The most columns of a small program.
+_MAX_SMALL_COLUMNS = 600
+# Iterations times nonzeros in one call to OSQP. So much work takes under a second.
+_OSQP_CHUNK_WORK = 2e7
+# The iterations in one call to OSQP are a multiple of this.
+_OSQP_MIN_CHUNK = 100
+# OSQP treats larger numbers as infinite, and rejects rows that need them to be finite.
+_OSQP_INFINITY = 1e30
+
+# Clarabel's statuses as CVXPY's. Any other is a solver error.
+_CLARABEL_OUTCOMES = {
+    "Solved": cp.OPTIMAL,
+    "AlmostSolved": cp.OPTIMAL,
+    "PrimalInfeasible": cp.INFEASIBLE,
+    "DualInfeasible": cp.UNBOUNDED,
+    "MaxIterations": cp.USER_LIMIT,
+    "MaxTime": cp.USER_LIMIT,
+}
+# The statuses with which OSQP has finished, as CVXPY's.
+_OSQP_OUTCOMES = {
+    "solved": cp.OPTIMAL,
+    "primal infeasible": cp.INFEASIBLE,
+    "dual infeasible": cp.UNBOUNDED,
+    "problem non convex": cp.SOLVER_ERROR,
+}
+# CVXPY's statuses as outcomes. An inaccurate optimum counts as having stopped at a limit.
+_CVXPY_OUTCOMES = {
+    cp.OPTIMAL: cp.OPTIMAL,
+    cp.OPTIMAL_INACCURATE: cp.USER_LIMIT,
+    cp.USER_LIMIT: cp.USER_LIMIT,
+    cp.INFEASIBLE: cp.INFEASIBLE,
+    cp.UNBOUNDED: cp.UNBOUNDED,
+    cp.settings.INFEASIBLE_OR_UNBOUNDED: cp.settings.INFEASIBLE_OR_UNBOUNDED,
+}
+
 
 class Call(NamedTuple):
-    """`verbose` asks for the solver's own log, and `tick` takes a line of progress."""
+    """The arguments of one call. `verbose` enables the solver's log, and `tick` prints progress."""
 
     solver: str
     settings: Mapping[str, Any]
@@ -36,9 +83,17 @@ class Call(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`outcome` is one of CVXPY's statuses, and `status` the solver's own word.
+    """The result of a call to a solver.
 
-    The point is the last iterate, if there is one. Its duals are for the unrotated cones.
+    Attributes
+    ----------
+    outcome
+        One of CVXPY's statuses.
+    status
+        The solver's own status.
+    point
+        The last iterate, if there is one. The ``solve_with_*`` functions work on unrotated
+        second-order cones, and `run` converts their duals to the rotated ones.
     """
 
     outcome: str
@@ -46,17 +101,16 @@ class Result(NamedTuple):
     point: Point | None = None
 
 
-# Along a direction in which a scaled objective falls for ever, its slope changes less than this.
-_STRAIGHT = 1e-4
-_REMEDIES = "a ridge (alpha > 0), scaled features or a smaller k"
-
-
 def run(
     program: ConicProgram, unit: float, solver: Solver, proximal: Floats | None = None
 ) -> Result:
-    """Solve with the objective counted in this unit. Only the user's own limit raises.
+    """Solve with the objective divided by `unit`, trying each of the solver's settings in turn.
 
-    `proximal` has the weights of the columns' squares in a further term, which no gap counts.
+    A failure is returned as an outcome, except that reaching a limit set by the user raises
+    `LimitReachedError`. The duals are those of the undivided objective.
+
+    `proximal` adds ``sum(proximal * x**2)`` to the divided objective, unless that would turn a
+    linear program into a quadratic one for a solver other than Clarabel.
     """
     cones, program = program.cones, program.times(1 / unit)
     if proximal is not None and proximal.any() and (program.P.nnz or solver.name == "CLARABEL"):
@@ -67,7 +121,7 @@ def run(
         program = replace(program, A=sp.csc_array(unrotate @ program.A), b=unrotate @ program.b)
     for settings in solver.attempts():
         call = Call(solver.name, settings, solver.logs, solver.progress.tick)
-        start, result = time.perf_counter(), _drive(program, call, solver)
+        start, result = time.perf_counter(), _call_solver(program, call, solver)
         if result.outcome == cp.USER_LIMIT and solver.is_at_limit(time.perf_counter() - start):
             raise LimitReachedError(
                 f"{solver.name} stopped with the status {result.status!r}, short of an optimum. "
@@ -93,14 +147,18 @@ def failure(solver: Solver, status: str) -> SolverFailedError:
 
 
 def _is_conclusive(result: Result, program: ConicProgram) -> bool:
-    """After an unstable factorization, Clarabel may offer a curved ray as proof of no minimum."""
+    """Whether the result is final, so that no other settings need to be tried.
+
+    After an unstable factorization, Clarabel may report unboundedness along a ray on which the
+    objective has positive curvature. That certificate is rejected.
+    """
     if result.outcome == cp.UNBOUNDED and result.point is not None:
         ray = result.point.x
-        return bool(np.abs(program.P @ ray).max() <= _STRAIGHT * np.abs(ray).max())
+        return bool(np.abs(program.P @ ray).max() <= _MAX_RAY_CURVATURE * np.abs(ray).max())
     return result.outcome not in (cp.USER_LIMIT, cp.SOLVER_ERROR)
 
 
-def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
+def _call_solver(program: ConicProgram, call: Call, solver: Solver) -> Result:
     try:
         if solver.name not in ("CLARABEL", "OSQP"):
             return solve_with_cvxpy(program, call)
@@ -119,31 +177,19 @@ def _drive(program: ConicProgram, call: Call, solver: Solver) -> Result:
         ) from error
 
 
-# Up to these a solve is too short to need a callback, and the simplest factorization is fastest.
-_SMALL_ENTRIES, _SMALL_COLUMNS = 50_000, 600
-_CLARABEL_OUTCOMES = {
-    "Solved": cp.OPTIMAL,
-    "AlmostSolved": cp.OPTIMAL,
-    "PrimalInfeasible": cp.INFEASIBLE,
-    "DualInfeasible": cp.UNBOUNDED,
-    "MaxIterations": cp.USER_LIMIT,
-    "MaxTime": cp.USER_LIMIT,
-}
-
-
 def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
     P, A = program.P, program.A
-    is_small = program.c.size <= _SMALL_COLUMNS and P.nnz + A.nnz <= _SMALL_ENTRIES
-    # Refinement takes up to a third of the time, and scaled QPs rarely need it.
+    is_small = program.c.size <= _MAX_SMALL_COLUMNS and P.nnz + A.nnz <= _MAX_SMALL_ENTRIES
+    # Iterative refinement takes up to a third of the time, and scaled QPs rarely need it.
     defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
     defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
     settings = clarabel.DefaultSettings()
     try:
         for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():
-            if name != "accept_unknown":  # CVXPY's own; every answer is measured anyway
+            if name != "accept_unknown":  # an option of CVXPY's interface, not of Clarabel
                 setattr(settings, name, value)
         data = (
-            P if P.has_sorted_indices else P.sorted_indices(),  # it takes the upper triangle
+            P if P.has_sorted_indices else P.sorted_indices(),  # Clarabel reads the upper triangle
             program.c,
             A if A.has_sorted_indices else A.sorted_indices(),
             program.b,
@@ -151,12 +197,13 @@ def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
         solver = clarabel.DefaultSolver(*data, _cones(program.cones), settings)
     except Exception as error:
         if type(error) not in (AttributeError, TypeError, OverflowError, Exception):
-            raise  # it is not Clarabel's, but perhaps a timeout's
+            raise  # not raised by Clarabel, but perhaps by a signal handler
         raise RefusedOptionsError(str(error)) from error
     if is_small:
         found = solver.solve()
     else:
-        # Without a callback Python is deaf until the end, and Clarabel swallows what that raises.
+        # Python runs signal handlers only during the callback, and Clarabel discards exceptions
+        # from it. So they are collected, and raised after the solve.
         with caught_signals(at_once=False) as raised:
 
             def should_stop(info: Any) -> bool:
@@ -184,28 +231,20 @@ def _cones(cones: Cones) -> list[Any]:
     ]
 
 
-# A stretch visits about so many entries of the data, which takes under a second.
-_ENTRIES_PER_STRETCH, _SHORTEST_STRETCH = 2e7, 100
-# OSQP takes numbers from here on as infinite, and would refuse such rows.
-_INFINITY = 1e30
-_OSQP_OUTCOMES = {
-    "solved": cp.OPTIMAL,
-    "primal infeasible": cp.INFEASIBLE,
-    "dual infeasible": cp.UNBOUNDED,
-    "problem non convex": cp.SOLVER_ERROR,
-}
-
-
 def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
-    if (program.b < -_INFINITY).any() or (program.b[: program.cones.zero] > _INFINITY).any():
+    """Run OSQP in chunks of iterations, between which signals and progress are handled."""
+    if (program.b < -_OSQP_INFINITY).any() or (
+        program.b[: program.cones.zero] > _OSQP_INFINITY
+    ).any():
         return Result(cp.SOLVER_ERROR, "numbers out of range", None)
-    # With no active row it prints "Polishing not needed", even when it is quiet. So one is added.
+    # With no active row, OSQP prints "Polishing not needed" even when it is not verbose. So a dummy
+    # column is added, with a row that fixes it at 0.
     P = sp.block_diag([sp.triu(program.P), sp.csc_array((1, 1))])
     A, upper = sp.block_diag([program.A, sp.eye_array(1)]), np.append(program.b, 0)
     lower = upper.copy()
     lower[program.cones.inequalities] = -np.inf
     solver, settings = osqp.OSQP(), {**call.settings, "verbose": call.verbose}
-    with caught_signals():  # so that none passes for a refusal
+    with caught_signals():  # a handler's exception must not be taken for a refused option
         try:
             solver.setup(
                 sp.csc_matrix(P),
@@ -218,14 +257,12 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
         except (ValueError, TypeError, osqp.OSQPException) as error:
             raise RefusedOptionsError(str(error)) from error
     left, deadline = settings["max_iter"], time.perf_counter() + settings.get("time_limit", np.inf)
-    stretch = _SHORTEST_STRETCH * (
-        1 + int(_ENTRIES_PER_STRETCH / (P.nnz + A.nnz) / _SHORTEST_STRETCH)
-    )
+    chunk = _OSQP_MIN_CHUNK * (1 + int(_OSQP_CHUNK_WORK / (P.nnz + A.nnz) / _OSQP_MIN_CHUNK))
     while True:
-        solver.update_settings(max_iter=min(stretch, left))
+        solver.update_settings(max_iter=min(chunk, left))
         found = solver.solve(raise_error=False)
-        left, status = left - stretch, found.info.status
-        if status == "interrupted":  # it has caught Ctrl-C itself
+        left, status = left - chunk, found.info.status
+        if status == "interrupted":  # OSQP caught Ctrl-C, so pass it on to Python
             signal.raise_signal(signal.SIGINT)
         elif status in _OSQP_OUTCOMES or left <= 0 or time.perf_counter() > deadline:
             point = Point(np.array(found.x[:-1], float), np.array(found.y[:-1], float))
@@ -233,40 +270,32 @@ def solve_with_osqp(program: ConicProgram, call: Call) -> Result:
         call.tick(f"OSQP iteration {settings['max_iter'] - left:,}")
 
 
-_CVXPY_OUTCOMES = {
-    cp.OPTIMAL: cp.OPTIMAL,
-    cp.OPTIMAL_INACCURATE: cp.USER_LIMIT,
-    cp.USER_LIMIT: cp.USER_LIMIT,
-    cp.INFEASIBLE: cp.INFEASIBLE,
-    cp.UNBOUNDED: cp.UNBOUNDED,
-    cp.settings.INFEASIBLE_OR_UNBOUNDED: cp.settings.INFEASIBLE_OR_UNBOUNDED,
-}
-
-
 def solve_with_cvxpy(program: ConicProgram, call: Call) -> Result:
-    x, pieces = _variables(program), _pieces(program)
+    """State the standard form as a CVXPY problem, and solve that."""
+    x, blocks = _variables(program), _cone_blocks(program)
     objective = program.c @ x
     if program.P.nnz:
         objective += cp.quad_form(x, program.P / 2, assume_PSD=True)
     rows = sp.csr_array(program.A)
     constraints = [
-        declare(program.b[places.ravel()] - cp.Constant(rows[places.ravel()]) @ x)
-        for places, declare in pieces
+        declare(program.b[indices.ravel()] - cp.Constant(rows[indices.ravel()]) @ x)
+        for indices, declare in blocks
     ]
     # SCS refuses to start without a constraint.
     problem = cp.Problem(cp.Minimize(objective), constraints or [cp.Variable() == 0])
-    with caught_signals():  # so that none passes for the solver's failure
+    with caught_signals():  # a handler's exception must not be taken for a solver failure
         outcome, status = solve_quietly(problem, call.solver, call.verbose, call.settings)
     if outcome not in cp.settings.SOLUTION_PRESENT or x.value is None:
         return Result(_CVXPY_OUTCOMES.get(outcome, cp.SOLVER_ERROR), status)
     z = np.zeros(program.b.size)
-    for (places, _), constraint in zip(pieces, constraints, strict=True):
+    for (indices, _), constraint in zip(blocks, constraints, strict=True):
         if constraint.dual_variables[0].value is not None:
-            z[places.ravel()] = _dual(constraint)
+            z[indices.ravel()] = _dual(constraint)
     return Result(_CVXPY_OUTCOMES[outcome], status, Point(np.asarray(x.value, dtype=np.float64), z))
 
 
 def _variables(program: ConicProgram) -> Any:
+    """The vector x as a CVXPY expression, with its integer and boolean entries."""
     integer, boolean = program.columns.integer, program.columns.boolean
     kinds: list[tuple[Bools, dict[str, Any]]] = [
         (~integer, {}),
@@ -282,10 +311,13 @@ def _variables(program: ConicProgram) -> Any:
     return sum(parts[1:], parts[0]) if integer.any() else cp.Variable(integer.size)
 
 
-def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
-    """Rows, a cone in each column, with the function that puts their slack into the cones."""
+def _cone_blocks(program: ConicProgram) -> list[tuple[Ints, Any]]:
+    """For each group of like cones, its row indices and a function from slack to constraint.
+
+    The indices of second-order, exponential and power cones have one column for each cone.
+    """
     cones = program.cones
-    rotated, triangles, exponential, power = cones.curved_starts
+    rotated, triangles, exponential, power = cones.nonlinear_starts
 
     def table(slack: Any, rows: int) -> Any:
         return cp.reshape(slack, (rows, slack.size // rows), order="C")
@@ -293,7 +325,7 @@ def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
     def triple(slack: Any) -> tuple[Any, Any, Any]:
         return table(slack, 3)[0], table(slack, 3)[1], table(slack, 3)[2]
 
-    pieces: list[tuple[Ints, Any]] = [
+    blocks: list[tuple[Ints, Any]] = [
         (np.arange(cones.zero), lambda s: -s == 0),
         (np.arange(cones.zero, cones.linear), lambda s: s >= 0),
         (exponential + np.c_[:3], lambda s: cp.ExpCone(*triple(s))),
@@ -303,14 +335,14 @@ def _pieces(program: ConicProgram) -> list[tuple[Ints, Any]]:
         ),
     ]
     for n in np.unique(cones.second_order).tolist():
-        places = rotated[cones.second_order == n] + np.c_[:n]
-        pieces.append((places, lambda s, n=n: cp.SOC(table(s, n)[0], table(s, n)[1:])))
+        indices = rotated[cones.second_order == n] + np.c_[:n]
+        blocks.append((indices, lambda s, n=n: cp.SOC(table(s, n)[0], table(s, n)[1:])))
     for start, n in zip(triangles, cones.semidefinite.tolist(), strict=True):
-        places = start + np.arange(n * (n + 1) // 2)
-        pieces.append((places, lambda s, n=n: table(cp.Constant(unpacking(n)) @ s, n) >> 0))
-    return [piece for piece in pieces if piece[0].size]
+        indices = start + np.arange(n * (n + 1) // 2)
+        blocks.append((indices, lambda s, n=n: table(cp.Constant(psd_unpacking(n)) @ s, n) >> 0))
+    return [block for block in blocks if block[0].size]
 
 
 def _dual(constraint: cp.Constraint) -> Floats:
     parts = np.concatenate([np.ravel(part.value) for part in constraint.dual_variables])
-    return unpacking(constraint.shape[0]).T @ parts if isinstance(constraint, cp.PSD) else parts
+    return psd_unpacking(constraint.shape[0]).T @ parts if isinstance(constraint, cp.PSD) else parts

@@ -1,6 +1,13 @@
-"""The absolute, the quantile and a narrow Huber loss, with the solver seeing few rows.
+"""An active-set method for the absolute loss, the quantile loss, and Huber's with a tiny delta.
 
-The objective is at most what the relaxation misses above the optimum.
+These losses are linear on both sides of a kink at a residual of 0, and at the optimum only a few
+rows are usually near it.
+
+1. `Smoothing` approaches the optimum by Newton's method on smoothed losses of decreasing width.
+2. The rows nearest the kink form the active set. The solver minimizes a `Relaxation`, in which
+   every other row's loss is replaced by a tangent.
+3. The relaxation is a lower bound, so its error at the solution bounds the suboptimality, and is
+   added to the gap. If that error is too large, the active set grows and step 2 is repeated.
 """
 
 from collections.abc import Iterator
@@ -19,28 +26,64 @@ from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.checked import Kink
+from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.loss_term import LossTerm
 from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 
+# The minimum size of the active set.
+_MIN_ACTIVE_ROWS = 200
+# The minimum size of the active set, for each unknown.
+_ACTIVE_ROWS_PER_UNKNOWN = 2
+# The route is used if the data have at least this many times the rows of the active set.
+_MIN_ROWS_PER_ACTIVE_ROW = 8
+# With fewer rows for each unknown in the quadratic zone of Huber's loss, Newton's method is slow.
+_MIN_CURVED_FOR_NEWTON = 1 / 8
+# The largest error of the relaxation at its solution, relative to the reducible loss.
+_MAX_RELAXATION_ERROR = 1e-7
+# The largest part of that error from rows outside the active set. Groups are allowed more, since
+# they may hold rows that no smoothing separates.
+_MAX_TANGENT_ERROR = 1e-10
+# A residual within this fraction of the predictions' spread lies on the kink.
+_KINK_TOLERANCE = 1e-6
+
+# Each smoothing stage covers this fraction of the rows of the stage before. A stage ends once a
+# step changes the predictions by at most this fraction of its width.
+_SHRINK_FACTOR = 1 / 8
+# The last stage aims at this fraction of the active set, which leaves room for its error.
+_FINAL_SMOOTHED_FRACTION = 1 / 4
+# The smallest smoothing width, as a fraction of the predictions' spread.
+_MIN_WIDTH = 1e-7
+# The most Newton steps in one smoothing stage.
+_MAX_STEPS_PER_STAGE = 12
+# The most step sizes that a line search tries.
+_MAX_TRIALS = 30
+# The fraction of the mean curvature that is added to all rows, because those in the quadratic zone
+# may not determine every unknown.
+_DAMPING = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
-    """Each group of the near rows counts as its mean row, and each other row as a tangent.
+    """A lower bound on a loss with a kink, which has few nonlinear terms.
 
-    Both are below the loss, and meet it while their rows keep to one side of the kink. A group is
-    one row as a rule, but copies of a row, or the zeros of a target, can be most of a table.
+    A row outside the active set contributes a tangent of its loss. The active rows are grouped, and
+    a group contributes the loss of its weighted mean residual, which is a lower bound by Jensen's
+    inequality. Both are exact while the rows stay on one linear piece. Most groups are single rows,
+    but duplicate rows or zeros in the target can put most of the data on the kink.
 
     Attributes
     ----------
     residuals, slopes
-        Each row's, at the point.
+        Each row's residual at the reference point, and the slope of its tangent.
+    is_near
+        A mask of the active set.
     count
-        The near rows are cut into up to so many runs of like residuals.
-    kinds
-        Rows of different kinds are in different groups.
+        The active rows are split by their residuals into at most this many ranges.
+    labels
+        Rows with different labels are never in one group, even if they are in the same range.
     """
 
     loss: LossTerm
@@ -48,44 +91,48 @@ class Relaxation:
     slopes: Floats
     is_near: Bools
     count: int
-    kinds: Ints
+    labels: Ints
 
     @classmethod
     def around(cls, loss: LossTerm, residuals: Floats, smoothed: Kink, count: int) -> Self:
-        distances, kinds = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
-        is_near = distances <= max(width_for(distances, count), smoothed.width)
-        return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, kinds)
+        """Activate the `count` distinct residuals nearest 0, and all in the smoothed zone."""
+        distances, labels = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
+        is_near = distances <= max(_width_for(distances, count), smoothed.width)
+        return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, labels)
 
     @classmethod
     def row_by_row(cls, loss: LossTerm, residuals: Floats, is_near: Bools) -> Self:
-        """Without groups, and with the loss's own tangents."""
+        """A relaxation with one group for each active row, and tangents of the unsmoothed loss."""
         slopes = cast(Kink, loss.loss.kink).slopes(residuals)
         return cls(loss, residuals, slopes, is_near, 1, np.arange(residuals.size))
 
     def widened(self, moved: Floats) -> Self:
-        """With more rows, those that crossed among them, and with groups split by these sides.
+        """A tighter relaxation, given the residuals `moved` at the solution of this one.
 
-        Rows of high leverage count as nearer: those of a rare level lie far apart.
+        It activates more rows near the kink, and the first of those that crossed it. Groups are
+        split by the sign of the new residuals. Distances to the kink are divided by the leverage,
+        so that the few rows of a rare category are included too.
         """
         distances, count = np.abs(self.residuals), 2 * self.count
         relative = distances / np.maximum(self.loss.rows.leverages, np.finfo(float).eps)
-        is_near = self.is_near | (relative <= width_for(relative, count // 2))
-        crossed = np.flatnonzero(~is_near & (self.missed(moved) > 0))
-        if crossed.size:  # the first on the way are those that would have stopped it
-            shares = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
-            is_near[crossed[shares <= width_for(shares, count // 4)]] = True
-        return replace(self, is_near=is_near, count=count, kinds=2 * self.kinds + (moved > 0))
+        is_near = self.is_near | (relative <= _width_for(relative, count // 2))
+        crossed = np.flatnonzero(~is_near & (self.error_by_row(moved) > 0))
+        if crossed.size:  # take the rows that cross first on the way to the new solution
+            fractions = distances[crossed] / (distances[crossed] + np.abs(moved[crossed]))
+            is_near[crossed[fractions <= _width_for(fractions, count // 4)]] = True
+        return replace(self, is_near=is_near, count=count, labels=2 * self.labels + (moved > 0))
 
     @property
     def size(self) -> int:
+        """The number of groups."""
         return self._weights.size
 
     def rest_of(self, split: SplitObjective) -> list[Summand]:
-        """The objective's `rest`, with this in place of the loss, and without its constants."""
+        """The objective's rest with this relaxation in place of the loss, up to a constant."""
         loss, kink, rows, means = self.loss, self._kink, self._rows, self._means
-        forces = loss.row_weights * self.slopes
-        forces[rows] = 0
-        gradient = sum(block @ forces[own] for own, block in loss.rows.blocks())
+        derivatives = loss.row_weights * self.slopes
+        derivatives[rows] = 0
+        gradient = sum(block @ derivatives[own] for own, block in loss.rows.blocks())
         design = sum(means[:, own] @ block.T for own, block in loss.rows.blocks_of(rows))
         stacked = cp.hstack([cp.vec(variable, order="F") for variable in split.layout.variables])
         offsets = means @ (loss.rows.constant_at(rows) - loss.loss.y[rows])
@@ -97,8 +144,8 @@ class Relaxation:
         own = Summand(1.0, self._weights @ losses), Summand(1.0, gradient @ stacked)
         return [*(part for part in split.rest if part is not loss.summand), *own]
 
-    def missed(self, residuals: Floats) -> Floats:
-        """How far the loss is above it, by row."""
+    def error_by_row(self, residuals: Floats) -> Floats:
+        """How far each row's weighted loss is above the relaxation, at these residuals."""
         slopes = self.slopes.copy()
         slopes[self._rows] = self._kink.slopes(self._means @ residuals[self._rows])[self._groups]
         return self.loss.row_weights * self._kink.above_tangents(residuals, slopes)
@@ -113,9 +160,10 @@ class Relaxation:
 
     @cached_property
     def _groups(self) -> Ints:
+        """The group index of each active row."""
         distinct, ranks = np.unique(self.residuals[self._rows], return_inverse=True)
         runs = ranks * min(self.count, distinct.size) // distinct.size
-        return np.unique(self.count * self.kinds[self._rows] + runs, return_inverse=True)[1]
+        return np.unique(self.count * self.labels[self._rows] + runs, return_inverse=True)[1]
 
     @cached_property
     def _weights(self) -> Floats:
@@ -123,23 +171,18 @@ class Relaxation:
 
     @cached_property
     def _means(self) -> Matrix:
-        """Groups by rows."""
+        """The matrix of shape (groups, active rows) that takes each group's weighted mean."""
         totals = np.where(self._weights > 0, self._weights, 1)[self._groups]
-        shares = self.loss.row_weights[self._rows] / totals
-        return sp.csc_array((shares, self._groups, np.arange(self._rows.size + 1)))
-
-
-# Each stage smooths over this share of the rows of the one before.
-_SHRINKING = 1 / 8
-_STEPS_PER_STAGE, _MAX_HALVINGS = 12, 30
-# The share of the mean curvature that all rows get, as the smoothed ones may not span everything.
-DAMPING = 0.01
-# As a share of the predictions' spread.
-_NARROWEST = 1e-7
+        fractions = self.loss.row_weights[self._rows] / totals
+        return sp.csc_array((fractions, self._groups, np.arange(self._rows.size + 1)))
 
 
 class Smoothing:
-    """Leaves the variables at feasible points, at which the loss has the `residuals`."""
+    """A continuation method: damped Newton steps on the loss, with less smoothing in each stage.
+
+    The kink is replaced by a parabola for residuals within a width of 0, as in Huber's loss. After
+    `run`, the variables are at a feasible point, and `residuals` holds the residuals there.
+    """
 
     residuals: Floats
 
@@ -148,75 +191,86 @@ class Smoothing:
         self._split = split = preconditioner.split
         self._goal = preconditioner.goal([part for part in split.rest if part is not loss.summand])
 
-    def run(self, last: int) -> Kink:
-        """Smooth over ever fewer rows, down to so many or to the loss's own width."""
+    def run(self, final_count: int) -> Kink:
+        """Shrink the width until it covers about `final_count` rows, or reaches its minimum.
+
+        Returns the last smoothed loss.
+        """
         preconditioner, split, loss = self._preconditioner, self._split, self._loss
         x, losses = preconditioner.start, [*split.losses, loss.surrogate()]
         model = preconditioner.expand(x, losses, curvature=False, stride=split.stride)
-        self._step(x, model._replace(hessian=preconditioner.hessian))
+        self._solve_model(x, model._replace(hessian=preconditioner.hessian))
         kink = cast(Kink, loss.loss.kink)
-        narrowest = max(kink.width, _NARROWEST * loss.ordinary_spread)
+        narrowest = max(kink.width, _MIN_WIDTH * loss.robust_spread)
         self._read_rows(split.stride)
         width, count = float(np.median(np.abs(self.residuals))), loss.rows.size // 2
         while True:
             kink = kink._replace(width=max(width, narrowest))
-            # A sample stands for all rows while it has enough of the smoothed ones.
-            is_wide = _SHRINKING * count > last * split.stride and width > narrowest
+            # A subsample is used as long as enough of its rows are in the quadratic zone.
+            is_wide = _SHRINK_FACTOR * count > final_count * split.stride and width > narrowest
             if (stride := split.stride if is_wide else 1) != self._stride:
                 self._read_rows(stride)
             self._route.solver.progress.say(f"smoothing the loss over {count:,} rows")
-            for _ in range(_STEPS_PER_STAGE):
-                if self._descend(kink) <= _SHRINKING * kink.width:
+            for _ in range(_MAX_STEPS_PER_STAGE):
+                if self._newton_step(kink) <= _SHRINK_FACTOR * kink.width:
                     break
             distances = np.abs(self.residuals)
             within = np.unique(distances[distances <= kink.width]).size * self._stride
-            if self._stride == 1 and (within <= 3 * last or width <= narrowest):
+            if self._stride == 1 and (within <= 3 * final_count or width <= narrowest):
                 return kink
-            count = max(int(within * _SHRINKING), last)
-            # Where many rows are on the kink, they keep a share of any width from it.
-            width = width_for(distances, count // self._stride + 1)
-            width = float(np.clip(width, _SHRINKING**2 * kink.width, kink.width / 2))
+            count = max(int(within * _SHRINK_FACTOR), final_count)
+            # If many rows lie on the kink, their residuals stay proportional to the width and
+            # would keep it from shrinking. So it is at least halved.
+            width = _width_for(distances, count // self._stride + 1)
+            width = float(np.clip(width, _SHRINK_FACTOR**2 * kink.width, kink.width / 2))
 
     def _read_rows(self, stride: int) -> None:
+        """Switch to every `stride`-th row, compute the residuals, and reset the gradient."""
         loss, self._stride = self._loss, stride
         self.residuals = loss.rows.at(self._split.layout.read(), stride) - loss.loss.y[::stride]
         self._weights = stride * loss.row_weights[::stride]
-        self._forces = np.zeros(self.residuals.size)
+        self._derivatives = np.zeros(self.residuals.size)
         self._gradient: Any = 0.0
 
-    def _descend(self, kink: Kink) -> float:
-        """One Newton step with a line search, and how far it moved a typical prediction."""
+    def _newton_step(self, kink: Kink) -> float:
+        """Take a step that does not raise the objective. Return the RMS change of predictions."""
         preconditioner, layout = self._preconditioner, self._split.layout
         x, here = layout.read(), Snapshot(self._route.program.variables)
         before = self._objective(kink, self.residuals)
         _, gradient, hessian = preconditioner.expand(x, self._split.losses)
         hessian += self._update_derivatives(kink)
-        self._step(x, Expansion(0.0, gradient + self._gradient, hessian))
+        self._solve_model(x, Expansion(0.0, gradient + self._gradient, hessian))
         there = Snapshot(self._route.program.variables)
         move = self._loss.rows.times(layout.read() - x, self._stride)
-        for halvings in range(_MAX_HALVINGS):
-            here.blend(there, 0.5**halvings)
-            if self._objective(kink, moved := self.residuals + move) <= before:
-                self.residuals = moved
-                return float(np.sqrt(np.mean(move**2)))
-            move /= 2
+
+        def is_acceptable(t: float) -> bool:
+            here.blend(there, t)
+            return self._objective(kink, self.residuals + t * move) <= before
+
+        if step_size := backtrack(is_acceptable, _MAX_TRIALS):
+            move *= step_size
+            self.residuals = self.residuals + move
+            return float(np.sqrt(np.mean(move**2)))
         here.restore()
         return 0.0
 
     def _update_derivatives(self, kink: Kink) -> Floats:
-        """Give the damped Hessian. Only the rows that are near the kink or crossed it are read."""
-        forces = self._weights * kink.slopes(self.residuals)
+        """Update the gradient, and return the damped Hessian.
+
+        Only the rows in the quadratic zone, and those whose derivative has changed, are read.
+        """
+        derivatives = self._weights * kink.slopes(self.residuals)
         is_near = np.abs(self.residuals) <= kink.width
-        rows = np.flatnonzero(is_near | (forces != self._forces))
-        changes = forces[rows] - self._forces[rows]
+        rows = np.flatnonzero(is_near | (derivatives != self._derivatives))
+        changes = derivatives[rows] - self._derivatives[rows]
         curvatures = kink.curvature * self._weights[rows] * is_near[rows]
-        _, change, hessian = self._preconditioner.summed(
+        _, change, hessian = self._preconditioner.sum_blocks(
             RowBlock(design, 0.0, changes[own], curvatures[own])
             for own, design in self._loss.rows.blocks_of(self._stride * rows)
         )
-        self._forces, self._gradient = forces, self._gradient + change
+        self._derivatives, self._gradient = derivatives, self._gradient + change
         mean = is_near.mean() * kink.curvature / self._loss.profile.curvature
-        return np.asarray(hessian + DAMPING * max(mean, 1) * self._preconditioner.hessian)
+        return np.asarray(hessian + _DAMPING * max(mean, 1) * self._preconditioner.hessian)
 
     def _objective(self, kink: Kink, residuals: Floats) -> float:
         split = self._split
@@ -225,64 +279,56 @@ class Smoothing:
             rest = number_of(self._goal.objective) * self._preconditioner.scale
         return float(np.sum(self._weights * kink.values(residuals))) + smooth + rest
 
-    def _step(self, x: Floats, model: Expansion) -> None:
+    def _solve_model(self, x: Floats, model: Expansion) -> None:
         route = self._route
         route.feasible_set.minimize(self._goal, route.solver, self._preconditioner.step(x, model))
-        if len(self._split.rest) > 1:  # a penalty may be undefined just outside
+        if len(self._split.rest) > 1:  # a penalty may be undefined just outside the feasible set
             remove_rounding(route.program)
 
 
-def width_for(distances: Floats, count: int) -> float:
-    """The distance within which so many rows lie. Copies of a row count as one."""
+def _width_for(distances: Floats, count: int) -> float:
+    """The `count`-th smallest distinct distance, or the largest if there are fewer."""
     return float(np.unique(distances)[:count][-1])
 
 
-# The solver gets at least so many rows, and so many an unknown. It pays from some times as many.
-_LEAST_ROWS, _ROWS_PER_UNKNOWN, _PAYS_FROM = 200, 2, 8
-# The last smoothing is over this share of them, which leaves the others room for its error.
-_SMOOTHED_SHARE = 1 / 4
-# With fewer curved rows an unknown than this, Newton's method makes little headway.
-_FEW_CURVED = 1 / 8
-# As shares of what a fit can remove. A group may hold rows that no smoothing tells apart.
-_MISSED, _MISSED_BY_TANGENTS = 1e-7, 1e-10
-# As a share of the predictions' spread.
-_ON_KINK = 1e-6
-
-
 class KinkRoute(Route):
-    # Huber's loss is taken if it is expected to curve on so many rows an unknown.
-    _curved_rows: ClassVar[tuple[float, float]] = (0, _FEW_CURVED)
+    """The active-set method, for one long loss with a kink and otherwise only quadratic losses."""
+
+    # The route accepts a loss if its expected number of rows in the quadratic zone, for each
+    # unknown, is in this half-open range. That number is 0 for the absolute and quantile losses.
+    _curved_rows_range: ClassVar[tuple[float, float]] = (0, _MIN_CURVED_FOR_NEWTON)
 
     def accepts(self, objective: SplitObjective) -> bool:
         loss = self._longest_kinked(objective)
         return (
             loss is not None
-            and loss.rows.size >= _PAYS_FROM * _exact_count(objective)
-            and _is_within_limit(objective, loss, _exact_count(objective))
+            and loss.rows.size >= _MIN_ROWS_PER_ACTIVE_ROW * _active_set_size(objective)
+            and _is_within_limit(objective, loss, _active_set_size(objective))
             and objective.without_derivatives(loss).is_quadratic
             and not any(map(is_discrete, self.program.variables))
         )
 
-    def handles(self, objective: SplitObjective) -> list[Summand]:
+    def replaced_terms(self, objective: SplitObjective) -> list[Summand]:
         return [cast(LossTerm, self._longest_kinked(objective)).summand]
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         loss = cast(LossTerm, self._longest_kinked(preconditioner.split))
         split, kink = preconditioner.split.without_derivatives(loss), cast(Kink, loss.loss.kink)
-        preconditioner, count = replace(preconditioner, split=split), _exact_count(split)
+        preconditioner, count = replace(preconditioner, split=split), _active_set_size(split)
         smoothing = Smoothing(self, preconditioner, loss)
-        smoothed = smoothing.run(int(_SMOOTHED_SHARE * count))
+        smoothed = smoothing.run(int(_FINAL_SMOOTHED_FRACTION * count))
         residuals = smoothing.residuals
         if np.unique(residuals[np.abs(residuals) < kink.width]).size > count:
-            raise _crowded()
+            raise _too_many_near_kink()
         return self._solve_from(Relaxation.around(loss, residuals, smoothed, count), preconditioner)
 
     def _solve_from(self, relaxation: Relaxation, preconditioner: Preconditioner) -> Optimum:
+        """Solve ever tighter relaxations, until one is accurate at its own solution."""
         split, loss = preconditioner.split, relaxation.loss
         x, near = split.layout.read(), Snapshot(self.program.variables)
         model = preconditioner.expand(x, split.losses)
         step = preconditioner.step(x, model)
-        damped = replace(step, hessian=model.hessian + DAMPING**2 * preconditioner.hessian)
+        damped = replace(step, hessian=model.hessian + _DAMPING**2 * preconditioner.hessian)
         while 2 * relaxation.count <= loss.rows.size and _is_within_limit(
             split, loss, relaxation.size
         ):
@@ -290,53 +336,63 @@ class KinkRoute(Route):
             goal = preconditioner.goal(rest := relaxation.rest_of(split))
             try:
                 solution = self.feasible_set.minimize(goal, self.solver, step)
-            except UnboundedError:  # as when no row of a rare level is near: see which would cross
+            except UnboundedError:
+                # This happens if no row of a rare category is active. A damped solve shows which
+                # rows would cross the kink.
                 self.feasible_set.minimize(goal, self.solver, damped)
                 solution = None
             moved = loss.rows.at(split.layout.read()) - loss.loss.y
             if solution:
-                missed = (
-                    relaxation.missed(moved) / preconditioner.scale / (preconditioner.part() or 1)
+                errors = (
+                    relaxation.error_by_row(moved)
+                    / preconditioner.scale
+                    / (preconditioner.reducible_loss() or 1)
                 )
-                gap, by_tangents = float(missed.sum()), missed[~relaxation.is_near].sum()
-                if gap <= _MISSED and by_tangents <= _MISSED_BY_TANGENTS:
+                gap, tangent_error = float(errors.sum()), errors[~relaxation.is_near].sum()
+                if gap <= _MAX_RELAXATION_ERROR and tangent_error <= _MAX_TANGENT_ERROR:
                     solution = solution._replace(gap=solution.gap + gap)
-                    relaxations = chain(_at_optimum(split, loss, moved, relaxation.size), [rest])
+                    relaxations = chain(
+                        _relaxation_at_optimum(split, loss, moved, relaxation.size), [rest]
+                    )
                     return Optimum(preconditioner, solution, relaxations=relaxations)
             relaxation = relaxation.widened(moved)
         near.restore()
-        raise _crowded()
+        raise _too_many_near_kink()
 
     def _longest_kinked(self, split: SplitObjective) -> LossTerm | None:
-        low, high = (share * split.layout.size for share in self._curved_rows)
+        """The loss with the most rows among those that this route accepts."""
+        low, high = (limit * split.layout.size for limit in self._curved_rows_range)
         kinked = (
             loss
             for loss in split.all_losses
             if (kink := loss.loss.kink)
-            and low <= loss.rows.size * kink.width / loss.ordinary_spread < high
+            and low <= loss.rows.size * kink.width / loss.robust_spread < high
         )
         return max(kinked, key=lambda loss: loss.rows.size, default=None)
 
 
 class WideKinkRoute(KinkRoute):
-    """For a Huber loss on which Newton's method is the quicker, if it converges."""
+    """The same method for a wider Huber loss, tried only if Newton's method does not converge."""
 
-    _curved_rows = (_FEW_CURVED, 1)
+    _curved_rows_range = (_MIN_CURVED_FOR_NEWTON, 1)
 
 
-def _crowded() -> NotConvergedError:
+def _too_many_near_kink() -> NotConvergedError:
     return NotConvergedError(
         "Too many rows lie near the loss's kink to leave any out. Try a wide HuberLoss.",
         "not converged",
     )
 
 
-def _at_optimum(
+def _relaxation_at_optimum(
     split: SplitObjective, loss: LossTerm, residuals: Floats, most: int
 ) -> Iterator[list[Summand]]:
-    """Unless there is a real tie, the rows on the kink are all that a tie-break needs."""
+    """A small relaxation for the tie-break, in which only the rows on the kink are active.
+
+    It suffices if the optimum is unique. It is yielded only if it has fewer than `most` rows.
+    """
     kink = cast(Kink, loss.loss.kink)
-    is_on = np.abs(residuals) <= kink.width + _ON_KINK * loss.ordinary_spread
+    is_on = np.abs(residuals) <= kink.width + _KINK_TOLERANCE * loss.robust_spread
     if 0 < is_on.sum() < most:
         yield Relaxation.row_by_row(loss, residuals, is_on).rest_of(split)
 
@@ -345,5 +401,5 @@ def _is_within_limit(split: SplitObjective, loss: LossTerm, rows: int) -> bool:
     return loss.rows.is_sparse or rows * split.layout.size <= MAX_MATRIX_ENTRIES
 
 
-def _exact_count(split: SplitObjective) -> int:
-    return max(_LEAST_ROWS, _ROWS_PER_UNKNOWN * split.layout.size)
+def _active_set_size(split: SplitObjective) -> int:
+    return max(_MIN_ACTIVE_ROWS, _ACTIVE_ROWS_PER_UNKNOWN * split.layout.size)

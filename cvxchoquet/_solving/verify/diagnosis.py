@@ -1,4 +1,4 @@
-"""From a failed solve to an error that names the cause."""
+"""Checks before a solve, and errors that name the term or constraint behind a failed one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,65 +25,8 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver, installed_solvers
 from cvxchoquet._solving.subproblem import Goal
 
-# Earlier compilations that are kept for use again.
-_KEPT = 3
-
-
-def find_conflict(program: Program, solver: Solver) -> list[str]:
-    """Drop, from the last, each constraint that the clash survives. Duals would blame innocents.
-
-    They are dropped in runs, which double for as long as that succeeds.
-    """
-    judge, names = _Judge(program, solver), list(program.constraints)
-    if not names or not judge.clash(names):
-        return []
-    solver.progress.say("looking for the constraints that clash")
-    needed: list[str] = []
-    run = 1
-    while names:
-        if judge.clash(names[:-run] + needed):
-            names, run = names[:-run], 2 * run
-        elif run == 1:
-            needed.insert(0, names.pop())
-        else:
-            run //= 2
-    return needed
-
-
-class _Judge:
-    """Polyhedral constraints are compiled once, and left out by their rows."""
-
-    def __init__(self, program: Program, solver: Solver) -> None:
-        discrete = any(map(is_discrete, program.variables))
-        self._program, self._goal = program, Goal(cp.Constant(0.0))
-        self._solver = solver if discrete else solver.auxiliary()
-        self._plain = {
-            name
-            for name, group in program.constraints.items()
-            if all(is_polyhedral(c) and c.variables() and not hint_of(c) for c in group)
-        }
-        self._compiled: list[tuple[set[str], FeasibleSet]] = []
-
-    def clash(self, names: list[str]) -> bool:
-        constraints = self._program.all_constraints(names)
-        usable = (
-            feasible_set
-            for held, feasible_set in self._compiled
-            if held.issuperset(names) and held.difference(names) <= self._plain
-        )
-        feasible_set = next(usable, None)
-        if feasible_set is None:
-            feasible_set = FeasibleSet(constraints, shortcuts=True)
-            self._compiled = [(set(names), feasible_set), *self._compiled[:_KEPT]]
-        kept = {constraint.id for constraint in constraints}
-        ignored = [c for c in feasible_set.constraints if c.id not in kept]
-        try:
-            feasible_set.minimize(self._goal, self._solver, ignored=ignored)
-        except InfeasibleError:
-            return True
-        except SolverFailedError:
-            return False
-        return False
+# The number of earlier compilations that the search for a conflict keeps, beside the latest.
+_MAX_OLD_COMPILATIONS = 3
 
 
 def check_term(term: cp.Expression, what: str) -> None:
@@ -111,9 +54,14 @@ def check_parameters(program: Program) -> None:
                 raise ValueError(f"The Parameter {parameter.name()} in {name!r} has no value.")
 
 
+def _sign_advice(part: Any) -> str:
+    unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
+    return " A Parameter used as a weight needs nonneg=True." if unsigned else ""
+
+
 @contextmanager
 def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[None]:
-    """Replace the bare errors of the solves inside by ones that name the cause."""
+    """Replace the solver errors raised in the block by errors that name their cause."""
     try:
         yield
     except UnsuitableSolverError as error:
@@ -121,7 +69,7 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
     except LimitReachedError:
         raise
     except SOLVE_ERRORS as error:
-        # Solvers confuse these three, so feasibility is judged again, on its own.
+        # Solvers confuse infeasibility, unboundedness and failure, so test feasibility separately.
         conflict = find_conflict(program, solver)
         if conflict:
             raise _infeasible(conflict) from None
@@ -137,6 +85,72 @@ def explained(program: Program, solver: Solver, shortcuts: bool) -> Iterator[Non
             f"The objective ({listing(program.terms)}) or its tiebreak can fall without limit. "
             "Add a ridge, or constraints such as monotone(mu) and mu.total == 1."
         ) from None
+
+
+def find_conflict(program: Program, solver: Solver) -> list[str]:
+    """The names of an irreducible infeasible subset of the constraints; empty if none is found.
+
+    This is a deletion filter: going backwards, a constraint is dropped if the others are still
+    infeasible without it. Constraints are tried in batches, whose size doubles after a success and
+    halves after a failure. The duals of an infeasibility certificate are not used, because they can
+    be nonzero for constraints that the conflict does not need.
+    """
+    test, names = _FeasibilityTest(program, solver), list(program.constraints)
+    if not names or not test.is_infeasible(names):
+        return []
+    solver.progress.say("looking for the constraints that clash")
+    needed: list[str] = []
+    batch = 1
+    while names:
+        if test.is_infeasible(names[:-batch] + needed):
+            names, batch = names[:-batch], 2 * batch
+        elif batch == 1:
+            needed.insert(0, names.pop())
+        else:
+            batch //= 2
+    return needed
+
+
+class _FeasibilityTest:
+    """Tests subsets of a program's named constraints for feasibility.
+
+    A compilation is reused for a subset if the constraints to leave out are polyhedral and have no
+    hint, since their rows can then be switched off.
+    """
+
+    def __init__(self, program: Program, solver: Solver) -> None:
+        discrete = any(map(is_discrete, program.variables))
+        self._program, self._goal = program, Goal(cp.Constant(0.0))
+        self._solver = solver if discrete else solver.auxiliary()
+        self._removable = {
+            name
+            for name, group in program.constraints.items()
+            if all(is_polyhedral(c) and c.variables() and not hint_of(c) for c in group)
+        }
+        self._compiled: list[tuple[set[str], FeasibleSet]] = []
+
+    def is_infeasible(self, names: list[str]) -> bool:
+        """Whether these constraints are proven infeasible. A failed solve proves nothing."""
+        constraints = self._program.all_constraints(names)
+        usable = (
+            feasible_set
+            for compiled_names, feasible_set in self._compiled
+            if compiled_names.issuperset(names)
+            and compiled_names.difference(names) <= self._removable
+        )
+        feasible_set = next(usable, None)
+        if feasible_set is None:
+            feasible_set = FeasibleSet(constraints, shortcuts=True)
+            self._compiled = [(set(names), feasible_set), *self._compiled[:_MAX_OLD_COMPILATIONS]]
+        kept = {constraint.id for constraint in constraints}
+        ignored = [c for c in feasible_set.constraints if c.id not in kept]
+        try:
+            feasible_set.minimize(self._goal, self._solver, ignored=ignored)
+        except InfeasibleError:
+            return True
+        except SolverFailedError:
+            return False
+        return False
 
 
 def _infeasible(conflict: list[str]) -> InfeasibleError:
@@ -168,7 +182,7 @@ def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> Unsuitable
 
 
 def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
-    """With shortcuts, the solver sees a quadratic in place of a loss with derivatives."""
+    """The term as the solver gets it: with shortcuts, a smooth loss becomes a quadratic."""
 
     def seen(expression: cp.Expression) -> cp.Expression:
         hint = hint_of(expression)
@@ -176,8 +190,3 @@ def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
         return cp.square(cp.Variable()) if shortcuts and smooth else expression
 
     return total_of(weight * seen(expression) for weight, expression in summands(term))
-
-
-def _sign_advice(part: Any) -> str:
-    unsigned = any(not (p.is_nonneg() or p.is_nonpos()) for p in part.parameters())
-    return " A Parameter used as a weight needs nonneg=True." if unsigned else ""

@@ -1,4 +1,4 @@
-"""Measuring every constraint after a solve, and repairing what is only rounding."""
+"""Measuring the constraint violations after a solve, and repairing those due to rounding."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ from cvxchoquet._cvxpy.values import (
     is_discrete,
     is_plain,
     magnitude_of,
-    rounding_of,
+    rounding_sensitivity,
     value_of,
     violation_of,
 )
@@ -33,34 +33,39 @@ from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal
+from cvxchoquet._solving.tolerances import (
+    AMPLIFIED_ROUNDING_RTOL,
+    CONSTRAINT_TOLERANCE,
+    LINEAR_CONSTRAINT_RTOL,
+    MAX_REPAIR,
+    NONLINEAR_CONSTRAINT_RTOL,
+)
 
-# The promised accuracy of every constraint. Repair starts at a tenth of it, to leave a margin.
-_TOLERANCE = 1e-6
-# A violation below this share of a constraint's largest number is the rounding of doubles.
-_DOUBLE_ROUNDING = 1e-14
-# No solver meets a curved constraint to more digits than these.
-_CURVED_ROUNDING = 1e-8
-# A repair may move a variable by this share of its size. More than that is not rounding.
-_LARGEST_REPAIR = 1e-4
-# The projection counts moves in this share of a variable's size, so that they are not tiny.
+# The unit of a projection's step, as a fraction of a variable's size, so that it is not tiny.
 _REPAIR_UNIT = 1e-3
 
 
 def ensure_feasible(
     program: Program, feasible_set: FeasibleSet, solver: Solver, typical: Mapping[int, float]
 ) -> None:
-    """Leave the variables at a point that meets every constraint, or raise."""
+    """Leave the variables at a point that satisfies every constraint, or raise.
+
+    Monotonicity and totals are corrected directly. If a violation above a tenth of the tolerance
+    remains, or the objective is undefined, the point is projected onto the feasible set. A repair
+    that changes a variable by more than `MAX_REPAIR` of its size is refused. `typical` has the
+    expected sizes of variables, by id.
+    """
     # The package's own terms are defined everywhere, or their routes stay inside the domain.
     domain = domain_of(term for _, term in summands(program.objective) if not hint_of(term))
     solved = Snapshot(variables_of([*feasible_set.constraints, *domain]))
     if not all(
         np.isfinite(magnitude_of(v.value)) for v in program.variables if v.value is not None
     ):
-        raise _untrustworthy(solver, "holds NaN or infinity")
+        raise _bad_answer_error(solver, "holds NaN or infinity")
     sizes = {v.id: max(magnitude_of(value), typical.get(v.id, 0)) for v, value in solved.values}
     sizes = {key: size if key in typical else max(size, 1.0) for key, size in sizes.items()}
     remove_rounding(program)
-    needs_repair = _broken(program, _TOLERANCE / 10 * min([1, *sizes.values()]))
+    needs_repair = _violated_names(program, CONSTRAINT_TOLERANCE / 10 * min([1, *sizes.values()]))
     if is_outside := bool(domain) and _is_undefined(program.objective):
         feasible_set = FeasibleSet([*feasible_set.constraints, *domain], shortcuts=True)
     if needs_repair or is_outside:
@@ -68,37 +73,39 @@ def ensure_feasible(
         _project(feasible_set, solver, sizes)
         remove_rounding(program)
     moved = any(
-        magnitude_of(v.value - value) > _LARGEST_REPAIR * sizes[v.id] for v, value in solved.values
+        magnitude_of(v.value - value) > MAX_REPAIR * sizes[v.id] for v, value in solved.values
     )
-    if moved or (needs_repair and _broken(program, _TOLERANCE)):
+    if moved or (needs_repair and _violated_names(program, CONSTRAINT_TOLERANCE)):
         solved.restore()
         found = violations(program)
         worst = max(found, key=lambda name: found[name], default="the model")
-        broken = _broken(program, _TOLERANCE) or [worst]
-        raise _untrustworthy(
-            solver, f"violates {listing(broken)} by up to {max(found.values(), default=0):.2g}"
+        violated = _violated_names(program, CONSTRAINT_TOLERANCE) or [worst]
+        raise _bad_answer_error(
+            solver, f"violates {listing(violated)} by up to {max(found.values(), default=0):.2g}"
         )
 
 
 def is_feasible(program: Program) -> bool:
-    return not _broken(program, _TOLERANCE / 10)
+    """Whether every constraint holds to a tenth of the tolerance, apart from rounding error."""
+    return not _violated_names(program, CONSTRAINT_TOLERANCE / 10)
 
 
 def violations(program: Program) -> dict[str, float]:
+    """The largest violation of each named constraint."""
     return {
         name: max(map(_violation, group), default=0.0) for name, group in program.stated.items()
     }
 
 
 def _is_undefined(objective: cp.Expression) -> bool:
-    """Whether rounding has left the variables outside its domain, as under a root of 0."""
+    """Whether the variables are outside the objective's domain, as for the root of -1e-12."""
     has_values = all(variable.value is not None for variable in objective.variables())
     with np.errstate(all="ignore"):
         return has_values and not np.isfinite(value_of(objective))
 
 
 def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, float]) -> None:
-    """Go to the nearest feasible point, if it can be found."""
+    """Move the variables to the nearest feasible point, if the solver finds it."""
     variables = variables_of(feasible_set.constraints)
     layout = Layout(v for v in variables if is_plain(v))
     lengths = np.concatenate(
@@ -114,24 +121,28 @@ def _project(feasible_set: FeasibleSet, solver: Solver, sizes: Mapping[int, floa
         return  # the violation stays, and is reported
 
 
-def _broken(program: Program, tolerance: float) -> list[str]:
-    def is_broken(constraint: cp.Constraint) -> bool:
+def _violated_names(program: Program, tolerance: float) -> list[str]:
+    """The names of the constraints that are violated beyond the tolerance and rounding error."""
+
+    def is_violated(constraint: cp.Constraint) -> bool:
         excess = _violation(constraint) - tolerance
         if excess <= 0:
             return False
-        share = _DOUBLE_ROUNDING if is_polyhedral(constraint) else _CURVED_ROUNDING
-        is_rounding = excess <= share * _magnitude(constraint)
-        return not (is_rounding or _is_magnified_rounding(constraint, excess))
+        rtol = LINEAR_CONSTRAINT_RTOL if is_polyhedral(constraint) else NONLINEAR_CONSTRAINT_RTOL
+        is_rounding = excess <= rtol * _magnitude(constraint)
+        return not (is_rounding or _is_amplified_rounding(constraint, excess))
 
-    return [name for name, group in program.stated.items() if any(map(is_broken, group))]
+    return [name for name, group in program.stated.items() if any(map(is_violated, group))]
 
 
-def _is_magnified_rounding(constraint: cp.Constraint, excess: float) -> bool:
-    """Whether the variables' last digits account for it, as under a very heavy weight."""
-    if not excess <= _LARGEST_REPAIR * max(magnitude_of(arg.value) for arg in constraint.args):
+def _is_amplified_rounding(constraint: cp.Constraint, excess: float) -> bool:
+    """Whether rounding in the variables explains the excess, as under a very large weight."""
+    if not excess <= AMPLIFIED_ROUNDING_RTOL * max(
+        magnitude_of(arg.value) for arg in constraint.args
+    ):
         return False
     variables = [v for v in constraint.variables() if not isinstance(v, Derived)]
-    return excess <= rounding_of(lambda: _violation(constraint), variables)
+    return excess <= rounding_sensitivity(lambda: _violation(constraint), variables)
 
 
 def _violation(constraint: cp.Constraint) -> float:
@@ -145,13 +156,13 @@ def _violation(constraint: cp.Constraint) -> float:
 
 
 def _magnitude(node: Any) -> float:
-    """The largest number in a constraint: beyond 10^8, doubles cannot resolve the tolerance."""
+    """The largest finite magnitude of any subexpression, which determines the rounding error."""
     with np.errstate(all="ignore"):
         own = magnitude_of(node.value) if isinstance(node, cp.Expression) else 0.0
     return max([float(own) if np.isfinite(own) else 0.0, *map(_magnitude, node.args)])
 
 
-def _untrustworthy(solver: Solver, fault: str) -> SolverFailedError:
+def _bad_answer_error(solver: Solver, fault: str) -> SolverFailedError:
     other = "OSQP" if solver.name == "CLARABEL" else "CLARABEL"
     return SolverFailedError(
         f"{solver.name} reported 'optimal', but its answer {fault}, which is more than rounding. "
