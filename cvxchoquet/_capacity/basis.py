@@ -33,6 +33,11 @@ from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._input.arguments import check_count, is_collection, refuse_duplicates
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
+# The most (context, subset) pairs that `MoebiusBasis.differences` tests in one array operation.
+_MAX_CHUNK_ENTRIES = 2**22
+# Bases with fewer coefficients than this are cached, together with the matrices that they hold.
+_CACHED_BASIS_SIZE_LIMIT = 2**12
+
 
 class Basis(ABC):
     """How a vector of coefficients stands for a capacity with mass on `subsets` alone."""
@@ -162,7 +167,8 @@ class MoebiusBasis(Basis):
         candidates = np.flatnonzero(self.subsets.containing(group))
         needed = self.subsets.masks[candidates] & ~sum(1 << position for position in group)
         blocks = []
-        for chunk in np.array_split(contexts, 1 + contexts.size * candidates.size // 2**22):
+        n_chunks = 1 + contexts.size * candidates.size // _MAX_CHUNK_ENTRIES
+        for chunk in np.array_split(contexts, n_chunks):
             rows, columns = np.nonzero((needed & ~chunk[:, None]) == 0)
             entries = (np.ones(rows.size), (rows, candidates[columns]))
             blocks.append(sp.csr_array(entries, shape=(chunk.size, self.size)))
@@ -186,9 +192,9 @@ class MoebiusBasis(Basis):
     @property
     def ridge_matrix(self) -> Matrix:
         incidence, sizes = self.subsets.incidence, self.subsets.sizes
-        shared = (incidence @ incidence.T).tocoo()
-        shared.data /= sizes[shared.row] + sizes[shared.col] - shared.data
-        return shared.tocsr()
+        jaccard = (incidence @ incidence.T).tocoo()
+        jaccard.data /= sizes[jaccard.row] + sizes[jaccard.col] - jaccard.data
+        return jaccard.tocsr()
 
     @cached_property
     def _parents_last(self) -> list[int]:
@@ -242,9 +248,9 @@ class ValueBasis(Basis):
     def masses(self, coefficients: Floats) -> Floats:
         """A mass that is only the rounding of the values below it is 0."""
         values = self.values(coefficients)
-        masses, size = lattice.moebius_transform(values), np.abs(values).max() or 1.0
-        rounding = size * np.sqrt(lattice.zeta_transform((values / size) ** 2))
-        masses[np.abs(masses) < 4 * self.d * np.finfo(float).eps * rounding] = 0
+        masses, largest = lattice.moebius_transform(values), np.abs(values).max() or 1.0
+        norms = largest * np.sqrt(lattice.zeta_transform((values / largest) ** 2))
+        masses[np.abs(masses) < 4 * self.d * np.finfo(float).eps * norms] = 0
         return masses[self.subsets.masks]
 
     def from_masses(self, masses: Floats) -> Floats:
@@ -280,14 +286,14 @@ class ValueBasis(Basis):
         steps = np.sort(rows, axis=1)
         steps[:, 1:] -= steps[:, :-1]
         bits = np.left_shift(1, order, dtype=np.int32)
-        level_sets = np.cumsum(bits[:, ::-1], axis=1, dtype=np.int32)
+        upper_sets = np.cumsum(bits[:, ::-1], axis=1, dtype=np.int32)
         pointers = np.arange(0, rows.size + 1, self.d, dtype=np.int32)
-        entries = (steps[:, ::-1].ravel(), level_sets.ravel() - 1, pointers)
+        entries = (steps[:, ::-1].ravel(), upper_sets.ravel() - 1, pointers)
         return sp.csc_array(entries, shape=(self.size, len(rows)))
 
     @cached_property
     def ridge_matrix(self) -> Matrix:
-        return _settled(lattice.mean_ridge_matrix(self.d)[1:, 1:])
+        return _canonical(lattice.mean_ridge_matrix(self.d)[1:, 1:])
 
     @cached_property
     def _moebius_matrix(self) -> Matrix:
@@ -296,10 +302,10 @@ class ValueBasis(Basis):
         matrix = one_criterion
         for _ in range(self.d - 1):
             matrix = sp.kron(one_criterion, matrix, "csr")
-        return _settled(matrix[self.subsets.masks][:, 1:])
+        return _canonical(matrix[self.subsets.masks][:, 1:])
 
 
-def _settled(matrix: Matrix) -> Matrix:
+def _canonical(matrix: Matrix) -> Matrix:
     """Threads share a basis, and SciPy would otherwise sort its matrices in place when used."""
     matrix.sum_duplicates()
     return matrix
@@ -312,7 +318,8 @@ def resolve_k(k: int | None, d: int) -> int:
 
 def basis_for(d: int, k: int) -> Basis:
     """Values make the full model sparse; masses make a k-additive one small."""
-    return _shared_basis(d, k) if count_subsets(d, k) < 2**12 else _new_basis(d, k)
+    is_small = count_subsets(d, k) < _CACHED_BASIS_SIZE_LIMIT
+    return _cached_basis(d, k) if is_small else _new_basis(d, k)
 
 
 def basis_on(d: int, larger: Collection[tuple[int, ...]]) -> Basis:
@@ -325,7 +332,7 @@ def _new_basis(d: int, k: int) -> Basis:
     return (ValueBasis if k == d else MoebiusBasis)(SubsetsUpTo(d, k))
 
 
-_shared_basis = lru_cache(maxsize=16)(_new_basis)
+_cached_basis = lru_cache(maxsize=16)(_new_basis)
 
 
 def learned_basis(d: int, k: int | None, copies: int = 1) -> Basis:
@@ -353,16 +360,16 @@ def chosen_basis(criteria: Criteria, subsets: Any, what: str) -> Basis:
 
 def basis_with_parts(d: int, chosen: Iterable[Iterable[int]]) -> Basis:
     """Each subset is given by ascending positions. The limit is checked as the family grows."""
-    waiting, family = [tuple(subset) for subset in chosen], set()
-    k = max(map(len, waiting), default=1)
-    while waiting:
-        subset = waiting.pop()
+    pending, family = [tuple(subset) for subset in chosen], set()
+    k = max(map(len, pending), default=1)
+    while pending:
+        subset = pending.pop()
         if len(subset) > 1 and subset not in family:
             family.add(subset)
             # One large subset is refused before any of its parts is listed.
-            _check_count(max(d + len(family), 2 ** len(subset) - 1), k, copies=1)
-            waiting += combinations(subset, len(subset) - 1)
-    _check_count(d + len(family), k, copies=1)
+            _check_chosen_size(max(d + len(family), 2 ** len(subset) - 1), k, copies=1)
+            pending += combinations(subset, len(subset) - 1)
+    _check_chosen_size(d + len(family), k, copies=1)
     return basis_on(d, family)
 
 
@@ -371,10 +378,10 @@ def check_copies(basis: Basis, copies: int) -> None:
     if basis.subsets.is_complete:
         check_learned(basis.d, basis.k, copies)
     else:
-        _check_count(basis.size, basis.k, copies)
+        _check_chosen_size(basis.size, basis.k, copies)
 
 
-def _check_count(count: int, k: int, copies: int) -> None:
+def _check_chosen_size(count: int, k: int, copies: int) -> None:
     limit = MAX_LEARNED_PAIRWISE_COEFFICIENTS if k <= 2 else MAX_LEARNED_COEFFICIENTS
     if count * copies > limit:
         each = f" in {copies} levels" if copies > 1 else ""

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from cvxchoquet._capacity.basis import basis_for
-from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape, owners_of
+from cvxchoquet._capacity.coordinates import NumericCoordinates, group_indices, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import FORMULAS, Formula
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
@@ -50,13 +50,13 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
             members = self._members(names)
             return self._formula.differences(members, 0).item() if members.size else 0.0
         if max_size is None and not names:
-            self._refuse()
+            self._raise_too_large()
         basis = stored_basis(self.k, 1 if max_size is None else check_count(max_size, "max_size"))
         masses = [self._formula.differences(rows, 0) for rows in basis.subsets.members.values()]
         coefficients = basis.from_masses(np.concatenate(masses))
-        smallest = _Masses(NumericCoordinates(self._names, basis, coefficients))
+        truncated = _Masses(NumericCoordinates(self._names, basis, coefficients))
         selection: Any = {"min_size": min_size, "max_size": max_size, "containing": containing}
-        return smallest.moebius(*names, **selection)
+        return truncated.moebius(*names, **selection)
 
     def shapley(self, criterion: Hashable = None) -> Any:
         return self._of_criterion(criterion, self._formula.interactions(self._singletons))
@@ -67,22 +67,24 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
     def interaction(self, *names: Hashable) -> Any:
         if names:
             members = self._members(names)
-            return self._formula.interactions(members).item() if members.size else self._mean()
+            if not members.size:
+                return self._mean_value()
+            return self._formula.interactions(members).item()
         check_held(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
         matrix = self._formula.pair_interactions()
         np.fill_diagonal(matrix, 0)
         return matrix
 
     def orness(self) -> float:
-        return ((self.k + 1) * self._mean() - self.total) / (self.k - 1)
+        return ((self.k + 1) * self._mean_value() - self.total) / (self.k - 1)
 
     def veto(self, criterion: Hashable = None) -> Any:
-        without = self._mean() - self._formula.late_gains()
-        return self._of_criterion(criterion, self.total - self.k / (self.k - 1) * without)
+        mean_without = self._mean_value() - self._formula.gain_moments()
+        return self._of_criterion(criterion, self.total - self.k / (self.k - 1) * mean_without)
 
     def favor(self, criterion: Hashable = None) -> Any:
-        with_ = self._mean() - self._formula.late_gains() + self.shapley()
-        return self._of_criterion(criterion, (self.k * with_ - self.total) / (self.k - 1))
+        mean_with = self._mean_value() - self._formula.gain_moments() + self.shapley()
+        return self._of_criterion(criterion, (self.k * mean_with - self.total) / (self.k - 1))
 
     def is_monotone(self, tol: float = 1e-10) -> bool:
         return self._formula.is_monotone(check_non_negative(tol, "tol"))
@@ -101,13 +103,13 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
 
     @property
     def _coordinates(self) -> NumericCoordinates:  # type: ignore[override]
-        self._refuse()
+        self._raise_too_large()
 
     @property
     def _criteria(self) -> Criteria:
         return self._names
 
-    def _refuse(self) -> NoReturn:
+    def _raise_too_large(self) -> NoReturn:
         raise TooLargeError(
             f"This needs the values or masses of all 2^{self.k} subsets, which are not listed past "
             f"{MAX_LATTICE_CRITERIA} criteria. Integrals, indices, and single values and masses "
@@ -118,18 +120,18 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         rows = inputs.reshape(-1, self.k)
         result = np.empty(len(rows))
         for block in row_blocks(len(rows), self.k, sparse=False):
-            levels, values = self._chains(rows[block])
-            result[block] = np.sum(values * -np.diff(levels, append=0), axis=-1)
+            sorted_inputs, values = self._sorted_chain(rows[block])
+            result[block] = np.sum(values * -np.diff(sorted_inputs, append=0), axis=-1)
         return in_shape(result, inputs.shape[:-1])
 
     def _sugeno(self, inputs: Floats) -> Floats:
-        return np.asarray(np.minimum(*self._chains(inputs)).max(axis=-1))
+        return np.asarray(np.minimum(*self._sorted_chain(inputs)).max(axis=-1))
 
     def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
-        owners = owners_of(self._names, groups)
+        group_of = group_indices(self._names, groups)
         check_lattice(len(groups), "Grouping this capacity", "Use fewer groups.")
         sums = np.zeros(1)
-        for amount in np.bincount(owners, self._formula.amounts):
+        for amount in np.bincount(group_of, self._formula.amounts):
             sums = np.concatenate([sums, sums + amount])
         basis, values = basis_for(len(groups), len(groups)), self._formula.value_of(sums[1:])
         return NumericCoordinates(Criteria(list(groups)), basis, values)
@@ -146,15 +148,15 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
     def _content(self) -> tuple[object, Floats]:
         return self._formula.name, self._formula.numbers
 
-    def _chains(self, inputs: Floats) -> tuple[Floats, Floats]:
+    def _sorted_chain(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The inputs in descending order, and the value of the criteria up to each."""
         order = np.argsort(-inputs, axis=-1)
         values = self._formula.value_of(np.cumsum(self._formula.amounts[order], axis=-1))
         return np.take_along_axis(inputs, order, axis=-1), values
 
-    def _mean(self) -> float:
+    def _mean_value(self) -> float:
         """The mean value of a subset whose size is uniform."""
-        return self.total - float(self._formula.late_gains().sum())
+        return self.total - float(self._formula.gain_moments().sum())
 
     @property
     def _singletons(self) -> Ints:

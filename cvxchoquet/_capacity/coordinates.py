@@ -18,6 +18,11 @@ from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
+# The most pairs of subsets that `ridge_products` compares in one sparse product.
+_MAX_CHUNK_ENTRIES = 2**22
+
+Stored = TypeVar("Stored", bound="Coordinates")
+
 
 @dataclass(frozen=True, eq=False)
 class Coordinates(ABC):
@@ -51,7 +56,7 @@ class Coordinates(ABC):
         rows = inputs.reshape(-1, self.basis.d)
         return self.apply(Integrals(self.basis, rows), inputs.shape[:-1])
 
-    def shared_out(self, shares: Floats) -> Any:
+    def distribute_masses(self, shares: Floats) -> Any:
         """For each criterion, the sum of these shares of its subsets' masses."""
         rows = (sp.diags_array(shares) @ self.basis.subsets.incidence).T
         return self.of_masses([rows], (self.basis.d,))
@@ -71,8 +76,8 @@ class NumericCoordinates(Coordinates):
 
     def masses_on(self, subsets: Subsets) -> tuple[Floats, Floats]:
         """The masses in the order of another family, and those for which that has no place."""
-        places = subsets.places_in(self.basis.subsets)
-        return np.append(self.masses, 0)[places], np.delete(self.masses, places[places >= 0])
+        indices = subsets.places_in(self.basis.subsets)
+        return np.append(self.masses, 0)[indices], np.delete(self.masses, indices[indices >= 0])
 
     def dot(self, row: Floats) -> float:
         return float(row @ self.coefficients)
@@ -83,14 +88,14 @@ class NumericCoordinates(Coordinates):
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
         return in_shape(operator.apply(self.coefficients), shape)
 
-    def shared_out(self, shares: Floats) -> Any:
+    def distribute_masses(self, shares: Floats) -> Any:
         subsets = self.basis.subsets
         return np.bincount(subsets.incidence.indices, (shares * self.masses).repeat(subsets.sizes))
 
     def ridge(self) -> float:
         if self.basis.k > 2 and self.basis.d <= MAX_LATTICE_CRITERIA:
             gains = Gains(self.basis, "The ridge", "")
-            return float(gains.chances() @ gains.apply(self.coefficients) ** 2)
+            return float(gains.probabilities() @ gains.apply(self.coefficients) ** 2)
         return float(self.masses @ self.ridge_products(self.basis))
 
     def gain_entropy(self) -> float:
@@ -98,24 +103,24 @@ class NumericCoordinates(Coordinates):
         if self.basis.k == 1:
             return float(entr(np.maximum(self.coefficients, 0)).sum())
         gains = Gains(self.basis, "The entropy", "variance() has no such limit.")
-        return float(gains.chances() @ entr(np.maximum(gains.apply(self.coefficients), 0)))
+        return float(gains.probabilities() @ entr(np.maximum(gains.apply(self.coefficients), 0)))
 
     def sugeno(self, inputs: Floats) -> Floats:
         candidates = [
-            np.minimum(level, self.integral(1.0 * (inputs >= level[..., None])))
-            for level in np.moveaxis(inputs, -1, 0)
+            np.minimum(threshold, self.integral(1.0 * (inputs >= threshold[..., None])))
+            for threshold in np.moveaxis(inputs, -1, 0)
         ]
         return np.asarray(np.max(candidates, axis=0))
 
     def ridge_products(self, basis: Basis) -> Floats:
         """The ridge's inner product of this capacity with each unit mass of `basis`."""
-        mine, theirs = self.basis.subsets, basis.subsets
+        own, other = self.basis.subsets, basis.subsets
         used = np.flatnonzero(self.masses)
         products = np.zeros(basis.size)
-        for chunk in np.array_split(used, 1 + used.size * basis.size // 2**22):
-            shared = (theirs.incidence @ mine.incidence[chunk].T).tocoo()
-            shared.data /= theirs.sizes[shared.row] + mine.sizes[chunk][shared.col] - shared.data
-            products += shared.tocsr() @ self.masses[chunk]
+        for chunk in np.array_split(used, 1 + used.size * basis.size // _MAX_CHUNK_ENTRIES):
+            jaccard = (other.incidence @ own.incidence[chunk].T).tocoo()
+            jaccard.data /= other.sizes[jaccard.row] + own.sizes[chunk][jaccard.col] - jaccard.data
+            products += jaccard.tocsr() @ self.masses[chunk]
         return products
 
 
@@ -124,26 +129,23 @@ def in_shape(array: Floats, shape: tuple[int, ...]) -> Any:
     return array.reshape(shape) if shape else array.item()
 
 
-Stored = TypeVar("Stored", bound=Coordinates)
-
-
 def grouped(own: Stored, groups: Any) -> Stored:
     """Each mass goes to the set of the groups that its subset reaches into."""
-    owners, subsets = owners_of(own.criteria, groups), own.basis.subsets
+    group_of, subsets = group_indices(own.criteria, groups), own.basis.subsets
     if subsets.is_complete:
         basis = basis_for(len(groups), min(subsets.k, len(groups)))
     else:
-        images = {tuple(sorted(set(owners[list(subset)].tolist()))) for subset in subsets}
+        images = {tuple(sorted(set(group_of[list(subset)].tolist()))) for subset in subsets}
         basis = basis_on(len(groups), [image for image in images if len(image) > 1])
     targets = []
     for members in subsets.members.values():
-        reached = np.sort(owners[members], axis=1)
+        reached = np.sort(group_of[members], axis=1)
         is_new = np.diff(reached, axis=1, prepend=-1) > 0
-        sizes, places = is_new.sum(axis=1), np.empty(len(members), np.int64)
+        sizes, indices = is_new.sum(axis=1), np.empty(len(members), np.int64)
         for size in np.unique(sizes).tolist():
             rows = sizes == size
-            places[rows] = basis.subsets.index(reached[rows][is_new[rows]].reshape(-1, size))
-        targets.append(places)
+            indices[rows] = basis.subsets.index(reached[rows][is_new[rows]].reshape(-1, size))
+        targets.append(indices)
     entries = np.ones(own.basis.size), (np.concatenate(targets), np.arange(own.basis.size))
     matrix = sp.csr_array(entries, shape=(basis.size, own.basis.size))
     if basis.k == basis.d:  # its coefficients are values, in binary order
@@ -152,7 +154,7 @@ def grouped(own: Stored, groups: Any) -> Stored:
     return replace(own, criteria=Criteria(list(groups)), basis=basis, coefficients=coefficients)
 
 
-def owners_of(criteria: Criteria, groups: Any) -> Ints:
+def group_indices(criteria: Criteria, groups: Any) -> Ints:
     """The place of each criterion's group."""
     if not isinstance(groups, Mapping):
         raise TypeError(
@@ -163,9 +165,11 @@ def owners_of(criteria: Criteria, groups: Any) -> Ints:
     if empty := [name for name, group in zip(groups, members, strict=True) if not group]:
         raise ValueError(f"The group {listing(empty)} is empty.")
     refuse_duplicates((criteria.names[i] for group in members for i in group), "criteria in groups")
-    owners = np.full(len(criteria), -1)
-    for place, group in enumerate(members):
-        owners[group] = place
-    if left := [criteria.names[i] for i in np.flatnonzero(owners < 0)]:
-        raise ValueError(f"No group holds {listing(left)}. A criterion may be a group of its own.")
-    return owners
+    group_of = np.full(len(criteria), -1)
+    for index, group in enumerate(members):
+        group_of[group] = index
+    if missing := [criteria.names[i] for i in np.flatnonzero(group_of < 0)]:
+        raise ValueError(
+            f"No group holds {listing(missing)}. A criterion may be a group of its own."
+        )
+    return group_of

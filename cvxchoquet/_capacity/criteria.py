@@ -37,10 +37,6 @@ class Criteria:
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
-    def unnamed(self) -> bool:
-        return self.names == tuple(range(len(self)))
-
     def flipping(self, positions: Iterable[int]) -> "Criteria":
         marked = copy.copy(self)
         marked.reversed = frozenset(positions)

@@ -57,8 +57,8 @@ def random_coefficients(basis: Basis, rng: np.random.Generator) -> Floats:
     sizes = basis.subsets.sizes
     masses = rng.normal(size=basis.size) * basis.d / np.bincount(sizes)[sizes]
     coefficients = basis.from_masses(masses)
-    lift = rng.exponential(0.25, basis.d) - basis.lowest_gains(coefficients)
-    coefficients = coefficients + basis.additive(lift)
+    shift = rng.exponential(0.25, basis.d) - basis.lowest_gains(coefficients)
+    coefficients = coefficients + basis.additive(shift)
     return np.asarray(coefficients / (basis.total_row @ coefficients))
 
 
@@ -85,7 +85,7 @@ class Formula(ABC):
     def value_of(self, sums: Floats) -> Floats: ...
 
     @abstractmethod
-    def differences(self, members: Ints, chance: float) -> Floats:
+    def differences(self, members: Ints, t: float) -> Floats:
         """Their mean, if each other criterion is present with this chance. At 0, the masses."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Formula(ABC):
         """The mean of `differences` over the chance."""
 
     @abstractmethod
-    def late_gains(self) -> Floats:
+    def gain_moments(self) -> Floats:
         """For each criterion, the mean over the chance of its difference times that chance."""
 
     @abstractmethod
@@ -129,15 +129,15 @@ class OrderedWeights(Formula):
     def value_of(self, sums: Floats) -> Floats:
         return np.asarray(self._by_size[np.asarray(sums, dtype=np.int64)])
 
-    def differences(self, members: Ints, chance: float) -> Floats:
+    def differences(self, members: Ints, t: float) -> Floats:
         steps = np.diff(self.numbers, members.shape[1] - 1)
-        shares = binom.pmf(np.arange(steps.size), steps.size - 1, chance)
-        return np.full(len(members), shares @ steps)
+        probabilities = binom.pmf(np.arange(steps.size), steps.size - 1, t)
+        return np.full(len(members), probabilities @ steps)
 
     def interactions(self, members: Ints) -> Floats:
         return np.full(len(members), np.diff(self.numbers, members.shape[1] - 1).mean())
 
-    def late_gains(self) -> Floats:
+    def gain_moments(self) -> Floats:
         return np.full(self.d, np.mean(self.numbers * np.arange(1, self.d + 1)) / (self.d + 1))
 
     def pair_interactions(self) -> Floats:
@@ -179,46 +179,47 @@ class LambdaMeasure(Formula):
 
     @cached_property
     def amounts(self) -> Floats:
-        return self._logs(1) if self.parameter else self.numbers
+        return self._log_factors(1) if self.parameter else self.numbers
 
     def value_of(self, sums: Floats) -> Floats:
         return np.asarray(np.expm1(sums) / self.parameter + 0.0) if self.parameter else sums
 
-    def differences(self, members: Ints, chance: float) -> Floats:
-        logs, own = self._logs(chance), self.numbers[members]
-        masses = own[:, 0] * (self.parameter * own[:, 1:]).prod(axis=1)
+    def differences(self, members: Ints, t: float) -> Floats:
+        logs, densities = self._log_factors(t), self.numbers[members]
+        masses = densities[:, 0] * (self.parameter * densities[:, 1:]).prod(axis=1)
         return np.asarray(masses * np.exp(logs.sum() - logs[members].sum(axis=1)))
 
     def interactions(self, members: Ints) -> Floats:
-        return np.asarray(sum(share * self.differences(members, t) for t, share in self._rule))
+        return np.asarray(sum(weight * self.differences(members, t) for t, weight in self._rule))
 
-    def late_gains(self) -> Floats:
+    def gain_moments(self) -> Floats:
         singles = np.arange(self.d)[:, None]
-        return np.asarray(sum(share * t * self.differences(singles, t) for t, share in self._rule))
+        terms = (weight * t * self.differences(singles, t) for t, weight in self._rule)
+        return np.asarray(sum(terms))
 
     def pair_interactions(self) -> Floats:
-        logs = np.array([self._logs(t) for t, _ in self._rule])
+        logs = np.array([self._log_factors(t) for t, _ in self._rule])
         roots = self.numbers * np.exp(logs.sum(axis=1, keepdims=True) / 2 - logs)
-        roots *= np.sqrt([[abs(self.parameter) * share] for _, share in self._rule])
+        roots *= np.sqrt([[abs(self.parameter) * weight] for _, weight in self._rule])
         return np.asarray(np.sign(self.parameter) * (roots.T @ roots))
 
     def ridge(self) -> float:
         """A squared gain is g^2 times the squared factors of the criteria that came before."""
-        found, factors = 0.0, self._logs(1)
-        for t, share in self._rule:
-            logs = np.logaddexp(np.log1p(-t), np.log(t) + 2 * factors)
-            found += share * float(np.sum((self.numbers * np.exp((logs.sum() - logs) / 2)) ** 2))
-        return found
+        total, log_factors = 0.0, self._log_factors(1)
+        for t, weight in self._rule:
+            logs = np.logaddexp(np.log1p(-t), np.log(t) + 2 * log_factors)
+            total += weight * float(np.sum((self.numbers * np.exp((logs.sum() - logs) / 2)) ** 2))
+        return total
 
     def gain_entropy(self) -> float:
         """The logarithm of a gain is that of g, plus those of the factors that came before."""
-        found, factors = 0.0, self._logs(1)
-        for t, share in self._rule:
-            logs = self._logs(t)
-            before = t * np.exp(factors - logs) * factors
-            own = entr(self.numbers) - self.numbers * (before.sum() - before)
-            found += share * float(own @ np.exp(logs.sum() - logs))
-        return found
+        total, log_factors = 0.0, self._log_factors(1)
+        for t, weight in self._rule:
+            logs = self._log_factors(t)
+            before = t * np.exp(log_factors - logs) * log_factors
+            terms = entr(self.numbers) - self.numbers * (before.sum() - before)
+            total += weight * float(terms @ np.exp(logs.sum() - logs))
+        return total
 
     def is_monotone(self, tol: float) -> bool:
         return True
@@ -229,9 +230,9 @@ class LambdaMeasure(Formula):
     def conjugate(self) -> Formula:
         return ConjugateLambdaMeasure(self.numbers)
 
-    def _logs(self, chance: float) -> Floats:
+    def _log_factors(self, t: float) -> Floats:
         """Of the factors. One that is 0 counts as a rounding error, so that it can be left out."""
-        return np.log1p(np.maximum(chance * self.parameter * self.numbers, np.nextafter(-1, 0)))
+        return np.log1p(np.maximum(t * self.parameter * self.numbers, np.nextafter(-1, 0)))
 
     @cached_property
     def _rule(self) -> list[tuple[float, float]]:
@@ -260,8 +261,8 @@ class ConjugateLambdaMeasure(LambdaMeasure):
         larger = self.amounts.sum() - np.minimum(sums, 0)
         return np.asarray(-np.exp(larger) * np.expm1(-np.abs(sums)) / abs(self.parameter))
 
-    def differences(self, members: Ints, chance: float) -> Floats:
-        return np.asarray((-1) ** (members.shape[1] + 1) * super().differences(members, 1 - chance))
+    def differences(self, members: Ints, t: float) -> Floats:
+        return np.asarray((-1) ** (members.shape[1] + 1) * super().differences(members, 1 - t))
 
     def pair_interactions(self) -> Floats:
         return -super().pair_interactions()

@@ -41,16 +41,16 @@ def gains_by_criterion(values: Floats) -> Iterator[Floats]:
     return ((with_ - without).ravel() for without, with_ in _halves(values))
 
 
-def contexts(d: int, group: Sequence[int], picks: Ints | None = None) -> Ints:
+def contexts(d: int, group: Sequence[int], indices: Ints | None = None) -> Ints:
     """Ascending masks of the subsets that avoid `group`; with `picks`, only those places."""
-    masks = np.arange(2 ** (d - len(group))) if picks is None else picks
+    masks = np.arange(2 ** (d - len(group))) if indices is None else indices
     for position in sorted(group):
         low = masks & ((1 << position) - 1)
         masks = (masks - low) << 1 | low
     return masks
 
 
-def edge_chances(d: int) -> Floats:
+def shapley_weights(d: int) -> Floats:
     """For each context S of a criterion, the share of sort orders in which it follows S."""
     by_size = np.array([1 / (d * comb(d - 1, size)) for size in range(d)])
     return np.asarray(by_size[np.bitwise_count(np.arange(2 ** (d - 1)))])
@@ -78,7 +78,7 @@ def gain_matrix(d: int) -> Matrix:
 def mean_ridge_matrix(d: int) -> Matrix:
     """The quadratic form of the mean squared weight vector, over all 2^d values."""
     gains = gain_matrix(d)
-    return (gains.T @ sp.diags_array(np.tile(edge_chances(d), d)) @ gains).tocsr()
+    return (gains.T @ sp.diags_array(np.tile(shapley_weights(d), d)) @ gains).tocsr()
 
 
 def monotonicity_matrix(d: int, *, order: Order) -> Matrix:

@@ -7,21 +7,36 @@ from typing import TypeVar
 
 from cvxchoquet._errors import TooLargeError
 
+# Criteria, in any operation that lists all 2^d subsets.
 MAX_LATTICE_CRITERIA = 20
+# Coefficients of a `Capacity`.
 MAX_STORED_COEFFICIENTS = 2**MAX_LATTICE_CRITERIA
+# Coefficients of a learned capacity with k >= 3, summed over its bands.
 MAX_LEARNED_COEFFICIENTS = 2**13
+# Coefficients of a learned capacity with k <= 2, summed over its bands.
 MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
-MAX_WORKING_SET_COEFFICIENTS = 500_500  # a thousand criteria
+# Coefficients of one capacity with k = 2 that is learned on a working set: 1,000 criteria.
+MAX_WORKING_SET_COEFFICIENTS = 500_500
+# Unknowns for which a dense Hessian is formed.
 MAX_HESSIAN_SIDE = 8_400
+# Slopes and levels of all covariates together, and levels of all features of an additive model.
 MAX_COVARIATE_EFFECTS = 2_000
-MAX_ADDITIVE_FEATURES = MAX_LISTED_TABLES = 1_000
+# Features of an additive model.
+MAX_ADDITIVE_FEATURES = 1_000
+# Interaction tables that a user lists for an additive model.
+MAX_LISTED_TABLES = 1_000
+# Grid points of one table of an additive model.
 MAX_TABLE_POINTS = 25_000
+# Ordered classes.
 MAX_GRADES = 500
+# Non-zeros of a matrix that is formed for a solver.
 MAX_MATRIX_ENTRIES = 30_000_000
+# Numbers that one operation keeps in memory.
 MAX_HELD_NUMBERS = 10**9
+# Candidate values of one hyperparameter in a search.
 MAX_GRID_VALUES = 100_000
-# Far past every limit. Exact counts beyond it could take minutes and megabytes.
-_COUNTLESS = 2**80
+# Counting subsets stops here, far above every limit, because an exact count could take minutes.
+_MAX_SUBSET_COUNT = 2**80
 
 Item = TypeVar("Item")
 
@@ -31,18 +46,18 @@ def count_subsets(d: int, k: int) -> int:
     count = 0
     for size in range(1, min(k, d) + 1):
         count += comb(d, size)
-        if count >= _COUNTLESS:
-            return _COUNTLESS
+        if count >= _MAX_SUBSET_COUNT:
+            return _MAX_SUBSET_COUNT
     return count
 
 
-def listed(items: Iterable[Item], most: int, what: str) -> list[Item]:
+def listed(items: Iterable[Item], limit: int, what: str) -> list[Item]:
     """The items, of which there may be any number, unless there are more than `most`."""
-    if not (isinstance(items, range) and items[most:]):
-        found = list(islice(items, most + 1))
-        if len(found) <= most:
+    if not (isinstance(items, range) and items[limit:]):
+        found = list(islice(items, limit + 1))
+        if len(found) <= limit:
             return found
-    raise TooLargeError(f"{what} has more than {most:,} entries, which is the limit.")
+    raise TooLargeError(f"{what} has more than {limit:,} entries, which is the limit.")
 
 
 def check_stored(d: int, k: int) -> None:
@@ -83,19 +98,19 @@ def check_held(numbers: int, purpose: str, advice: str) -> None:
 
 
 def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]) -> None:
-    fitting = 0
-    while fitting < k and copies * count_subsets(d, fitting + 1) <= limit(fitting + 1):
-        fitting += 1
-    if fitting == k:
+    largest_k = 0
+    while largest_k < k and copies * count_subsets(d, largest_k + 1) <= limit(largest_k + 1):
+        largest_k += 1
+    if largest_k == k:
         return
     if d > MAX_LATTICE_CRITERIA:
-        fitting = min(fitting, 2)  # a higher k could not be kept monotone
+        largest_k = min(largest_k, 2)  # a higher k could not be kept monotone
     count = count_subsets(d, k)
-    size = f"{count:,}" if count < _COUNTLESS else f"2^{d} - 1" if k == d else "over 2^80"
+    size = f"{count:,}" if count < _MAX_SUBSET_COUNT else f"2^{d} - 1" if k == d else "over 2^80"
     each = f" in each of {copies} levels" if copies > 1 else ""
-    advice = f"k={fitting} fits." if fitting else "Use fewer criteria."
+    advice = f"k={largest_k} fits." if largest_k else "Use fewer criteria."
     if copies > 1 and count <= limit(k):
-        advice = f"{advice if fitting else ''} levels={limit(k) // count} fits.".lstrip()
+        advice = f"{advice if largest_k else ''} levels={limit(k) // count} fits.".lstrip()
     raise TooLargeError(
         f"A capacity on {d} criteria with k={k} has {size} coefficients{each}; "
         f"the limit is {limit(k):,} in all. {advice}"

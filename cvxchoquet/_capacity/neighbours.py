@@ -13,6 +13,7 @@ from itertools import combinations
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.cluster.hierarchy import DisjointSet
 
 from cvxchoquet._capacity.lattice import zeta_transform
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
@@ -49,12 +50,12 @@ class Patterns:
         """`sums` as rows over all masses, of which there are `size`."""
         patterns = np.arange(1 << len(self.neighbours))
         rows = [np.flatnonzero(patterns & mask == mask) for mask in self._masks()]
-        columns = np.repeat(list(self.needs), [found.size for found in rows])
+        columns = np.repeat(list(self.needs), [matches.size for matches in rows])
         entries = (np.ones(columns.size), (np.concatenate(rows), columns))
         return sp.csr_array(entries, shape=(patterns.size, size))
 
     def _masks(self) -> list[int]:
-        bits = {member: 1 << place for place, member in enumerate(self.neighbours)}
+        bits = {member: 1 << index for index, member in enumerate(self.neighbours)}
         return [sum(bits[member] for member in needed) for needed in self.needs.values()]
 
 
@@ -92,43 +93,41 @@ def check_neighbours(count: int, purpose: str, what: str = "neighbours") -> None
 def gain_patterns(subsets: Subsets) -> list[Patterns]:
     """For each criterion, its gains over the patterns of all its neighbours."""
     needs: list[dict[int, tuple[int, ...]]] = [{} for _ in range(subsets.d)]
-    for place, subset in enumerate(subsets):
+    for index, subset in enumerate(subsets):
         for i in subset:
-            needs[i][place] = _without(subset, [i])
-    return [Patterns(own) for own in needs]
+            needs[i][index] = _without(subset, [i])
+    return [Patterns(criterion_needs) for criterion_needs in needs]
 
 
 def clusters_of(subsets: Subsets, size: int) -> Clusters:
     """For the subsets of this size, which must be below k."""
-    own, larger = subsets.of_size(size), subsets.of_size(size + 1)
-    lone = subsets.incidence[larger].T if size == 1 else subsets.inclusion()[own, larger]
+    groups, larger = subsets.of_size(size), subsets.of_size(size + 1)
+    lone = subsets.incidence[larger].T if size == 1 else subsets.inclusion()[groups, larger]
     if subsets.k == size + 1:
         return Clusters(lone, [])
     supersets: dict[tuple[int, ...], dict[int, tuple[int, ...]]] = defaultdict(dict)
-    for place, subset in enumerate(subsets):
+    for index, subset in enumerate(subsets):
         if len(subset) > size:
             for group in combinations(subset, size):
-                supersets[group][place] = _without(subset, group)
+                supersets[group][index] = _without(subset, group)
     lone, linked = sp.lil_array(lone), []
     for group, needs in supersets.items():
-        owner = int(subsets.index(np.array(group))) - own.start
-        for cluster in _split(needs):
+        group_index = int(subsets.index(np.array(group))) - groups.start
+        for cluster in _connected_components(needs):
             if len(cluster) > 1:
-                linked.append((owner, Patterns(cluster)))
-                lone[owner, [p - larger.start for p in cluster if p < larger.stop]] = 0
+                linked.append((group_index, Patterns(cluster)))
+                lone[group_index, [p - larger.start for p in cluster if p < larger.stop]] = 0
     return Clusters(sp.csr_array(lone), linked)
 
 
-def _split(needs: dict[int, tuple[int, ...]]) -> list[dict[int, tuple[int, ...]]]:
+def _connected_components(needs: dict[int, tuple[int, ...]]) -> list[dict[int, tuple[int, ...]]]:
     """By cluster. The parts of a subset are in the family, so pairs show every link."""
-    joined = {needed[0]: set(needed) for needed in needs.values() if len(needed) == 1}
+    components = DisjointSet(needed[0] for needed in needs.values() if len(needed) == 1)
     for first, second in (needed for needed in needs.values() if len(needed) == 2):
-        if joined[first] is not joined[second]:
-            joined[first] |= joined[second]
-            joined |= dict.fromkeys(joined[second], joined[first])
+        components.merge(first, second)
     clusters: dict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
-    for place, needed in needs.items():
-        clusters[id(joined[needed[0]])][place] = needed
+    for index, needed in needs.items():
+        clusters[components[needed[0]]][index] = needed
     return list(clusters.values())
 
 

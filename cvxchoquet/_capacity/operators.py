@@ -12,11 +12,12 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_MATRIX_ENTRIES, check_entries
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
-# Up to so many, a product of dense matrices is done before one of sparse ones is set up.
+# A sparse design matrix of up to this many cells is made dense, which is faster at that size.
 MOST_DENSE_ENTRIES = 50_000
-_CACHED_ENTRIES = 1_000_000
-# With so many times as many subsets as masses, only those with a mass are visited.
-_SPARSE = 4
+# A design matrix with up to this many non-zeros is computed once and kept.
+_MAX_CACHED_ENTRIES = 1_000_000
+# With k = 2, zero masses are skipped if the coefficients outnumber the non-zeros by this factor.
+_MIN_SPARSITY_RATIO = 4
 
 
 class Operator(ABC):
@@ -81,7 +82,7 @@ class Integrals(Design):
         return self.rows * (self.basis.d if self.basis.sparse_design else self.basis.size)
 
     def design(self, rows: slice | Ints) -> Matrix:
-        if self.entries > _CACHED_ENTRIES:
+        if self.entries > _MAX_CACHED_ENTRIES:
             return self.basis.design(self.columns[:, rows])
         if self._whole_design is None:
             design = self.basis.design(self.columns)
@@ -92,7 +93,8 @@ class Integrals(Design):
 
     def apply(self, coefficients: Floats) -> Floats:
         result, d = np.empty(self.rows), self.basis.d
-        if self.basis.k == 2 < d and _SPARSE * np.count_nonzero(coefficients) < self.basis.size:
+        is_pairwise, size = self.basis.k == 2 < d, self.basis.size
+        if is_pairwise and _MIN_SPARSITY_RATIO * np.count_nonzero(coefficients) < size:
             used = np.flatnonzero(coefficients[d:])
             first, second = self.basis.subsets.members[2][used].T
             for rows in row_blocks(self.rows, min(d + used.size, 256), False):
@@ -160,14 +162,16 @@ class Gains(Operator):
             return lattice.gain_matrix(d)[edges.ravel(), 1:]
         return sp.vstack([self.basis.gain_rows(i) for i in self._positions], "csr")
 
-    def chances(self) -> Floats:
+    def probabilities(self) -> Floats:
         """The share of sort orders that run along each edge."""
-        shares = {count: lattice.edge_chances(count.bit_length()) for count in set(self._counts)}
-        return np.concatenate([shares[count] for count in self._counts])
+        weights = {
+            count: lattice.shapley_weights(count.bit_length()) for count in set(self._counts)
+        }
+        return np.concatenate([weights[count] for count in self._counts])
 
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:
     """Blocks that fit the processor's cache, yet are tall enough for fast matrix products."""
-    tall = min(4 * width, max(2**23 // width, 2048))
-    step = 2**17 if sparse else max(min(2**17 // width, 2**14), tall)
+    min_rows = min(4 * width, max(2**23 // width, 2048))
+    step = 2**17 if sparse else max(min(2**17 // width, 2**14), min_rows)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

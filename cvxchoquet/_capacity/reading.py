@@ -24,6 +24,19 @@ from cvxchoquet._input.names import by_name
 from cvxchoquet._input.tables import read_rows, read_vector
 from cvxchoquet._input.types import Floats, Order, Table
 
+# A `criteria` argument: a count, the names, or None to infer them.
+Names: TypeAlias = int | Iterable[Hashable] | None
+# What a `Capacity` is built from: the criteria, a basis and the coefficients.
+Parts: TypeAlias = tuple[Criteria, Basis, Floats]
+
+
+class _Default(str):
+    """A default argument that equals a plain string, but can be told from it by identity."""
+
+
+# The default `order` of `Capacity.from_moebius`, which warns if a vector's order is ambiguous.
+ASSUMED_ORDER = cast(Order, _Default("cardinality"))
+
 
 def criteria_within(
     criteria: int | Iterable[Hashable], k: int | None, check: Callable[[int, int], None]
@@ -34,17 +47,6 @@ def criteria_within(
     if isinstance(count, Integral) and int(count) > 0:
         check(int(count), resolve_k(k, int(count)))
     return Criteria(criteria)
-
-
-Names: TypeAlias = int | Iterable[Hashable] | None
-Parts: TypeAlias = tuple[Criteria, Basis, Floats]
-
-
-class _Default(str):
-    """Equal to the text, but told apart from it where a caller passes that."""
-
-
-ASSUMED_ORDER = cast(Order, _Default("cardinality"))
 
 
 def stored_basis(d: int, k: int | None) -> Basis:

@@ -75,10 +75,10 @@ class Subsets(ABC):
 
     def places_in(self, other: "Subsets") -> Ints:
         """Where another family on the same criteria has each subset, or -1."""
-        places = np.full(len(self), -1)
+        indices = np.full(len(self), -1)
         for size in range(1, min(self.k, other.k) + 1):
-            places[self.of_size(size)] = other.index(self.members[size])
-        return places
+            indices[self.of_size(size)] = other.index(self.members[size])
+        return indices
 
     def outermost(self) -> list[tuple[int, ...]]:
         """The subsets of two or more that lie in no other. They determine the family."""
@@ -104,11 +104,11 @@ class Subsets(ABC):
         check_held(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
         rows, columns = [], []
         for size, members in self.members.items():
-            place = self.of_size(size)
-            for part in range(1, size + 1):
-                picks = np.array(list(combinations(range(size), part)))
-                rows.append(self.index(members[:, picks]).ravel())
-                columns.append(np.repeat(np.arange(place.start, place.stop), len(picks)))
+            span = self.of_size(size)
+            for subset_size in range(1, size + 1):
+                selections = np.array(list(combinations(range(size), subset_size)))
+                rows.append(self.index(members[:, selections]).ravel())
+                columns.append(np.repeat(np.arange(span.start, span.stop), len(selections)))
         row, column = np.concatenate(rows), np.concatenate(columns)
         return sp.csr_array((np.ones(row.size), (row, column)), shape=(len(self), len(self)))
 
@@ -143,7 +143,7 @@ class ChosenSubsets(Subsets):
 
     def __init__(self, d: int, larger: Collection[tuple[int, ...]]) -> None:
         ordered = [*((i,) for i in range(d)), *sorted(sorted(larger), key=len)]
-        self._places = {subset: place for place, subset in enumerate(ordered)}
+        self._places = {subset: index for index, subset in enumerate(ordered)}
         super().__init__(np.bincount([len(subset) for subset in ordered])[1:].tolist())
 
     @cached_property
@@ -153,5 +153,5 @@ class ChosenSubsets(Subsets):
 
     def index(self, members: Ints) -> Ints:
         rows = members.reshape(-1, members.shape[-1]).tolist()
-        places = [self._places.get(tuple(row), -1) for row in rows]
-        return np.array(places, dtype=np.int64).reshape(members.shape[:-1])
+        indices = [self._places.get(tuple(row), -1) for row in rows]
+        return np.array(indices, dtype=np.int64).reshape(members.shape[:-1])

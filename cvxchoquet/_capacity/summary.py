@@ -9,6 +9,9 @@ import numpy as np
 from cvxchoquet._capacity.vocabulary import SetFunction, criteria_of
 from cvxchoquet._input.types import Floats
 
+# The most pairs whose interaction a summary lists.
+_MAX_SHOWN_PAIRS = 10
+
 
 def text_table(lines: Sequence[Sequence[str]], alignments: str) -> str:
     """`alignments` has "<" or ">" for each column."""
@@ -22,9 +25,6 @@ def numbers(values: Floats, digits: int = 3, beside: Floats | None = None) -> li
     largest = np.abs(values if beside is None else beside).max() or 1
     decimals = max(0, digits - 1 - int(np.floor(np.log10(largest))))
     return [f"{value:z.{decimals}f}" for value in values.ravel()]
-
-
-_SHOWN_PAIRS = 10
 
 
 def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) -> str:
@@ -49,7 +49,7 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
 
     first, second = np.triu_indices(len(names), 1)
     pairs = capacity.interaction()[first, second]
-    strongest = np.argsort(-np.abs(pairs), kind="stable")[:_SHOWN_PAIRS]
+    strongest = np.argsort(-np.abs(pairs), kind="stable")[:_MAX_SHOWN_PAIRS]
     rows = [
         (f"{names[first[i]]} & {names[second[i]]}", text, reading_of(pairs[i]))
         for i, text in zip(strongest, shown(pairs[strongest]), strict=True)

@@ -276,9 +276,9 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """An index that weighs each mass by its subset's size and by membership."""
         subsets, d, own = self._basis.subsets, self._basis.d, self._coordinates
-        within = np.ones(len(subsets), dtype=bool)
-        if criterion is None and not weight(subsets.sizes, ~within).any():  # then it is sparse
-            return own.by_criterion(own.shared_out(weight(subsets.sizes, within)))
+        is_member = np.ones(len(subsets), dtype=bool)
+        if criterion is None and not weight(subsets.sizes, ~is_member).any():  # then it is sparse
+            return own.by_criterion(own.distribute_masses(weight(subsets.sizes, is_member)))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
         if criterion is None:

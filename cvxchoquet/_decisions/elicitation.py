@@ -10,11 +10,11 @@ from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.limits import check_grades, check_held
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._decisions.problem import (
-    BUILT_IN,
+    BUILT_IN_CONSTRAINTS,
     Comparison,
     ElicitationProblem,
     Example,
-    clash,
+    conflict_error,
     evenly_spaced,
     grades_of,
     threshold_ranges,
@@ -28,9 +28,11 @@ from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.variable import CapacityVariable
 from cvxchoquet._solving.report import Preferences
 
+# The number of capacities that `next_question` samples.
 _QUESTION_DRAWS = 2_000
-# Splits that are this close to the most even one differ from it by chance alone.
-_EQUALLY_EVEN = 0.02
+# In `next_question`, winning probabilities within this of the most even one differ from it only by
+# sampling error.
+_EVENNESS_TOLERANCE = 0.02
 
 
 class Elicitation:
@@ -87,7 +89,7 @@ class Elicitation:
         )
         self._grades = () if grades is None else _checked_grades(grades)
         self.problem = ElicitationProblem(self._table, k, len(self._grades))
-        self._own = {*BUILT_IN, *self.problem.constraints}
+        self._own = {*BUILT_IN_CONSTRAINTS, *self.problem.constraints}
         self._said: dict[str, tuple[Comparison | Example, Any]] = {}
 
     @property
@@ -122,7 +124,8 @@ class Elicitation:
         str
             The statement's name.
         """
-        return self._state(f"{better} > {worse}", Comparison(*self._pair(better, worse), True))
+        statement = Comparison(*self._pair(better, worse), is_strict=True)
+        return self._add_statement(f"{better} > {worse}", statement)
 
     def indifferent(self, first: Hashable, second: Hashable) -> str:
         """State that two alternatives are exactly as good.
@@ -136,7 +139,8 @@ class Elicitation:
         str
             The statement's name.
         """
-        return self._state(f"{first} ~ {second}", Comparison(*self._pair(first, second), False))
+        statement = Comparison(*self._pair(first, second), is_strict=False)
+        return self._add_statement(f"{first} ~ {second}", statement)
 
     def assign(self, alternative: Hashable, grade: Hashable) -> str:
         """State an alternative's grade, as an example.
@@ -157,7 +161,7 @@ class Elicitation:
                 f"Unknown grade {grade!r}. The grades are {listing(self._grades)}."
             )
         example = Example(self._table.position(alternative), self._grades.index(grade))
-        return self._state(f"{alternative} is {grade}", example)
+        return self._add_statement(f"{alternative} is {grade}", example)
 
     def require(self, name: str, function: Callable[[CapacityVariable], Any]) -> str:
         """State anything of the capacity.
@@ -179,9 +183,9 @@ class Elicitation:
                 "require takes a name and a function of the capacity, such as "
                 f"lambda mu: mu.orness() <= 0.5; got {type(function).__name__}."
             )
-        self._refuse_taken(name)
+        self._check_name_is_free(name)
         self.problem.constraints[name] = function(self.problem.capacity)
-        if constant := self._table.without_scale:
+        if constant := self._table.constant_criteria:
             warn(
                 f"{listing(constant)} is constant, and so has no weight. It still counts in a "
                 "statement on all criteria, such as on the orness. Drop it from the table."
@@ -207,7 +211,7 @@ class Elicitation:
         -------
         Solution
         """
-        with self._naming_clashes():
+        with self._explaining_conflicts():
             self.problem.solve(self.problem.solver())
         capacity, examples = self.problem.capacity.value, self._examples()
         assert capacity is not None
@@ -218,8 +222,8 @@ class Elicitation:
             scores[None], examples, len(self._grades) - 1, self._table.ends
         )
         thresholds = evenly_spaced(low[0], high[0])
-        places = grades_of(scores, thresholds - self._table.solved_tie, examples)
-        grades = [self._grades[place] for place in places]
+        grade_indices = grades_of(scores, thresholds - self._table.solved_tie, examples)
+        grades = [self._grades[index] for index in grade_indices]
         starts = dict(zip(self._grades[1:], thresholds.tolist(), strict=True))
         return Solution(self._table, capacity, starts, grades)
 
@@ -232,7 +236,7 @@ class Elicitation:
             Entry (a, b) speaks of "a is at least as good as b". Each prints with the
             alternatives' names, and has ``to_frame()``.
         """
-        with self._naming_clashes():
+        with self._explaining_conflicts():
             necessary, possible = self.problem.relations()
         names = self._table.names
         return Preferences(
@@ -253,7 +257,7 @@ class Elicitation:
             A rank is 1 more than the number of better alternatives, so ties share the better one.
             One that dominates it is always better.
         """
-        with self._naming_clashes():
+        with self._explaining_conflicts():
             return self.problem.rank_range(self._table.position(alternative))
 
     def possible_grades(self, alternative: Hashable) -> list[Hashable]:
@@ -269,9 +273,9 @@ class Elicitation:
             From worst to best.
         """
         self._require_grades()
-        place, is_possible = self._table.position(alternative), self.problem.grade_is_possible
-        with self._naming_clashes():
-            return [g for i, g in enumerate(self._grades) if is_possible(Example(place, i))]
+        position, is_possible = self._table.position(alternative), self.problem.grade_is_possible
+        with self._explaining_conflicts():
+            return [g for i, g in enumerate(self._grades) if is_possible(Example(position, i))]
 
     def sample(
         self, n: int = 10_000, random_state: int | np.random.Generator | None = None
@@ -293,7 +297,7 @@ class Elicitation:
         table, rng = self._table, np.random.default_rng(random_state)
         cells = check_count(n, "n") * len(table.names) * max(len(self._grades), 10)
         check_held(cells, "The scores and ranks of all draws", "Use a smaller n.")
-        with self._naming_clashes():
+        with self._explaining_conflicts():
             capacities = self.problem.sample(self.problem.capacity, n, rng)
         scores, assigned, examples = self._scores(capacities), None, self._examples()
         if self._grades:
@@ -324,12 +328,13 @@ class Elicitation:
         if not is_open.any():
             necessary = self.preferences().necessary
             is_open = ~(necessary | necessary.T)
-        first = np.asarray(draws.rank_acceptability)[:, 0]
-        candidates = np.argwhere(np.triu(is_open & (evenness >= evenness.max() - _EQUALLY_EVEN)))
+        first_rank_share = np.asarray(draws.rank_acceptability)[:, 0]
+        is_most_even = evenness >= evenness.max() - _EVENNESS_TOLERANCE
+        candidates = np.argwhere(np.triu(is_open & is_most_even))
         if not candidates.size:
             return None
-        merits = evenness[tuple(candidates.T)], first[candidates].sum(axis=1)
-        a, b = candidates[np.lexsort(merits)[-1]]
+        sort_keys = evenness[tuple(candidates.T)], first_rank_share[candidates].sum(axis=1)
+        a, b = candidates[np.lexsort(sort_keys)[-1]]
         return self._table.names[a], self._table.names[b]
 
     def __repr__(self) -> str:
@@ -339,31 +344,35 @@ class Elicitation:
         )
 
     def _pair(self, first: Hashable, second: Hashable) -> tuple[int, int]:
-        places = self._table.position(first), self._table.position(second)
-        if places[0] == places[1]:
+        positions = self._table.position(first), self._table.position(second)
+        if positions[0] == positions[1]:
             raise ValueError(f"{first!r} cannot be compared with itself.")
-        return places
+        return positions
 
-    def _state(self, name: str, statement: Comparison | Example) -> str:
-        if self._in_force().get(name) != statement:
-            self._refuse_taken(name)
-            self.problem.constraints[name] = self.problem.stating(statement)
+    def _add_statement(self, name: str, statement: Comparison | Example) -> str:
+        if self._active_statements().get(name) != statement:
+            self._check_name_is_free(name)
+            self.problem.constraints[name] = self.problem.constraints_for(statement)
             self._said[name] = statement, self.problem.constraints[name]
         return name
 
-    def _refuse_taken(self, name: str) -> None:
+    def _check_name_is_free(self, name: str) -> None:
         if name in self._own:
             raise ValueError(f"{name!r} is the name of a built-in constraint. Choose another.")
         if name in self.statements:
             raise ValueError(f"There is already a statement {name!r}. Retract it first.")
 
-    def _in_force(self) -> dict[str, Comparison | Example]:
+    def _active_statements(self) -> dict[str, Comparison | Example]:
         """The problem has the last word, as it may have been edited."""
-        held = self.problem.constraints
-        return {name: said for name, (said, rows) in self._said.items() if held.get(name) is rows}
+        current = self.problem.constraints
+        return {
+            name: statement
+            for name, (statement, constraints) in self._said.items()
+            if current.get(name) is constraints
+        }
 
     def _examples(self) -> list[Example]:
-        return [said for said in self._in_force().values() if isinstance(said, Example)]
+        return [said for said in self._active_statements().values() if isinstance(said, Example)]
 
     def _scores(self, capacities: list[Capacity]) -> Floats:
         basis = coordinates_of(capacities[0]).basis
@@ -375,13 +384,15 @@ class Elicitation:
             raise ValueError("There are no grades. Pass grades=[worst, ..., best] to Elicitation.")
 
     @contextmanager
-    def _naming_clashes(self) -> Iterator[None]:
+    def _explaining_conflicts(self) -> Iterator[None]:
         try:
             yield
         except InfeasibleError as error:
             if conflict := [name for name in error.conflict if name not in self._own]:
-                facts = [name for name in error.conflict if name in self._own - {*BUILT_IN}]
-                raise clash(conflict, facts, self._in_force(), self._table) from None
+                on_constants = self._own - {*BUILT_IN_CONSTRAINTS}
+                constant_notes = [name for name in error.conflict if name in on_constants]
+                active = self._active_statements()
+                raise conflict_error(conflict, constant_notes, active, self._table) from None
             raise
 
 

@@ -107,8 +107,8 @@ class Solution:
         values[np.abs(values) < table.tie] = 0
         data = table.raw[first].astype(object if schema.categories else np.float64)
         for name, labels in schema.categories.items():
-            place = schema.names.index(name)
-            data[0, place] = labels[int(data[0, place])]
+            position = schema.names.index(name)
+            data[0, position] = labels[int(data[0, position])]
         base = np.array([self.scores[b]])
         return Explanation(values, base, data, list(schema.names), f"score of {a}, against {b}")
 
@@ -162,10 +162,10 @@ class Acceptabilities:
     ) -> None:
         names, count = table.names, len(table.names)
         pairwise, ranks = np.empty((count, count)), np.empty(scores.shape, np.int64)
-        for place in range(count):
-            is_ahead = scores > scores[:, [place]] + table.tie
-            is_ahead |= table.dominates[:, place]
-            pairwise[:, place], ranks[:, place] = is_ahead.mean(axis=0), is_ahead.sum(axis=1)
+        for position in range(count):
+            is_ahead = scores > scores[:, [position]] + table.tie
+            is_ahead |= table.dominates[:, position]
+            pairwise[:, position], ranks[:, position] = is_ahead.mean(axis=0), is_ahead.sum(axis=1)
         self.capacities, self.effective_sample_size = capacities, capacities.effective_sample_size
         self.pairwise = LabelledArray.of(pairwise, names, names, "better than")
         self.rank_acceptability = _shares(ranks, names, tuple(range(1, count + 1)), "rank")
@@ -188,6 +188,6 @@ class Acceptabilities:
         return "\n\n".join(str(part) for part in parts if part is not None)
 
 
-def _shares(places: Ints, rows: Names, columns: Names, heading: str) -> LabelledArray:
-    counts = [np.bincount(column, minlength=len(columns)) for column in places.T]
-    return LabelledArray.of(np.array(counts) / len(places), rows, columns, heading)
+def _shares(outcomes: Ints, rows: Names, columns: Names, heading: str) -> LabelledArray:
+    counts = [np.bincount(column, minlength=len(columns)) for column in outcomes.T]
+    return LabelledArray.of(np.array(counts) / len(outcomes), rows, columns, heading)

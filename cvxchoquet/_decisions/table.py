@@ -18,12 +18,19 @@ from cvxchoquet._input.schema import Schema, categories_of
 from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Bools, Floats, Table
 
-_MOST_ALTERNATIVES = 1_000
-# Unscaled criteria that never overlap, and differ so many times in size, have different units.
-_OTHER_UNITS = 20
-# As shares of the scale: the least lead that is a strict preference; and the largest that ties,
-# in a draw and in a solver's answer.
-_STRICT, _TIE, _SOLVED_TIE = 1e-5, 1e-9, 1e-7
+# The most rows in a table.
+_MAX_ALTERNATIVES = 1_000
+# Unscaled criteria whose ranges are disjoint, and whose magnitudes differ by more than this factor,
+# are probably in different units.
+_MAX_MAGNITUDE_RATIO = 20
+# The smallest score difference that is a strict preference, as a fraction of the scale.
+_MIN_STRICT_MARGIN = 1e-5
+# The largest difference between inputs or sampled scores that is a tie, as a fraction of the scale.
+_TIE_TOLERANCE = 1e-9
+# The largest score difference that is a tie in a solver's answer, as a fraction of the scale.
+_SOLVER_TIE_TOLERANCE = 1e-7
+# A scaled criterion whose range is at most this is constant up to rounding.
+_MAX_CONSTANT_RANGE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +46,10 @@ class Alternatives:
     @classmethod
     def read(cls, table: Table, labels: Any, directions: Any, scaling: str | None) -> Self:
         table, (count, width) = as_matrix(table)
-        if count > _MOST_ALTERNATIVES:
-            raise TooLargeError(f"There are {count:,} alternatives; the limit is 1,000.")
+        if count > _MAX_ALTERNATIVES:
+            raise TooLargeError(
+                f"There are {count:,} alternatives; the limit is {_MAX_ALTERNATIVES:,}."
+            )
         criteria = column_names(table) or tuple(range(width))
         if labels is not None and not is_collection(labels):
             columns = columns_of(table) or {}
@@ -50,7 +59,7 @@ class Alternatives:
                     f"one of the table's columns: {listing(criteria)}."
                 )
             criteria, labels = tuple(c for c in criteria if c != labels), columns[labels]
-        names = _names(index_of(table) if labels is None else labels, count)
+        names = _read_names(index_of(table) if labels is None else labels, count)
         schema = Schema(criteria, {c: o for c, o in categories_of(table).items() if c in criteria})
         try:
             raw = np.array(schema.read(table))
@@ -62,14 +71,14 @@ class Alternatives:
             raise MissingValueError(f"{error} Fill it in, or drop that alternative.") from None
         if saved := [c for c in criteria if c == "" or str(c).startswith("Unnamed: ")]:
             warn(f"{listing(saved)} counts as a criterion, but looks like a saved index. Drop it.")
-        signs = np.array(_signs(directions, schema), dtype=np.int64)
+        signs = np.array(_read_directions(directions, schema), dtype=np.int64)
         scaler = fit_scaler(scaling, raw, None, signs, schema)
-        read = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
-        if _are_constant(read.inputs, read.is_scaled).all():
+        alternatives = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
+        if _are_constant(alternatives.inputs, alternatives.is_scaled).all():
             raise ValueError("No criterion varies: at least two alternatives must differ.")
         if scaling is None:
-            _warn_of_units(read.inputs, scaler)
-        return read
+            _warn_of_units(alternatives.inputs, scaler)
+        return alternatives
 
     @cached_property
     def ends(self) -> tuple[float, float]:
@@ -82,15 +91,15 @@ class Alternatives:
 
     @property
     def strict(self) -> float:
-        return _STRICT * self.span
+        return _MIN_STRICT_MARGIN * self.span
 
     @property
     def tie(self) -> float:
-        return _TIE * self.span
+        return _TIE_TOLERANCE * self.span
 
     @property
     def solved_tie(self) -> float:
-        return _SOLVED_TIE * self.span
+        return _SOLVER_TIE_TOLERANCE * self.span
 
     @cached_property
     def dominates(self) -> Bools:
@@ -99,7 +108,7 @@ class Alternatives:
         return np.asarray(is_better & ~is_better.T)
 
     @property
-    def without_scale(self) -> list[Hashable]:
+    def constant_criteria(self) -> list[Hashable]:
         """The criteria that are constant, and so have no place on a scale that the table gives."""
         constant = _are_constant(self.inputs, self.is_scaled) & self.is_scaled
         return [self.scaler.criteria.names[i] for i in np.flatnonzero(constant)]
@@ -112,7 +121,7 @@ class Alternatives:
         return self.names.index(name)
 
 
-def _names(labels: Any, count: int) -> Names:
+def _read_names(labels: Any, count: int) -> Names:
     if labels is None:
         return tuple(range(count))
     if isinstance(labels, set | frozenset):
@@ -132,23 +141,23 @@ def _entries(column: Any) -> Any:
     return entries.tolist() if entries.ndim else column
 
 
-def _signs(directions: Any, schema: Schema) -> list[int]:
+def _read_directions(directions: Any, schema: Schema) -> list[int]:
     named = by_name(directions)
     given = named.values() if named else directions if is_collection(directions) else [directions]
-    if odd := [sign for sign in given if sign not in (1, -1)]:
-        raise ValueError(f"A direction must be 1 or -1, where less is better; got {odd[0]!r}.")
+    if invalid := [sign for sign in given if sign not in (1, -1)]:
+        raise ValueError(f"A direction must be 1 or -1, where less is better; got {invalid[0]!r}.")
     return stated_directions(directions, 1, schema)
 
 
 def _are_constant(inputs: Floats, is_scaled: bool) -> Any:
     """Scaling leaves the rounding of a constant column as it is."""
-    return np.ptp(inputs, axis=0) <= (_STRICT if is_scaled else 0)
+    return np.ptp(inputs, axis=0) <= (_MAX_CONSTANT_RANGE if is_scaled else 0)
 
 
 def _warn_of_units(inputs: Floats, scaler: Scaler) -> None:
     low, high = inputs.max(axis=0).argmin(), inputs.min(axis=0).argmax()
     sizes = np.abs(inputs[:, [low, high]]).max(axis=0)
-    differ = sizes.max() > _OTHER_UNITS * sizes.min() > 0 or scaler.directions[low] < 0
+    differ = sizes.max() > _MAX_MAGNITUDE_RATIO * sizes.min() > 0 or scaler.directions[low] < 0
     if differ and inputs[:, low].max() < inputs[:, high].min():
         names = scaler.criteria.names
         warn(

@@ -25,73 +25,11 @@ from cvxchoquet._modeling.variable import (
     symbolic_coordinates,
 )
 
-# The solver gets all these rows at once. A subset of 11 criteria fits, and takes it minutes.
-_MOST_PATTERN_ENTRIES = 2_000_000
-
-
-def lowest_differences(
-    unknown: SymbolicCoordinates,
-    order: int,
-    sign: int,
-    purpose: str,
-    places: Sequence[int] | None = None,
-) -> cp.Expression:
-    """The least of `sign` times the difference, for each subset of this size or those at `places`.
-
-    A neighbour that is linked to no other is in the worst context exactly if its mass has the
-    wrong sign. Linked ones take a row for each of their patterns.
-    """
-    basis, subsets = unknown.basis, unknown.basis.subsets
-    masses: cp.Expression = unknown.coefficients
-    if basis.k == basis.d:
-        masses = unknown.masses_where(subsets.sizes > 0)
-    masses = masses if sign > 0 else -masses
-    lowest: cp.Expression = masses[subsets.of_size(order)]
-    kept = list(range(lowest.size) if places is None else places)
-    if basis.k > order:
-        clusters = basis.clusters if order == 1 else clusters_of(subsets, order)
-        clusters.check_listable(purpose)
-        larger, lone = masses[subsets.of_size(order + 1)], clusters.lone
-        if clusters.linked:  # a loss that enters no row would leave its variable unbounded
-            used = np.unique(lone.indices)
-            larger, lone = larger[used] if used.size else larger, lone[:, used]
-        if lone.nnz:
-            lowest = lowest - cp.Constant(lone) @ cp.neg(larger)
-        wanted = set(kept)
-        linked = [(owner, patterns) for owner, patterns in clusters.linked if owner in wanted]
-        _check_entries(sum(patterns.entries for _, patterns in linked), purpose)
-        for losses in _worst_losses(masses, linked, lowest.size):
-            lowest = lowest - losses
-    return lowest if len(kept) == lowest.size else lowest[kept]
-
-
-def _worst_losses(
-    masses: cp.Expression, linked: list[tuple[int, Patterns]], owners: int
-) -> list[cp.Expression]:
-    """By owner, the most that its clusters can take: one expression for those of each size."""
-    by_size = defaultdict(list)
-    for owner, patterns in linked:
-        by_size[len(patterns.neighbours)].append((owner, patterns.matrix(masses.size)))
-    found = []
-    for size, clusters in by_size.items():
-        places, rows = zip(*clusters, strict=True)
-        sums = cp.reshape(cp.Constant(-sp.vstack(rows, "csr")) @ masses, (len(rows), 2**size), "C")
-        adding = sp.csr_array((np.ones(len(rows)), (places, range(len(rows)))), (owners, len(rows)))
-        found.append(cp.Constant(adding) @ cp.max(sums, axis=1))
-    return found
-
-
-def _check_entries(entries: int, purpose: str) -> None:
-    if entries > _MOST_PATTERN_ENTRIES:
-        raise TooLargeError(
-            f"{purpose} on these subsets needs a matrix of {entries:,} entries, as n linked "
-            f"neighbours of a criterion take 2^n rows; the limit is {_MOST_PATTERN_ENTRIES:,}. "
-            "Choose smaller subsets, or fewer that overlap."
-        )
-
-
-# More take the solver hours.
-_MOST_MAXITIVE = 8
+# The most non-zeros in the rows for the patterns of linked neighbours, which the solver gets all at
+# once. One chosen subset of 11 criteria is within this limit, and takes minutes to solve.
+_MAX_PATTERN_ENTRIES = 2_000_000
+# The most criteria in `k_maxitive`. With more, its mixed-integer program takes hours.
+_MAX_MAXITIVE_CRITERIA = 8
 
 
 def monotone(
@@ -120,7 +58,7 @@ def monotone(
     if not positions:
         return []
     if unknown.basis.splits_by_neighbours:
-        lowest = lowest_differences(unknown, 1, 1, "Monotonicity", positions)
+        lowest = _lowest_differences(unknown, 1, 1, "Monotonicity", positions)
     else:
         gains = Gains(unknown.basis, f"Monotonicity with k={mu.k}", "k=2 fits.", positions)
         lowest = unknown.apply(gains, (gains.rows,))
@@ -143,11 +81,14 @@ def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
     unknown = symbolic_coordinates(mu)
     subsets = unknown.basis.subsets
     # A subset that is left out has no mass, and then none of its size has.
-    is_whole = np.array([subsets.has_all(size) for size in subsets.members])[subsets.sizes - 1]
-    neighbours = np.flatnonzero((np.diff(subsets.sizes) == 0) & is_whole[1:])
+    is_complete = np.array([subsets.has_all(size) for size in subsets.members])[subsets.sizes - 1]
+    same_as_next = np.flatnonzero((np.diff(subsets.sizes) == 0) & is_complete[1:])
     identity = sp.eye_array(len(subsets), format="csr")
-    rows = [identity[neighbours] - identity[neighbours + 1], identity[np.flatnonzero(~is_whole)]]
-    return _vanish(unknown, sp.vstack(rows, "csr"))
+    rows = [
+        identity[same_as_next] - identity[same_as_next + 1],
+        identity[np.flatnonzero(~is_complete)],
+    ]
+    return _equal_to_zero(unknown, sp.vstack(rows, "csr"))
 
 
 def submodular(mu: CapacityVariable) -> list[cp.Constraint]:
@@ -217,7 +158,9 @@ def k_tolerant(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
     """
     unknown = symbolic_coordinates(mu)
     removable = unknown.basis.d - check_count(k, "k")
-    return _vanish(unknown, _differences_at_top(unknown, unknown.basis.subsets.sizes <= removable))
+    return _equal_to_zero(
+        unknown, _superset_sums(unknown, unknown.basis.subsets.sizes <= removable)
+    )
 
 
 def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[cp.Constraint]:
@@ -246,8 +189,8 @@ def k_interactive(mu: CapacityVariable, k: int, K: float | None = None) -> list[
         return []
     last_gains = unknown.of_masses([unknown.basis.subsets.incidence.T], (unknown.basis.d,))
     slope = last_gains[0] if K is None else (1 - K) / removable * mu.total
-    higher = _differences_at_top(unknown, (sizes >= 2) & (sizes <= removable))
-    return [last_gains == slope, *_vanish(unknown, higher)]
+    higher = _superset_sums(unknown, (sizes >= 2) & (sizes <= removable))
+    return [last_gains == slope, *_equal_to_zero(unknown, higher)]
 
 
 def k_maxitive(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
@@ -272,15 +215,17 @@ def k_maxitive(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
     d = unknown.basis.d
     if check_count(k, "k") >= d:
         return normalized
-    if d > _MOST_MAXITIVE:
-        raise TooLargeError(f"k_maxitive takes up to {_MOST_MAXITIVE} criteria, got {d}.")
-    rests = [rest[np.bitwise_count(rest) >= k] for rest in (contexts(d, [i]) for i in range(d))]
-    rows = sp.vstack([unknown.basis.differences([i], rest) for i, rest in enumerate(rests)], "csr")
-    wholes = np.concatenate([rest | 1 << i for i, rest in enumerate(rests)])
-    members = sp.csr_array(1.0 * (np.unique(wholes)[:, None] == wholes))
+    if d > _MAX_MAXITIVE_CRITERIA:
+        raise TooLargeError(f"k_maxitive takes up to {_MAX_MAXITIVE_CRITERIA} criteria, got {d}.")
+    all_contexts = (contexts(d, [i]) for i in range(d))
+    large_contexts = [masks[np.bitwise_count(masks) >= k] for masks in all_contexts]
+    blocks = [unknown.basis.differences([i], masks) for i, masks in enumerate(large_contexts)]
+    rows = sp.vstack(blocks, "csr")
+    supersets = np.concatenate([masks | 1 << i for i, masks in enumerate(large_contexts)])
+    members = sp.csr_array(1.0 * (np.unique(supersets)[:, None] == supersets))
     gains = cp.Constant(rows) @ unknown.coefficients
-    is_idle = cp.Variable(wholes.size, boolean=True)
-    return [*normalized, gains >= 0, gains <= 1 - is_idle, cp.Constant(members) @ is_idle >= 1]
+    is_zero = cp.Variable(supersets.size, boolean=True)
+    return [*normalized, gains >= 0, gains <= 1 - is_zero, cp.Constant(members) @ is_zero >= 1]
 
 
 def no_interaction(
@@ -306,8 +251,8 @@ def no_interaction(
     if len(members) < 2:
         raise ValueError('groups must list at least two groups, as in [["a", "b"], ["c"]].')
     refuse_duplicates((mu.criteria[i] for group in members for i in group), "criteria in groups")
-    reached = np.sum([unknown.basis.subsets.overlap(group) > 0 for group in members], axis=0)
-    return [unknown.masses_where(reached > 1) == 0]
+    groups_met = np.sum([unknown.basis.subsets.overlap(group) > 0 for group in members], axis=0)
+    return [unknown.masses_where(groups_met > 1) == 0]
 
 
 def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[cp.Constraint]:
@@ -316,7 +261,7 @@ def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[c
     if mu.k == 1:
         return []
     if mu.k <= 3 or basis.splits_by_neighbours:
-        return [lowest_differences(unknown, 2, sign, purpose) >= 0]
+        return [_lowest_differences(unknown, 2, sign, purpose) >= 0]
     purpose, advice = f"{purpose} with k={mu.k}", "k=3 fits."
     check_lattice(basis.d, purpose, advice)
     check_entries(comb(basis.d, 2) * basis.difference_entries(2), purpose, advice)
@@ -325,7 +270,69 @@ def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[c
     return [cp.Constant(sign * rows) @ unknown.coefficients >= 0]
 
 
-def _differences_at_top(unknown: SymbolicCoordinates, keep: Bools) -> Matrix:
+def _lowest_differences(
+    unknown: SymbolicCoordinates,
+    order: int,
+    sign: int,
+    purpose: str,
+    indices: Sequence[int] | None = None,
+) -> cp.Expression:
+    """The least of `sign` times the difference, for each subset of this size or those at `places`.
+
+    A neighbour that is linked to no other is in the worst context exactly if its mass has the
+    wrong sign. Linked ones take a row for each of their patterns.
+    """
+    basis, subsets = unknown.basis, unknown.basis.subsets
+    masses: cp.Expression = unknown.coefficients
+    if basis.k == basis.d:
+        masses = unknown.masses_where(subsets.sizes > 0)
+    masses = masses if sign > 0 else -masses
+    lowest: cp.Expression = masses[subsets.of_size(order)]
+    kept = list(range(lowest.size) if indices is None else indices)
+    if basis.k > order:
+        clusters = basis.clusters if order == 1 else clusters_of(subsets, order)
+        clusters.check_listable(purpose)
+        larger, lone = masses[subsets.of_size(order + 1)], clusters.lone
+        if clusters.linked:  # a loss that enters no row would leave its variable unbounded
+            used = np.unique(lone.indices)
+            larger, lone = larger[used] if used.size else larger, lone[:, used]
+        if lone.nnz:
+            lowest = lowest - cp.Constant(lone) @ cp.neg(larger)
+        wanted = set(kept)
+        linked = [(group, patterns) for group, patterns in clusters.linked if group in wanted]
+        _check_pattern_entries(sum(patterns.entries for _, patterns in linked), purpose)
+        for decrease in _cluster_decreases(masses, linked, lowest.size):
+            lowest = lowest - decrease
+    return lowest if len(kept) == lowest.size else lowest[kept]
+
+
+def _cluster_decreases(
+    masses: cp.Expression, linked: list[tuple[int, Patterns]], n_groups: int
+) -> list[cp.Expression]:
+    """By owner, the most that its clusters can take: one expression for those of each size."""
+    by_size = defaultdict(list)
+    for group, patterns in linked:
+        by_size[len(patterns.neighbours)].append((group, patterns.matrix(masses.size)))
+    decreases = []
+    for size, clusters in by_size.items():
+        groups, rows = zip(*clusters, strict=True)
+        sums = cp.reshape(cp.Constant(-sp.vstack(rows, "csr")) @ masses, (len(rows), 2**size), "C")
+        entries = (np.ones(len(rows)), (groups, range(len(rows))))
+        sum_by_group = sp.csr_array(entries, (n_groups, len(rows)))
+        decreases.append(cp.Constant(sum_by_group) @ cp.max(sums, axis=1))
+    return decreases
+
+
+def _check_pattern_entries(entries: int, purpose: str) -> None:
+    if entries > _MAX_PATTERN_ENTRIES:
+        raise TooLargeError(
+            f"{purpose} on these subsets needs a matrix of {entries:,} entries, as n linked "
+            f"neighbours of a criterion take 2^n rows; the limit is {_MAX_PATTERN_ENTRIES:,}. "
+            "Choose smaller subsets, or fewer that overlap."
+        )
+
+
+def _superset_sums(unknown: SymbolicCoordinates, keep: Bools) -> Matrix:
     """For each kept subset, the summed masses of its supersets.
 
     These are the differences at the full set. They fix the large subsets' values without
@@ -334,5 +341,5 @@ def _differences_at_top(unknown: SymbolicCoordinates, keep: Bools) -> Matrix:
     return unknown.basis.subsets.inclusion()[np.flatnonzero(keep)]
 
 
-def _vanish(unknown: SymbolicCoordinates, rows: Matrix) -> list[cp.Constraint]:
+def _equal_to_zero(unknown: SymbolicCoordinates, rows: Matrix) -> list[cp.Constraint]:
     return [unknown.of_masses([rows], (rows.shape[0],)) == 0]

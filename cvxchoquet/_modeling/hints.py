@@ -15,8 +15,8 @@ from cvxchoquet._cvxpy.trees import Hint, equated_sides, hint_of, hinted, variab
 from cvxchoquet._cvxpy.values import number_of
 from cvxchoquet._input.types import Floats, Matrix
 
-# Up to so many, forming and applying a ridge's sparse matrix is much of a fit.
-_MOST_DENSE_COEFFICIENTS = 200
+# Up to this many coefficients the ridge matrix is dense, as sparse overhead would dominate a fit.
+_MAX_DENSE_COEFFICIENTS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +30,8 @@ class Ridge(Hint):
         """That of the quadratic form."""
         if self.basis is None:
             return sp.eye_array(self.argument.size, format="csr")
-        is_small = self.basis.size <= _MOST_DENSE_COEFFICIENTS
+        is_small = self.basis.size <= _MAX_DENSE_COEFFICIENTS
         return _dense_ridge_matrix(self.basis) if is_small else self.basis.ridge_matrix
-
-
-@lru_cache(maxsize=8)
-def _dense_ridge_matrix(basis: Basis) -> Matrix:
-    return basis.ridge_matrix.toarray()
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +94,9 @@ def totals_in(constraints: Iterable[cp.Constraint]) -> list[tuple[Total, float]]
 
 def fuzzy_measures_in(constraints: list[cp.Constraint]) -> set[int]:
     """The ids of the variables that are held monotone at a fixed total, and so are bounded."""
-    held = [h.argument for h in monotonicity_in(constraints) if len(h.positions) == h.basis.d]
+    monotone = [h.argument for h in monotonicity_in(constraints) if len(h.positions) == h.basis.d]
     totals = [total.argument for total, _ in totals_in(constraints)]
-    return {v.id for v in variables_of(held)} & {v.id for v in variables_of(totals)}
+    return {v.id for v in variables_of(monotone)} & {v.id for v in variables_of(totals)}
 
 
 def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
@@ -114,6 +109,11 @@ def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
 def sum_of_squares(coefficients: cp.Expression) -> cp.Expression:
     """The ridge of coefficients that are no capacity."""
     return hinted(cp.sum_squares(coefficients), Ridge(coefficients))
+
+
+@lru_cache(maxsize=8)
+def _dense_ridge_matrix(basis: Basis) -> Matrix:
+    return basis.ridge_matrix.toarray()
 
 
 class _PairwiseRidgeRoot(Operator):

@@ -54,10 +54,11 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
         return ridge_of(basis, unknown.coefficients - unit * basis.from_masses(masses))
     # Pythagoras: the way to the nearest capacity that mu can be, and from there a fixed remainder.
     products = coordinates_of(reference).ridge_products(basis)
-    nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
-    remainder = max(coordinates_of(reference).ridge() - float(nearest @ products), 0.0)
+    projection = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
+    remainder = max(coordinates_of(reference).ridge() - float(projection @ products), 0.0)
     return cast(
-        cp.Expression, ridge_of(basis, unknown.coefficients - unit * nearest) + remainder * unit**2
+        cp.Expression,
+        ridge_of(basis, unknown.coefficients - unit * projection) + remainder * unit**2,
     )
 
 
@@ -121,4 +122,4 @@ def gain_lasso(mu: CapacityVariable) -> cp.Expression:
     if mu.k == 1:
         return cp.norm1(mu.moebius())
     gains = Gains(unknown.basis, "gain_lasso", "lasso and group_lasso have no such limit.")
-    return cast(cp.Expression, gains.chances() @ cp.abs(unknown.apply(gains, (gains.rows,))))
+    return cast(cp.Expression, gains.probabilities() @ cp.abs(unknown.apply(gains, (gains.rows,))))

@@ -27,71 +27,10 @@ from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Matrix, Table
 from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
 
-
-def _matching(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
-    def method(self: "ByCriterion", other: Any) -> Any:
-        # A scalar may also meet a column of a table, whose labels are no criteria.
-        is_matched = self.ndim or set(_labels(other)) == set(self.names)
-        operands = self.args[0], _in_order(other, self.names) if is_matched else _unlabelled(other)
-        result = operation(*(operands[::-1] if is_reflected else operands))
-        is_entrywise = operation is not operator.matmul and isinstance(result, cp.Expression)
-        if is_matched and is_entrywise and result.shape == (self.shape or (len(self.names),)):
-            return ByCriterion(result, self.names)
-        return result
-
-    return method
-
-
-class ByCriterion(Identity):
-    """Each axis runs over the criteria, if it has any. Its sums and multiples keep the names."""
-
-    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
-
-    def __init__(self, expression: cp.Expression, names: Names) -> None:
-        self.names = names
-        super().__init__(expression)
-
-    def get_data(self) -> Any:
-        return [self.names]
-
-    def __neg__(self) -> cp.Expression:
-        return ByCriterion(-self.args[0], self.names) if self.ndim else -self.args[0]
-
-    __hash__ = Identity.__hash__
-    __le__, __ge__, __eq__ = map(_matching, (operator.le, operator.ge, operator.eq))
-    __add__, __radd__ = _matching(operator.add), _matching(operator.add, True)
-    __sub__, __rsub__ = _matching(operator.sub), _matching(operator.sub, True)
-    __mul__, __rmul__ = _matching(operator.mul), _matching(operator.mul, True)
-    __matmul__, __rmatmul__ = _matching(operator.matmul), _matching(operator.matmul, True)
-    __truediv__ = _matching(operator.truediv)
-
-
-def _labels(other: Any) -> Names:
-    if isinstance(other, cp.Expression):
-        return other.names if isinstance(other, ByCriterion) and other.ndim else ()
-    return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
-
-
-def _unlabelled(other: Any) -> Any:
-    if isinstance(other, ByCriterion):
-        return other.args[0]
-    return other.to_numpy() if is_indexed_series(other) else other
-
-
-def _in_order(other: Any, names: Names) -> Any:
-    """Without its names, and in the order of these. What has none stays as it is."""
-    if isinstance(other, ByCriterion):
-        if not other.ndim or set(other.names) != set(names) or other.names == names:
-            return other.args[0]
-        places = [other.names.index(name) for name in names]
-        return other.args[0][places] if other.ndim == 1 else other.args[0][places][:, places]
-    if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
-        return other
-    may_count = is_indexed_series(other) or is_frame(other)
-    keys = matching(tuple(named), names, "What the criteria's values meet", may_count)
-    entries = [_in_order((other if is_frame(other) else named)[key], names) for key in keys]
-    has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
-    return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T
+# An assigned capacity may have masses outside the basis up to this fraction of its largest mass.
+_OMITTED_MASS_TOLERANCE = 1e-12
+# In the entropy, a negative gain smaller than this in magnitude is a solver's error and counts as 0.
+_NEGATIVE_GAIN_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +58,12 @@ class SymbolicCoordinates(Coordinates):
             return self.dot(matrix.toarray()[0])
         if 0 in shape:  # CVXPY's atoms refuse empty arguments; a lone 0 has the same norms
             return self.of_masses([sp.csr_array((1, self.basis.size))], (1,))
-        return _shaped(cp.Constant(matrix) @ self.coefficients, shape)
+        return _reshaped(cp.Constant(matrix) @ self.coefficients, shape)
 
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> cp.Expression:
         if 0 in shape:
             raise ValueError("X has no rows.")
-        return _shaped(LazyProduct(self.coefficients, operator), shape)
+        return _reshaped(LazyProduct(self.coefficients, operator), shape)
 
     def by_criterion(self, values: cp.Expression) -> cp.Expression:
         named, hint = ByCriterion(values, self.criteria.names), hint_of(values)
@@ -146,7 +85,7 @@ class SymbolicCoordinates(Coordinates):
             return
         given, subsets = coordinates_of(self.aligned(capacity, "value")), self.basis.subsets
         masses, left_out = given.masses_on(subsets)
-        if np.abs(left_out).max(initial=0) > 1e-12 * np.abs(given.masses).max():
+        if np.abs(left_out).max(initial=0) > _OMITTED_MASS_TOLERANCE * np.abs(given.masses).max():
             which = f"of more than k={subsets.k} criteria" if subsets.is_complete else "not chosen"
             raise ValueError(f"The capacity has mass on subsets {which}.")
         self.coefficients.value = self.basis.from_masses(masses)
@@ -158,11 +97,11 @@ class SymbolicCoordinates(Coordinates):
         if capacity.criteria == self.criteria.names:
             return capacity
         if len(capacity.criteria) != len(self.criteria):
-            raise self._other_criteria(capacity, what)
+            raise self._criteria_mismatch(capacity, what)
         try:
             names = matching(capacity.criteria, self.criteria.names, what, may_count=True)
         except ValueError:
-            raise self._other_criteria(capacity, what) from None
+            raise self._criteria_mismatch(capacity, what) from None
         if names == capacity.criteria:
             return capacity
         if not coordinates_of(capacity).basis.subsets.is_complete:
@@ -170,15 +109,11 @@ class SymbolicCoordinates(Coordinates):
         masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
         return Capacity.from_moebius(masses, names, capacity.k)
 
-    def _other_criteria(self, capacity: Capacity, what: str) -> ValueError:
+    def _criteria_mismatch(self, capacity: Capacity, what: str) -> ValueError:
         return ValueError(
             f"{what} has the criteria {listing(capacity.criteria)}, "
             f"not {listing(self.criteria.names)}."
         )
-
-
-def _shaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
-    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
 
 
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):
@@ -274,7 +209,9 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         gains = _RoundedGains(self._basis, "The entropy", "variance() has no such limit.")
         return cast(
             cp.Expression,
-            gains.chances() / np.log(d) @ cp.entr(self._coordinates.apply(gains, (gains.rows,))),
+            gains.probabilities()
+            / np.log(d)
+            @ cp.entr(self._coordinates.apply(gains, (gains.rows,))),
         )
 
     def variance(self) -> cp.Expression:
@@ -300,14 +237,6 @@ class DerivedCapacity(CapacityVariable):
         self._coordinates = coordinates
 
 
-class _RoundedGains(Gains):
-    """Gains whose rounding errors below 0 read as 0, where the entropy is still defined."""
-
-    def apply(self, coefficients: Floats) -> Floats:
-        gains = super().apply(coefficients)
-        return np.where((gains < 0) & (gains > -1e-7), 0.0, gains)
-
-
 def check_variable(mu: object) -> None:
     if not isinstance(mu, CapacityVariable):
         raise TypeError(
@@ -319,3 +248,82 @@ def check_variable(mu: object) -> None:
 def symbolic_coordinates(mu: CapacityVariable) -> SymbolicCoordinates:
     check_variable(mu)
     return coordinates_of(mu)
+
+
+class _RoundedGains(Gains):
+    """Gains whose rounding errors below 0 read as 0, where the entropy is still defined."""
+
+    def apply(self, coefficients: Floats) -> Floats:
+        gains = super().apply(coefficients)
+        return np.where((gains < 0) & (gains > -_NEGATIVE_GAIN_TOLERANCE), 0.0, gains)
+
+
+def _reshaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
+    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
+
+
+def _aligning(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: "ByCriterion", other: Any) -> Any:
+        # A scalar may also meet a column of a table, whose labels are no criteria.
+        is_matched = self.ndim or set(_labels(other)) == set(self.names)
+        other = _aligned_operand(other, self.names) if is_matched else _unlabelled(other)
+        operands = self.args[0], other
+        result = operation(*(operands[::-1] if is_reflected else operands))
+        is_entrywise = operation is not operator.matmul and isinstance(result, cp.Expression)
+        if is_matched and is_entrywise and result.shape == (self.shape or (len(self.names),)):
+            return ByCriterion(result, self.names)
+        return result
+
+    return method
+
+
+class ByCriterion(Identity):
+    """Each axis runs over the criteria, if it has any. Its sums and multiples keep the names."""
+
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
+
+    def __init__(self, expression: cp.Expression, names: Names) -> None:
+        self.names = names
+        super().__init__(expression)
+
+    def get_data(self) -> Any:
+        return [self.names]
+
+    def __neg__(self) -> cp.Expression:
+        return ByCriterion(-self.args[0], self.names) if self.ndim else -self.args[0]
+
+    __hash__ = Identity.__hash__
+    __le__, __ge__, __eq__ = map(_aligning, (operator.le, operator.ge, operator.eq))
+    __add__, __radd__ = _aligning(operator.add), _aligning(operator.add, True)
+    __sub__, __rsub__ = _aligning(operator.sub), _aligning(operator.sub, True)
+    __mul__, __rmul__ = _aligning(operator.mul), _aligning(operator.mul, True)
+    __matmul__, __rmatmul__ = _aligning(operator.matmul), _aligning(operator.matmul, True)
+    __truediv__ = _aligning(operator.truediv)
+
+
+def _labels(other: Any) -> Names:
+    if isinstance(other, cp.Expression):
+        return other.names if isinstance(other, ByCriterion) and other.ndim else ()
+    return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
+
+
+def _unlabelled(other: Any) -> Any:
+    if isinstance(other, ByCriterion):
+        return other.args[0]
+    return other.to_numpy() if is_indexed_series(other) else other
+
+
+def _aligned_operand(other: Any, names: Names) -> Any:
+    """Without its names, and in the order of these. What has none stays as it is."""
+    if isinstance(other, ByCriterion):
+        if not other.ndim or set(other.names) != set(names) or other.names == names:
+            return other.args[0]
+        indices = [other.names.index(name) for name in names]
+        return other.args[0][indices] if other.ndim == 1 else other.args[0][indices][:, indices]
+    if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
+        return other
+    may_have_default_index = is_indexed_series(other) or is_frame(other)
+    keys = matching(tuple(named), names, "What the criteria's values meet", may_have_default_index)
+    entries = [_aligned_operand((other if is_frame(other) else named)[key], names) for key in keys]
+    has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
+    return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T

@@ -22,7 +22,10 @@ from cvxchoquet._plotting.style import (
     ranked_bars,
 )
 
-_MOST_ANNOTATED, _MOST_IN_LATTICE = 12, 6
+# The most criteria for which the heat map of interactions prints the numbers in its cells.
+_MAX_ANNOTATED_CRITERIA = 12
+# The most criteria whose lattice is drawn.
+_MAX_DRAWN_LATTICE_CRITERIA = 6
 
 
 def importances(capacity: Any, ax: Axes | None = None) -> Axes:
@@ -71,7 +74,7 @@ def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
     angle = 90 if any("\n" in name for name in names) else 45  # slanted double lines collide
     ax.set_xticks(range(d), names, rotation=angle, ha="right", va="center", rotation_mode="anchor")
     ax.set_yticks(range(d), names)
-    if d <= _MOST_ANNOTATED:
+    if d <= _MAX_ANNOTATED_CRITERIA:
         texts = numbers(np.append(matrix, limit), digits=2)
         for row, column in zip(*np.nonzero(1 - np.eye(d)), strict=True):
             color = "white" if abs(matrix[row, column]) > 0.6 * limit else "black"
@@ -96,21 +99,21 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
     """
     mu = _capacity_of(capacity)
     d = len(mu.criteria)
-    if d > _MOST_IN_LATTICE:
+    if d > _MAX_DRAWN_LATTICE_CRITERIA:
         raise TooLargeError(
-            f"A lattice of 2^{d} subsets cannot be read; the limit is {_MOST_IN_LATTICE} criteria. "
+            f"A lattice of 2^{d} subsets cannot be read; the limit is {_MAX_DRAWN_LATTICE_CRITERIA} criteria. "
             "Use importances and interactions."
         )
     ax = axes_for(ax, 5 + 0.62 * comb(d, d // 2), 1.5 + 0.9 * d)
     values = {frozenset(subset): value for subset, value in mu.to_dict().items()}
-    places: dict[frozenset[Any], tuple[float, float]] = {}
+    positions: dict[frozenset[Any], tuple[float, float]] = {}
     for size in range(d + 1):
         layer = [subset for subset in values if len(subset) == size]
-        places |= {subset: ((i + 0.5) / len(layer), size) for i, subset in enumerate(layer)}
+        positions |= {subset: ((i + 0.5) / len(layer), size) for i, subset in enumerate(layer)}
     edges = [(s, s | {name}) for s in values for name in mu.criteria if name not in s]
     gains = np.array([values[upper] - values[lower] for lower, upper in edges])
     relative = gains / (np.abs(gains).max() or 1)
-    lines = [[places[lower], places[upper]] for lower, upper in edges]
+    lines = [[positions[lower], positions[upper]] for lower, upper in edges]
     colors = [NEGATIVE if gain < -1e-9 else POSITIVE for gain in relative]
     ax.add_collection(
         LineCollection(lines, linewidths=0.3 + 4 * abs(relative), colors=colors, alpha=0.5)
@@ -123,7 +126,12 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
     for subset, text in zip(values, numbers(np.array([*values.values()])), strict=True):
         members = ",".join(c for c, name in zip(codes, mu.criteria, strict=True) if name in subset)
         ax.text(
-            *places[subset], f"{members or '∅'}\n{text}", ha="center", va="center", size=8, bbox=box
+            *positions[subset],
+            f"{members or '∅'}\n{text}",
+            ha="center",
+            va="center",
+            size=8,
+            bbox=box,
         )
     if not short:
         key = "\n".join(f"{c}  {name}" for c, name in zip(codes, names, strict=True))

@@ -19,7 +19,12 @@ from cvxchoquet._plotting.style import (
 )
 from cvxchoquet._solving.report import Preferences
 
-_MOST_ALTERNATIVES, _MOST_ANNOTATED_COLUMNS, _SWEEPS = 60, 20, 8
+# The most alternatives in one plot.
+_MAX_ALTERNATIVES = 60
+# The most columns for which a heat map prints the numbers in its cells.
+_MAX_ANNOTATED_COLUMNS = 20
+# The number of passes over the layers of a Hasse diagram to reduce edge crossings.
+_BARYCENTER_SWEEPS = 8
 
 
 def acceptabilities(shares: Any, ax: Axes | None = None) -> Axes:
@@ -42,18 +47,19 @@ def acceptabilities(shares: Any, ax: Axes | None = None) -> Axes:
             f"got {type(shares).__name__}."
         )
     _check_count(len(shares))
-    values, places = np.asarray(shares), np.arange(len(shares.columns))
-    merits = {"rank": -places, "grade": places}.get(shares.heading, np.ones(places.size))
-    order = np.argsort(-values @ merits, kind="stable")
-    places = places if shares.heading in ("rank", "grade") else order
+    values, column_order = np.asarray(shares), np.arange(len(shares.columns))
+    by_heading = {"rank": -column_order, "grade": column_order}
+    weights = by_heading.get(shares.heading, np.ones(column_order.size))
+    order = np.argsort(-values @ weights, kind="stable")
+    column_order = column_order if shares.heading in ("rank", "grade") else order
     rows, columns = labels(shares.rows), labels(shares.columns, 20, lines=1)
-    is_annotated, longest = places.size <= _MOST_ANNOTATED_COLUMNS, max(map(len, columns))
-    width = max(places.size * (0.45 if is_annotated else 0.24), 4)
-    is_slanted = 0.1 * longest * places.size > width
+    is_annotated, longest = column_order.size <= _MAX_ANNOTATED_COLUMNS, max(map(len, columns))
+    width = max(column_order.size * (0.45 if is_annotated else 0.24), 4)
+    is_slanted = 0.1 * longest * column_order.size > width
     ax = axes_for(ax, 3.2 + width, 1 + max(0.34 * len(rows), 2.5) + 0.06 * longest * is_slanted)
-    values = values[order][:, places]
+    values = values[order][:, column_order]
     image = ax.imshow(values, cmap="Blues", vmin=0, vmax=values.max() or 1, aspect="auto")
-    ax.set_xticks(range(places.size), [columns[i] for i in places])
+    ax.set_xticks(range(column_order.size), [columns[i] for i in column_order])
     if is_slanted:
         slant_ticks(ax)
     ax.set_yticks(range(len(rows)), [rows[i] for i in order])
@@ -98,19 +104,19 @@ def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
     depths, paths = _layers(above)
     widths = np.full(depths.size, 0.15)
     widths[: len(texts)] = [0.4 + 0.085 * max(map(len, text.split("\n"))) for text in texts]
-    across = _arranged(depths, paths, widths)
-    reach = (np.abs(across) + widths / 2).max()
+    x = _horizontal_positions(depths, paths, widths)
+    half_width = (np.abs(x) + widths / 2).max()
     box_height = 0.3 + 0.17 * max(text.count("\n") for text in texts)
-    step = box_height + np.clip(0.15 * reach, 0.35, 1.2)
-    ax = axes_for(ax, max(2 * reach, 4) + 0.3, 0.5 + step * (depths.max() + 1))
+    step = box_height + np.clip(0.15 * half_width, 0.35, 1.2)
+    ax = axes_for(ax, max(2 * half_width, 4) + 0.3, 0.5 + step * (depths.max() + 1))
     for path in paths:
         # Upright beside the boxes, and slanted only between the layers.
-        down = (depths[path, None] + np.array([-1, 0, 1]) * (box_height / 2 / step)).ravel()
-        ax.plot(across[path].repeat(3)[1:-1], down[1:-1], color=POSITIVE, linewidth=1, alpha=0.7)
+        y = (depths[path, None] + np.array([-1, 0, 1]) * (box_height / 2 / step)).ravel()
+        ax.plot(x[path].repeat(3)[1:-1], y[1:-1], color=POSITIVE, linewidth=1, alpha=0.7)
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
     for node, text in enumerate(texts):
-        ax.text(across[node], depths[node], text, ha="center", va="center", size=9, bbox=box)
-    ax.set(xlim=(-max(reach, 2), max(reach, 2)), ylim=(depths.max() + 0.5, -0.5))
+        ax.text(x[node], depths[node], text, ha="center", va="center", size=9, bbox=box)
+    ax.set(xlim=(-max(half_width, 2), max(half_width, 2)), ylim=(depths.max() + 0.5, -0.5))
     ax.set_title("A path downwards: necessarily at least as good", size="medium")
     ax.set_axis_off()
     return ax
@@ -132,19 +138,19 @@ def _layers(above: Bools) -> tuple[Ints, list[list[int]]]:
     return np.array(depths), paths
 
 
-def _arranged(depths: Ints, paths: list[list[int]], widths: Floats) -> Floats:
+def _horizontal_positions(depths: Ints, paths: list[list[int]], widths: Floats) -> Floats:
     """Side by side in each layer, in the order of their neighbours' mean places."""
-    links, across = np.zeros((depths.size,) * 2), np.zeros(depths.size)
+    adjacency, x = np.zeros((depths.size,) * 2), np.zeros(depths.size)
     for upper, lower in (link for path in paths for link in pairwise(path)):
-        links[upper, lower] = links[lower, upper] = 1
-    for depth in [*range(depths.max() + 1)] * _SWEEPS:
+        adjacency[upper, lower] = adjacency[lower, upper] = 1
+    for depth in [*range(depths.max() + 1)] * _BARYCENTER_SWEEPS:
         nodes = np.flatnonzero(depths == depth)
-        pulls = links[nodes] @ across / np.maximum(links[nodes].sum(axis=1), 1)
-        nodes = nodes[np.argsort(pulls, kind="stable")]
-        across[nodes] = np.cumsum(widths[nodes]) - (widths[nodes] + widths[nodes].sum()) / 2
-    return across
+        barycenters = adjacency[nodes] @ x / np.maximum(adjacency[nodes].sum(axis=1), 1)
+        nodes = nodes[np.argsort(barycenters, kind="stable")]
+        x[nodes] = np.cumsum(widths[nodes]) - (widths[nodes] + widths[nodes].sum()) / 2
+    return x
 
 
 def _check_count(count: int) -> None:
-    if count > _MOST_ALTERNATIVES:
+    if count > _MAX_ALTERNATIVES:
         raise TooLargeError(f"{count} alternatives cannot be read; the limit is 60.")

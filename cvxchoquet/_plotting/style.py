@@ -15,7 +15,12 @@ from cvxchoquet._capacity.summary import numbers
 from cvxchoquet._capacity.vocabulary import criteria_of
 from cvxchoquet._input.types import Floats
 
-POSITIVE, NEGATIVE, NEUTRAL = "#2166ac", "#b2182b", "#888888"
+# Blue, for positive values and ordinary lines.
+POSITIVE = "#2166ac"
+# Red, for negative values.
+NEGATIVE = "#b2182b"
+# Grey, for reference lines and outlines.
+NEUTRAL = "#888888"
 
 
 def axes_for(ax: Axes | None, width: float, height: float) -> Axes:

@@ -20,36 +20,6 @@ from cvxchoquet._modeling.losses.profile import Profile, residual_profile
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 
-def weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
-    return cp.sum(losses if weights is None else cp.multiply(weights, losses))
-
-
-def read_integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
-    unknown = symbolic_coordinates(mu)
-    inputs = np.array(read_rows(X, unknown.criteria.names, what), order="F", ndmin=2)
-    if inputs.ndim != 2:
-        raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
-    integrals: cp.Expression = unknown.integral(inputs)
-    return integrals
-
-
-def read_arguments(
-    mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
-) -> tuple[cp.Expression, Floats, Floats | None]:
-    integrals = read_integrals(mu, X, "X")
-    rows = integrals.size
-    check_same_rows({"X": X, "y": y, "offset": offset, "sample_weight": sample_weight})
-    if not isinstance(offset, cp.Expression):
-        is_number = np.isscalar(offset) or getattr(offset, "shape", None) == ()
-        offset = cp.Constant(read_vector([offset] if is_number else offset, "offset"))
-    if offset.size != 1 and offset.shape != (rows,):
-        raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
-    if offset.size == 1 and offset.shape:
-        offset = cp.reshape(offset, (), order="C")
-    targets = read_vector(y, "y", rows, grades=True)
-    return integrals + offset, targets, read_weights(sample_weight, rows)
-
-
 class Loss(ABC):
     """What one row costs, as a convex function of its prediction. Subclass it to add a loss.
 
@@ -184,39 +154,6 @@ class StandardLoss(Loss):
         return weighted_sum(self.expression(prediction, y), weights)
 
 
-def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
-    """The loss on these targets, or an error that says what is wrong with it."""
-    is_smooth, kink = overrides(loss, "derivatives"), kink_of(loss)
-    if isinstance(loss, StandardLoss):
-        return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile, kink=kink)
-    name, free = type(loss).__name__, cp.Variable(y.size)
-    with np.errstate(all="ignore"):  # a y outside the domain is named below
-        general = loss.expression(free, y)
-    check_shape(general, y.size, f"{name}.expression")
-    if not general.is_convex():
-        raise NotConvexError(
-            f"{name}.expression is not convex in the prediction by CVXPY's rules (DCP): its "
-            f"curvature is {general.curvature.lower()}, for y from {y.min():g} to {y.max():g}."
-        )
-    if any(variable is not free for variable in general.variables()):
-        profile = partial(residual_profile, rise=abs)  # as it is too dear to measure
-        return CheckedLoss(loss, y, weights, False, known_profile=profile, has_variables=True)
-    has_domain, has_own_value = bool(general.domain), overrides(loss, "value")
-    result = CheckedLoss(
-        loss,
-        y,
-        weights,
-        is_smooth,
-        has_domain,
-        has_own_value,
-        not _is_ours(loss),
-        kink=kink,
-        has_link=overrides(loss, "inverse_link"),
-    )
-    result.check_at_random()
-    return result
-
-
 def loss_term(
     loss: Loss, prediction: cp.Expression, y: Floats, weights: Floats | None
 ) -> cp.Expression:
@@ -227,20 +164,83 @@ def loss_term(
     return hinted(weighted_sum(loss.expression(prediction, y), weights), hint)
 
 
+def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
+    """The loss on these targets, or an error that says what is wrong with it."""
+    is_smooth, kink = overrides(loss, "derivatives"), kink_of(loss)
+    if isinstance(loss, StandardLoss):
+        return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile, kink=kink)
+    name, prediction = type(loss).__name__, cp.Variable(y.size)
+    with np.errstate(all="ignore"):  # a y outside the domain is named below
+        expression = loss.expression(prediction, y)
+    check_shape(expression, y.size, f"{name}.expression")
+    if not expression.is_convex():
+        raise NotConvexError(
+            f"{name}.expression is not convex in the prediction by CVXPY's rules (DCP): its "
+            f"curvature is {expression.curvature.lower()}, for y from {y.min():g} to {y.max():g}."
+        )
+    if any(variable is not prediction for variable in expression.variables()):
+        profile = partial(residual_profile, rise=abs)  # as it is too dear to measure
+        return CheckedLoss(loss, y, weights, False, known_profile=profile, has_variables=True)
+    has_domain, has_own_value = bool(expression.domain), overrides(loss, "value")
+    result = CheckedLoss(
+        loss,
+        y,
+        weights,
+        is_smooth,
+        has_domain,
+        has_own_value,
+        not _is_built_in(loss),
+        kink=kink,
+        has_link=overrides(loss, "inverse_link"),
+    )
+    result.check_at_random()
+    return result
+
+
+def weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
+    return cp.sum(losses if weights is None else cp.multiply(weights, losses))
+
+
+def read_arguments(
+    mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
+) -> tuple[cp.Expression, Floats, Floats | None]:
+    integrals = read_integrals(mu, X, "X")
+    rows = integrals.size
+    check_same_rows({"X": X, "y": y, "offset": offset, "sample_weight": sample_weight})
+    if not isinstance(offset, cp.Expression):
+        is_number = np.isscalar(offset) or getattr(offset, "shape", None) == ()
+        offset = cp.Constant(read_vector([offset] if is_number else offset, "offset"))
+    if offset.size != 1 and offset.shape != (rows,):
+        raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
+    if offset.size == 1 and offset.shape:
+        offset = cp.reshape(offset, (), order="C")
+    targets = read_vector(y, "y", rows, grades=True)
+    return integrals + offset, targets, read_weights(sample_weight, rows)
+
+
+def read_integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
+    unknown = symbolic_coordinates(mu)
+    inputs = np.array(read_rows(X, unknown.criteria.names, what), order="F", ndmin=2)
+    if inputs.ndim != 2:
+        raise ValueError(f"{what} must be two-dimensional, got shape {inputs.shape}.")
+    integrals: cp.Expression = unknown.integral(inputs)
+    return integrals
+
+
 def overrides(loss: Loss, method: str) -> bool:
-    own = getattr(loss, method)
-    return own is not None and getattr(own, "__func__", own) is not getattr(Loss, method)
+    bound = getattr(loss, method)
+    return bound is not None and getattr(bound, "__func__", bound) is not getattr(Loss, method)
 
 
 def kink_of(loss: Loss) -> Kink | None:
-    return getattr(loss, "_kink", None) if _is_ours(loss) else None
-
-
-def _is_ours(loss: Loss) -> bool:
-    """A user's subclass may be another loss."""
-    return type(loss).__module__.partition(".")[0] == "cvxchoquet"
+    return getattr(loss, "_kink", None) if _is_built_in(loss) else None
 
 
 def link_of(loss: Loss) -> Loss | None:
     """A copy of the loss if it has a link, so that later changes to it leave a fit alone."""
     return copy.deepcopy(loss) if overrides(loss, "inverse_link") else None
+
+
+def _is_built_in(loss: Loss) -> bool:
+    """A user's subclass may be another loss."""
+    return type(loss).__module__.partition(".")[0] == "cvxchoquet"

@@ -13,7 +13,8 @@ from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.checked import Kink, residual_spread
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
 
-# In standard deviations. Under normal noise, the fit is then 95% as efficient as least squares.
+# Huber's default delta, in standard deviations of the residuals. Under normal noise, it makes the
+# fit 95% as efficient as least squares.
 _HUBER_TUNING = 1.345
 
 
@@ -34,28 +35,28 @@ class HuberLoss(Loss):
     delta: float | None = None
 
     def __post_init__(self) -> None:
-        check_between(self._width, "delta", 0, np.inf)
+        check_between(self._effective_delta, "delta", 0, np.inf)
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        return cast(cp.Expression, cp.huber(y - prediction, self._width))
+        return cast(cp.Expression, cp.huber(y - prediction, self._effective_delta))
 
     def value(self, prediction: Floats, y: Floats) -> Floats:
         distance = np.abs(prediction - y)
-        inner = np.minimum(distance, self._width)
+        inner = np.minimum(distance, self._effective_delta)
         return np.asarray(inner * (2 * distance - inner))
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
-        excess = prediction - y
-        inside = np.abs(excess) <= self._width
-        return 2 * np.clip(excess, -self._width, self._width), np.where(inside, 2.0, 0.0)
+        residuals, delta = prediction - y, self._effective_delta
+        inside = np.abs(residuals) <= delta
+        return 2 * np.clip(residuals, -delta, delta), np.where(inside, 2.0, 0.0)
 
     @property
     def _kink(self) -> Kink:
-        delta = float(self._width)
+        delta = float(self._effective_delta)
         return Kink(-2 * delta, 2 * delta, delta)
 
     @property
-    def _width(self) -> float:
+    def _effective_delta(self) -> float:
         return 1.0 if self.delta is None else self.delta
 
     def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> Loss:

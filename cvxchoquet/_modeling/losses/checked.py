@@ -15,6 +15,37 @@ from cvxchoquet._cvxpy.values import entrywise
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._modeling.losses.profile import Profile, RowValues, measure_profile
 
+# The number of random points at which a user's NumPy methods are compared with the expression.
+_CHECKED_POINTS = 400
+# Finite-difference steps, relative to the predictions' spread. Agreement at one step is enough,
+# because long steps have truncation error and short ones have rounding error.
+_DIFFERENCE_STEPS = (1e-3, 1e-5, 1e-7)
+# The relative tolerance on a loss's value.
+_VALUE_TOLERANCE = 1e-7
+# The relative tolerance on the first derivative, in which an error would move the optimum.
+_FIRST_DERIVATIVE_TOLERANCE = 1e-5
+# The relative tolerance on the second derivative, in which an error only slows convergence.
+_SECOND_DERIVATIVE_TOLERANCE = 1e-3
+# The relative rounding error that is assumed for one evaluation of a loss or its derivative.
+_EVALUATION_ROUNDING = 8 * np.finfo(float).eps
+
+# The ratio of a normal distribution's standard deviation to its median absolute deviation (MAD).
+_MAD_TO_STD = 1.4826
+# Predictions are taken to be in the units of y if the two spreads are within this factor.
+_MAX_SPREAD_RATIO = 10.0
+# Rows this many spreads from the center add no curvature: their second differences are rounding.
+_MAX_CURVATURE_DISTANCE = 1e6
+# The floor on residuals and their spread, relative to the spread of y. It keeps Huber's delta large
+# enough for a fast solve.
+_MIN_RELATIVE_RESIDUAL = 0.01
+# `residual_spread` uses at most this many evenly spaced rows.
+_MAX_SAMPLE_ROWS = 5_000
+# The number of iterations of reweighted least squares in `residual_spread`.
+_IRLS_ITERATIONS = 12
+
+# Maps predictions and targets to each row's first and second derivative.
+Derivatives: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
 
 class Kink(NamedTuple):
     """A loss of the prediction less y: lines of two slopes, and a parabola within `width` of 0."""
@@ -38,8 +69,8 @@ class Kink(NamedTuple):
 
     def above_tangents(self, residuals: Floats, slopes: Floats) -> Floats:
         """How far the loss is above its tangents of these slopes."""
-        own = self.slopes(residuals)
-        return np.asarray((own - slopes) * (residuals - self._at((own + slopes) / 2)))
+        actual = self.slopes(residuals)
+        return np.asarray((actual - slopes) * (residuals - self._at((actual + slopes) / 2)))
 
     @property
     def _middle(self) -> float:
@@ -48,115 +79,6 @@ class Kink(NamedTuple):
     def _at(self, slopes: Floats) -> Any:
         """The residuals nearest 0 that have these slopes."""
         return (slopes - self._middle) / self.curvature if self.width else 0.0
-
-
-# Steps of the finite differences, in units of the predictions' spread. One that agrees is
-# enough: long ones suffer from curvature, and short ones from rounding.
-_STEPS = (1e-3, 1e-5, 1e-7)
-# A wrong first derivative moves the optimum. A wrong second one only slows the way there.
-_FIRST_TOLERANCE, _SECOND_TOLERANCE = 1e-5, 1e-3
-# Two formulas for one value may differ by this share of it.
-_VALUE_TOLERANCE = 1e-7
-_ROUNDING = 8 * np.finfo(float).eps
-
-Derivatives: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
-
-
-def check_shape(losses: object, rows: int, demand: str) -> None:
-    if not isinstance(losses, cp.Expression) or losses.shape != (rows,):
-        found = (
-            f"shape {losses.shape}" if isinstance(losses, cp.Expression) else type(losses).__name__
-        )
-        raise ValueError(
-            f"{demand} must return a CVXPY expression with one entry a row, of shape ({rows},), "
-            f"as cp.huber(r, 2) does for residuals r; got {found}. Do not sum over the rows."
-        )
-
-
-def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: int) -> None:
-    """Changes the first row's prediction, at a point that is in most losses' domain."""
-    before, after = (exact(np.array([first, *np.ones(rows - 1)]))[1:] for first in (1.0, 0.5))
-    if not np.allclose(before, after, rtol=_VALUE_TOLERANCE, atol=0):
-        raise ValueError(
-            f"In {name}.expression, a row's loss depends on other rows' predictions. In CVXPY, "
-            "y * prediction is an inner product: write cp.multiply(y, prediction)."
-        )
-
-
-def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
-    """What a method returned as floats: one for each row, or one for all."""
-    numbers = np.asarray(found)
-    if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
-        raise ValueError(
-            f"{what} must be a NumPy array of shape ({rows},), with one number a row; "
-            f"got {type(found).__name__} of shape {np.shape(found)}."
-        )
-    return np.asarray(numbers, dtype=np.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Compares a loss's NumPy methods with `exact`, the values of its expression, at some rows."""
-
-    name: str
-    exact: Callable[[Floats], Floats]
-    profile: Profile
-    prediction: Floats
-    y: Floats
-
-    def check_value(self, value: RowValues) -> None:
-        expected, found = self.exact(self.prediction), value(self.prediction, self.y)
-        allowed = _VALUE_TOLERANCE * (np.abs(expected) + self.profile.size)
-        wrong = np.isfinite(expected) & ~(np.abs(found - expected) <= allowed)
-        self._refuse(wrong, f"{self.name}.value", found, expected)
-
-    def check_derivatives(self, derivatives: Derivatives) -> None:
-        first, second, _ = np.broadcast_arrays(*derivatives(self.prediction, self.y), self.y)
-        curvature = self.profile.curvature
-        allowed = _FIRST_TOLERANCE * (np.abs(first) + curvature * self.profile.spread)
-        self._check_slope(self.exact, first, allowed, "first")
-        allowed = _SECOND_TOLERANCE * (np.abs(second) + curvature)
-        # The product is NaN outside the domain, where the derivatives may be anything.
-        self._check_slope(
-            lambda p: derivatives(p, self.y)[0] + 0 * self.exact(p), second, allowed, "second"
-        )
-        # Solving takes the rows in blocks.
-        half = self.y <= np.median(self.y)
-        alone = derivatives(self.prediction[half], self.y[half])[0]
-        if not np.allclose(alone, first[half], atol=_ROUNDING * curvature, equal_nan=True):
-            raise ValueError(
-                f"{self.name}.derivatives gives a row other numbers among other rows. It must "
-                "depend on the row's own prediction and y alone: pass a statistic of y to the "
-                "constructor."
-            )
-
-    def _check_slope(
-        self, function: Callable[[Floats], Floats], slope: Floats, allowed: Floats, order: str
-    ) -> None:
-        point, estimates = self.prediction, []
-        here, wrong = function(point), np.ones(point.size, dtype=bool)
-        for share in _STEPS:
-            step = share * self.profile.spread
-            below, above = function(point - step), function(point + step)
-            slack = allowed + _ROUNDING * (np.abs(here) + np.abs(slope * point)) / step
-            if share == _STEPS[-1]:  # at a kink, any slope between the two sides' is right
-                slack += np.abs(above + below - 2 * here) / (2 * step)
-            estimates.append((above - below) / (2 * step))
-            wrong &= np.isfinite(estimates[-1]) & ~(np.abs(estimates[-1] - slope) <= slack)
-        self._refuse(wrong, f"The {order} of {self.name}.derivatives", slope, estimates[1])
-
-    def _refuse(self, wrong: Bools, what: str, found: Floats, expected: Floats) -> None:
-        if wrong.any():
-            row = int(np.argmax(wrong))
-            raise ValueError(
-                f"{what} disagrees with the expression: at prediction={self.prediction[row]:.6g} "
-                f"and y={self.y[row]:.6g} it is {found[row]:.6g}, where the expression gives "
-                f"{expected[row]:.6g}."
-            )
-
-
-# Before a solve, a user's methods are compared with the expression at this many points.
-_CHECKED_POINTS = 400
 
 
 class LossMethods(Protocol):
@@ -214,7 +136,7 @@ class CheckedLoss:
         if self.has_own_value and not self.has_domain:
             return lambda prediction: self._own_values(prediction, y)
         with _evaluating():
-            return self._exact(y)
+            return self._expression_values(y)
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The second may be one number for all rows."""
@@ -236,14 +158,15 @@ class CheckedLoss:
         if self.needs_checking:
             extremes = np.array([self.y.max(), self.y.min()])
             with _evaluating():
-                check_rows_are_separate(self._name, self._exact(extremes), extremes.size)
+                exact = self._expression_values(extremes)
+                check_rows_are_separate(self._name, exact, extremes.size)
             profile, rng = self.profile(), np.random.default_rng(0)
             y = rng.choice(self.y, _CHECKED_POINTS)
             self.check_at(profile.center + profile.spread * rng.uniform(-2, 2, y.size), y, profile)
 
     def check_at(self, prediction: Floats, y: Floats, profile: Profile) -> None:
         with _evaluating():
-            comparison = Comparison(self._name, self._exact(y), profile, prediction, y)
+            comparison = Comparison(self._name, self._expression_values(y), profile, prediction, y)
         with np.errstate(all="ignore"):
             if self.has_own_value:
                 comparison.check_value(self._own_values)
@@ -263,8 +186,8 @@ class CheckedLoss:
     def _name(self) -> str:
         return type(self.methods).__name__
 
-    def _exact(self, y: Floats) -> Callable[[Floats], Floats]:
-        return entrywise(lambda free: self.methods.expression(free, y), y.shape)
+    def _expression_values(self, y: Floats) -> Callable[[Floats], Floats]:
+        return entrywise(lambda prediction: self.methods.expression(prediction, y), y.shape)
 
     def _own_values(self, prediction: Floats, y: Floats) -> Floats:
         with _evaluating():
@@ -294,13 +217,99 @@ def _evaluating() -> Iterator[None]:
         raise
 
 
-# The standard deviation of a normal distribution, over its median absolute deviation.
-_NORMAL = 1.4826
-# Predictions are in the unit of y if their spread is within this factor of y's.
-_SAME_UNIT = 10.0
-# Residuals count as at least this share of y's spread, which keeps Huber's loss quick to solve.
-_LEAST_RESIDUAL = 0.01
-_SAMPLE_ROWS, _REWEIGHTINGS = 5_000, 12
+def check_shape(losses: object, rows: int, what: str) -> None:
+    if not isinstance(losses, cp.Expression) or losses.shape != (rows,):
+        found = (
+            f"shape {losses.shape}" if isinstance(losses, cp.Expression) else type(losses).__name__
+        )
+        raise ValueError(
+            f"{what} must return a CVXPY expression with one entry a row, of shape ({rows},), "
+            f"as cp.huber(r, 2) does for residuals r; got {found}. Do not sum over the rows."
+        )
+
+
+def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
+    """What a method returned as floats: one for each row, or one for all."""
+    numbers = np.asarray(found)
+    if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
+        raise ValueError(
+            f"{what} must be a NumPy array of shape ({rows},), with one number a row; "
+            f"got {type(found).__name__} of shape {np.shape(found)}."
+        )
+    return np.asarray(numbers, dtype=np.float64)
+
+
+def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: int) -> None:
+    """Changes the first row's prediction, at a point that is in most losses' domain."""
+    before, after = (exact(np.array([first, *np.ones(rows - 1)]))[1:] for first in (1.0, 0.5))
+    if not np.allclose(before, after, rtol=_VALUE_TOLERANCE, atol=0):
+        raise ValueError(
+            f"In {name}.expression, a row's loss depends on other rows' predictions. In CVXPY, "
+            "y * prediction is an inner product: write cp.multiply(y, prediction)."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Compares a loss's NumPy methods with `exact`, the values of its expression, at some rows."""
+
+    name: str
+    exact: Callable[[Floats], Floats]
+    profile: Profile
+    prediction: Floats
+    y: Floats
+
+    def check_value(self, value: RowValues) -> None:
+        expected, found = self.exact(self.prediction), value(self.prediction, self.y)
+        allowed = _VALUE_TOLERANCE * (np.abs(expected) + self.profile.size)
+        wrong = np.isfinite(expected) & ~(np.abs(found - expected) <= allowed)
+        self._raise_on_mismatch(wrong, f"{self.name}.value", found, expected)
+
+    def check_derivatives(self, derivatives: Derivatives) -> None:
+        first, second, _ = np.broadcast_arrays(*derivatives(self.prediction, self.y), self.y)
+        curvature = self.profile.curvature
+        allowed = _FIRST_DERIVATIVE_TOLERANCE * (np.abs(first) + curvature * self.profile.spread)
+        self._check_slope(self.exact, first, allowed, "first")
+        allowed = _SECOND_DERIVATIVE_TOLERANCE * (np.abs(second) + curvature)
+        # The product is NaN outside the domain, where the derivatives may be anything.
+        self._check_slope(
+            lambda p: derivatives(p, self.y)[0] + 0 * self.exact(p), second, allowed, "second"
+        )
+        # Solving takes the rows in blocks.
+        half = self.y <= np.median(self.y)
+        alone = derivatives(self.prediction[half], self.y[half])[0]
+        rounding = _EVALUATION_ROUNDING * curvature
+        if not np.allclose(alone, first[half], atol=rounding, equal_nan=True):
+            raise ValueError(
+                f"{self.name}.derivatives gives a row other numbers among other rows. It must "
+                "depend on the row's own prediction and y alone: pass a statistic of y to the "
+                "constructor."
+            )
+
+    def _check_slope(
+        self, function: Callable[[Floats], Floats], slope: Floats, allowed: Floats, order: str
+    ) -> None:
+        point, estimates = self.prediction, []
+        here, wrong = function(point), np.ones(point.size, dtype=bool)
+        for relative_step in _DIFFERENCE_STEPS:
+            step = relative_step * self.profile.spread
+            below, above = function(point - step), function(point + step)
+            slack = allowed + _EVALUATION_ROUNDING * (np.abs(here) + np.abs(slope * point)) / step
+            if relative_step == _DIFFERENCE_STEPS[-1]:  # accept any subgradient at a kink
+                slack += np.abs(above + below - 2 * here) / (2 * step)
+            estimates.append((above - below) / (2 * step))
+            wrong &= np.isfinite(estimates[-1]) & ~(np.abs(estimates[-1] - slope) <= slack)
+        what = f"The {order} of {self.name}.derivatives"
+        self._raise_on_mismatch(wrong, what, slope, estimates[1])
+
+    def _raise_on_mismatch(self, wrong: Bools, what: str, found: Floats, expected: Floats) -> None:
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise ValueError(
+                f"{what} disagrees with the expression: at prediction={self.prediction[row]:.6g} "
+                f"and y={self.y[row]:.6g} it is {found[row]:.6g}, where the expression gives "
+                f"{expected[row]:.6g}."
+            )
 
 
 def spread_and_curvature(loss: CheckedLoss) -> tuple[float, float]:
@@ -312,17 +321,17 @@ def spread_and_curvature(loss: CheckedLoss) -> tuple[float, float]:
     if profile.is_quadratic or loss.has_variables:
         return profile.spread, profile.curvature
     spread = robust_spread(loss.y, loss.weights)
-    is_alike = profile.spread / _SAME_UNIT < spread < profile.spread * _SAME_UNIT
-    if spread and (loss.kink or (is_alike and not loss.has_link)):
+    low, high = profile.spread / _MAX_SPREAD_RATIO, profile.spread * _MAX_SPREAD_RATIO
+    has_units_of_y = low < spread < high
+    if spread and (loss.kink or (has_units_of_y and not loss.has_link)):
         values = loss.values_on(loss.y)
         below, here, above = (
             values(np.full(loss.y.size, profile.center + step)) for step in (-spread, 0, spread)
         )
-        # The rounding of a far outlier's loss is no curvature.
-        rises = np.where(
-            np.abs(loss.y - profile.center) < 1e6 * spread, below + above - 2 * here, 0
-        )
-        if 0 < (curvature := np.average(rises, weights=loss.weights) / spread**2) < np.inf:
+        is_near = np.abs(loss.y - profile.center) < _MAX_CURVATURE_DISTANCE * spread
+        second_differences = np.where(is_near, below + above - 2 * here, 0)
+        curvature = np.average(second_differences, weights=loss.weights) / spread**2
+        if 0 < curvature < np.inf:
             return spread, float(curvature)
     return profile.spread, profile.curvature
 
@@ -330,8 +339,10 @@ def spread_and_curvature(loss: CheckedLoss) -> tuple[float, float]:
 def robust_spread(values: Floats, weights: Floats | None) -> float:
     """From the median deviation of those that differ from the median; 0 if none does."""
     deviations = np.abs(values - quantile_of(values, 0.5, weights))
-    shares = np.where(deviations > 0, 1.0 if weights is None else weights, 0.0)
-    return _NORMAL * quantile_of(deviations, 0.5, shares) if shares.any() else 0.0
+    nonzero_weights = np.where(deviations > 0, 1.0 if weights is None else weights, 0.0)
+    if not nonzero_weights.any():
+        return 0.0
+    return _MAD_TO_STD * quantile_of(deviations, 0.5, nonzero_weights)
 
 
 def residual_spread(design: Floats, y: Floats, weights: Floats | None) -> float:
@@ -339,24 +350,24 @@ def residual_spread(design: Floats, y: Floats, weights: Floats | None) -> float:
 
     That is found by iteratively reweighted least squares, from the median.
     """
-    rows = slice(None, None, 1 + y.size // _SAMPLE_ROWS)
-    design, y, shares = design[rows], y[rows], np.ones(y.size)[rows]
-    shares = shares if weights is None else weights[rows]
-    residuals, spread = y - quantile_of(y, 0.5, shares), robust_spread(y, shares)
-    count = np.unique(np.column_stack([design, y]), axis=0).shape[0]
-    if not spread or 2 * (design.shape[1] + 1) > count:
+    rows = slice(None, None, 1 + y.size // _MAX_SAMPLE_ROWS)
+    design, y, row_weights = design[rows], y[rows], np.ones(y.size)[rows]
+    row_weights = row_weights if weights is None else weights[rows]
+    residuals, spread = y - quantile_of(y, 0.5, row_weights), robust_spread(y, row_weights)
+    n_distinct = np.unique(np.column_stack([design, y]), axis=0).shape[0]
+    if not spread or 2 * (design.shape[1] + 1) > n_distinct:
         return spread or 1.0
     design = (design - design.mean(axis=0)) / np.maximum(np.ptp(design, axis=0), 1e-300)
-    design, least = np.column_stack([np.ones(y.size), design]), _LEAST_RESIDUAL * spread
-    for _ in range(_REWEIGHTINGS):
-        roots = np.sqrt(shares / np.maximum(np.abs(residuals), least))
-        step = scipy.linalg.lstsq(design * roots[:, None], residuals * roots, 1e-8)[0]
+    design, floor = np.column_stack([np.ones(y.size), design]), _MIN_RELATIVE_RESIDUAL * spread
+    for _ in range(_IRLS_ITERATIONS):
+        root_weights = np.sqrt(row_weights / np.maximum(np.abs(residuals), floor))
+        step = scipy.linalg.lstsq(design * root_weights[:, None], residuals * root_weights, 1e-8)[0]
         residuals = residuals - design @ step
     # Such a fit passes through as many rows as it has coefficients.
-    level = 0.5 + 0.5 * design.shape[1] / count
-    return max(_NORMAL * quantile_of(np.abs(residuals), level, shares), least)
+    probability = 0.5 + 0.5 * design.shape[1] / n_distinct
+    return max(_MAD_TO_STD * quantile_of(np.abs(residuals), probability, row_weights), floor)
 
 
-def quantile_of(values: Floats, level: float, weights: Floats | None) -> float:
+def quantile_of(values: Floats, probability: float, weights: Floats | None) -> float:
     """That of repeated rows. The level is taken off a step, on which rounding would decide."""
-    return float(np.quantile(values, level - 1e-12, method="inverted_cdf", weights=weights))
+    return float(np.quantile(values, probability - 1e-12, method="inverted_cdf", weights=weights))

@@ -13,29 +13,34 @@ from cvxchoquet._input.types import Floats, Matrix
 # The loss of each row, from its prediction and its target. It is infinite outside the domain.
 RowValues: TypeAlias = Callable[[Floats, Floats], Floats]
 
-_SAMPLE_ROWS = 2_000
-# The targets are represented by this many quantiles.
-_QUANTILES = 48
-# The lengths at which a loss is tried: every unit that a table is likely to be in.
-_LENGTHS = np.logspace(-15, 15, 91)
-# Differences below this share of a value are rounding.
-_ROUNDING = 1e-13
-# A steep loss rises far more over a step than a fit could gain. Its size is held to this many
-# times that gain, or all progress would lie within the solvers' tolerances.
-_LARGEST_SIZE = 10.0
-# Slopes are taken over this share of the step over which the curvature is.
-_SLOPE_STEP = 1e-3
-# In spreads. Under a steep loss, a slope far overstates the way to a row's minimum.
-_LONGEST_MOVE = 1e3
-# An outlier is so many median deviations from the median.
-_OUTLYING = 100.0
-# Outliers that do not sway a fit from so many spreads away never will.
-_FAR = 1e8
-# A loss grows linearly if it grows by less than this many times as much as the residual.
-_LINEAR = 1.5
-# Rows are heavy if their weights are this many times the next, and they are a minority.
-_HEAVY = 1e3
-_DIVERGENCE = (
+# The median in the outlier test, and the spreads of a matrix, use at most this many rows.
+_MAX_SAMPLE_ROWS = 2_000
+# The number of quantiles that represent the targets when a profile is estimated.
+_N_QUANTILES = 48
+# The distances at which a loss is evaluated. They cover any units that the data are likely to have.
+_TRIAL_DISTANCES = np.logspace(-15, 15, 91)
+# A difference below this fraction of a value is treated as rounding error.
+_RELATIVE_ROUNDING = 1e-13
+# The cap on `Profile.size`, as a multiple of the mean decrease that a fit can achieve. Without it,
+# a steep loss would get so large a size that all progress would be within the solvers' tolerances.
+_MAX_SIZE_RATIO = 10.0
+# The finite-difference step for slopes, as a fraction of the step for the curvature.
+_SLOPE_STEP_FRACTION = 1e-3
+# The largest distance of a working response from the center, in spreads. Under a steep loss, the
+# Newton step greatly overestimates the distance to a row's minimizer.
+_MAX_RESPONSE_DISTANCE = 1e3
+# A value is an outlier if it is more than this many median absolute deviations from the median.
+_OUTLIER_THRESHOLD = 100.0
+# Outliers are influential if they move the best constant prediction by at least this many spreads.
+_MIN_INFLUENTIAL_SHIFT = 100.0
+# In the test of their influence, outliers are clipped to this many spreads from the median.
+_MAX_OUTLIER_DISTANCE = 1e8
+# A loss f counts as growing linearly if f(10 r) is below this multiple of 10 f(r).
+_MAX_LINEAR_GROWTH = 1.5
+# The ratio of consecutive sorted weights above which the larger ones count as extreme.
+_EXTREME_WEIGHT_RATIO = 1e3
+# The warning for a fit whose predictions diverge.
+_DIVERGENCE_MESSAGE = (
     "The loss has no minimum: it keeps falling as some predictions go to infinity, as when all "
     "counts in a part of the table are 0. Those predictions are arbitrarily extreme."
 )
@@ -89,22 +94,11 @@ def residual_profile(
     spread = ordinary = spread_of(inliers, input_spread)
     if inliers is not residuals:
         spread = spread_of(residuals, input_spread)
-        if rise(10 * spread) < _LINEAR * 10 * rise(spread):  # outliers do not sway such a fit
+        if rise(10 * spread) < _MAX_LINEAR_GROWTH * 10 * rise(spread):
             y, spread = inliers + offset, ordinary
     size = rise(spread)
     share = min(rise(ordinary) / size, 1) if spread > ordinary else 1
     return Profile(float(y.mean()), y, spread, 2 * size / spread**2, size, ordinary_share=share)
-
-
-def _without_outliers(values: Floats) -> Floats:
-    """With the median in their place; the same array if there are none."""
-    sample = values[:: 1 + values.size // _SAMPLE_ROWS]
-    median = np.sort(sample)[sample.size // 2]
-    deviations = np.sort(np.abs(sample - median))
-    deviations = deviations[deviations > _ROUNDING * abs(median)]
-    reach = _OUTLYING * deviations[(deviations.size - 1) // 2] if has_bulk(deviations) else np.inf
-    inside = median - reach <= values.min() and values.max() <= median + reach
-    return values if inside else np.where(np.abs(values - median) <= reach, values, median)
 
 
 def measure_profile(
@@ -114,21 +108,24 @@ def measure_profile(
     weights = without_heavy_rows(weights)
     inliers = _without_outliers(y)
     if inliers is y:
-        return _measure(values, y, weights, start)
-    ordinary = _measure(values, inliers, weights, start)
+        return _estimate_profile(values, y, weights, start)
+    ordinary = _estimate_profile(values, inliers, weights, start)
     if start is None:
         # Nearer than they may be, or their rounding would hide the other rows.
-        reach = _FAR * spread_of(inliers)
-        swayed = _measure(values, inliers + np.clip(y - inliers, -reach, reach), weights, None)
-        if abs(swayed.center - ordinary.center) < _OUTLYING * ordinary.spread:
+        radius = _MAX_OUTLIER_DISTANCE * spread_of(inliers)
+        clipped_y = inliers + np.clip(y - inliers, -radius, radius)
+        clipped = _estimate_profile(values, clipped_y, weights, None)
+        if abs(clipped.center - ordinary.center) < _MIN_INFLUENTIAL_SHIFT * ordinary.spread:
             return ordinary
-    whole = _measure(values, y, weights, start)
+    whole = _estimate_profile(values, y, weights, start)
     return replace(whole, ordinary_share=min(ordinary.size / whole.size, 1))
 
 
-def _measure(values: RowValues, y: Floats, weights: Floats | None, start: Floats | None) -> Profile:
-    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    sample = np.quantile(y, shares, method="inverted_cdf", weights=weights)
+def _estimate_profile(
+    values: RowValues, y: Floats, weights: Floats | None, start: Floats | None
+) -> Profile:
+    probabilities = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES
+    sample = np.quantile(y, probabilities, method="inverted_cdf", weights=weights)
     if np.ptp(sample) == 0:  # the rows that differ are rare, but all that there is to fit
         sample[[0, -1]] = y.min(), y.max()
 
@@ -141,57 +138,29 @@ def _measure(values: RowValues, y: Floats, weights: Floats | None, start: Floats
         guess = 0.0 if start is None else float(np.average(start, weights=weights))
         # The extreme rows count too, as the one row each is: under a steep loss they decide.
         targets = np.array([*sample, y.min(), y.max()])
-        counts = np.array([*np.full(_QUANTILES, y.size / _QUANTILES), 1, 1])
+        counts = np.array([*np.full(_N_QUANTILES, y.size / _N_QUANTILES), 1, 1])
         center = _best_constant(lambda points: table(points, targets), targets, counts, guess)
-        spread, gain = _distance_to_minima(table, center)
+        spread, decrease = _distance_to_minima(table, center)
         step, curvature = _secant_curvature(table, center, spread)
-        curvature = min(curvature, 2 * _LARGEST_SIZE * gain / spread**2)
+        curvature = min(curvature, 2 * _MAX_SIZE_RATIO * decrease / spread**2)
         if start is None:
-            step *= _SLOPE_STEP
+            step *= _SLOPE_STEP_FRACTION
             above, below = (values(np.full(y.size, center + s), y) for s in (step, -step))
             slopes = np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0)
-            moves = (np.average(slopes, weights=weights) - slopes) / curvature
-            start = center + np.clip(moves, -_LONGEST_MOVE * spread, _LONGEST_MOVE * spread)
-        far = table(center + _LENGTHS[-1] * np.array([0, -1, 1]), np.array([y.min(), y.max()]))
-    divergence = _DIVERGENCE if (far[1:] < far[0]).any() else None
+            newton_steps = (np.average(slopes, weights=weights) - slopes) / curvature
+            radius = _MAX_RESPONSE_DISTANCE * spread
+            start = center + np.clip(newton_steps, -radius, radius)
+        extreme_predictions = center + _TRIAL_DISTANCES[-1] * np.array([0, -1, 1])
+        far = table(extreme_predictions, np.array([y.min(), y.max()]))
+    divergence = _DIVERGENCE_MESSAGE if (far[1:] < far[0]).any() else None
     return Profile(center, start, spread, curvature, curvature * spread**2 / 2, divergence)
-
-
-def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
-    """The least loss that any prediction gives each row, by compass search."""
-    targets, places = np.unique(y, return_inverse=True)
-    best = np.full(targets.size, profile.center)
-    lowest = values(best, targets)
-    for length in profile.spread * 2.0 ** np.arange(30, -20, -1):
-        for trial in (best - length, best + length):
-            found = values(trial, targets)
-            best, lowest = np.where(found < lowest, trial, best), np.minimum(found, lowest)
-    return lowest[places]
-
-
-def spread_of(values: Floats, most_if_constant: float = np.inf) -> float:
-    return spreads_of(values, most_if_constant).item()
-
-
-def spreads_of(series: Matrix, most_if_constant: float = np.inf) -> Floats:
-    """The standard deviations of the series that vary, ascending; failing that, their size."""
-    series = series[..., :: 1 + series.shape[-1] // _SAMPLE_ROWS] if series.ndim > 1 else series
-    series = series.toarray() if sp.issparse(series) else series
-    count, sizes = series.shape[-1], np.abs(series[..., :1])
-    centered = series - series.sum(axis=-1, keepdims=True) / count
-    deviations = np.sqrt((centered * centered).sum(axis=-1, keepdims=True) / count)
-    varying = np.sort(deviations[deviations > 1e-13 * sizes])
-    if varying.size:
-        return varying
-    size = min(sizes.max() or np.inf, most_if_constant)
-    return np.array([size if size < np.inf else 1.0])
 
 
 def _best_constant(
     table: Callable[[Any], Floats], sample: Floats, counts: Floats, guess: float
 ) -> float:
     """The minimum of the mean loss, by ever finer grids; the guess if it has none."""
-    grid = np.unique([*-_LENGTHS, 0, *_LENGTHS, *sample, guess])
+    grid = np.unique([*-_TRIAL_DISTANCES, 0, *_TRIAL_DISTANCES, *sample, guess])
     by_row = table(grid)
     losses, impossible = by_row @ counts, sample[~np.isfinite(by_row).any(axis=0)]
     if impossible.size:
@@ -218,15 +187,18 @@ def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> tuple[
     For a squared loss these are about a standard deviation and the variance.
     """
     here = table(center)
-    nearby = np.minimum(table(center - _LENGTHS), table(center + _LENGTHS))
-    gains = np.maximum.accumulate(np.maximum(here - nearby, 0))
+    nearby = np.minimum(table(center - _TRIAL_DISTANCES), table(center + _TRIAL_DISTANCES))
+    decreases = np.maximum.accumulate(np.maximum(here - nearby, 0))
     # A row counts if it has something to gain, and not without limit.
-    counted = (gains[-1] > _ROUNDING * np.abs(here[0])) & (gains[-1] < 1.5 * gains[-3])
+    is_positive = decreases[-1] > _RELATIVE_ROUNDING * np.abs(here[0])
+    is_bounded = decreases[-1] < 1.5 * decreases[-3]
+    counted = is_positive & is_bounded
     if not counted.any():
         return min(abs(center), 1.0) or 1.0, np.inf
-    gain = gains[:, counted].mean(axis=1)
+    mean_decrease = decreases[:, counted].mean(axis=1)
     # Half the gain, as a minimum may lie at infinity.
-    return float(2 * _LENGTHS[np.argmax(gain >= gain[-1] / 2)]), float(gain[-1])
+    half_way = _TRIAL_DISTANCES[np.argmax(mean_decrease >= mean_decrease[-1] / 2)]
+    return float(2 * half_way), float(mean_decrease[-1])
 
 
 def _secant_curvature(
@@ -234,17 +206,58 @@ def _secant_curvature(
 ) -> tuple[float, float]:
     """The longest step up to `spread` that stays in the domain, and the curvature over it."""
     steps = spread * 0.25 ** np.arange(12)
-    rises = (table(center - steps) + table(center + steps) - 2 * table(center)).mean(axis=1)
-    for step, rise in zip(steps, rises, strict=True):
-        if 0 < rise < np.inf:
-            return float(step), float(rise / step**2)
+    second_differences = table(center - steps) + table(center + steps) - 2 * table(center)
+    for step, difference in zip(steps, second_differences.mean(axis=1), strict=True):
+        if 0 < difference < np.inf:
+            return float(step), float(difference / step**2)
     return spread, 2 / spread
 
 
+def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
+    """The least loss that any prediction gives each row, by compass search."""
+    targets, inverse = np.unique(y, return_inverse=True)
+    best = np.full(targets.size, profile.center)
+    lowest = values(best, targets)
+    for length in profile.spread * 2.0 ** np.arange(30, -20, -1):
+        for trial in (best - length, best + length):
+            found = values(trial, targets)
+            best, lowest = np.where(found < lowest, trial, best), np.minimum(found, lowest)
+    return lowest[inverse]
+
+
+def spread_of(values: Floats, cap_if_constant: float = np.inf) -> float:
+    return spreads_of(values, cap_if_constant).item()
+
+
+def spreads_of(series: Matrix, cap_if_constant: float = np.inf) -> Floats:
+    """The standard deviations of the series that vary, ascending; failing that, their size."""
+    series = series[..., :: 1 + series.shape[-1] // _MAX_SAMPLE_ROWS] if series.ndim > 1 else series
+    series = series.toarray() if sp.issparse(series) else series
+    deviations, sizes = series.std(axis=-1, keepdims=True), np.abs(series[..., :1])
+    varying = np.sort(deviations[deviations > _RELATIVE_ROUNDING * sizes])
+    if varying.size:
+        return varying
+    size = min(sizes.max() or np.inf, cap_if_constant)
+    return np.array([size if size < np.inf else 1.0])
+
+
+def _without_outliers(values: Floats) -> Floats:
+    """With the median in their place; the same array if there are none."""
+    sample = values[:: 1 + values.size // _MAX_SAMPLE_ROWS]
+    median = np.sort(sample)[sample.size // 2]
+    deviations = np.sort(np.abs(sample - median))
+    deviations = deviations[deviations > _RELATIVE_ROUNDING * abs(median)]
+    radius = np.inf
+    if has_bulk(deviations):
+        radius = _OUTLIER_THRESHOLD * deviations[(deviations.size - 1) // 2]
+    inside = median - radius <= values.min() and values.max() <= median + radius
+    return values if inside else np.where(np.abs(values - median) <= radius, values, median)
+
+
 def without_heavy_rows(weights: Floats | None) -> Floats | None:
-    if weights is None or weights.max() <= _HEAVY * weights.min():
+    if weights is None or weights.max() <= _EXTREME_WEIGHT_RATIO * weights.min():
         return weights
     ordered = np.sort(weights[weights > 0])
     upper = ordered[(ordered.size - 1) // 2 :]
-    jumps = np.flatnonzero(upper[1:] > _HEAVY * upper[:-1])
+    jumps = np.flatnonzero(upper[1:] > _EXTREME_WEIGHT_RATIO * upper[:-1])
     return np.minimum(weights, upper[jumps[0]]) if jumps.size and has_bulk(ordered) else weights

@@ -13,7 +13,8 @@ from cvxchoquet._modeling.losses.base import StandardLoss
 from cvxchoquet._modeling.losses.checked import Kink, check_shape
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
 
-_SEPARATION = (
+# The warning for a logistic fit whose predictions diverge.
+_SEPARATION_MESSAGE = (
     "The classes are separable, wholly or in part, so the likelihood has no maximum: "
     "separation makes the precision and the probabilities arbitrarily extreme."
 )
@@ -53,8 +54,8 @@ class LogisticLoss(StandardLoss):
         return np.asarray(np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0))
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
-        wrong = 1 / (1 + np.exp(y * prediction))
-        return -y * wrong, wrong * (1 - wrong)
+        error_probability = 1 / (1 + np.exp(y * prediction))
+        return -y * error_probability, error_probability * (1 - error_probability)
 
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
         """The surrogate is the expansion at 0, and logits vary by a few units."""
@@ -64,7 +65,7 @@ class LogisticLoss(StandardLoss):
             spread=2.0,
             curvature=0.25,
             size=1.0,
-            divergence=_SEPARATION,
+            divergence=_SEPARATION_MESSAGE,
             is_self_concordant=True,
         )
 
@@ -128,8 +129,8 @@ class ResidualLoss(StandardLoss):
             if any(part.variables() or part.value is None for part in losses):
                 return size
             below, middle, above = (float(value_of(part).mean()) for part in losses)
-            found = (below + above) / 2 - middle
-            return found if 0 < found < np.inf else size
+            increase = (below + above) / 2 - middle
+            return increase if 0 < increase < np.inf else size
 
         with np.errstate(all="ignore"):
             return residual_profile(y, offset, input_spread, rise)
