@@ -384,9 +384,11 @@ def check_copies(basis: Basis, copies: int) -> None:
 def _check_chosen_size(count: int, k: int, copies: int) -> None:
     limit = MAX_LEARNED_PAIRWISE_COEFFICIENTS if k <= 2 else MAX_LEARNED_COEFFICIENTS
     if count * copies > limit:
-        each = f" in {copies} levels" if copies > 1 else ""
-        advice = f"levels={limit // count} fits." if count <= limit else "Choose fewer or smaller."
+        each = f" in {copies} bands" if copies > 1 else ""
+        advice = "Choose fewer or smaller subsets."
+        if count <= limit:
+            advice = f"levels={limit // count} fits."
         raise TooLargeError(
-            f"The chosen subsets, with the singletons and all their parts, have over {limit:,} "
+            f"The chosen subsets, with their own subsets and the singletons, have over {limit:,} "
             f"coefficients{each}, which is the limit with k={k}. {advice}"
         )

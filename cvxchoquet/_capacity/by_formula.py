@@ -113,7 +113,7 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         raise TooLargeError(
             f"This needs the values or masses of all 2^{self.k} subsets, which are not listed past "
             f"{MAX_LATTICE_CRITERIA} criteria. Integrals, indices, and single values and masses "
-            "do without."
+            "are still available."
         )
 
     def _integral(self, inputs: Floats) -> Any:

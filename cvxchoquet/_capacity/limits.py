@@ -107,7 +107,7 @@ def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]
         largest_k = min(largest_k, 2)  # a higher k could not be kept monotone
     count = count_subsets(d, k)
     size = f"{count:,}" if count < _MAX_SUBSET_COUNT else f"2^{d} - 1" if k == d else "over 2^80"
-    each = f" in each of {copies} levels" if copies > 1 else ""
+    each = f" in each of {copies} bands" if copies > 1 else ""
     advice = f"k={largest_k} fits." if largest_k else "Use fewer criteria."
     if copies > 1 and count <= limit(k):
         advice = f"{advice if largest_k else ''} levels={limit(k) // count} fits.".lstrip()

@@ -86,7 +86,7 @@ def check_neighbours(count: int, purpose: str, what: str = "neighbours") -> None
     if count >= MAX_LATTICE_CRITERIA:
         raise TooLargeError(
             f"{purpose} needs all 2^{count} patterns of the {count} {what} of a criterion; the "
-            f"limit is {MAX_LATTICE_CRITERIA - 1}. Choose fewer subsets that overlap in it."
+            f"limit is {MAX_LATTICE_CRITERIA - 1}. Choose fewer subsets that contain it."
         )
 
 

@@ -64,7 +64,7 @@ class Integrals(Design):
     """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
 
     advice = (
-        "Use fewer rows or a smaller k. Problem.solve does without this matrix only with "
+        "Use fewer rows or a smaller k. Problem.solve avoids this matrix only with "
         f"shortcuts: for losses with derivatives up to {MAX_HESSIAN_SIDE:,} unknowns, for the "
         f"absolute and quantile losses up to {isqrt(MAX_MATRIX_ENTRIES // 2):,} or in the full "
         "model, and on a working set."

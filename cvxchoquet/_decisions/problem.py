@@ -144,7 +144,8 @@ class ElicitationProblem(Problem):
             return round(-self._range(cp.sum(is_counted), constraints, "HIGHS").least(-np.ones(1)))
         except UnsuitableSolverError as error:
             raise UnsuitableSolverError(
-                f"A range of ranks is an integer program, so all must be linear. {error}",
+                "A range of ranks is an integer program, so all constraints must be linear. "
+                f"{error}",
                 error.status,
             ) from None
 
@@ -217,8 +218,8 @@ def conflict_error(
     strict = [s for s in statements if isinstance(s, Comparison) and s.is_strict]
     if any(0 < (table.inputs[a] - table.inputs[b]).max() < table.strict for a, b, _ in strict):
         message += (
-            " A strict preference needs a lead of 1e-5 of the scale, and these alternatives are "
-            "closer. If an outlier stretches the scale, use scaling='quantile'."
+            " A strict preference needs scores to differ by 1e-5 of the scale, and these "
+            "alternatives are closer. If an outlier stretches the scale, use scaling='quantile'."
         )
     elif pair := _dominance_violation(statements, table):
         worse, better = (table.names[i] for i in pair)

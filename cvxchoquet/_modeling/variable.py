@@ -151,7 +151,9 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         names = criteria_within(criteria, 1, check_learned)
         basis = chosen_basis(names, subsets, "subsets")
         if k is not None and check_count(k, "k") < basis.k:
-            raise ValueError(f"subsets lists one of {basis.k} criteria, but k={k}. Leave k out.")
+            raise ValueError(
+                f"subsets lists a subset of {basis.k} criteria, but k={k}. Leave k out."
+            )
         self._coordinates = SymbolicCoordinates.in_basis(names, basis)
 
     @property
@@ -323,7 +325,7 @@ def _aligned_operand(other: Any, names: Names) -> Any:
     if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
         return other
     may_have_default_index = is_indexed_series(other) or is_frame(other)
-    keys = matching(tuple(named), names, "What the criteria's values meet", may_have_default_index)
+    keys = matching(tuple(named), names, "The other operand", may_have_default_index)
     entries = [_aligned_operand((other if is_frame(other) else named)[key], names) for key in keys]
     has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
     return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T

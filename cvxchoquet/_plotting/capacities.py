@@ -101,8 +101,8 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
     d = len(mu.criteria)
     if d > _MAX_DRAWN_LATTICE_CRITERIA:
         raise TooLargeError(
-            f"A lattice of 2^{d} subsets cannot be read; the limit is {_MAX_DRAWN_LATTICE_CRITERIA} criteria. "
-            "Use importances and interactions."
+            f"A lattice of 2^{d} subsets is too large to draw; the limit is "
+            f"{_MAX_DRAWN_LATTICE_CRITERIA} criteria. Use importances and interactions."
         )
     ax = axes_for(ax, 5 + 0.62 * comb(d, d // 2), 1.5 + 0.9 * d)
     values = {frozenset(subset): value for subset, value in mu.to_dict().items()}

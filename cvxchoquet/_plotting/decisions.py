@@ -43,7 +43,7 @@ def acceptabilities(shares: Any, ax: Axes | None = None) -> Axes:
     shares = shares.rank_acceptability if isinstance(shares, Acceptabilities) else shares
     if not getattr(shares, "rows", ()) or shares.dtype == bool:
         raise TypeError(
-            "Expected what Elicitation.sample returns, or one of its matrices, whole; "
+            "Expected what Elicitation.sample returns, or one of its matrices, unsliced; "
             f"got {type(shares).__name__}."
         )
     _check_count(len(shares))
@@ -94,7 +94,9 @@ def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
         raise TypeError(f"Expected what preferences() returns, got {type(preferences).__name__}.")
     _check_count(len(relation))
     if ((relation @ relation) & ~relation).any() or not relation.diagonal().all():
-        raise ValueError("The relation is no preorder. Pass the necessary one, not the possible.")
+        raise ValueError(
+            "The relation is not a preorder. Pass the necessary relation, not the possible one."
+        )
     names = labels(getattr(given, "rows", ()) or range(len(relation)), 16)
     firsts, classes = np.unique((relation & relation.T).argmax(axis=1), return_inverse=True)
     above = relation[np.ix_(firsts, firsts)] & ~np.eye(firsts.size, dtype=bool)
@@ -153,4 +155,6 @@ def _horizontal_positions(depths: Ints, paths: list[list[int]], widths: Floats) 
 
 def _check_count(count: int) -> None:
     if count > _MAX_ALTERNATIVES:
-        raise TooLargeError(f"{count} alternatives cannot be read; the limit is 60.")
+        raise TooLargeError(
+            f"{count} alternatives are too many to draw; the limit is {_MAX_ALTERNATIVES}."
+        )

@@ -281,9 +281,9 @@ class Comparison:
         rounding = _EVALUATION_ROUNDING * curvature
         if not np.allclose(alone, first[half], atol=rounding, equal_nan=True):
             raise ValueError(
-                f"{self.name}.derivatives gives a row other numbers among other rows. It must "
-                "depend on the row's own prediction and y alone: pass a statistic of y to the "
-                "constructor."
+                f"{self.name}.derivatives gives a row different numbers depending on the other "
+                "rows. It must depend on the row's own prediction and y alone: pass a statistic "
+                "of y to the constructor."
             )
 
     def _check_slope(
