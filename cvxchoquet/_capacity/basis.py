@@ -1,4 +1,10 @@
-"""The coordinates of a capacity: the masses of a family of subsets, or all values for k = d."""
+"""Bases in which a capacity is a vector of coefficients, and the linear maps of that vector.
+
+- `MoebiusBasis`: the masses of all subsets of at most k < d criteria (a k-additive capacity).
+- `ChosenBasis`: the masses of a family of subsets that the user chose.
+- `ValueBasis`: the values of all non-empty subsets (k = d). In this basis the Choquet integral
+  and the monotonicity constraints are sparse.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -40,7 +46,15 @@ _CACHED_BASIS_SIZE_LIMIT = 2**12
 
 
 class Basis(ABC):
-    """How a vector of coefficients stands for a capacity with mass on `subsets` alone."""
+    """A linear parametrization of the capacities whose Möbius mass lies on `subsets`.
+
+    Attributes
+    ----------
+    size
+        The number of coefficients.
+    sparse_design
+        Whether `design` returns a sparse matrix.
+    """
 
     sparse_design: bool
 
@@ -49,11 +63,11 @@ class Basis(ABC):
 
     @abstractmethod
     def masses(self, coefficients: Floats) -> Floats:
-        """Möbius masses in the order of `subsets`."""
+        """The Möbius masses, in the order of `subsets`."""
 
     @abstractmethod
     def from_masses(self, masses: Floats) -> Floats:
-        """The inverse of `masses`."""
+        """The coefficients of the capacity with these Möbius masses."""
 
     @abstractmethod
     def values(self, coefficients: Floats) -> Floats:
@@ -61,31 +75,39 @@ class Basis(ABC):
 
     @abstractmethod
     def through_masses(self, matrix: Matrix) -> Matrix:
-        """Rows that act on masses, rewritten to act on coefficients."""
+        """Given a matrix A, the matrix B with ``B @ coefficients == A @ masses``."""
 
     @abstractmethod
     def value_row(self, positions: Sequence[int]) -> Floats:
-        """The row that gives one subset's value."""
+        """The vector r with ``r @ coefficients == mu(S)``, for the subset S of these positions."""
 
     @abstractmethod
     def differences(self, group: Sequence[int], contexts: Ints) -> Matrix:
-        """Rows of the difference with respect to `group`: values if it is empty, gains if one."""
+        """The matrix that maps coefficients to the differences with respect to `group`.
+
+        It has one row for each bit mask in `contexts`. An empty group gives values, and a group of
+        one criterion gives its gains.
+        """
 
     @abstractmethod
     def difference_entries(self, order: int) -> int:
-        """The non-zeros of `differences` over all contexts of one group of this size."""
+        """The number of non-zeros in `differences` over all contexts, for a group of this size."""
 
     @abstractmethod
     def design(self, columns: Floats) -> Matrix:
-        """Coefficients by rows: the integral's features, from inputs of shape (d, rows)."""
+        """The transposed design matrix D of the Choquet integral: ``D.T @ coefficients``.
+
+        `columns` holds the inputs and has shape (d, n_rows). D has shape (size, n_rows).
+        """
 
     @property
     @abstractmethod
     def ridge_matrix(self) -> Matrix:
-        """The quadratic form of the ridge."""
+        """The sparse matrix G of the ridge penalty ``coefficients @ G @ coefficients``."""
 
     @cached_property
     def total_row(self) -> Floats:
+        """The vector r with ``r @ coefficients == mu(N)``."""
         return self.value_row(range(self.d))
 
     def additive(self, weights: Floats) -> Floats:
@@ -93,41 +115,48 @@ class Basis(ABC):
         return self.from_masses(np.concatenate([weights, np.zeros(self.size - self.d)]))
 
     def gain_counts(self, purpose: str, advice: str) -> list[int]:
-        """How many `gains` each criterion has: one for each subset of those that they depend on."""
+        """The length of each array that `gains` yields.
+
+        Past the size limits it raises a `TooLargeError` that quotes `purpose` and `advice`.
+        """
         check_lattice(self.d, purpose, advice)
         return [2 ** (self.d - 1)] * self.d
 
     def gains(self, coefficients: Floats) -> Iterator[Floats]:
-        """For each criterion, what it adds to each of those subsets, in binary order."""
+        """For each criterion i, ``mu(S + i) - mu(S)`` over its contexts S in binary order."""
         return lattice.gains_by_criterion(self.values(coefficients))
 
     def gain_rows(self, position: int) -> Matrix:
-        """The rows that give one criterion's `gains`."""
+        """The matrix that maps coefficients to one criterion's `gains`."""
         return self.differences([position], lattice.contexts(self.d, [position]))
 
     def gain_entries(self, positions: Sequence[int]) -> int:
-        """The non-zeros of these criteria's `gain_rows`."""
+        """The number of non-zeros in these criteria's `gain_rows`."""
         return len(positions) * self.difference_entries(1)
 
     @property
     def splits_by_neighbours(self) -> bool:
-        """Whether the least gains are found by `clusters`, and not on the whole lattice."""
+        """Whether the smallest gains are found from `clusters`, without listing all 2^d subsets."""
         return self.k <= 2 or not self.subsets.is_complete
 
     @cached_property
     def clusters(self) -> Clusters:
-        """Those of each criterion's neighbours, for k >= 2."""
+        """The clusters of each criterion's neighbours (see `neighbours`). It needs k >= 2."""
         return clusters_of(self.subsets, 1)
 
     @property
     def has_lowest_gains(self) -> bool:
-        """Whether they are within the size limits."""
+        """Whether `lowest_gains` can be computed within the size limits."""
         if not self.splits_by_neighbours:
             return self.d <= MAX_LATTICE_CRITERIA
         return self.k <= 2 or self.clusters.largest < MAX_LATTICE_CRITERIA
 
     def lowest_gains(self, coefficients: Floats) -> Floats:
-        """For each criterion, the least that it adds to any subset."""
+        """For each criterion i, ``min_S mu(S + i) - mu(S)``.
+
+        For k = 2 this is ``m(i) + sum_j min(m(i, j), 0)``. On chosen subsets, each cluster of
+        linked neighbours contributes the minimum over its patterns instead.
+        """
         if not self.splits_by_neighbours:
             return np.array([gain.min() for gain in self.gains(coefficients)])
         masses = self.masses(coefficients)
@@ -141,7 +170,10 @@ class Basis(ABC):
 
 
 class MoebiusBasis(Basis):
-    """Masses in cardinality order."""
+    """The coefficients are the Möbius masses, in cardinality order.
+
+    The Choquet integral is ``sum_S m(S) min_{i in S} x_i``, so the design matrix is dense.
+    """
 
     sparse_design = False
 
@@ -182,7 +214,8 @@ class MoebiusBasis(Basis):
         minima = np.empty((self.size, columns.shape[1]))
         minima[: self.d] = columns
         start = self.d
-        # The subsets that extend one parent are adjacent, so each parent is one array operation.
+        # A subset's parent is the subset without its last member. Subsets with the same parent
+        # are adjacent, so one array operation gives all their minima.
         for parent, last in enumerate(self._parents_last):
             stop = start + self.d - 1 - last
             np.minimum(minima[parent], minima[last + 1 : self.d], out=minima[start:stop])
@@ -191,6 +224,7 @@ class MoebiusBasis(Basis):
 
     @property
     def ridge_matrix(self) -> Matrix:
+        """Its entry (S, T) is the Jaccard index ``|S & T| / |S | T|``."""
         incidence, sizes = self.subsets.incidence, self.subsets.sizes
         jaccard = (incidence @ incidence.T).tocoo()
         jaccard.data /= sizes[jaccard.row] + sizes[jaccard.col] - jaccard.data
@@ -198,12 +232,17 @@ class MoebiusBasis(Basis):
 
     @cached_property
     def _parents_last(self) -> list[int]:
+        """The last member of each subset of fewer than k criteria, in cardinality order."""
         members = self.subsets.members
         return [last for size in range(1, self.k) for last in members[size][:, -1].tolist()]
 
 
 class ChosenBasis(MoebiusBasis):
-    """Masses of a family that leaves out some subsets, so that a criterion has few neighbours."""
+    """The coefficients are the Möbius masses of a family that omits some subsets of size <= k.
+
+    A criterion's gain depends only on which of its neighbours are present, so `gains` lists the
+    subsets of the neighbours, and not those of all other criteria.
+    """
 
     def design(self, columns: Floats) -> Floats:
         minima = np.empty((self.size, columns.shape[1]))
@@ -235,18 +274,26 @@ class ChosenBasis(MoebiusBasis):
 
     @cached_property
     def _parents(self) -> dict[int, Ints]:
-        """For each size from 2, the place of each subset without its last member."""
+        """For each size from 2, the index of each subset's parent: itself less its last member."""
         members = self.subsets.members
         return {size: self.subsets.index(members[size][:, :-1]) for size in range(2, self.k + 1)}
 
 
 class ValueBasis(Basis):
-    """Values of the non-empty subsets, in binary order."""
+    """The coefficients are the values of the non-empty subsets, in binary order.
+
+    With the inputs sorted as ``x_(1) <= ... <= x_(d)`` and ``x_(0) = 0``, the Choquet integral is
+    ``sum_i (x_(i) - x_(i-1)) mu({(i), ..., (d)})``, so the design matrix has d entries for each
+    row of data.
+    """
 
     sparse_design = True
 
     def masses(self, coefficients: Floats) -> Floats:
-        """A mass that is only the rounding of the values below it is 0."""
+        """The Möbius transform, with masses at the size of its rounding error set to 0.
+
+        The threshold for ``m(S)`` is ``4 d eps sqrt(sum_{T <= S} mu(T)^2)``.
+        """
         values = self.values(coefficients)
         masses, largest = lattice.moebius_transform(values), np.abs(values).max() or 1.0
         norms = largest * np.sqrt(lattice.zeta_transform((values / largest) ** 2))
@@ -297,6 +344,7 @@ class ValueBasis(Basis):
 
     @cached_property
     def _moebius_matrix(self) -> Matrix:
+        """The map from values to masses: a Kronecker power of its 2 x 2 form for one criterion."""
         check_entries(3**self.d, "The Möbius transform", "Use fewer criteria.")
         one_criterion = sp.csr_array([[1.0, 0.0], [-1.0, 1.0]])
         matrix = one_criterion
@@ -306,24 +354,30 @@ class ValueBasis(Basis):
 
 
 def _canonical(matrix: Matrix) -> Matrix:
-    """Threads share a basis, and SciPy would otherwise sort its matrices in place when used."""
+    """The matrix in SciPy's canonical format, with sorted indices and no duplicates.
+
+    SciPy would otherwise sort it in place on first use, which is unsafe when threads share a basis.
+    """
     matrix.sum_duplicates()
     return matrix
 
 
 def resolve_k(k: int | None, d: int) -> int:
-    """None, or anything above d, means every subset."""
+    """The order of additivity as a number: None, or any k above d, means d."""
     return d if k is None else min(check_count(k, "k"), d)
 
 
 def basis_for(d: int, k: int) -> Basis:
-    """Values make the full model sparse; masses make a k-additive one small."""
+    """The basis of all subsets of at most k criteria: values if k = d, and otherwise masses."""
     is_small = count_subsets(d, k) < _CACHED_BASIS_SIZE_LIMIT
     return _cached_basis(d, k) if is_small else _new_basis(d, k)
 
 
 def basis_on(d: int, larger: Collection[tuple[int, ...]]) -> Basis:
-    """For the family of `ChosenSubsets`. A complete one has the same basis however it is given."""
+    """The basis of the singletons and the `larger` subsets, as `ChosenSubsets` takes them.
+
+    If these are all subsets up to some size, the result is that of `basis_for`.
+    """
     subsets = ChosenSubsets(d, larger)
     return basis_for(d, subsets.k) if subsets.is_complete else ChosenBasis(subsets)
 
@@ -336,15 +390,15 @@ _cached_basis = lru_cache(maxsize=16)(_new_basis)
 
 
 def learned_basis(d: int, k: int | None, copies: int = 1) -> Basis:
-    """That of all subsets up to size k."""
+    """`basis_for`, after checking the size limit on a model with `copies` unknown capacities."""
     check_learned(d, resolve_k(k, d), copies)
     return basis_for(d, resolve_k(k, d))
 
 
 def chosen_basis(criteria: Criteria, subsets: Any, what: str) -> Basis:
-    """That of the singletons, these subsets of names, and their subsets."""
+    """`basis_with_parts` for a user's list of tuples of names. `what` names it in errors."""
     refusal = f"{what} must be a list of tuples of criteria, such as [{criteria.names[:2]!r}]; got"
-    if not is_collection(subsets) or iter(subsets) is subsets:  # one fit would spend an iterator
+    if not is_collection(subsets) or iter(subsets) is subsets:  # a fit would exhaust an iterator
         raise ValueError(f"{refusal} {subsets!r}.")
     chosen = []
     for subset in listed(subsets, MAX_LEARNED_PAIRWISE_COEFFICIENTS, what):
@@ -359,14 +413,17 @@ def chosen_basis(criteria: Criteria, subsets: Any, what: str) -> Basis:
 
 
 def basis_with_parts(d: int, chosen: Iterable[Iterable[int]]) -> Basis:
-    """Each subset is given by ascending positions. The limit is checked as the family grows."""
+    """The basis of the singletons, the `chosen` subsets and all their subsets.
+
+    Each subset is given by ascending positions. The size limit is checked as the family grows.
+    """
     pending, family = [tuple(subset) for subset in chosen], set()
     k = max(map(len, pending), default=1)
     while pending:
         subset = pending.pop()
         if len(subset) > 1 and subset not in family:
             family.add(subset)
-            # One large subset is refused before any of its parts is listed.
+            # The second count rejects a large subset before its own subsets are listed.
             _check_chosen_size(max(d + len(family), 2 ** len(subset) - 1), k, copies=1)
             pending += combinations(subset, len(subset) - 1)
     _check_chosen_size(d + len(family), k, copies=1)
@@ -374,7 +431,7 @@ def basis_with_parts(d: int, chosen: Iterable[Iterable[int]]) -> Basis:
 
 
 def check_copies(basis: Basis, copies: int) -> None:
-    """The limit on a model with so many levels."""
+    """Check the size limit on a model with `copies` capacities in this basis, one for each band."""
     if basis.subsets.is_complete:
         check_learned(basis.d, basis.k, copies)
     else:

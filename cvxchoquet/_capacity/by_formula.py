@@ -1,4 +1,4 @@
-"""What `Capacity` answers, for one that has a formula in place of its 2^d values."""
+"""The methods of `Capacity` for a capacity that is stored as a `Formula`, not as 2^d values."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NoReturn, Self
@@ -20,7 +20,10 @@ from cvxchoquet._input.types import Floats, Ints
 
 
 class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
-    """Whatever is not written here asks for the coordinates, and so is refused."""
+    """A mixin that computes values, indices and integrals from a `Formula`.
+
+    Any method that is not overridden here reads `_coordinates`, which raises `TooLargeError`.
+    """
 
     _names: Criteria
     _formula: Formula
@@ -146,16 +149,24 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         return self.of_formula(criteria, self._formula)
 
     def _content(self) -> tuple[object, Floats]:
+        """The formula's name and its parameters, which identify the capacity."""
         return self._formula.name, self._formula.numbers
 
     def _sorted_chain(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """The inputs in descending order, and the value of the criteria up to each."""
+        """The inputs in descending order, and for each i the value of the first i criteria.
+
+        Both have the shape of `inputs`, (..., d).
+        """
         order = np.argsort(-inputs, axis=-1)
         values = self._formula.value_of(np.cumsum(self._formula.amounts[order], axis=-1))
         return np.take_along_axis(inputs, order, axis=-1), values
 
     def _mean_value(self) -> float:
-        """The mean value of a subset whose size is uniform."""
+        """The mean of ``mu(S)`` if the size of S is uniform on 0..d, and S is uniform given that.
+
+        This is the integral over t in [0, 1] of the multilinear extension at (t, ..., t).
+        Integration by parts turns it into ``mu(N) - sum(gain_moments)``.
+        """
         return self.total - float(self._formula.gain_moments().sum())
 
     @property
@@ -163,20 +174,23 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         return np.arange(self.k)[:, None]
 
     def _members(self, names: Iterable[Hashable]) -> Ints:
+        """One subset as the array of shape (1, size) that a `Formula` takes."""
         return np.array([self._names.subset(names)], dtype=np.int64)
 
     def _of_criterion(self, criterion: Hashable, indices: Floats) -> Any:
+        """One criterion's entry of `indices`, or all of them if `criterion` is None."""
         return indices if criterion is None else float(indices[self._names.position(criterion)])
 
 
 class _Masses(SetFunction[float, Floats, NumericCoordinates]):
-    """The masses up to some size, to select from."""
+    """A capacity truncated to its masses up to some size, to reuse `SetFunction.moebius`."""
 
     def __init__(self, coordinates: NumericCoordinates) -> None:
         self._coordinates = coordinates
 
 
 def formula_of(capacity: SetFunction[Any, Any, Any]) -> Formula | None:
+    """The capacity's formula, or None if it is stored as coefficients."""
     return capacity._formula if isinstance(capacity, ByFormula) else None  # noqa: SLF001
 
 

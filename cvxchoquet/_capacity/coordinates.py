@@ -1,4 +1,8 @@
-"""A capacity as the rest of the package sees it: coefficients in a basis."""
+"""A capacity as named criteria, a basis and a vector of coefficients.
+
+`Coordinates` applies linear maps to coefficients of any type. `NumericCoordinates` holds numbers,
+and `_modeling.variable.SymbolicCoordinates` holds a CVXPY expression.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -26,7 +30,7 @@ Stored = TypeVar("Stored", bound="Coordinates")
 
 @dataclass(frozen=True, eq=False)
 class Coordinates(ABC):
-    """Subclasses say how a linear map is applied to their kind of coefficients."""
+    """Coefficients in a basis. Subclasses define how a linear map is applied to them."""
 
     criteria: Criteria
     basis: Basis
@@ -34,40 +38,47 @@ class Coordinates(ABC):
 
     @abstractmethod
     def dot(self, row: Floats) -> Any:
-        """One row times the coefficients."""
+        """The scalar ``row @ coefficients``."""
 
     @abstractmethod
     def of_masses(self, blocks: Iterable[Matrix], shape: tuple[int, ...]) -> Any:
-        """Stacked blocks of rows times the Möbius masses, in the given shape."""
+        """``vstack(blocks) @ masses``, reshaped to `shape`."""
 
     @abstractmethod
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
-        """An operator applied to the coefficients, in the given shape."""
+        """``operator.matrix() @ coefficients``, reshaped to `shape`."""
 
     def by_criterion(self, values: Any) -> Any:
-        """A result whose axes run over the criteria, or the total, which bounds are shares of."""
+        """Attach the criteria's names to a result. Numbers are returned unchanged.
+
+        Every axis of the result must run over the criteria. The total gets the names too, because
+        it is multiplied by labelled shares, as in ``mu.shapley() >= mu.total * shares``.
+        """
         return values
 
     def total(self) -> Any:
         return self.dot(self.basis.total_row)
 
     def integral(self, inputs: Floats) -> Any:
-        """The integral of checked inputs, which are kept without a copy."""
+        """The Choquet integral of validated inputs of shape (..., d), which are not copied."""
         rows = inputs.reshape(-1, self.basis.d)
         return self.apply(Integrals(self.basis, rows), inputs.shape[:-1])
 
     def distribute_masses(self, shares: Floats) -> Any:
-        """For each criterion, the sum of these shares of its subsets' masses."""
+        """For each criterion i, ``sum_{S containing i} shares[S] m(S)``."""
         rows = (sp.diags_array(shares) @ self.basis.subsets.incidence).T
         return self.of_masses([rows], (self.basis.d,))
 
     def masses_where(self, keep: Bools) -> Any:
+        """The masses of the subsets that the boolean vector `keep` selects."""
         selection = sp.eye_array(keep.size, format="csr")[np.flatnonzero(keep)]
         return self.of_masses([selection], (selection.shape[0],))
 
 
 @dataclass(frozen=True, eq=False)
 class NumericCoordinates(Coordinates):
+    """Coordinates whose coefficients are a NumPy vector."""
+
     coefficients: Floats
 
     @cached_property
@@ -75,7 +86,7 @@ class NumericCoordinates(Coordinates):
         return self.basis.masses(self.coefficients)
 
     def masses_on(self, subsets: Subsets) -> tuple[Floats, Floats]:
-        """The masses in the order of another family, and those for which that has no place."""
+        """The masses of the subsets of another family, and the masses of those that it omits."""
         indices = subsets.places_in(self.basis.subsets)
         return np.append(self.masses, 0)[indices], np.delete(self.masses, indices[indices >= 0])
 
@@ -93,19 +104,24 @@ class NumericCoordinates(Coordinates):
         return np.bincount(subsets.incidence.indices, (shares * self.masses).repeat(subsets.sizes))
 
     def ridge(self) -> float:
+        """The sum of the d squared gains along a sort order, averaged over the d! orders."""
         if self.basis.k > 2 and self.basis.d <= MAX_LATTICE_CRITERIA:
             gains = Gains(self.basis, "The ridge", "")
             return float(gains.probabilities() @ gains.apply(self.coefficients) ** 2)
         return float(self.masses @ self.ridge_products(self.basis))
 
     def gain_entropy(self) -> float:
-        """The mean over the sort orders of the entropy of the gains."""
+        """The Shannon entropy of the d gains along a sort order, averaged over the d! orders."""
         if self.basis.k == 1:
             return float(entr(np.maximum(self.coefficients, 0)).sum())
         gains = Gains(self.basis, "The entropy", "variance() has no such limit.")
         return float(gains.probabilities() @ entr(np.maximum(gains.apply(self.coefficients), 0)))
 
     def sugeno(self, inputs: Floats) -> Floats:
+        """The Sugeno integral ``max_i min(x_i, mu({j: x_j >= x_i}))`` over the last axis.
+
+        Each value is computed as the Choquet integral of the subset's indicator vector.
+        """
         candidates = [
             np.minimum(threshold, self.integral(1.0 * (inputs >= threshold[..., None])))
             for threshold in np.moveaxis(inputs, -1, 0)
@@ -113,7 +129,10 @@ class NumericCoordinates(Coordinates):
         return np.asarray(np.max(candidates, axis=0))
 
     def ridge_products(self, basis: Basis) -> Floats:
-        """The ridge's inner product of this capacity with each unit mass of `basis`."""
+        """For each subset S of `basis`, ``sum_T m(T) |S & T| / |S | T|``.
+
+        This is the inner product, as the ridge defines it, of this capacity with a unit mass on S.
+        """
         own, other = self.basis.subsets, basis.subsets
         used = np.flatnonzero(self.masses)
         products = np.zeros(basis.size)
@@ -125,12 +144,15 @@ class NumericCoordinates(Coordinates):
 
 
 def in_shape(array: Floats, shape: tuple[int, ...]) -> Any:
-    """A plain float if the shape is ()."""
+    """The array reshaped, or a Python float if the shape is ()."""
     return array.reshape(shape) if shape else array.item()
 
 
 def grouped(own: Stored, groups: Any) -> Stored:
-    """Each mass goes to the set of the groups that its subset reaches into."""
+    """The capacity on a partition of the criteria, in which each group is one criterion.
+
+    The mass of a subset S is added to the mass of the set of all groups that intersect S.
+    """
     group_of, subsets = group_indices(own.criteria, groups), own.basis.subsets
     if subsets.is_complete:
         basis = basis_for(len(groups), min(subsets.k, len(groups)))
@@ -155,7 +177,7 @@ def grouped(own: Stored, groups: Any) -> Stored:
 
 
 def group_indices(criteria: Criteria, groups: Any) -> Ints:
-    """The place of each criterion's group."""
+    """For each criterion, the index of its group. It checks that the groups form a partition."""
     if not isinstance(groups, Mapping):
         raise TypeError(
             'groups must map names to criteria, as in {"cost": ["price", "fuel"], ...}; '

@@ -1,4 +1,4 @@
-"""Names of criteria, and the way from names to positions."""
+"""The names of the criteria, and the look-up of their positions."""
 
 import copy
 from collections.abc import Hashable, Iterable
@@ -13,9 +13,10 @@ from cvxchoquet._input.arguments import check_count, is_collection, listing, ref
 
 
 class Criteria:
-    """An ordered collection of distinct names. A count d stands for 0..d-1.
+    """An ordered collection of distinct names. A count d stands for the names 0..d-1.
 
-    `reversed` holds the positions of those that a model has flipped. It is only for display.
+    `reversed` holds the positions of the criteria whose direction in a model is -1. It affects only
+    how they are displayed.
     """
 
     reversed: frozenset[int] = frozenset()
@@ -38,12 +39,13 @@ class Criteria:
         return len(self.names)
 
     def flipping(self, positions: Iterable[int]) -> "Criteria":
+        """A copy in which exactly these positions are marked as reversed."""
         marked = copy.copy(self)
         marked.reversed = frozenset(positions)
         return marked
 
     def marks(self) -> list[str]:
-        """What follows each name where it is shown."""
+        """The suffix to display after each name."""
         return [" (reversed)" * (position in self.reversed) for position in range(len(self))]
 
     def position(self, name: object) -> int:
@@ -54,7 +56,7 @@ class Criteria:
         return self._positions[name]
 
     def subset(self, key: Any) -> list[int]:
-        """Ascending positions, from one name or a collection of names."""
+        """The ascending positions of one name, or of a collection of names."""
         if self._has(key) or not is_collection(key):
             return [self.position(key)]
         names = list(key)
@@ -65,6 +67,7 @@ class Criteria:
         return positions
 
     def _has(self, name: object) -> bool:
+        """Whether this is a criterion's name. True and False do not count as the names 1 and 0."""
         try:
             return not isinstance(name, bool | np.bool_) and name in self._positions
         except TypeError:  # unhashable

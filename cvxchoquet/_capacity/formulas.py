@@ -1,4 +1,8 @@
-"""Capacities that follow from a few numbers."""
+"""Parametric families of capacities: ordered weighted averages and Sugeno lambda-measures.
+
+The functions list all values of such a capacity, or draw a random capacity. The `Formula` classes
+compute values and indices from the d parameters alone, for when 2^d values are too many to store.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -17,11 +21,16 @@ from cvxchoquet._input.types import Floats, Ints
 
 
 def owa_values(weights: Floats) -> Floats:
+    """The values of the non-empty subsets in binary order: ``mu(S) = sum(weights[:|S|])``."""
     by_size = np.concatenate([[0], np.cumsum(weights)])
     return np.asarray(by_size[np.bitwise_count(np.arange(1, 2**weights.size))])
 
 
 def sugeno_lambda_values(densities: Floats) -> Floats:
+    """The values of the non-empty subsets in binary order, for the densities g.
+
+    They follow from the recursion ``mu(S + i) = mu(S) + g_i + lambda g_i mu(S)``.
+    """
     lam, result = sugeno_parameter(densities), np.zeros(1)
     for density in densities:
         result = np.concatenate([result, result + density + lam * density * result])
@@ -29,12 +38,13 @@ def sugeno_lambda_values(densities: Floats) -> Floats:
 
 
 def sugeno_parameter(densities: Floats) -> float:
-    """The lambda that gives the total 1."""
+    """The lambda >= -1 for which ``mu(N) = 1``, found by Brent's method."""
     if (outside := densities[(densities < 0) | (densities > 1)]).size:
         raise ValueError(f"densities must lie in [0, 1], got {listing(outside.tolist(), 5)}.")
 
     def excess(lam: float) -> float:
-        # The total built up one criterion at a time has no false root at lambda = 0.
+        # mu(N) - 1 by the recursion. The usual form, prod(1 + lambda g) - (1 + lambda), has a
+        # spurious root at lambda = 0.
         total = 0.0
         for density in densities.tolist():
             total += density + lam * density * total
@@ -53,7 +63,11 @@ def sugeno_parameter(densities: Floats) -> float:
 
 
 def random_coefficients(basis: Basis, rng: np.random.Generator) -> Floats:
-    """Signed masses, with the singletons raised until every gain is positive."""
+    """The coefficients of a random monotone, normalized capacity.
+
+    The masses are drawn from normal distributions. Each singleton's mass is then shifted so that
+    its criterion's smallest gain equals an exponential draw, which is positive.
+    """
     sizes = basis.subsets.sizes
     masses = rng.normal(size=basis.size) * basis.d / np.bincount(sizes)[sizes]
     coefficients = basis.from_masses(masses)
@@ -64,14 +78,19 @@ def random_coefficients(basis: Basis, rng: np.random.Generator) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Formula(ABC):
-    """``mu(S) = value_of(sum of the amounts of S)``, from one of the `numbers` a criterion.
+    """A capacity of the form ``mu(S) = value_of(sum_{i in S} amounts[i])``.
 
-    `members` has a row of positions for each subset that is asked about.
+    `numbers` holds its d parameters. An argument `members` has shape (n_subsets, size), with the
+    positions of one subset in each row.
+
+    The indices are derived from ``D_S(t)``, the expected difference with respect to S when each
+    other criterion is in the context independently with probability t. That is the mixed partial
+    derivative of the capacity's multilinear extension at (t, ..., t).
     """
 
     numbers: Floats
 
-    name: ClassVar[str]  # in files and pickles
+    name: ClassVar[str]  # identifies the class in files and pickles
 
     @property
     def d(self) -> int:
@@ -79,33 +98,36 @@ class Formula(ABC):
 
     @property
     @abstractmethod
-    def amounts(self) -> Floats: ...
+    def amounts(self) -> Floats:
+        """What each criterion contributes to the argument of `value_of`."""
 
     @abstractmethod
-    def value_of(self, sums: Floats) -> Floats: ...
+    def value_of(self, sums: Floats) -> Floats:
+        """The values of the subsets whose `amounts` have these sums."""
 
     @abstractmethod
     def differences(self, members: Ints, t: float) -> Floats:
-        """Their mean, if each other criterion is present with this chance. At 0, the masses."""
+        """``D_S(t)`` for each subset: its Möbius mass at t = 0, and its Banzhaf index at 1/2."""
 
     @abstractmethod
     def interactions(self, members: Ints) -> Floats:
-        """The mean of `differences` over the chance."""
+        """The Shapley interaction index of each subset: the integral of ``D_S(t)`` over [0, 1]."""
 
     @abstractmethod
     def gain_moments(self) -> Floats:
-        """For each criterion, the mean over the chance of its difference times that chance."""
+        """For each criterion i, the integral of ``t D_i(t)`` over [0, 1]."""
 
     @abstractmethod
     def pair_interactions(self) -> Floats:
-        """Those of all pairs, as a matrix with any diagonal."""
+        """The `interactions` of all pairs, of shape (d, d). The diagonal is arbitrary."""
 
     @abstractmethod
-    def ridge(self) -> float: ...
+    def ridge(self) -> float:
+        """The sum of the d squared gains along a sort order, averaged over the d! orders."""
 
     @abstractmethod
     def gain_entropy(self) -> float:
-        """The mean over the sort orders of the entropy of the gains."""
+        """The Shannon entropy of the d gains along a sort order, averaged over the d! orders."""
 
     @abstractmethod
     def is_monotone(self, tol: float) -> bool: ...
@@ -118,7 +140,11 @@ class Formula(ABC):
 
 
 class OrderedWeights(Formula):
-    """The `numbers` weigh the inputs from the largest to the smallest."""
+    """An ordered weighted average. `numbers` holds the weights, the largest input's first.
+
+    ``D_S(t)`` is the mean of the weights' finite differences of order ``|S| - 1``, under the
+    binomial distribution with ``d - |S|`` trials of probability t.
+    """
 
     name = "owa_weights"
 
@@ -163,12 +189,20 @@ class OrderedWeights(Formula):
 
     @cached_property
     def _by_size(self) -> Floats:
+        """The value of a subset of each size 0..d."""
         return np.concatenate([[0], np.cumsum(self.numbers)])
 
 
 @dataclass(frozen=True, eq=False)
 class LambdaMeasure(Formula):
-    """``1 + lambda mu(S)`` is the product of ``1 + lambda g`` over the densities g in `numbers`."""
+    """A normalized Sugeno lambda-measure: ``1 + lambda mu(S) = prod_{i in S} (1 + lambda g_i)``.
+
+    `numbers` holds the densities g, and `parameter` is lambda. The expected differences are::
+
+        D_S(t) = lambda^(|S| - 1) prod_{i in S} g_i prod_{j not in S} (1 + t lambda g_j)
+
+    Products are computed as sums of logarithms, and integrals over t by Gauss-Legendre quadrature.
+    """
 
     parameter: float = field(init=False)
 
@@ -204,7 +238,11 @@ class LambdaMeasure(Formula):
         return np.asarray(np.sign(self.parameter) * (roots.T @ roots))
 
     def ridge(self) -> float:
-        """A squared gain is g^2 times the squared factors of the criteria that came before."""
+        """``sum_i g_i^2 int_0^1 prod_{j != i} (1 - t + t (1 + lambda g_j)^2) dt``.
+
+        The gain of i is ``g_i`` times the factors ``1 + lambda g_j`` of the criteria that precede
+        it. If i is at the quantile t of a random order, each j precedes it with probability t.
+        """
         total, log_factors = 0.0, self._log_factors(1)
         for t, weight in self._rule:
             logs = np.logaddexp(np.log1p(-t), np.log(t) + 2 * log_factors)
@@ -212,7 +250,10 @@ class LambdaMeasure(Formula):
         return total
 
     def gain_entropy(self) -> float:
-        """The logarithm of a gain is that of g, plus those of the factors that came before."""
+        """The expectation of ``-sum_i gain_i log(gain_i)``, by the same integral as in `ridge`.
+
+        ``log(gain_i)`` is ``log(g_i)`` plus the log factors of the criteria that precede i.
+        """
         total, log_factors = 0.0, self._log_factors(1)
         for t, weight in self._rule:
             logs = self._log_factors(t)
@@ -231,25 +272,29 @@ class LambdaMeasure(Formula):
         return ConjugateLambdaMeasure(self.numbers)
 
     def _log_factors(self, t: float) -> Floats:
-        """Of the factors. One that is 0 counts as a rounding error, so that it can be left out."""
+        """``log(1 + t lambda g_i)`` for each criterion.
+
+        A factor of 0 is raised to about 1e-16, so that its logarithm can be subtracted from a sum.
+        """
         return np.log1p(np.maximum(t * self.parameter * self.numbers, np.nextafter(-1, 0)))
 
     @cached_property
     def _rule(self) -> list[tuple[float, float]]:
-        """Gauss's nodes and weights on [0, 1].
+        """The Gauss-Legendre quadrature rule on [0, 1], as pairs of a node and a weight.
 
-        A product of d factors that are positive there has Chebyshev coefficients below
-        exp(-n^2 / d), so 4 sqrt(d) nodes integrate it to the last digit.
+        The integrands are products of d linear factors that are positive on [0, 1]. The n-th
+        Chebyshev coefficient of such a product decays like ``exp(-n^2 / d)``, so ``4 sqrt(d)``
+        nodes reach machine precision.
         """
         nodes, weights = roots_legendre(ceil(4 * sqrt(self.d)))
         return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist(), strict=True))
 
 
 class ConjugateLambdaMeasure(LambdaMeasure):
-    """It has the densities of the measure whose conjugate it is.
+    """The conjugate ``1 - mu(N - S)`` of the lambda-measure mu with the densities `numbers`.
 
-    It is a lambda-measure itself. But among many criteria lambda is often -1 to the last digit,
-    and then the conjugate's is infinite.
+    The conjugate is itself a lambda-measure, with the parameter ``-lambda / (1 + lambda)``. It is
+    not stored as one, because with many criteria lambda often rounds to -1.
     """
 
     name = "conjugate_of_sugeno_densities"
@@ -257,7 +302,8 @@ class ConjugateLambdaMeasure(LambdaMeasure):
     def value_of(self, sums: Floats) -> Floats:
         if not self.parameter:
             return sums
-        # The product of all factors less that of the others, with the larger one factored out.
+        # (product of all factors - product of the factors outside S) / lambda. The larger product
+        # is factored out, so that expm1 computes the difference accurately.
         larger = self.amounts.sum() - np.minimum(sums, 0)
         return np.asarray(-np.exp(larger) * np.expm1(-np.abs(sums)) / abs(self.parameter))
 

@@ -1,4 +1,7 @@
-"""The lattice of all 2^d subsets. Vectors are in binary order: bit i is criterion i."""
+"""Transforms and sparse matrices on the Boolean lattice of all 2^d subsets.
+
+Vectors include the empty set, and are in binary order unless an `order` is given.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import comb, factorial
@@ -37,12 +40,15 @@ def moebius_transform(values: Floats) -> Floats:
 
 
 def gains_by_criterion(values: Floats) -> Iterator[Floats]:
-    """For each criterion i, mu(S + i) - mu(S) over its `contexts` S."""
+    """For each criterion i, ``mu(S + i) - mu(S)`` over the subsets S of ``contexts(d, [i])``."""
     return ((with_ - without).ravel() for without, with_ in _halves(values))
 
 
 def contexts(d: int, group: Sequence[int], indices: Ints | None = None) -> Ints:
-    """Ascending masks of the subsets that avoid `group`; with `picks`, only those places."""
+    """The bit masks of the subsets that are disjoint from `group`, ascending.
+
+    With `indices`, only those entries of the list are computed.
+    """
     masks = np.arange(2 ** (d - len(group))) if indices is None else indices
     for position in sorted(group):
         low = masks & ((1 << position) - 1)
@@ -51,13 +57,16 @@ def contexts(d: int, group: Sequence[int], indices: Ints | None = None) -> Ints:
 
 
 def shapley_weights(d: int) -> Floats:
-    """For each context S of a criterion, the share of sort orders in which it follows S."""
+    """The weights ``|S|! (d - |S| - 1)! / d!`` over the 2^(d-1) contexts S of one criterion.
+
+    Each is the fraction of the d! sort orders in which exactly S precedes that criterion.
+    """
     by_size = np.array([1 / (d * comb(d - 1, size)) for size in range(d)])
     return np.asarray(by_size[np.bitwise_count(np.arange(2 ** (d - 1)))])
 
 
 def difference_matrix(d: int, group: Sequence[int], masks: Ints) -> Matrix:
-    """Rows over all 2^d values: the difference with respect to `group` at each context."""
+    """The map from all 2^d values to the differences for `group` at the contexts `masks`."""
     corners, signs = np.zeros(1, dtype=np.int64), np.ones(1)
     for position in sorted(group):
         corners = np.concatenate([corners, corners | 1 << position])
@@ -68,7 +77,7 @@ def difference_matrix(d: int, group: Sequence[int], masks: Ints) -> Matrix:
 
 
 def gain_matrix(d: int) -> Matrix:
-    """Rows over all 2^d values, in the order of `gains_by_criterion`."""
+    """The map from all 2^d values to the d 2^(d-1) gains, ordered as in `gains_by_criterion`."""
     edges = [contexts(d, [i])[:, None] | [0, 1 << i] for i in range(d)]
     columns = np.concatenate(edges).ravel()
     entries = (np.tile([-1.0, 1.0], columns.size // 2), columns, np.arange(0, columns.size + 1, 2))
@@ -76,7 +85,11 @@ def gain_matrix(d: int) -> Matrix:
 
 
 def mean_ridge_matrix(d: int) -> Matrix:
-    """The quadratic form of the mean squared weight vector, over all 2^d values."""
+    """The matrix of the ridge penalty over all 2^d values: ``A.T @ diag(w) @ A``.
+
+    A is the `gain_matrix`, and w holds the `shapley_weights`. It is ``1 / d!`` times the matrix in
+    equation (18c) of Kakula, Pinar, Havens and Anderson, "Choquet Integral Ridge Regression".
+    """
     gains = gain_matrix(d)
     return (gains.T @ sp.diags_array(np.tile(shapley_weights(d), d)) @ gains).tocsr()
 
@@ -126,7 +139,7 @@ def ridge_matrix(d: int, *, order: Order) -> Matrix:
 
 
 def _halves(vector: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """For each criterion, views of the entries without it and with it."""
+    """For each criterion i, views of the entries of the subsets S without i, and of ``S + i``."""
     for position in range(vector.size.bit_length() - 1):
         pairs = vector.reshape(-1, 2, 1 << position)
         yield pairs[:, 0], pairs[:, 1]

@@ -1,4 +1,8 @@
-"""Size limits, checked before anything is allocated. docs/performance.md explains them."""
+"""Size limits, which are checked before anything large is allocated.
+
+docs/performance.md lists them for users. Each check raises `TooLargeError`. In its message,
+`purpose` names the operation and `advice` says what to do instead.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -52,7 +56,7 @@ def count_subsets(d: int, k: int) -> int:
 
 
 def listed(items: Iterable[Item], limit: int, what: str) -> list[Item]:
-    """The items, of which there may be any number, unless there are more than `most`."""
+    """The items as a list, unless there are more than `limit`. The iterable may be infinite."""
     if not (isinstance(items, range) and items[limit:]):
         found = list(islice(items, limit + 1))
         if len(found) <= limit:
@@ -61,10 +65,13 @@ def listed(items: Iterable[Item], limit: int, what: str) -> list[Item]:
 
 
 def check_stored(d: int, k: int) -> None:
+    """Check the number of coefficients of a k-additive `Capacity`."""
     _check_coefficients(d, k, 1, lambda _: MAX_STORED_COEFFICIENTS)
 
 
 def check_learned(d: int, k: int, copies: int = 1) -> None:
+    """Check the number of coefficients of `copies` unknown k-additive capacities, one per band."""
+
     def limit(k: int) -> int:
         if k == 2 and copies == 1:
             return MAX_WORKING_SET_COEFFICIENTS
@@ -74,6 +81,7 @@ def check_learned(d: int, k: int, copies: int = 1) -> None:
 
 
 def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> None:
+    """Check that all 2^d subsets may be listed."""
     if d > MAX_LATTICE_CRITERIA:
         raise TooLargeError(
             f"{purpose} needs all 2^{d} subsets of {d} criteria; "
@@ -82,6 +90,7 @@ def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> 
 
 
 def check_entries(entries: int, purpose: str, advice: str) -> None:
+    """Check the number of non-zeros of a matrix."""
     if entries > MAX_MATRIX_ENTRIES:
         raise TooLargeError(
             f"{purpose} needs a matrix of {entries:,} entries; "
@@ -90,6 +99,7 @@ def check_entries(entries: int, purpose: str, advice: str) -> None:
 
 
 def check_held(numbers: int, purpose: str, advice: str) -> None:
+    """Check how many numbers an operation would keep in memory."""
     if numbers > MAX_HELD_NUMBERS:
         raise TooLargeError(
             f"{purpose} needs {numbers:,} numbers in memory; "
@@ -98,13 +108,14 @@ def check_held(numbers: int, purpose: str, advice: str) -> None:
 
 
 def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]) -> None:
+    """Check the count against ``limit(k)``. The error suggests a k or `levels` within the limit."""
     largest_k = 0
     while largest_k < k and copies * count_subsets(d, largest_k + 1) <= limit(largest_k + 1):
         largest_k += 1
     if largest_k == k:
         return
     if d > MAX_LATTICE_CRITERIA:
-        largest_k = min(largest_k, 2)  # a higher k could not be kept monotone
+        largest_k = min(largest_k, 2)  # monotonicity with k > 2 needs all 2^d subsets
     count = count_subsets(d, k)
     size = f"{count:,}" if count < _MAX_SUBSET_COUNT else f"2^{d} - 1" if k == d else "over 2^80"
     each = f" in each of {copies} bands" if copies > 1 else ""

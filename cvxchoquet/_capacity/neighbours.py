@@ -1,9 +1,12 @@
-"""The patterns of neighbours on which a gain, or a higher difference, depends.
+"""Minimizing a gain, or a higher difference, over all contexts without listing all 2^d subsets.
 
-The difference with respect to a group is the sum of the masses of those of its supersets whose
-other members, its neighbours, are all present. Two neighbours are linked if one superset holds
-both. Neighbours that no chain of links joins act apart, so the least difference is the group's
-own mass plus the least sum of each cluster.
+The difference with respect to a group G at the context S is ``sum_{T <= S} m(G + T)``. It depends
+only on the *neighbours* of G: the criteria j for which ``G + j`` is in the family of subsets that
+carry mass. A *pattern* is a subset of the neighbours, namely those that are in S.
+
+Two neighbours i and j are *linked* if ``G + i + j`` is in the family. The *clusters* are the
+connected components of this graph. No mass involves two clusters, so the minimum separates: it is
+``m(G)`` plus, for each cluster, the minimum over that cluster's patterns.
 """
 
 from collections import defaultdict
@@ -24,9 +27,10 @@ from cvxchoquet._input.types import Floats, Matrix
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """Sums of masses, one for each subset of some neighbours, in binary order.
+    """The linear map from masses to one sum for each pattern of some neighbours, in binary order.
 
-    `needs` maps the place of a mass to the neighbours without which it does not count.
+    `needs` maps the index of a mass to the neighbours that a pattern must contain for that mass to
+    be in its sum.
     """
 
     needs: dict[int, tuple[int, ...]]
@@ -37,17 +41,18 @@ class Patterns:
 
     @property
     def entries(self) -> int:
-        """The non-zeros of `matrix`."""
+        """The number of non-zeros in `matrix`."""
         count = len(self.neighbours)
         return sum(1 << count - len(needed) for needed in self.needs.values())
 
     def sums(self, masses: Floats) -> Floats:
+        """The sum for each pattern, by a zeta transform on the lattice of the neighbours."""
         local = np.zeros(1 << len(self.neighbours))
         local[self._masks()] = masses[list(self.needs)]
         return zeta_transform(local)
 
     def matrix(self, size: int) -> Matrix:
-        """`sums` as rows over all masses, of which there are `size`."""
+        """The matrix of `sums`, of shape (n_patterns, size), where `size` counts all masses."""
         patterns = np.arange(1 << len(self.neighbours))
         rows = [np.flatnonzero(patterns & mask == mask) for mask in self._masks()]
         columns = np.repeat(list(self.needs), [matches.size for matches in rows])
@@ -55,20 +60,24 @@ class Patterns:
         return sp.csr_array(entries, shape=(patterns.size, size))
 
     def _masks(self) -> list[int]:
+        """Each entry of `needs` as a bit mask over `neighbours`."""
         bits = {member: 1 << index for index, member in enumerate(self.neighbours)}
         return [sum(bits[member] for member in needed) for needed in self.needs.values()]
 
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """The neighbours of each subset of one size. A subset is named by its place among those.
+    """The clusters of neighbours of each group of one size.
+
+    A group is identified by its index among the subsets of that size.
 
     Attributes
     ----------
     lone
-        Subsets by those of the next size: a 1 where the added neighbour is linked to no other.
+        A sparse matrix of shape (groups, subsets with one more member). It has a 1 at
+        ``(G, G + j)`` if j is a neighbour of G that is linked to no other.
     linked
-        A subset and the patterns of one cluster, for each that has two or more neighbours.
+        For each cluster of two or more neighbours, the group's index and the cluster's patterns.
     """
 
     lone: Matrix
@@ -76,13 +85,16 @@ class Clusters:
 
     @property
     def largest(self) -> int:
+        """The number of neighbours in the largest cluster."""
         return max((len(patterns.neighbours) for _, patterns in self.linked), default=1)
 
     def check_listable(self, purpose: str) -> None:
+        """Check that the patterns of every cluster may be listed."""
         check_neighbours(self.largest, purpose, "linked neighbours")
 
 
 def check_neighbours(count: int, purpose: str, what: str = "neighbours") -> None:
+    """Check that all patterns of `count` neighbours may be listed."""
     if count >= MAX_LATTICE_CRITERIA:
         raise TooLargeError(
             f"{purpose} needs all 2^{count} patterns of the {count} {what} of a criterion; the "
@@ -91,7 +103,7 @@ def check_neighbours(count: int, purpose: str, what: str = "neighbours") -> None
 
 
 def gain_patterns(subsets: Subsets) -> list[Patterns]:
-    """For each criterion, its gains over the patterns of all its neighbours."""
+    """For each criterion, the map from masses to its gains at all patterns of its neighbours."""
     needs: list[dict[int, tuple[int, ...]]] = [{} for _ in range(subsets.d)]
     for index, subset in enumerate(subsets):
         for i in subset:
@@ -100,7 +112,7 @@ def gain_patterns(subsets: Subsets) -> list[Patterns]:
 
 
 def clusters_of(subsets: Subsets, size: int) -> Clusters:
-    """For the subsets of this size, which must be below k."""
+    """The clusters of the groups of this size, which must be below k."""
     groups, larger = subsets.of_size(size), subsets.of_size(size + 1)
     lone = subsets.incidence[larger].T if size == 1 else subsets.inclusion()[groups, larger]
     if subsets.k == size + 1:
@@ -121,7 +133,10 @@ def clusters_of(subsets: Subsets, size: int) -> Clusters:
 
 
 def _connected_components(needs: dict[int, tuple[int, ...]]) -> list[dict[int, tuple[int, ...]]]:
-    """By cluster. The parts of a subset are in the family, so pairs show every link."""
+    """Split one group's `needs` by cluster.
+
+    The family is closed under taking subsets, so the entries with two neighbours give every link.
+    """
     components = DisjointSet(needed[0] for needed in needs.values() if len(needed) == 1)
     for first, second in (needed for needed in needs.values() if len(needed) == 2):
         components.merge(first, second)

@@ -1,4 +1,4 @@
-"""Linear maps of the coefficients that can be applied without forming their matrix."""
+"""Linear maps of a capacity's coefficients that can be applied without forming their matrix."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -21,10 +21,16 @@ _MIN_SPARSITY_RATIO = 4
 
 
 class Operator(ABC):
-    """A matrix with `rows` rows that is formed only on request.
+    """A linear map whose matrix is formed only on request.
 
-    `entries` count towards the size limit. `purpose` and `advice` word the error past it.
-    Operators that have the same `key`, if they have one, have the same matrix.
+    Attributes
+    ----------
+    rows
+        The number of rows of the matrix.
+    purpose, advice
+        The parts of the error message if the matrix exceeds the size limit.
+    key
+        Operators with the same key, other than None, have the same matrix.
     """
 
     rows: int
@@ -33,27 +39,36 @@ class Operator(ABC):
 
     @property
     def entries(self) -> int:
+        """The number of non-zeros that count towards the size limit."""
         return 0
 
     @abstractmethod
-    def apply(self, coefficients: Floats) -> Floats: ...
+    def apply(self, coefficients: Floats) -> Floats:
+        """``matrix() @ coefficients``."""
 
     @abstractmethod
-    def matrix(self) -> Matrix: ...
+    def matrix(self) -> Matrix:
+        """The sparse matrix, of shape (rows, n_coefficients)."""
 
 
 class Design(Operator):
-    """A model's features for rows of data, which can be formed a block of rows at a time."""
+    """A model's design matrix, which can be formed for one block of data rows at a time."""
 
     is_sparse: bool
 
     @abstractmethod
     def design(self, rows: slice | Ints) -> Matrix:
-        """Coefficients by rows. The caller must not write to it."""
+        """The transposed design matrix of these rows, of shape (n_coefficients, n_selected).
+
+        It may be a cached array, so the caller must not modify it.
+        """
 
     @abstractmethod
     def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
-        """How far coefficients of about 1 move the result. `measure` gives those of series."""
+        """The scales on which the result varies when the coefficients are of order 1, ascending.
+
+        `measure` maps an array of shape (n_series, n_rows) to the spreads of its series.
+        """
 
     def matrix(self) -> Matrix:
         check_entries(self.entries, self.purpose, self.advice)
@@ -61,7 +76,10 @@ class Design(Operator):
 
 
 class Integrals(Design):
-    """The Choquet integral of each row. It keeps `inputs`, which must not change afterwards."""
+    """The Choquet integral of each row of `inputs`, of shape (n_rows, d).
+
+    The inputs are not copied, and must not be modified afterwards.
+    """
 
     advice = (
         "Use fewer rows or a smaller k. Problem.solve avoids this matrix only with "
@@ -111,7 +129,7 @@ class Integrals(Design):
 
 
 class Values(Operator):
-    """The values of all subsets, listed as `masks`."""
+    """The values of all subsets, in the order of the bit masks `masks`."""
 
     purpose, advice = "Listing every value", "Use a smaller k."
 
@@ -131,9 +149,9 @@ class Values(Operator):
 
 
 class Gains(Operator):
-    """mu(S + i) - mu(S) along the lattice's edges, for each i in turn, or those at `positions`.
+    """The gains ``mu(S + i) - mu(S)`` at all contexts S, for each i in `positions` (default all).
 
-    On chosen subsets, edges that agree in the neighbours of i are one.
+    In a `ChosenBasis`, contexts that contain the same neighbours of i share one row.
     """
 
     def __init__(
@@ -163,7 +181,7 @@ class Gains(Operator):
         return sp.vstack([self.basis.gain_rows(i) for i in self._positions], "csr")
 
     def probabilities(self) -> Floats:
-        """The share of sort orders that run along each edge."""
+        """For each row, the probability that a random sort order has that context for i."""
         weights = {
             count: lattice.shapley_weights(count.bit_length()) for count in set(self._counts)
         }
@@ -171,7 +189,11 @@ class Gains(Operator):
 
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:
-    """Blocks that fit the processor's cache, yet are tall enough for fast matrix products."""
+    """Slices that partition the rows of a matrix with `width` columns.
+
+    A dense block has about 2^17 entries, so that it fits the processor's cache. Blocks of a wide
+    matrix are larger, because matrix products are slow on few rows.
+    """
     min_rows = min(4 * width, max(2**23 // width, 2048))
     step = 2**17 if sparse else max(min(2**17 // width, 2**14), min_rows)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))

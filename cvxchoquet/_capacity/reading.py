@@ -1,4 +1,7 @@
-"""From users' vectors and mappings to checked coefficients."""
+"""Validation of the vectors and mappings that users pass to the constructors of `Capacity`.
+
+In every function, `what` is the name of the argument, for error messages.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sized
@@ -41,8 +44,11 @@ ASSUMED_ORDER = cast(Order, _Default("cardinality"))
 def criteria_within(
     criteria: int | Iterable[Hashable], k: int | None, check: Callable[[int, int], None]
 ) -> Criteria:
-    """`check` is the limit on d and k. A count or a range costs nothing until it is listed."""
-    counted = criteria[: sys.maxsize] if isinstance(criteria, range) else criteria  # for len
+    """The criteria, after ``check(d, k)`` has accepted their number.
+
+    The check comes first, so that a huge count or range is rejected without being listed.
+    """
+    counted = criteria[: sys.maxsize] if isinstance(criteria, range) else criteria  # len overflows
     count = len(counted) if isinstance(counted, Sized) else counted
     if isinstance(count, Integral) and int(count) > 0:
         check(int(count), resolve_k(k, int(count)))
@@ -50,12 +56,14 @@ def criteria_within(
 
 
 def stored_basis(d: int, k: int | None) -> Basis:
+    """`basis_for`, after checking the size limit on a `Capacity`."""
     k = resolve_k(k, d)
     check_stored(d, k)
     return basis_for(d, k)
 
 
 def read_values(values: Table, order: Order | None, names: Names) -> Parts:
+    """Read the arguments of `Capacity.from_values`."""
     mapping = _by_subset(values, names, "values")
     if mapping is not None:
         criteria, entries = _read_mapping(mapping, names, "values")
@@ -75,6 +83,7 @@ def read_values(values: Table, order: Order | None, names: Names) -> Parts:
 
 
 def read_masses(masses: Table, names: Names, k: int | None, order: Order) -> Parts:
+    """Read the arguments of `Capacity.from_moebius`."""
     check_choice(order, "order", ("binary", "cardinality"))
     mapping = _by_subset(masses, names, "masses")
     if mapping is not None:
@@ -106,7 +115,7 @@ def read_masses(masses: Table, names: Names, k: int | None, order: Order) -> Par
 
 
 def read_per_criterion(numbers: Table, names: Names, what: str) -> tuple[Criteria, Floats]:
-    """One number a criterion, from a vector or by name."""
+    """Read one number for each criterion, given as a vector or by name."""
     named = by_name(numbers)
     if named is not None and is_frame(numbers) and len(numbers) != 1:
         raise ValueError(f"{what} must be one row or a Series, got a frame of {len(numbers)} rows.")
@@ -119,7 +128,10 @@ def read_per_criterion(numbers: Table, names: Names, what: str) -> tuple[Criteri
 
 
 def _by_subset(numbers: Table, names: Names, what: str) -> Mapping[Any, Any] | None:
-    """The numbers by subset; None if they carry no labels, or a mere count of their places."""
+    """The numbers as a mapping from subsets, or None if they are to be read by position.
+
+    They are read by position if they have no labels, or only ascending integers as labels.
+    """
     if isinstance(numbers, Mapping):
         return numbers
     index = index_of(numbers)
@@ -145,6 +157,7 @@ def _by_subset(numbers: Table, names: Names, what: str) -> Mapping[Any, Any] | N
 
 
 def _read_lattice(vector: Floats, order: Order, names: Names, what: str) -> tuple[Criteria, Floats]:
+    """The criteria, and all 2^d numbers in binary order. The empty set's entry is optional."""
     d = (vector.size + 1).bit_length() - 1
     if d == 0 or vector.size not in (2**d, 2**d - 1):
         raise ValueError(
@@ -163,7 +176,7 @@ def _read_lattice(vector: Floats, order: Order, names: Names, what: str) -> tupl
 
 
 def _match_length(length: int, names: Names, k: int | None) -> tuple[Criteria, Basis]:
-    """Work out whichever of d and k was not given from the number of masses."""
+    """Infer whichever of d and k was not given from the number of masses."""
     if length > MAX_STORED_COEFFICIENTS + 1:
         raise TooLargeError(
             f"masses has {length:,} entries; the limit is {MAX_STORED_COEFFICIENTS:,}."
@@ -184,6 +197,7 @@ def _match_length(length: int, names: Names, k: int | None) -> tuple[Criteria, B
 
 
 def _without_empty_set(vector: Floats, size: int, what: str) -> Floats:
+    """The last `size` entries. An entry before them is the empty set's, and must be 0."""
     if vector.size > size and vector[0] != 0:
         raise ValueError(f"{what} must start with 0 for the empty set, got {vector[0]}.")
     return vector[vector.size - size :]
@@ -192,6 +206,7 @@ def _without_empty_set(vector: Floats, size: int, what: str) -> Floats:
 def _read_mapping(
     mapping: Mapping[Any, Any], names: Names, what: str
 ) -> tuple[Criteria, dict[tuple[int, ...], float]]:
+    """The criteria, and the numbers keyed by ascending positions, without the empty set."""
     criteria = Criteria(_names_in(mapping) if names is None else names)
     subsets = [tuple(criteria.subset(key)) for key in mapping]
     refuse_duplicates((tuple(criteria.names[i] for i in subset) for subset in subsets), "subsets")
@@ -202,7 +217,7 @@ def _read_mapping(
 
 
 def _names_in(keys: Iterable[Any]) -> list[Hashable]:
-    """Names in order of appearance, and integers ascending."""
+    """The names that occur in the keys: sorted if all are integers, else as they first appear."""
     names: dict[Any, None] = {}
     for key in keys:
         members = sorted(key, key=repr) if isinstance(key, frozenset) else key

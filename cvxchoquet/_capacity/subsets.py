@@ -1,4 +1,4 @@
-"""Families of non-empty subsets, in cardinality order."""
+"""The families of non-empty subsets that can carry Möbius mass, in cardinality order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -14,9 +14,15 @@ from cvxchoquet._input.types import Bools, Ints, Matrix
 
 
 class Subsets(ABC):
-    """A family of subsets of range(d) that holds the singletons, and each part of a member.
+    """A family of non-empty subsets of range(d) that contains all singletons.
 
-    They go by size, and within a size as `itertools.combinations` lists them.
+    It is closed under taking non-empty subsets. The subsets are sorted by size, and
+    lexicographically within a size. `counts` gives their number for each size 1..k.
+
+    Attributes
+    ----------
+    is_complete
+        Whether the family contains every subset of at most k criteria.
     """
 
     def __init__(self, counts: Sequence[int]) -> None:
@@ -27,13 +33,13 @@ class Subsets(ABC):
     @cached_property
     @abstractmethod
     def members(self) -> dict[int, Ints]:
-        """For each size, one row of ascending positions a subset."""
+        """For each size, an array of shape (count, size) with each subset's ascending positions."""
 
     @abstractmethod
     def index(self, members: Ints) -> Ints:
-        """The places of subsets of one size up to k, given as rows of ascending positions.
+        """The indices of subsets of one size <= k, given as ascending positions on the last axis.
 
-        A subset that is not in the family has -1.
+        A subset that is not in the family gets -1.
         """
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
@@ -51,10 +57,11 @@ class Subsets(ABC):
         return int(self._starts[-1])
 
     def of_size(self, size: int) -> slice:
+        """The indices of the subsets of this size."""
         return slice(int(self._starts[size - 1]), int(self._starts[size]))
 
     def has_all(self, size: int) -> bool:
-        """Whether no subset of this size is left out."""
+        """Whether the family contains every subset of this size."""
         return int(self._starts[size] - self._starts[size - 1]) == comb(self.d, size)
 
     @cached_property
@@ -63,36 +70,38 @@ class Subsets(ABC):
 
     @cached_property
     def incidence(self) -> Matrix:
-        """A sparse 0/1 matrix: subsets by criteria."""
+        """The sparse 0/1 membership matrix, of shape (n_subsets, d)."""
         columns = np.concatenate([rows.ravel() for rows in self.members.values()])
         pointers = np.concatenate([[0], np.cumsum(self.sizes)])
         return sp.csr_array((np.ones(columns.size), columns, pointers), shape=(len(self), self.d))
 
     @cached_property
     def masks(self) -> Ints:
-        """Each subset's place in binary order. Only for d within the lattice limit."""
+        """Each subset's bit mask. Use it only for ``d <= MAX_LATTICE_CRITERIA``."""
         return np.concatenate([(1 << rows).sum(axis=1) for rows in self.members.values()])
 
     def places_in(self, other: "Subsets") -> Ints:
-        """Where another family on the same criteria has each subset, or -1."""
+        """The index of each subset in another family on the same criteria, or -1 if absent."""
         indices = np.full(len(self), -1)
         for size in range(1, min(self.k, other.k) + 1):
             indices[self.of_size(size)] = other.index(self.members[size])
         return indices
 
     def outermost(self) -> list[tuple[int, ...]]:
-        """The subsets of two or more that lie in no other. They determine the family."""
+        """The maximal subsets of two or more criteria, which determine the family."""
         is_outermost = (self.inclusion().sum(axis=1) == 1) & (self.sizes > 1)
         return [subset for subset, keep in zip(self, is_outermost, strict=True) if keep]
 
     def within(self, positions: Sequence[int]) -> Bools:
+        """Whether each subset lies within the given criteria."""
         return np.asarray(self.overlap(positions) == self.sizes)
 
     def containing(self, positions: Sequence[int]) -> Bools:
+        """Whether each subset contains all the given criteria."""
         return np.asarray(self.overlap(positions) == len(positions))
 
     def overlap(self, positions: Sequence[int]) -> Ints:
-        """How many of the given criteria each subset holds."""
+        """How many of the given criteria each subset contains."""
         indicator = np.zeros(self.d)
         indicator[list(positions)] = 1
         return np.asarray(self.incidence @ indicator, dtype=np.int64)
@@ -100,7 +109,7 @@ class Subsets(ABC):
     def inclusion(self) -> Matrix:
         """A sparse matrix with a 1 at (S, T) where S is a subset of T."""
         entries = int((2**self.sizes - 1).sum())
-        # Each entry has a row, a column and a value, before and after they are joined.
+        # Each entry takes a row, a column and a value, and is held twice during assembly.
         check_held(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
         rows, columns = [], []
         for size, members in self.members.items():
@@ -129,6 +138,7 @@ class SubsetsUpTo(Subsets):
         return members
 
     def index(self, members: Ints) -> Ints:
+        """Computed by the combinatorial number system, which counts the subsets that follow."""
         size = members.shape[-1]
         later = self._binomials[self.d - 1 - members, np.arange(size, 0, -1)].sum(axis=-1)
         return np.asarray(self._starts[size] - 1 - later)
@@ -139,7 +149,7 @@ class SubsetsUpTo(Subsets):
 
 
 class ChosenSubsets(Subsets):
-    """The singletons, and the `larger` subsets, among which must be all their parts."""
+    """The singletons and the `larger` subsets, which must include their subsets of size >= 2."""
 
     def __init__(self, d: int, larger: Collection[tuple[int, ...]]) -> None:
         ordered = [*((i,) for i in range(d)), *sorted(sorted(larger), key=len)]

@@ -1,4 +1,4 @@
-"""Tables of text, and a capacity as one."""
+"""Formatting of numbers and text tables, and the text of `Capacity.summary`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,20 +14,25 @@ _MAX_SHOWN_PAIRS = 10
 
 
 def text_table(lines: Sequence[Sequence[str]], alignments: str) -> str:
-    """`alignments` has "<" or ">" for each column."""
+    """Lines of cells as aligned text. `alignments` has "<" or ">" for each column."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(alignments, widths, strict=True)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
 
 
 def numbers(values: Floats, digits: int = 3, beside: Floats | None = None) -> list[str]:
-    """With the decimals that give the largest one, or the largest of `beside`, so many digits."""
+    """The values as text, all with the same number of decimals.
+
+    That number gives `digits` significant digits to the largest magnitude in `values`, or in
+    `beside` if that is given.
+    """
     largest = np.abs(values if beside is None else beside).max() or 1
     decimals = max(0, digits - 1 - int(np.floor(np.log10(largest))))
     return [f"{value:z.{decimals}f}" for value in values.ravel()]
 
 
 def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) -> str:
+    """The text of `Capacity.summary`. `monotone` is None if it is too costly to determine."""
     names = marked_names(capacity)
     facts = [f"{len(names)} criteria", f"k={capacity.k}", f"total {capacity.total:.4g}"]
     if monotone is not None:
@@ -61,9 +66,11 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
 
 
 def marked_names(capacity: SetFunction[float, Floats, Any]) -> list[str]:
+    """The criteria's names for display, with the reversed ones marked."""
     marks = criteria_of(capacity).marks()
     return [f"{name}{mark}" for name, mark in zip(capacity.criteria, marks, strict=True)]
 
 
 def reading_of(interaction: float) -> str:
+    """The word for a pair of criteria with this non-zero interaction index."""
     return "complements" if interaction > 0 else "substitutes"

@@ -1,4 +1,8 @@
-"""The quantities that `Capacity` and `CapacityVariable` share, each a linear map."""
+"""The methods that `Capacity` and `CapacityVariable` share.
+
+Each is linear in the coefficients, so one implementation gives numbers for a known capacity and
+affine CVXPY expressions for an unknown one.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar, cast, overload
@@ -22,11 +26,11 @@ Stored = TypeVar("Stored", bound=Coordinates)
 
 
 class SetFunction(Generic[Scalar, Array, Stored]):
-    """What can be asked of a capacity, be its coordinates numbers or variables."""
+    """The values, indices and integrals of a capacity, as numbers or as CVXPY expressions."""
 
     _coordinates: Stored
 
-    __iter__ = None  # or `__getitem__` would make it look like a sequence
+    __iter__ = None  # otherwise Python would iterate over it through `__getitem__`
 
     @property
     def criteria(self) -> tuple[Hashable, ...]:
@@ -40,7 +44,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
     @property
     def subsets(self) -> list[tuple[Hashable, ...]]:
-        """The non-empty subsets that can carry mass, in cardinality order: `moebius`'s labels."""
+        """The non-empty subsets that can carry mass, in cardinality order, as in `moebius`."""
         names = self.criteria
         return [tuple(names[position] for position in subset) for subset in self._basis.subsets]
 
@@ -125,7 +129,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return self._integral(np.array(read_rows(X, self._criteria.names), order="F"))
 
     def sipos(self, X: Table) -> Any:
-        """The Šipoš (symmetric) integral: that of the gains less that of the losses.
+        """The Šipoš (symmetric) integral: ``integral(max(X, 0)) - integral(max(-X, 0))``.
 
         Parameters
         ----------
@@ -274,10 +278,11 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return self._coordinates.integral(inputs)
 
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
-        """An index that weighs each mass by its subset's size and by membership."""
+        """The index ``sum_S weight(|S|, i in S) m(S)``, for one criterion i or for all."""
         subsets, d, own = self._basis.subsets, self._basis.d, self._coordinates
         is_member = np.ones(len(subsets), dtype=bool)
-        if criterion is None and not weight(subsets.sizes, ~is_member).any():  # then it is sparse
+        # If only the subsets that contain i count, one sparse product gives all d indices.
+        if criterion is None and not weight(subsets.sizes, ~is_member).any():
             return own.by_criterion(own.distribute_masses(weight(subsets.sizes, is_member)))
         positions = range(d) if criterion is None else [self._criteria.position(criterion)]
         rows = (_row(weight(subsets.sizes, subsets.containing([i]))) for i in positions)
@@ -286,17 +291,19 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return own.of_masses(rows, ())
 
     def _several_criteria(self, index: str) -> int:
+        """The number of criteria, which must be at least 2 for the named index to be defined."""
         if len(self._criteria) < 2:
             raise ValueError(f"The {index} needs at least two criteria.")
         return len(self._criteria)
 
 
 def coordinates_of(capacity: SetFunction[Any, Any, Stored]) -> Stored:
-    """The way in for the package's own code, which keeps the public classes small."""
+    """A capacity's coordinates. It is a function so that the public classes do not expose them."""
     return capacity._coordinates  # noqa: SLF001
 
 
 def criteria_of(capacity: SetFunction[Any, Any, Any]) -> Criteria:
+    """A capacity's `Criteria`. Unlike `coordinates_of`, it also works on a `ByFormula`."""
     return capacity._criteria  # noqa: SLF001
 
 

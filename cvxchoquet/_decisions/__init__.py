@@ -1,1 +1,1 @@
-"""Decision analysis: capacities from statements about a table of alternatives."""
+"""Preference elicitation: the capacities that fit a decision maker's statements."""

@@ -1,4 +1,10 @@
-"""A decision maker's statements about a table of alternatives, and what follows from them."""
+"""`Elicitation`: a decision maker's statements on alternatives, and the conclusions they imply.
+
+The statements are constraints on a capacity. Conclusions are drawn from one representative capacity
+(`solve`), from all compatible capacities by robust ordinal regression (`preferences`, `rank_range`,
+`possible_grades`), or from a uniform sample of them, as in stochastic multicriteria acceptability
+analysis (`sample`).
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -38,8 +44,8 @@ _EVENNESS_TOLERANCE = 0.02
 class Elicitation:
     """Rank and sort alternatives by a Choquet integral, from what a decision maker says.
 
-    Statements are only recorded. If they clash, the next question raises `InfeasibleError`, whose
-    ``conflict`` has their names.
+    Making a statement solves nothing. If statements conflict, the next method that needs a solve
+    raises `InfeasibleError`, whose ``conflict`` has their names.
 
     Parameters
     ----------
@@ -61,7 +67,7 @@ class Elicitation:
     ----------
     alternatives, criteria, grades : list
     statements : list of str
-        Their names.
+        The names of the statements.
     problem : Problem
         It holds the statements as constraints, and has the `CapacityVariable` as ``capacity``.
 
@@ -89,27 +95,29 @@ class Elicitation:
         )
         self._grades = () if grades is None else _checked_grades(grades)
         self.problem = ElicitationProblem(self._table, k, len(self._grades))
+        # The names of the constraints that are not statements.
         self._own = {*BUILT_IN_CONSTRAINTS, *self.problem.constraints}
+        # By name, each comparison or example, and the constraints that were added for it.
         self._said: dict[str, tuple[Comparison | Example, Any]] = {}
 
     @property
     def alternatives(self) -> list[Hashable]:
-        """Their names, in the order of the table and of every matrix."""
+        """The alternatives' names, in the order of the table and of every matrix."""
         return list(self._table.names)
 
     @property
     def criteria(self) -> list[Hashable]:
-        """Their names."""
+        """The criteria's names."""
         return list(self.problem.capacity.criteria)
 
     @property
     def grades(self) -> list[Hashable]:
-        """From worst to best."""
+        """The grades, from worst to best."""
         return list(self._grades)
 
     @property
     def statements(self) -> list[str]:
-        """The names of those that are in force."""
+        """The names of the statements that have been made and not retracted."""
         return [name for name in self.problem.constraints if name not in self._own]
 
     def prefer(self, better: Hashable, worse: Hashable) -> str:
@@ -128,7 +136,7 @@ class Elicitation:
         return self._add_statement(f"{better} > {worse}", statement)
 
     def indifferent(self, first: Hashable, second: Hashable) -> str:
-        """State that two alternatives are exactly as good.
+        """State that two alternatives are equally good.
 
         Parameters
         ----------
@@ -164,14 +172,14 @@ class Elicitation:
         return self._add_statement(f"{alternative} is {grade}", example)
 
     def require(self, name: str, function: Callable[[CapacityVariable], Any]) -> str:
-        """State anything of the capacity.
+        """State any constraint on the capacity.
 
         Parameters
         ----------
         name : str
         function : callable
-            From the `CapacityVariable` to a CVXPY constraint or a list of them. To speak of raw
-            rows, write ``mu.integral(mu.scale(rows))``.
+            From the `CapacityVariable` to a CVXPY constraint or a list of them. For rows in raw
+            units, write ``mu.integral(mu.scale(rows))``.
 
         Returns
         -------
@@ -205,7 +213,7 @@ class Elicitation:
         del self.problem.constraints[name]
 
     def solve(self) -> Solution:
-        """One capacity: the widest margin in the statements, and then the least variance.
+        """The capacity of least variance among those that maximize the statements' margin.
 
         Returns
         -------
@@ -233,7 +241,7 @@ class Elicitation:
         Returns
         -------
         necessary, possible : ndarray of bool, shape (n, n)
-            Entry (a, b) speaks of "a is at least as good as b". Each prints with the
+            Entry (a, b) stands for "a is at least as good as b". Each prints with the
             alternatives' names, and has ``to_frame()``.
         """
         with self._explaining_conflicts():
@@ -255,13 +263,13 @@ class Elicitation:
         -------
         best, worst : int
             A rank is 1 more than the number of better alternatives, so ties share the better one.
-            One that dominates it is always better.
+            An alternative that dominates this one always counts as better.
         """
         with self._explaining_conflicts():
             return self.problem.rank_range(self._table.position(alternative))
 
     def possible_grades(self, alternative: Hashable) -> list[Hashable]:
-        """The grades that an alternative could be assigned without a clash.
+        """The grades that an alternative could be assigned without a conflict.
 
         Parameters
         ----------
@@ -280,9 +288,10 @@ class Elicitation:
     def sample(
         self, n: int = 10_000, random_state: int | np.random.Generator | None = None
     ) -> Acceptabilities:
-        """How likely each rank, pair and grade is, if all capacities that fit are equally so.
+        """The probabilities of ranks, preferences and grades, under uniformly drawn capacities.
 
-        A draw's thresholds are uniform on what its capacity and the examples leave of the scale.
+        The draws are uniform on the capacities that fit the statements. Given a capacity, the
+        thresholds of the grades are uniform on the intervals that the examples allow.
 
         Parameters
         ----------
@@ -308,10 +317,11 @@ class Elicitation:
     def next_question(
         self, random_state: int | np.random.Generator | None = 0
     ) -> tuple[Hashable, Hashable] | None:
-        """The open pair that the capacities that fit split most evenly, and so tells the most.
+        """The most informative pair to ask about: the one whose order is the most uncertain.
 
-        It takes 2,000 draws, and so has the cost and the limits of `sample`.
-        Of those that are as even but for chance, it is the likeliest to hold the best alternative.
+        It is the pair on which 2,000 draws of `sample` are split most evenly, so it has the cost
+        and the limits of that method. Among pairs that are equally even up to sampling error, it
+        is the one most likely to contain the best alternative.
 
         Parameters
         ----------
@@ -350,6 +360,7 @@ class Elicitation:
         return positions
 
     def _add_statement(self, name: str, statement: Comparison | Example) -> str:
+        """Add the statement's constraints under this name. Repeating a statement has no effect."""
         if self._active_statements().get(name) != statement:
             self._check_name_is_free(name)
             self.problem.constraints[name] = self.problem.constraints_for(statement)
@@ -363,7 +374,7 @@ class Elicitation:
             raise ValueError(f"There is already a statement {name!r}. Retract it first.")
 
     def _active_statements(self) -> dict[str, Comparison | Example]:
-        """The problem has the last word, as it may have been edited."""
+        """The comparisons and examples still in `problem`, which the user may have edited."""
         current = self.problem.constraints
         return {
             name: statement
@@ -375,6 +386,7 @@ class Elicitation:
         return [said for said in self._active_statements().values() if isinstance(said, Example)]
 
     def _scores(self, capacities: list[Capacity]) -> Floats:
+        """The alternatives' scores, of shape (n_capacities, n_alternatives)."""
         basis = coordinates_of(capacities[0]).basis
         coefficients = np.array([coordinates_of(mu).coefficients for mu in capacities])
         return np.asarray(coefficients @ basis.design(self._table.inputs.T))
@@ -385,6 +397,7 @@ class Elicitation:
 
     @contextmanager
     def _explaining_conflicts(self) -> Iterator[None]:
+        """Reword an `InfeasibleError` in terms of the user's statements, if any are involved."""
         try:
             yield
         except InfeasibleError as error:

@@ -1,4 +1,9 @@
-"""The statements and the problem behind an elicitation, and the ranges of ranks and grades."""
+"""The optimization problem behind an `Elicitation`, and the functions that interpret its results.
+
+`ElicitationProblem` turns statements into constraints, and bounds ranks and grades over all
+capacities that satisfy them. The functions below it place the thresholds between grades, and
+explain why statements conflict.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -38,19 +43,23 @@ _MAX_DISTANCE_OFF_SCALE = 3
 
 
 class Comparison(NamedTuple):
+    """A strict preference between two alternatives, given by position, or else an indifference."""
+
     better: int
     worse: int
     is_strict: bool
 
 
 class Example(NamedTuple):
+    """An assignment example: the position of an alternative, and the index of its grade."""
+
     alternative: int
     grade: int
 
 
 @dataclass(frozen=True, eq=False)
 class _ScaledCoordinates(SymbolicCoordinates):
-    """They notice rows that were not scaled."""
+    """Coordinates that warn if the integral's inputs lie far outside the common scale `ends`."""
 
     ends: tuple[float, float] = (-np.inf, np.inf)
 
@@ -62,13 +71,17 @@ class _ScaledCoordinates(SymbolicCoordinates):
 
 
 class ElicitationProblem(Problem):
-    """The widest margin in the statements, and then the least variance.
+    """Maximize the margin by which the statements hold, and break ties by the least variance.
+
+    The capacity is monotone and normalized. A strict preference of a over b is the constraint
+    ``score(a) - score(b) >= margin``. An example's score must lie at least ``margin / 2`` inside
+    the thresholds of its grade.
 
     Attributes
     ----------
     capacity : CapacityVariable
     scores : cvxpy.Expression
-        Those of the alternatives, on a scale from 0 to 1.
+        The alternatives' scores, on a scale from 0 to 1.
     """
 
     def __init__(self, table: Alternatives, k: int | None, grades: int) -> None:
@@ -77,6 +90,7 @@ class ElicitationProblem(Problem):
         unknown = _ScaledCoordinates.unknown(criteria, k)
         unknown = replace(unknown, ends=table.ends) if table.is_scaled else unknown
         mu = self.capacity = ModelCapacity(unknown, table.scaler)
+        # The inputs mapped to [0, 1], which is also the scale of the margin and the thresholds.
         self._unit = (table.inputs - table.ends[0]) / table.span
         self._strict, self.scores = table.strict / table.span, mu.integral(self._unit)
         self._dominates = table.dominates
@@ -92,7 +106,7 @@ class ElicitationProblem(Problem):
             self.constraints[f"{name} is constant"] = mu.moebius(containing=[name]) == 0
 
     def constraints_for(self, statement: Comparison | Example) -> list[cp.Constraint]:
-        """The constraints that say it."""
+        """The constraints that express a statement."""
         if isinstance(statement, Example):
             distances = self._threshold_distances(statement)
             return [distance >= self._margin / 2 for distance in distances]
@@ -100,15 +114,18 @@ class ElicitationProblem(Problem):
         return [difference >= self._margin if statement.is_strict else difference == 0]
 
     def solver(self) -> str:
-        """One that takes the constraints."""
+        """The name of a solver that supports the current constraints."""
         return _solver_for(self._rewritten(self._declared()))
 
     def relations(self) -> Preferences:
-        """Those of the alternatives."""
+        """The necessary and the possible preference relation between the alternatives."""
         return preferences_over(self._range(self.scores), self.scores.size, _TIE_TOLERANCE)
 
     def grade_is_possible(self, example: Example) -> bool:
-        """Whether the example could be added without a clash."""
+        """Whether the example could be added without a conflict.
+
+        It maximizes the smaller of the distances from the score to the grade's two thresholds.
+        """
         clearance = cp.Variable()
         distances = self._threshold_distances(example)
         constraints = [clearance <= 1, *(distance >= clearance for distance in distances)]
@@ -116,7 +133,13 @@ class ElicitationProblem(Problem):
         return largest >= _MIN_THRESHOLD_DISTANCE * self._strict
 
     def rank_range(self, position: int) -> tuple[int, int]:
-        """A rank is 1 more than the number of alternatives that score higher, or dominate it."""
+        """The best and the worst rank of an alternative, by extreme ranking analysis.
+
+        A rank is 1 more than the number of alternatives that score higher or dominate this one.
+        First, each other alternative's score difference to this one is minimized and maximized.
+        That leaves some undecided. Two mixed-integer programs then find how many of those can
+        simultaneously score no higher, and how many can simultaneously score higher.
+        """
         differences = self._range(self.scores - self._score(position))
         identity = np.eye(self.scores.size)
         directions = np.vstack([identity, -identity])
@@ -126,14 +149,20 @@ class ElicitationProblem(Problem):
         undecided = ~always_better & (highest > _TIE_TOLERANCE)
         not_better = self._max_rivals(position, undecided, 1, 0 * highest, highest)
         best = always_better.sum() + undecided.sum() - not_better
-        margins = np.clip(highest / 100, _TIE_TOLERANCE, self._strict)  # less for a near copy
+        # A near duplicate can never be ahead by the full margin, so it gets a smaller one.
+        margins = np.clip(highest / 100, _TIE_TOLERANCE, self._strict)
         worst = always_better.sum() + self._max_rivals(position, undecided, -1, margins, -lowest)
         return 1 + int(best), 1 + int(max(worst, best))
 
     def _max_rivals(
         self, position: int, rivals: Bools, sign: int, margins: Floats, upper_bounds: Floats
     ) -> int:
-        """The most rivals whose lead, times the sign, is at most -by. `largest` bounds that."""
+        """The largest number of `rivals` r that can satisfy the following inequality at once.
+
+        It is ``sign * (score(r) - score(a)) <= -margins[r]``, where a is the alternative at
+        `position`. `upper_bounds` bounds the left side, for a big-M formulation with a boolean for
+        each rival. Each rival on its own must be able to satisfy the inequality.
+        """
         if rivals.sum() < 2:
             return int(rivals.sum())
         is_counted = cp.Variable(int(rivals.sum()), boolean=True)
@@ -155,6 +184,7 @@ class ElicitationProblem(Problem):
         constraints: list[cp.Constraint] | None = None,
         solver: str = "",
     ) -> Range:
+        """The range of an expression under the problem's constraints and these additional ones."""
         declared = self._rewritten(self._declared())
         program = Program({}, declared.constraints, declared.stated, constraints or [])
         return Range(program, expression, Solver(solver or _solver_for(declared)))
@@ -164,7 +194,7 @@ class ElicitationProblem(Problem):
         return score
 
     def _threshold_distances(self, example: Example) -> list[cp.Expression]:
-        """From the score to the thresholds on either side."""
+        """The signed distances from the example's score to its grade's one or two thresholds."""
         score, grade = self._score(example.alternative), example.grade
         below, above = self._thresholds[:grade][-1:], self._thresholds[grade:][:1]
         return [*(score - t for t in below), *(t - score for t in above)]
@@ -178,9 +208,11 @@ def _solver_for(program: Program) -> str:
 def threshold_ranges(
     scores: Floats, examples: Iterable[Example], count: int, ends: tuple[float, float]
 ) -> tuple[Floats, Floats]:
-    """For each row of scores, the least and the largest value of so many thresholds.
+    """The lower and upper bounds that the examples put on the `count` thresholds between grades.
 
-    Two thresholds have the same range, or ranges that do not overlap.
+    Threshold j lies above the scores of the examples of grade <= j, below those of the others, and
+    within `ends`. `scores` has shape (n_capacities, n_alternatives), and both results have shape
+    (n_capacities, count). Two thresholds have either the same interval or non-overlapping ones.
     """
     low, high = (np.full((len(scores), count), end) for end in ends)
     for alternative, grade in examples:
@@ -190,14 +222,23 @@ def threshold_ranges(
 
 
 def evenly_spaced(low: Floats, high: Floats) -> Floats:
-    """The mean of uniform thresholds, for one row of ranges."""
+    """The expected thresholds, if they are uniform on their intervals and sorted.
+
+    Of r thresholds that share an interval, the j-th is at the fraction ``j / (r + 1)`` of it.
+    `low` and `high` are one row of the results of `threshold_ranges`.
+    """
     same = (low[:, None] == low) & (high[:, None] == high)
     return np.asarray(low + (high - low) * np.tril(same).sum(axis=1) / (same.sum(axis=1) + 1))
 
 
 def grades_of(scores: Floats, thresholds: Floats, examples: Iterable[Example]) -> Ints:
+    """The index of each score's grade: the number of thresholds at or below the score.
+
+    An alternative with the same score as an example gets the example's grade.
+    """
     grades = (scores[..., None] >= thresholds[..., None, :]).sum(axis=-1)
-    for alternative, grade in examples:  # one at an end of the scale leaves a threshold no room
+    # An example at an end of the scale can coincide with a threshold, and would be misgraded.
+    for alternative, grade in examples:
         is_tied = scores == scores[..., [alternative]]
         grades[is_tied] = grade
     return np.asarray(grades)
@@ -209,6 +250,11 @@ def conflict_error(
     active: Mapping[str, Comparison | Example],
     table: Alternatives,
 ) -> InfeasibleError:
+    """The error for conflicting statements, with the likely cause if one is found.
+
+    `conflict` has the statements' names. `constant_notes` has the names of the constraints
+    "<criterion> is constant" that take part in the conflict.
+    """
     if len(conflict) == 1:
         message = f"The statement {conflict[0]!r} cannot hold."
     else:
@@ -233,7 +279,11 @@ def conflict_error(
 def _dominance_violation(
     statements: Iterable[Comparison | Example], table: Alternatives
 ) -> tuple[int, int] | None:
-    """An alternative that is put level with or above one that dominates it, and that one."""
+    """A pair (a, b) where the statements rank a at least as high as b, although b dominates a.
+
+    The statements are the edges of a directed graph, and its transitive closure gives the pairs
+    that they order. The result is None if there is no such pair.
+    """
     examples = [s for s in statements if isinstance(s, Example)]
     edges = [s[:2] for s in statements if isinstance(s, Comparison)]
     edges += [s[1::-1] for s in statements if isinstance(s, Comparison) and not s.is_strict]
@@ -245,7 +295,8 @@ def _dominance_violation(
     graph[tuple(nodes.reshape(-1, 2).T)] = 1
     reaches = np.isfinite(floyd_warshall(graph)) if edges else graph > 0
     differences = inputs[None] - inputs[:, None]
-    # Within a circle of statements, only a lead on every criterion is to blame.
+    # If the statements also rank b at least as high as a, the two may be tied. That contradicts
+    # dominance only if b is strictly better on every criterion.
     strictly_better, no_worse = (differences > 0).all(axis=2), (differences >= 0).all(axis=2)
     violates = reaches & np.where(reaches.T, strictly_better, no_worse)
     return next(((involved[a], involved[b]) for a, b in np.argwhere(violates)), None)

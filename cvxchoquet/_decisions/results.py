@@ -1,4 +1,4 @@
-"""What an elicitation concludes: from one capacity, or from many."""
+"""The results of an elicitation: `Solution` for one capacity, `Acceptabilities` for a sample."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
@@ -15,7 +15,10 @@ from cvxchoquet._input.types import Floats, Ints
 
 
 class LabelledArray(np.ndarray[Any, Any]):
-    """What is computed from it has no names, as they might no longer fit."""
+    """A matrix that prints with the names of its rows and columns.
+
+    Slices and computed arrays have no names, because the names might no longer apply.
+    """
 
     rows: Names = ()
     columns: Names = ()
@@ -67,9 +70,9 @@ class Solution:
         By alternative, best first. A rank is 1 more than the number of better alternatives: those
         with a higher score, and those that dominate it.
     grades : dict
-        Likewise. It is empty if there are no grades.
+        By alternative, best first. It is empty if there are no grades.
     thresholds : dict
-        The score from which each grade but the worst begins.
+        For each grade but the worst, the lowest score that gets it.
     """
 
     def __init__(
@@ -89,7 +92,7 @@ class Solution:
         self.grades = {table.names[i]: grades[i] for i in order if grades}
 
     def explain(self, a: Hashable, b: Hashable) -> Explanation:
-        """Why one alternative beats another, or does not: each criterion's part in its lead.
+        """Each criterion's contribution to the difference between two alternatives' scores.
 
         Parameters
         ----------
@@ -98,7 +101,7 @@ class Solution:
         Returns
         -------
         Explanation
-            Of one row: Shapley values that add up to a's score less b's.
+            It has one row, of Shapley values that add up to the score of a minus that of b.
         """
         table, schema = self._table, self._table.scaler.schema
         first, second = [table.position(a)], [table.position(b)]
@@ -135,10 +138,10 @@ class Solution:
 
 
 class Acceptabilities:
-    """Shares of uniformly drawn capacities. `Elicitation.sample` makes them.
+    """Acceptability indices: the share of the drawn capacities that give each outcome.
 
-    Each matrix is an ndarray with a row for each alternative. It prints with their names, and has
-    ``to_frame()``.
+    `Elicitation.sample` makes them. Each matrix is an ndarray with a row for each alternative. It
+    prints with their names, and has ``to_frame()``.
 
     Attributes
     ----------
@@ -189,5 +192,6 @@ class Acceptabilities:
 
 
 def _shares(outcomes: Ints, rows: Names, columns: Names, heading: str) -> LabelledArray:
+    """Each alternative's relative frequencies, from outcomes of shape (n_draws, n_alternatives)."""
     counts = [np.bincount(column, minlength=len(columns)) for column in outcomes.T]
     return LabelledArray.of(np.array(counts) / len(outcomes), rows, columns, heading)

@@ -1,4 +1,4 @@
-"""The alternatives: their names, and their scores on one scale."""
+"""The performance table of an elicitation: the alternatives, read and put on a common scale."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -35,7 +35,17 @@ _MAX_CONSTANT_RANGE = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Alternatives:
-    """`raw` has the rows as they were read, and `inputs` the same on the common scale."""
+    """A validated performance table.
+
+    Attributes
+    ----------
+    raw
+        The table in its own units, of shape (n_alternatives, d).
+    inputs
+        The same table after the directions and the scaling are applied.
+    is_scaled
+        False if the user passed ``scaling=None``.
+    """
 
     names: Names
     scaler: Scaler
@@ -45,6 +55,7 @@ class Alternatives:
 
     @classmethod
     def read(cls, table: Table, labels: Any, directions: Any, scaling: str | None) -> Self:
+        """Read the arguments of `Elicitation`. `labels` is its argument `alternatives`."""
         table, (count, width) = as_matrix(table)
         if count > _MAX_ALTERNATIVES:
             raise TooLargeError(
@@ -82,34 +93,38 @@ class Alternatives:
 
     @cached_property
     def ends(self) -> tuple[float, float]:
-        """Every score lies between them."""
+        """The smallest and the largest input, between which every score lies."""
         return float(self.inputs.min()), float(self.inputs.max())
 
     @property
     def span(self) -> float:
+        """The length of the common scale."""
         return self.ends[1] - self.ends[0]
 
     @property
     def strict(self) -> float:
+        """The smallest score difference that is a strict preference."""
         return _MIN_STRICT_MARGIN * self.span
 
     @property
     def tie(self) -> float:
+        """The largest difference between inputs or sampled scores that is a tie."""
         return _TIE_TOLERANCE * self.span
 
     @property
     def solved_tie(self) -> float:
+        """The largest score difference that is a tie under a capacity that a solver found."""
         return _SOLVER_TIE_TOLERANCE * self.span
 
     @cached_property
     def dominates(self) -> Bools:
-        """Whether the row's alternative is better than the column's somewhere, and never worse."""
+        """Pareto dominance: entry (a, b) is True if a beats b on some criterion, and b on none."""
         is_better = np.array([(row > self.inputs + self.tie).any(axis=1) for row in self.inputs])
         return np.asarray(is_better & ~is_better.T)
 
     @property
     def constant_criteria(self) -> list[Hashable]:
-        """The criteria that are constant, and so have no place on a scale that the table gives."""
+        """The constant criteria, whose scaled value is arbitrary. Empty with ``scaling=None``."""
         constant = _are_constant(self.inputs, self.is_scaled) & self.is_scaled
         return [self.scaler.criteria.names[i] for i in np.flatnonzero(constant)]
 
@@ -122,6 +137,7 @@ class Alternatives:
 
 
 def _read_names(labels: Any, count: int) -> Names:
+    """The alternatives' names, checked to be present and distinct; 0..count-1 by default."""
     if labels is None:
         return tuple(range(count))
     if isinstance(labels, set | frozenset):
@@ -150,11 +166,15 @@ def _read_directions(directions: Any, schema: Schema) -> list[int]:
 
 
 def _are_constant(inputs: Floats, is_scaled: bool) -> Any:
-    """Scaling leaves the rounding of a constant column as it is."""
+    """Whether each criterion is constant. A scaled column may still hold rounding errors."""
     return np.ptp(inputs, axis=0) <= (_MAX_CONSTANT_RANGE if is_scaled else 0)
 
 
 def _warn_of_units(inputs: Floats, scaler: Scaler) -> None:
+    """Warn if two unscaled criteria seem not to share a scale.
+
+    One must lie entirely below the other, and either be reversed or differ greatly in magnitude.
+    """
     low, high = inputs.max(axis=0).argmin(), inputs.min(axis=0).argmax()
     sizes = np.abs(inputs[:, [low, high]]).max(axis=0)
     differ = sizes.max() > _MAX_MAGNITUDE_RATIO * sizes.min() > 0 or scaler.directions[low] < 0

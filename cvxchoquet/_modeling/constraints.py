@@ -1,4 +1,8 @@
-"""Monotonicity and the families of capacities, each as a list of constraints."""
+"""Constraints that make a capacity monotone, or restrict it to a family such as the submodular.
+
+Each public function returns a list of CVXPY constraints. `_capacity` defines the notation, and
+`_capacity.neighbours` explains how differences are bounded without listing all 2^d subsets.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -39,13 +43,13 @@ def monotone(
 
     The formula is ``mu(S + i) >= mu(S)``, for every criterion i and subset S.
     For k <= 2 this takes d conditions, and otherwise one for each edge of the lattice.
-    On chosen subsets it takes the patterns of the criteria that share a subset with i.
+    On chosen subsets, S ranges only over the criteria that share a subset with i.
 
     Parameters
     ----------
     mu : CapacityVariable
     criteria : list of names, optional
-        Hold only these criteria i monotone. The integral may then fall with the others.
+        Constrain only these criteria i. The integral may then decrease in the other inputs.
 
     Returns
     -------
@@ -80,7 +84,7 @@ def symmetric(mu: CapacityVariable) -> list[cp.Constraint]:
     """
     unknown = symbolic_coordinates(mu)
     subsets = unknown.basis.subsets
-    # A subset that is left out has no mass, and then none of its size has.
+    # Subsets of one size must have equal masses. If the family omits one of them, that mass is 0.
     is_complete = np.array([subsets.has_all(size) for size in subsets.members])[subsets.sizes - 1]
     same_as_next = np.flatnonzero((np.diff(subsets.sizes) == 0) & is_complete[1:])
     identity = sp.eye_array(len(subsets), format="csr")
@@ -197,8 +201,9 @@ def k_maxitive(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
     """Every subset has the value of its best k criteria, in a normalized capacity.
 
     The formula is ``mu(S) == max(mu(S - i) for i in S)`` whenever ``|S| > k``, and ``mu(N) == 1``.
-    It is not convex, and takes a boolean for each member of each such subset. So add `monotone`,
-    and use ``solver="HIGHS"`` with a linear objective, such as the absolute loss with no ridge.
+    It is not convex, and takes a boolean variable for each member of each such subset. Use
+    ``solver="HIGHS"`` with a linear objective, such as the absolute loss with no ridge.
+    It does not imply `monotone`, so add that too.
 
     Parameters
     ----------
@@ -231,7 +236,7 @@ def k_maxitive(mu: CapacityVariable, k: int) -> list[cp.Constraint]:
 def no_interaction(
     mu: CapacityVariable, groups: Iterable[Iterable[Hashable]]
 ) -> list[cp.Constraint]:
-    """No subset that reaches into two of the groups has Möbius mass.
+    """No subset that intersects two of the groups has Möbius mass.
 
     The formula is ``m(S) == 0`` whenever S has members of two groups.
     If the groups cover all criteria, the integral is a sum of one integral for each group.
@@ -256,6 +261,7 @@ def no_interaction(
 
 
 def _second_differences(mu: CapacityVariable, sign: int, purpose: str) -> list[cp.Constraint]:
+    """Constrain `sign` times the difference of every pair, at every context, to be non-negative."""
     unknown = symbolic_coordinates(mu)
     basis = unknown.basis
     if mu.k == 1:
@@ -277,10 +283,14 @@ def _lowest_differences(
     purpose: str,
     indices: Sequence[int] | None = None,
 ) -> cp.Expression:
-    """The least of `sign` times the difference, for each subset of this size or those at `places`.
+    """For each group G of `order` criteria, ``min_S sign * (difference for G at the context S)``.
 
-    A neighbour that is linked to no other is in the worst context exactly if its mass has the
-    wrong sign. Linked ones take a row for each of their patterns.
+    The result is a concave vector, with an entry for each subset of that size, or for those at
+    `indices` among them. With the masses m multiplied by `sign`, the entry of G is::
+
+        m(G) + sum_j min(m(G + j), 0) + sum_C min_{P <= C} sum_{T <= P, T non-empty} m(G + T)
+
+    Here j runs over the unlinked neighbours of G, and C over its clusters of linked neighbours.
     """
     basis, subsets = unknown.basis, unknown.basis.subsets
     masses: cp.Expression = unknown.coefficients
@@ -293,7 +303,8 @@ def _lowest_differences(
         clusters = basis.clusters if order == 1 else clusters_of(subsets, order)
         clusters.check_listable(purpose)
         larger, lone = masses[subsets.of_size(order + 1)], clusters.lone
-        if clusters.linked:  # a loss that enters no row would leave its variable unbounded
+        if clusters.linked:
+            # Drop the masses that no row uses: their epigraph variables in cp.neg are unbounded.
             used = np.unique(lone.indices)
             larger, lone = larger[used] if used.size else larger, lone[:, used]
         if lone.nnz:
@@ -309,7 +320,10 @@ def _lowest_differences(
 def _cluster_decreases(
     masses: cp.Expression, linked: list[tuple[int, Patterns]], n_groups: int
 ) -> list[cp.Expression]:
-    """By owner, the most that its clusters can take: one expression for those of each size."""
+    """How far the clusters can lower each group's difference, as convex vectors to be summed.
+
+    Each vector has shape (n_groups,), and covers all clusters with the same number of neighbours.
+    """
     by_size = defaultdict(list)
     for group, patterns in linked:
         by_size[len(patterns.neighbours)].append((group, patterns.matrix(masses.size)))
@@ -333,13 +347,14 @@ def _check_pattern_entries(entries: int, purpose: str) -> None:
 
 
 def _superset_sums(unknown: SymbolicCoordinates, keep: Bools) -> Matrix:
-    """For each kept subset, the summed masses of its supersets.
+    """The matrix that maps masses to ``sum_{T >= S} m(T)``, for each subset S that `keep` selects.
 
-    These are the differences at the full set. They fix the large subsets' values without
-    listing those subsets.
+    That sum is the difference for S at the context ``N - S``. Constraints on these differences
+    determine the values of the large subsets without listing them.
     """
     return unknown.basis.subsets.inclusion()[np.flatnonzero(keep)]
 
 
 def _equal_to_zero(unknown: SymbolicCoordinates, rows: Matrix) -> list[cp.Constraint]:
+    """The constraint ``rows @ masses == 0``."""
     return [unknown.of_masses([rows], (rows.shape[0],)) == 0]

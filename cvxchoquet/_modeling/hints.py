@@ -1,4 +1,8 @@
-"""Notes that the package's terms carry, so that solving can recognize them."""
+"""Hints: annotations on CVXPY expressions and constraints that identify their structure.
+
+`_solving` reads them to choose a specialized method. They never change what an expression means,
+and plain CVXPY ignores them. This module also builds the ridge expressions, with their hints.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -21,13 +25,13 @@ _MAX_DENSE_COEFFICIENTS = 200
 
 @dataclass(frozen=True, eq=False)
 class Ridge(Hint):
-    """The ridge of the coefficients `argument`; without a `basis`, their sum of squares."""
+    """Marks the ridge of the coefficients `argument`: their sum of squares if `basis` is None."""
 
     basis: Basis | None = None
 
     @property
     def matrix(self) -> Matrix:
-        """That of the quadratic form."""
+        """The matrix G of the quadratic form ``argument @ G @ argument``."""
         if self.basis is None:
             return sp.eye_array(self.argument.size, format="csr")
         is_small = self.basis.size <= _MAX_DENSE_COEFFICIENTS
@@ -36,24 +40,24 @@ class Ridge(Hint):
 
 @dataclass(frozen=True, eq=False)
 class Lasso(Hint):
-    """The l1 norm of the masses of two or more criteria in the coefficients `argument`."""
+    """Marks the l1 norm of the masses of size 2 and up, in the coefficients `argument`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Total(Hint):
-    """The total of the coefficients `argument`."""
+    """Marks ``mu(N)`` of the capacity with the coefficients `argument`."""
 
     basis: Basis
 
 
 @dataclass(frozen=True, eq=False)
 class Unpriced(Hint):
-    """A constraint whose rows are the package's own, so that their duals would say nothing."""
+    """Marks a constraint whose duals are not reported, as its rows are an internal encoding."""
 
 
 @dataclass(frozen=True, eq=False)
 class Monotonicity(Unpriced):
-    """The constraint that the criteria at `positions` have no negative gain in `argument`."""
+    """Marks the constraint that the criteria at `positions` have no negative gain in `argument`."""
 
     basis: Basis
     positions: list[int]
@@ -61,18 +65,18 @@ class Monotonicity(Unpriced):
 
 @dataclass(frozen=True, eq=False)
 class Coefficients(Hint):
-    """The variable `argument` itself, which holds a capacity."""
+    """Marks the variable `argument` as the coefficients of a capacity in `basis`."""
 
     basis: Basis
 
 
 @dataclass(frozen=True, eq=False)
 class Standardized(Hint):
-    """The variable `argument` itself, whose entries are about 1, whatever their rows suggest."""
+    """Marks the variable `argument` as having entries of order 1, so its scale is not estimated."""
 
 
 def monotonicity_in(constraints: Iterable[cp.Constraint]) -> list[Monotonicity]:
-    """For each variable that these constraints hold monotone, one hint with all such criteria."""
+    """One hint for each variable that is constrained to be monotone, with its criteria merged."""
     found: dict[int, Monotonicity] = {}
     for hint in map(hint_of, constraints):
         if isinstance(hint, Monotonicity) and isinstance(hint.argument, cp.Variable):
@@ -82,7 +86,7 @@ def monotonicity_in(constraints: Iterable[cp.Constraint]) -> list[Monotonicity]:
 
 
 def totals_in(constraints: Iterable[cp.Constraint]) -> list[tuple[Total, float]]:
-    """The totals of variables that these constraints fix, with their values."""
+    """The hint and the constant c of each constraint ``mu.total == c`` on a variable."""
     return [
         (hint, number_of(other))
         for constraint in constraints
@@ -93,13 +97,14 @@ def totals_in(constraints: Iterable[cp.Constraint]) -> list[tuple[Total, float]]
 
 
 def fuzzy_measures_in(constraints: list[cp.Constraint]) -> set[int]:
-    """The ids of the variables that are held monotone at a fixed total, and so are bounded."""
+    """The ids of the variables that are monotone with a fixed total, and therefore bounded."""
     monotone = [h.argument for h in monotonicity_in(constraints) if len(h.positions) == h.basis.d]
     totals = [total.argument for total, _ in totals_in(constraints)]
     return {v.id for v in variables_of(monotone)} & {v.id for v in variables_of(totals)}
 
 
 def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
+    """The ridge penalty of a capacity's coefficients, with its hint."""
     hint = Ridge(coefficients, basis)
     if basis.k <= 2:
         return hinted(cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis))), hint)
@@ -107,7 +112,7 @@ def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
 
 
 def sum_of_squares(coefficients: cp.Expression) -> cp.Expression:
-    """The ridge of coefficients that are no capacity."""
+    """The ordinary ridge penalty, with its hint, for coefficients that are not a capacity's."""
     return hinted(cp.sum_squares(coefficients), Ridge(coefficients))
 
 
@@ -117,11 +122,7 @@ def _dense_ridge_matrix(basis: Basis) -> Matrix:
 
 
 class _PairwiseRidgeRoot(Operator):
-    """A square root of the ridge for k <= 2, far sparser than the quadratic form.
-
-    With r_i the sum of the pair masses m_ij, the ridge is the sum over i of
-    (m_i + r_i / 2)^2 + r_i^2 / 12, plus a third of each m_ij^2.
-    """
+    """`pairwise_root` as an operator, so that the matrix is formed only when it is needed."""
 
     def __init__(self, basis: Basis) -> None:
         self.basis, self.rows = basis, basis.size + basis.d
@@ -135,6 +136,13 @@ class _PairwiseRidgeRoot(Operator):
 
 @lru_cache(maxsize=8)
 def pairwise_root(basis: Basis) -> Matrix:
+    """For k <= 2, a matrix R of shape (size + d, size) for which the ridge is ``|R @ x|^2``.
+
+    R is much sparser than the ridge matrix ``R.T @ R``. With ``r_i = sum_j m_ij``, its three blocks
+    of rows give the three sums in::
+
+        ridge = sum_i (m_i + r_i / 2)^2 + sum_i r_i^2 / 12 + sum_{i < j} m_ij^2 / 3
+    """
     d, subsets = basis.d, basis.subsets
     is_pair = subsets.sizes == 2
     rows = [

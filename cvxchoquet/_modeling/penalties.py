@@ -52,7 +52,8 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     masses, left_out = coordinates_of(reference).masses_on(basis.subsets)
     if not left_out.size:
         return ridge_of(basis, unknown.coefficients - unit * basis.from_masses(masses))
-    # Pythagoras: the way to the nearest capacity that mu can be, and from there a fixed remainder.
+    # The reference has mass outside the basis. Project it onto the basis, orthogonally in the
+    # ridge's inner product. The squared distance is that to the projection plus a constant.
     products = coordinates_of(reference).ridge_products(basis)
     projection = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
     remainder = max(coordinates_of(reference).ridge() - float(projection @ products), 0.0)
@@ -80,7 +81,7 @@ def lasso(mu: CapacityVariable) -> cp.Expression:
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
-    """The sum over criteria of the norm of the masses that involve it: it removes criteria.
+    """The sum, over the criteria, of the norm of each one's masses: it removes criteria.
 
     The formula is ``sum_i norm([m(S) for S containing i])``, over the Möbius masses m.
 

@@ -1,4 +1,8 @@
-"""A capacity as CVXPY expressions."""
+"""`CapacityVariable`: an unknown capacity, whose quantities are CVXPY expressions.
+
+`SymbolicCoordinates` builds the expressions. Those with an entry for each criterion are wrapped in
+`ByCriterion`, so that arithmetic with a dict, a Series or a DataFrame matches entries by name.
+"""
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -29,23 +33,29 @@ from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
 
 # An assigned capacity may have masses outside the basis up to this fraction of its largest mass.
 _OMITTED_MASS_TOLERANCE = 1e-12
-# In the entropy, a negative gain smaller than this in magnitude is a solver's error and counts as 0.
+# In the entropy, a negative gain smaller than this in magnitude is solver error and counts as 0.
 _NEGATIVE_GAIN_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
 class SymbolicCoordinates(Coordinates):
-    """`homogeneous` marks a capacity whose terms will act on a multiple of it."""
+    """Coordinates whose coefficients are a CVXPY expression.
+
+    `homogeneous` is set if a positive multiple of the capacity will be substituted for it, as in
+    the classifier. The constants in its terms must then scale with the total: see `unit`.
+    """
 
     coefficients: cp.Variable
     homogeneous: bool = False
 
     @classmethod
     def unknown(cls, criteria: Criteria, k: int | None) -> Self:
+        """A new variable for a k-additive capacity."""
         return cls.in_basis(criteria, learned_basis(len(criteria), k))
 
     @classmethod
     def in_basis(cls, criteria: Criteria, basis: Basis) -> Self:
+        """A new variable in this basis."""
         variable = cp.Variable(basis.size, name="capacity")
         return cls(criteria, basis, hinted(variable, Coefficients(variable, basis)))
 
@@ -56,7 +66,7 @@ class SymbolicCoordinates(Coordinates):
         matrix = self.basis.through_masses(sp.vstack(list(blocks), "csr"))
         if not shape:
             return self.dot(matrix.toarray()[0])
-        if 0 in shape:  # CVXPY's atoms refuse empty arguments; a lone 0 has the same norms
+        if 0 in shape:  # CVXPY's atoms reject empty arguments; a single 0 has the same norms
             return self.of_masses([sp.csr_array((1, self.basis.size))], (1,))
         return _reshaped(cp.Constant(matrix) @ self.coefficients, shape)
 
@@ -73,13 +83,15 @@ class SymbolicCoordinates(Coordinates):
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
 
     def unit(self) -> cp.Expression | float:
-        """1, written so that it scales with the classifier's unnormalized capacity."""
+        """The constant 1 of a normalized capacity, written as ``mu(N)`` if `homogeneous` is set."""
         return self.total() if self.homogeneous else 1.0
 
     def solved(self) -> Capacity:
+        """The capacity at the coefficients' current value."""
         return capacity_from(self.criteria, self.basis, value_of(self.coefficients))
 
     def assign(self, capacity: Capacity | None) -> None:
+        """Set the coefficients from a capacity, which must have no mass outside the basis."""
         if capacity is None:
             self.coefficients.value = None
             return
@@ -117,7 +129,7 @@ class SymbolicCoordinates(Coordinates):
 
 
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):
-    """An unknown capacity. It answers to the same names as `Capacity`, with CVXPY expressions.
+    """An unknown capacity. It has the methods of `Capacity`, which return CVXPY expressions.
 
     Nothing is assumed of it: add `monotone` and ``mu.total == 1`` for a fuzzy measure.
 
@@ -182,8 +194,8 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     def grouped(self, groups: Mapping[Hashable, Any]) -> "CapacityVariable":
         """The set function of groups of criteria: a set of groups has the value of their union.
 
-        Its indices speak of a level of a hierarchy. A group's Shapley value need not be the sum of
-        its members' if k is above 2.
+        Its indices describe the groups, as in a hierarchy of criteria. If k is above 2, a group's
+        Shapley value need not be the sum of its members' Shapley values.
 
         Parameters
         ----------
@@ -248,12 +260,13 @@ def check_variable(mu: object) -> None:
 
 
 def symbolic_coordinates(mu: CapacityVariable) -> SymbolicCoordinates:
+    """The coordinates of `mu`, after checking that it is a `CapacityVariable`."""
     check_variable(mu)
     return coordinates_of(mu)
 
 
 class _RoundedGains(Gains):
-    """Gains whose rounding errors below 0 read as 0, where the entropy is still defined."""
+    """Gains whose slightly negative values evaluate to 0, so that their entropy is defined."""
 
     def apply(self, coefficients: Floats) -> Floats:
         gains = super().apply(coefficients)
@@ -265,8 +278,10 @@ def _reshaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
 
 
 def _aligning(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    """A binary operator method for `ByCriterion` that first aligns the other operand by name."""
+
     def method(self: "ByCriterion", other: Any) -> Any:
-        # A scalar may also meet a column of a table, whose labels are no criteria.
+        # A scalar may be combined with a Series that is labelled by rows and not by criteria.
         is_matched = self.ndim or set(_labels(other)) == set(self.names)
         other = _aligned_operand(other, self.names) if is_matched else _unlabelled(other)
         operands = self.args[0], other
@@ -280,7 +295,10 @@ def _aligning(operation: Callable[[Any, Any], Any], is_reflected: bool = False) 
 
 
 class ByCriterion(Identity):
-    """Each axis runs over the criteria, if it has any. Its sums and multiples keep the names."""
+    """An expression whose axes, if it has any, run over the criteria `names`.
+
+    Its operators match a labelled operand by name. Elementwise results keep the names.
+    """
 
     __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
 
@@ -304,19 +322,21 @@ class ByCriterion(Identity):
 
 
 def _labels(other: Any) -> Names:
+    """The labels of an operand, or () if it has none."""
     if isinstance(other, cp.Expression):
         return other.names if isinstance(other, ByCriterion) and other.ndim else ()
     return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
 
 
 def _unlabelled(other: Any) -> Any:
+    """The operand without its labels, in its own order."""
     if isinstance(other, ByCriterion):
         return other.args[0]
     return other.to_numpy() if is_indexed_series(other) else other
 
 
 def _aligned_operand(other: Any, names: Names) -> Any:
-    """Without its names, and in the order of these. What has none stays as it is."""
+    """The operand in the order of `names`, without labels. An unlabelled one is left unchanged."""
     if isinstance(other, ByCriterion):
         if not other.ndim or set(other.names) != set(names) or other.names == names:
             return other.args[0]

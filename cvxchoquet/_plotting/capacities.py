@@ -1,4 +1,4 @@
-"""Pictures of one capacity."""
+"""Plots of one capacity: its Shapley values, its interaction indices and its lattice of values."""
 
 from math import comb
 from typing import Any
@@ -71,7 +71,7 @@ def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
         vmax=limit,
     )
     colorbar_beside(ax, image, "substitutes  ←  →  complements")
-    angle = 90 if any("\n" in name for name in names) else 45  # slanted double lines collide
+    angle = 90 if any("\n" in name for name in names) else 45  # slanted two-line labels overlap
     ax.set_xticks(range(d), names, rotation=angle, ha="right", va="center", rotation_mode="anchor")
     ax.set_yticks(range(d), names)
     if d <= _MAX_ANNOTATED_CRITERIA:
@@ -142,6 +142,7 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
 
 
 def _capacity_of(source: Any) -> Capacity:
+    """The capacity itself, or that of a fitted Choquet estimator."""
     if isinstance(source, AdditiveModel):
         raise TypeError(
             f"A {type(source).__name__} has a capacity only between two rows. "

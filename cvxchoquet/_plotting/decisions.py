@@ -1,4 +1,4 @@
-"""Pictures of an elicitation's conclusions."""
+"""Plots of an elicitation's results: acceptability indices and the necessary relation."""
 
 from itertools import pairwise
 from typing import Any
@@ -74,9 +74,10 @@ def acceptabilities(shares: Any, ax: Axes | None = None) -> Axes:
 
 
 def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
-    """The necessary relation: a line runs down from each alternative to those just below it.
+    """The Hasse diagram of the necessary preference relation, with the best at the top.
 
-    Alternatives that always tie share a box. Two with no path downwards between them are open.
+    Alternatives that always tie share a box. If no downward path joins two alternatives, the
+    statements leave their order undecided.
 
     Parameters
     ----------
@@ -112,7 +113,7 @@ def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
     step = box_height + np.clip(0.15 * half_width, 0.35, 1.2)
     ax = axes_for(ax, max(2 * half_width, 4) + 0.3, 0.5 + step * (depths.max() + 1))
     for path in paths:
-        # Upright beside the boxes, and slanted only between the layers.
+        # An edge is vertical within a layer of boxes, and slanted only between layers.
         y = (depths[path, None] + np.array([-1, 0, 1]) * (box_height / 2 / step)).ravel()
         ax.plot(x[path].repeat(3)[1:-1], y[1:-1], color=POSITIVE, linewidth=1, alpha=0.7)
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
@@ -125,9 +126,11 @@ def hasse(preferences: Any, ax: Axes | None = None) -> Axes:
 
 
 def _layers(above: Bools) -> tuple[Ints, list[list[int]]]:
-    """Each node's depth, and each covering edge as a path.
+    """Assign a strict partial order's nodes to layers, by the longest path from the top.
 
-    An edge has a node of its own in each layer that it crosses, so it passes behind no box.
+    It returns each node's layer, and each edge of the transitive reduction as a path of nodes. An
+    edge gets a dummy node in each layer that it crosses, so that it passes behind no box. The dummy
+    nodes are numbered after the real ones.
     """
     depths = [0] * len(above)
     for node in np.argsort(above.sum(axis=0)).tolist():
@@ -141,7 +144,10 @@ def _layers(above: Bools) -> tuple[Ints, list[list[int]]]:
 
 
 def _horizontal_positions(depths: Ints, paths: list[list[int]], widths: Floats) -> Floats:
-    """Side by side in each layer, in the order of their neighbours' mean places."""
+    """The x coordinate of each node, by the barycenter heuristic for reducing edge crossings.
+
+    Each layer in turn is sorted by the mean x of each node's neighbours, and centered on 0.
+    """
     adjacency, x = np.zeros((depths.size,) * 2), np.zeros(depths.size)
     for upper, lower in (link for path in paths for link in pairwise(path)):
         adjacency[upper, lower] = adjacency[lower, upper] = 1

@@ -1,4 +1,4 @@
-"""What the pictures share."""
+"""The colours, labels, legends and bar chart that the plots share."""
 
 import textwrap
 from collections import Counter
@@ -24,22 +24,26 @@ NEUTRAL = "#888888"
 
 
 def axes_for(ax: Axes | None, width: float, height: float) -> Axes:
+    """The given axes, or those of a new figure of this size in inches."""
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
 def label(name: Hashable, width: int = 28, lines: int = 2) -> str:
-    """A name on so many lines. One that is too long keeps both its ends, where names differ."""
+    """A name wrapped to at most `lines` lines of `width` characters.
+
+    A longer name loses its middle, because similar names tend to differ at their start or end.
+    """
     text = " ".join(str(name).split())
     wrapped = textwrap.wrap(text, width)
     if len(wrapped) > lines == 1:
         wrapped = [f"{text[: width // 2]}…{text[1 - width // 2 :]}"]
     elif len(wrapped) > lines:
         wrapped = [*wrapped[: lines - 1], f"…{textwrap.wrap(text[::-1], width - 1)[0][::-1]}"]
-    return "\n".join(wrapped).replace("$", r"\$")  # or it would start mathematical text
+    return "\n".join(wrapped).replace("$", r"\$")  # a bare $ would start mathtext
 
 
 def labels(names: Iterable[Hashable], width: int = 28, lines: int = 2) -> list[str]:
-    """Those that shortening would make alike get their number among the names."""
+    """The `label` of each name, with its index appended if different names get the same label."""
     texts = list(map(str, names))
     short = {text: label(text, width, lines) for text in texts}
     counts = Counter(short.values())
@@ -47,12 +51,13 @@ def labels(names: Iterable[Hashable], width: int = 28, lines: int = 2) -> list[s
 
 
 def criteria_labels(capacity: Capacity, width: int = 28) -> list[str]:
+    """The labels of a capacity's criteria, with the reversed ones marked."""
     named = zip(labels(capacity.criteria, width), criteria_of(capacity).marks(), strict=True)
     return [name + mark for name, mark in named]
 
 
 def line_style(index: int) -> dict[str, Any]:
-    """Forty lines that can be told apart."""
+    """The colour and dash pattern of the line with this index. Styles repeat after 40 lines."""
     return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
 
@@ -63,6 +68,7 @@ def slant_ticks(ax: Axes) -> None:
 def legend_beside(
     ax: Axes, lines: Sequence[Any], names: Sequence[str], title: str | None = None, columns: int = 1
 ) -> None:
+    """Add a legend to the right of the axes."""
     legend = ax.legend(
         lines,
         ["-"] * len(names),  # matplotlib may drop a label that starts with an underscore
@@ -78,7 +84,7 @@ def legend_beside(
 
 
 def fit_height_to_legend(ax: Axes) -> None:
-    """For a figure that was made here. A legend that hangs below the axes would be cut."""
+    """Make the figure tall enough for its legend. Do not call it on a figure that the user made."""
     figure, legend = ax.get_figure(), ax.get_legend()
     if isinstance(figure, Figure) and legend is not None:
         needed = legend.get_window_extent().height / figure.dpi + 0.8
@@ -86,7 +92,7 @@ def fit_height_to_legend(ax: Axes) -> None:
 
 
 def colorbar_beside(ax: Axes, colors: Any, quantity: str) -> None:
-    """As tall as the axes, and part of them, so that the layout makes room for both."""
+    """Add a colour bar as an inset, so that it is as tall as the axes and is laid out with them."""
     ax.figure.colorbar(colors, cax=ax.inset_axes((1.03, 0, 0.035, 1)), label=quantity)
 
 

@@ -1,1 +1,1 @@
-"""Losses: what a row costs, and the terms that sum it over rows."""
+"""Loss functions of one row's prediction, and the objective terms that sum them over the rows."""

@@ -1,4 +1,4 @@
-"""The interface of a loss, and how it becomes a term."""
+"""The `Loss` interface, and the functions that turn a loss and data into an objective term."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -21,10 +21,11 @@ from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 
 class Loss(ABC):
-    """What one row costs, as a convex function of its prediction. Subclass it to add a loss.
+    """The loss of one row, a convex function of its prediction. Subclass it to add a loss.
 
-    Only `expression` is needed. `derivatives` lets a fit take Newton steps, in which the solver
-    never sees the rows. An instance is the `loss` of a regressor, or, called, a term.
+    Only `expression` is required. With `derivatives`, a fit can take Newton steps, whose
+    subproblems do not grow with the number of rows. Pass an instance as the `loss` of a regressor,
+    or call it to get a term for an objective.
 
     Methods get y as a NumPy vector, and may get any selection of the rows: a row's loss must
     depend on its own prediction and y alone. Sample weights are applied for you.
@@ -84,7 +85,7 @@ class Loss(ABC):
         return entrywise(lambda free: self.expression(free, y), np.shape(prediction))(prediction)
 
     def inverse_link(self, prediction: Floats) -> Floats:
-        """What an estimator's `predict` makes of the prediction. By default it is left as it is.
+        """The map from the prediction to the result of `predict`. By default the identity.
 
         Parameters
         ----------
@@ -135,7 +136,10 @@ class Loss(ABC):
         return loss_term(loss, prediction, targets, weights)
 
     def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> "Loss":
-        """The loss with whatever it leaves to the data. `design` gives the rows as numbers."""
+        """The loss with its data-dependent defaults set, such as the `delta` of `HuberLoss`.
+
+        `design` is called only if needed, and returns the features, of shape (n_rows, n_features).
+        """
         return self
 
     def __repr__(self) -> str:
@@ -144,20 +148,25 @@ class Loss(ABC):
 
 
 class StandardLoss(Loss):
-    """A loss whose profile is known in closed form, and whose least value is 0."""
+    """A loss that supplies its own `Profile`, and whose infimum is taken to be 0."""
 
     @abstractmethod
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
-        """`offset` is the predictions' constant part; `input_spread` is the inputs' least."""
+        """The profile for the targets y.
+
+        `offset` is the constant part of the predictions. `input_spread` is the spread of the
+        inputs, which caps that of the predictions if ``y - offset`` is constant.
+        """
 
     def total(self, prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
+        """The weighted sum of the rows' losses."""
         return weighted_sum(self.expression(prediction, y), weights)
 
 
 def loss_term(
     loss: Loss, prediction: cp.Expression, y: Floats, weights: Floats | None
 ) -> cp.Expression:
-    """The loss summed over the rows, with the hint by which solving knows it."""
+    """The weighted sum of the rows' losses, with the `RowLoss` hint that `_solving` reads."""
     hint = RowLoss(prediction, checked(loss, y, weights))
     if isinstance(loss, StandardLoss):
         return hinted(loss.total(prediction, y, weights), hint)
@@ -165,12 +174,16 @@ def loss_term(
 
 
 def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
-    """The loss on these targets, or an error that says what is wrong with it."""
+    """Validate the loss on these targets, and bind it to them.
+
+    Unless it is a `StandardLoss`, its expression must be convex by the DCP rules. The NumPy methods
+    of a user's loss must also agree with the expression.
+    """
     is_smooth, kink = overrides(loss, "derivatives"), kink_of(loss)
     if isinstance(loss, StandardLoss):
         return CheckedLoss(loss, y, weights, is_smooth, known_profile=loss.profile, kink=kink)
     name, prediction = type(loss).__name__, cp.Variable(y.size)
-    with np.errstate(all="ignore"):  # a y outside the domain is named below
+    with np.errstate(all="ignore"):  # a target outside the domain gets its own error later
         expression = loss.expression(prediction, y)
     check_shape(expression, y.size, f"{name}.expression")
     if not expression.is_convex():
@@ -179,7 +192,8 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
             f"curvature is {expression.curvature.lower()}, for y from {y.min():g} to {y.max():g}."
         )
     if any(variable is not prediction for variable in expression.variables()):
-        profile = partial(residual_profile, rise=abs)  # as it is too dear to measure
+        # Each value of such an expression takes a solve, so assume the absolute loss's profile.
+        profile = partial(residual_profile, rise=abs)
         return CheckedLoss(loss, y, weights, False, known_profile=profile, has_variables=True)
     has_domain, has_own_value = bool(expression.domain), overrides(loss, "value")
     result = CheckedLoss(
@@ -198,12 +212,14 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
 
 
 def weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
+    """``sum_i w_i losses_i``, with all weights 1 if `weights` is None."""
     return cp.sum(losses if weights is None else cp.multiply(weights, losses))
 
 
 def read_arguments(
     mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
 ) -> tuple[cp.Expression, Floats, Floats | None]:
+    """Validate a term's arguments, and return the predictions, the targets and the weights."""
     integrals = read_integrals(mu, X, "X")
     rows = integrals.size
     check_same_rows({"X": X, "y": y, "offset": offset, "sample_weight": sample_weight})
@@ -219,6 +235,7 @@ def read_arguments(
 
 
 def read_integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
+    """The integrals of the rows of X, of shape (n_rows,). `what` names X in error messages."""
     unknown = symbolic_coordinates(mu)
     inputs = np.array(read_rows(X, unknown.criteria.names, what), order="F", ndmin=2)
     if inputs.ndim != 2:
@@ -228,19 +245,24 @@ def read_integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:
 
 
 def overrides(loss: Loss, method: str) -> bool:
+    """Whether the loss replaces this method of `Loss` by something other than None."""
     bound = getattr(loss, method)
     return bound is not None and getattr(bound, "__func__", bound) is not getattr(Loss, method)
 
 
 def kink_of(loss: Loss) -> Kink | None:
+    """The `Kink` of a built-in absolute, quantile or Huber loss; None for any other loss."""
     return getattr(loss, "_kink", None) if _is_built_in(loss) else None
 
 
 def link_of(loss: Loss) -> Loss | None:
-    """A copy of the loss if it has a link, so that later changes to it leave a fit alone."""
+    """A copy of the loss if it has an inverse link, and otherwise None.
+
+    It is a copy so that later changes to the user's object do not affect a fitted model.
+    """
     return copy.deepcopy(loss) if overrides(loss, "inverse_link") else None
 
 
 def _is_built_in(loss: Loss) -> bool:
-    """A user's subclass may be another loss."""
+    """Whether the class is this package's. A user's subclass of one may define a different loss."""
     return type(loss).__module__.partition(".")[0] == "cvxchoquet"

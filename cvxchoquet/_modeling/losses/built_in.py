@@ -1,4 +1,8 @@
-"""The public losses. Each frozen dataclass in this file is saved with its fields, and tested."""
+"""The public loss classes, and the interpretation of an estimator's `loss` parameter.
+
+Each direct subclass of `Loss` in this module is registered in `BUILT_IN`. It must be a frozen
+dataclass, because a saved model stores its fields.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +33,8 @@ class HuberLoss(Loss):
     ----------
     delta : float, optional
         Positive, and in the units of y. By default a fit or a term takes 1.345 robust standard
-        deviations of the residuals of a linear fit. The methods, which see no rows, then use 1.
+        deviations of the residuals of a linear fit. A direct call of `expression`, `value` or
+        `derivatives` then uses 1.
     """
 
     delta: float | None = None
@@ -121,16 +126,18 @@ class PoissonLoss(Loss):
         return np.asarray(np.exp(prediction))
 
 
+# The losses that can be saved, by class name.
 BUILT_IN: dict[str, type[Loss]] = {
     loss.__name__: loss for loss in Loss.__subclasses__() if loss.__module__ == __name__
 }
+# The strings that the `loss` parameter accepts.
 _BY_NAME = {"squared": SquaredLoss(), "absolute": ResidualLoss(cp.abs), "poisson": PoissonLoss()}
 
 LossLike: TypeAlias = str | Loss | Callable[[cp.Expression], cp.Expression]
 
 
 def as_loss(loss: Any) -> Loss:
-    """What an estimator's `loss` parameter stands for."""
+    """The `Loss` for a `loss` parameter: a name, an instance or a function of the residuals."""
     if isinstance(loss, type) and issubclass(loss, Loss):
         raise TypeError(
             f"loss is the class {loss.__name__}. Pass an instance: {loss.__name__}(...)."

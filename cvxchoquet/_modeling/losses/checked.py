@@ -1,4 +1,9 @@
-"""A loss as the rest of the package calls it: on given targets, and checked."""
+"""A loss bound to its targets, the numerical checks of a user's loss, and robust scale estimates.
+
+The solvers and estimators evaluate a loss through `CheckedLoss`. `Comparison` verifies a user's
+NumPy methods against the CVXPY expression. The last functions estimate the scales of y and of the
+residuals, from which the default penalties and Huber's default delta are derived.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,7 +53,11 @@ Derivatives: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
 class Kink(NamedTuple):
-    """A loss of the prediction less y: lines of two slopes, and a parabola within `width` of 0."""
+    """The shape of an absolute, quantile or Huber loss, as a function of ``r = prediction - y``.
+
+    The loss is 0 at r = 0. It is linear with the slope `lower` for ``r < -width`` and `upper` for
+    ``r > width``, and quadratic in between. With a `width` of 0 it is piecewise linear.
+    """
 
     lower: float
     upper: float
@@ -56,9 +65,11 @@ class Kink(NamedTuple):
 
     @property
     def curvature(self) -> float:
+        """The second derivative of the quadratic part. `width` must be positive."""
         return (self.upper - self.lower) / (2 * self.width)
 
     def slopes(self, residuals: Floats) -> Floats:
+        """The derivative at each residual, or the subgradient `lower` where it does not exist."""
         if not self.width:
             return np.where(residuals > 0, self.upper, self.lower)
         return np.asarray((self._middle + self.curvature * residuals).clip(self.lower, self.upper))
@@ -68,7 +79,10 @@ class Kink(NamedTuple):
         return np.asarray(slopes * residuals - (slopes - self._middle) * self._at(slopes) / 2)
 
     def above_tangents(self, residuals: Floats, slopes: Floats) -> Floats:
-        """How far the loss is above its tangents of these slopes."""
+        """``f(r) + f*(s) - s r``: the height of the loss f at r above its tangent of slope s.
+
+        Here ``f*`` is the convex conjugate. This is one row's contribution to the duality gap.
+        """
         actual = self.slopes(residuals)
         return np.asarray((actual - slopes) * (residuals - self._at((actual + slopes) / 2)))
 
@@ -77,12 +91,12 @@ class Kink(NamedTuple):
         return (self.lower + self.upper) / 2
 
     def _at(self, slopes: Floats) -> Any:
-        """The residuals nearest 0 that have these slopes."""
+        """The residuals nearest 0 at which the loss has these slopes."""
         return (slopes - self._middle) / self.curvature if self.width else 0.0
 
 
 class LossMethods(Protocol):
-    """What is used here of `Loss`."""
+    """The methods of `Loss` that this module calls. Importing `Loss` would be circular."""
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression: ...
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]: ...
@@ -93,26 +107,27 @@ class LossMethods(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class CheckedLoss:
-    """A loss with the targets and weights of its rows.
+    """A loss with the targets and weights of its rows. It validates what the methods return.
 
     Attributes
     ----------
     is_smooth
-        Whether it has derivatives.
+        Whether the loss has a `derivatives` method.
     has_domain
         Whether its expression is defined for some predictions only.
     has_own_value
         Whether it has a `value` method in NumPy.
     needs_checking
-        Whether a user wrote it.
+        Whether a user wrote it, so that its methods must be compared with its expression.
     known_profile
-        Gives the profile in closed form. Without it, the profile is measured.
+        A function with the signature of `StandardLoss.profile`. If it is None, the profile is
+        estimated from the loss's values.
     kink
-        Its shape, if it is straight but for a corner where the prediction is y, rounded or not.
+        The shape of a built-in absolute, quantile or Huber loss; None for any other.
     has_link
-        Whether predictions are on another scale than y.
+        Whether the predictions are on the scale of a link function, and not on that of y.
     has_variables
-        Whether its expression has some of its own, so that each of its values takes a solve.
+        Whether its expression has auxiliary variables, so that evaluating it takes a solve.
     """
 
     methods: LossMethods
@@ -128,18 +143,22 @@ class CheckedLoss:
     has_variables: bool = False
 
     def values(self, prediction: Floats, y: Floats) -> Floats:
-        """Infinite outside the domain, of which only the expression is sure to know."""
+        """The loss of each row, which is infinite outside the domain.
+
+        A loss with a restricted domain is evaluated through its expression, because a user's
+        `value` method may return finite numbers outside the domain.
+        """
         return self.values_on(y)(prediction)
 
     def values_on(self, y: Floats) -> Callable[[Floats], Floats]:
-        """`values` for many predictions of the same rows, with the expression built only once."""
+        """`values` as a function of the predictions alone, with the expression built only once."""
         if self.has_own_value and not self.has_domain:
             return lambda prediction: self._own_values(prediction, y)
         with _evaluating():
             return self._expression_values(y)
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """The second may be one number for all rows."""
+        """Each row's first and second derivative. The second may be one number for all rows."""
         with _evaluating():
             pair = self.methods.derivatives(prediction, y)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -150,11 +169,13 @@ class CheckedLoss:
         return np.broadcast_to(first, y.shape), second
 
     def profile(self, offset: Any = 0.0, input_spread: float = np.inf) -> Profile:
+        """The loss's profile on its targets. The arguments are those of `StandardLoss.profile`."""
         if self.known_profile:
             return self.known_profile(self.y, offset, input_spread)
         return self._measured_profile
 
     def check_at_random(self) -> None:
+        """Check a user's loss at seeded random predictions within two spreads of the center."""
         if self.needs_checking:
             extremes = np.array([self.y.max(), self.y.min()])
             with _evaluating():
@@ -165,6 +186,7 @@ class CheckedLoss:
             self.check_at(profile.center + profile.spread * rng.uniform(-2, 2, y.size), y, profile)
 
     def check_at(self, prediction: Floats, y: Floats, profile: Profile) -> None:
+        """Compare the NumPy methods with the expression at these predictions and targets."""
         with _evaluating():
             comparison = Comparison(self._name, self._expression_values(y), profile, prediction, y)
         with np.errstate(all="ignore"):
@@ -198,14 +220,17 @@ class CheckedLoss:
 
 @dataclass(frozen=True, eq=False)
 class RowLoss(Hint):
-    """A weighted sum over rows of a loss of the prediction `argument`."""
+    """Marks a weighted sum over the rows of a loss of the predictions `argument`."""
 
     loss: CheckedLoss
 
 
 @contextmanager
 def _evaluating() -> Iterator[None]:
-    """Around a loss's methods, which are also tried at extreme predictions."""
+    """The context for calling a loss's methods, which are also tried at extreme predictions.
+
+    It silences NumPy's floating-point warnings, and adds an explanatory note to any exception.
+    """
     try:
         with np.errstate(all="ignore"):
             yield
@@ -218,6 +243,7 @@ def _evaluating() -> Iterator[None]:
 
 
 def check_shape(losses: object, rows: int, what: str) -> None:
+    """Check that `losses`, the result of the function `what`, is an expression of shape (rows,)."""
     if not isinstance(losses, cp.Expression) or losses.shape != (rows,):
         found = (
             f"shape {losses.shape}" if isinstance(losses, cp.Expression) else type(losses).__name__
@@ -229,7 +255,7 @@ def check_shape(losses: object, rows: int, what: str) -> None:
 
 
 def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
-    """What a method returned as floats: one for each row, or one for all."""
+    """Validate the result of a user's method as floats, of shape (rows,) or ()."""
     numbers = np.asarray(found)
     if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
         raise ValueError(
@@ -240,7 +266,10 @@ def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
 
 
 def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: int) -> None:
-    """Changes the first row's prediction, at a point that is in most losses' domain."""
+    """Check that changing the first row's prediction leaves the other rows' losses unchanged.
+
+    The predictions tried are 1 and 0.5, which lie in the domain of most losses.
+    """
     before, after = (exact(np.array([first, *np.ones(rows - 1)]))[1:] for first in (1.0, 0.5))
     if not np.allclose(before, after, rtol=_VALUE_TOLERANCE, atol=0):
         raise ValueError(
@@ -251,7 +280,10 @@ def check_rows_are_separate(name: str, exact: Callable[[Floats], Floats], rows: 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Compares a loss's NumPy methods with `exact`, the values of its expression, at some rows."""
+    """Compares a loss's NumPy methods with its CVXPY expression, at given predictions and targets.
+
+    `exact` maps predictions to the expression's values. The checks raise `ValueError`.
+    """
 
     name: str
     exact: Callable[[Floats], Floats]
@@ -266,16 +298,17 @@ class Comparison:
         self._raise_on_mismatch(wrong, f"{self.name}.value", found, expected)
 
     def check_derivatives(self, derivatives: Derivatives) -> None:
+        """Check both derivatives by finite differences, and that rows do not affect each other."""
         first, second, _ = np.broadcast_arrays(*derivatives(self.prediction, self.y), self.y)
         curvature = self.profile.curvature
         allowed = _FIRST_DERIVATIVE_TOLERANCE * (np.abs(first) + curvature * self.profile.spread)
         self._check_slope(self.exact, first, allowed, "first")
         allowed = _SECOND_DERIVATIVE_TOLERANCE * (np.abs(second) + curvature)
-        # The product is NaN outside the domain, where the derivatives may be anything.
+        # 0 * exact(p) is NaN outside the domain, which exempts those points from the check.
         self._check_slope(
             lambda p: derivatives(p, self.y)[0] + 0 * self.exact(p), second, allowed, "second"
         )
-        # Solving takes the rows in blocks.
+        # The solvers evaluate blocks of rows, so a subset of the rows must give the same result.
         half = self.y <= np.median(self.y)
         alone = derivatives(self.prediction[half], self.y[half])[0]
         rounding = _EVALUATION_ROUNDING * curvature
@@ -289,6 +322,10 @@ class Comparison:
     def _check_slope(
         self, function: Callable[[Floats], Floats], slope: Floats, allowed: Floats, order: str
     ) -> None:
+        """Compare `slope` with the central differences ``(f(p + h) - f(p - h)) / (2 h)``.
+
+        A row fails if it differs by more than `allowed`, plus rounding, at every step h.
+        """
         point, estimates = self.prediction, []
         here, wrong = function(point), np.ones(point.size, dtype=bool)
         for relative_step in _DIFFERENCE_STEPS:
@@ -313,9 +350,12 @@ class Comparison:
 
 
 def spread_and_curvature(loss: CheckedLoss) -> tuple[float, float]:
-    """How far predictions vary, and the loss's mean second difference over that distance.
+    """The spread s of the predictions, and the mean curvature of the loss f over that distance.
 
-    The solver's profile has both too, but finds them on a grid, and so only roughly.
+    If the predictions are in the units of y, s is the `robust_spread` of y, and the curvature is
+    the weighted mean of ``(f(c - s) - 2 f(c) + f(c + s)) / s^2`` at the profile's center c.
+    Otherwise, and for a quadratic loss, both are the profile's own, which a grid search may have
+    found only roughly.
     """
     profile = loss.profile()
     if profile.is_quadratic or loss.has_variables:
@@ -337,7 +377,10 @@ def spread_and_curvature(loss: CheckedLoss) -> tuple[float, float]:
 
 
 def robust_spread(values: Floats, weights: Floats | None) -> float:
-    """From the median deviation of those that differ from the median; 0 if none does."""
+    """The weighted median absolute deviation, scaled to a normal standard deviation.
+
+    Values equal to the median are left out, so the result is 0 only if all values are equal.
+    """
     deviations = np.abs(values - quantile_of(values, 0.5, weights))
     nonzero_weights = np.where(deviations > 0, 1.0 if weights is None else weights, 0.0)
     if not nonzero_weights.any():
@@ -346,9 +389,11 @@ def robust_spread(values: Floats, weights: Floats | None) -> float:
 
 
 def residual_spread(design: Floats, y: Floats, weights: Floats | None) -> float:
-    """The `robust_spread` of the residuals of a linear fit by least absolute deviations.
+    """A robust standard deviation of the residuals r of a least absolute deviations fit.
 
-    That is found by iteratively reweighted least squares, from the median.
+    The fit is linear in `design`, of shape (n_rows, n_features), with an intercept. It starts from
+    the median of y, and iterates least squares with the weights ``w / max(|r|, floor)``. With too
+    few distinct rows for a fit, the result is the `robust_spread` of y, or 1 if y is constant.
     """
     rows = slice(None, None, 1 + y.size // _MAX_SAMPLE_ROWS)
     design, y, row_weights = design[rows], y[rows], np.ones(y.size)[rows]
@@ -363,11 +408,15 @@ def residual_spread(design: Floats, y: Floats, weights: Floats | None) -> float:
         root_weights = np.sqrt(row_weights / np.maximum(np.abs(residuals), floor))
         step = scipy.linalg.lstsq(design * root_weights[:, None], residuals * root_weights, 1e-8)[0]
         residuals = residuals - design @ step
-    # Such a fit passes through as many rows as it has coefficients.
+    # The fit interpolates as many rows as it has coefficients. Take the median of the others.
     probability = 0.5 + 0.5 * design.shape[1] / n_distinct
     return max(_MAD_TO_STD * quantile_of(np.abs(residuals), probability, row_weights), floor)
 
 
 def quantile_of(values: Floats, probability: float, weights: Floats | None) -> float:
-    """That of repeated rows. The level is taken off a step, on which rounding would decide."""
+    """The weighted quantile, in which an integer weight acts like repeating the row.
+
+    The probability is lowered by 1e-12, so that rounding does not decide the result where it falls
+    exactly on a step of the empirical distribution function.
+    """
     return float(np.quantile(values, probability - 1e-12, method="inverted_cdf", weights=weights))

@@ -1,4 +1,9 @@
-"""The shape and the scales of a loss, which tell the solver its units and where to start."""
+"""A quadratic approximation of a loss on given targets, and the scales that follow from it.
+
+The solvers use this `Profile` for their starting point, and to scale variables and tolerances.
+`residual_profile` derives it for a loss of the residuals. `measure_profile` estimates it for any
+loss from function values alone.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,29 +53,33 @@ _DIVERGENCE_MESSAGE = (
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A loss resembles its quadratic surrogate ``curvature / 2 * (prediction - response)^2``.
+    """The quadratic surrogate ``curvature / 2 * (prediction - response)^2`` of a loss.
 
     Attributes
     ----------
     center
         A good constant prediction.
     response
-        The working response: for each row, roughly the prediction that it asks for.
+        The working response, of shape (n_rows,): the minimizer of each row's surrogate.
     spread
-        How far predictions are expected to vary.
-    curvature, size
-        A typical second derivative, and the part of a row's loss that a fit can remove.
+        The scale on which the predictions are expected to vary.
+    curvature
+        A typical second derivative of one row's loss.
+    size
+        The typical amount by which a fit can reduce one row's loss.
     divergence
-        What to tell the user if predictions run off to infinity; None if they cannot.
+        The warning to give if the predictions diverge to infinity; None if they cannot.
     is_quadratic
-        Whether the surrogate is the loss itself.
+        Whether the surrogate equals the loss.
     is_self_concordant
-        In the generalized sense, as the logistic loss is: the curvature changes so slowly that
-        Newton's method needs no damping, and that a small Newton decrement proves convergence.
+        Whether the loss is self-concordant in the generalized sense, as the logistic loss is. Its
+        curvature then changes so slowly that Newton's method needs no damping of the Hessian, and
+        that a small Newton decrement proves convergence.
     is_barrier
-        Whether it is finite only for positive predictions, and stands beside a loss of many rows.
+        Whether the loss is finite only for positive predictions, and accompanies another loss that
+        holds the data rows. See `WidthBarrier`.
     ordinary_share
-        The share of `size` that is left without outliers.
+        The ratio of the `size` without outliers to the `size` with them, at most 1.
     """
 
     center: float
@@ -88,7 +97,11 @@ class Profile:
 def residual_profile(
     y: Floats, offset: Any, input_spread: float, rise: Callable[[float], float]
 ) -> Profile:
-    """The profile of a loss of the residuals, which rises so much at a residual of that size."""
+    """The profile of a loss of the residual that increases by ``rise(r)`` from 0 to a residual r.
+
+    The spread s is the standard deviation of ``y - offset``, and the curvature ``2 rise(s) / s^2``.
+    If the loss grows only linearly, outliers have bounded influence, and are replaced first.
+    """
     residuals = y - offset
     inliers = _without_outliers(residuals)
     spread = ordinary = spread_of(inliers, input_spread)
@@ -104,14 +117,18 @@ def residual_profile(
 def measure_profile(
     values: RowValues, y: Floats, weights: Floats | None, start: Floats | None
 ) -> Profile:
-    """The profile of any loss, from its values alone."""
+    """The profile of any loss, estimated from its values alone.
+
+    `start` holds the user's starting predictions, if any. Without them, outliers in y are ignored
+    if they barely move the best constant prediction.
+    """
     weights = without_heavy_rows(weights)
     inliers = _without_outliers(y)
     if inliers is y:
         return _estimate_profile(values, y, weights, start)
     ordinary = _estimate_profile(values, inliers, weights, start)
     if start is None:
-        # Nearer than they may be, or their rounding would hide the other rows.
+        # Clip the outliers, or the rounding error of their losses would exceed the other losses.
         radius = _MAX_OUTLIER_DISTANCE * spread_of(inliers)
         clipped_y = inliers + np.clip(y - inliers, -radius, radius)
         clipped = _estimate_profile(values, clipped_y, weights, None)
@@ -124,9 +141,19 @@ def measure_profile(
 def _estimate_profile(
     values: RowValues, y: Floats, weights: Floats | None, start: Floats | None
 ) -> Profile:
+    """Estimate a profile on quantiles of y, with no special treatment of outliers.
+
+    1. The center is the best constant prediction.
+    2. The spread is the typical distance from the center to the rows' own minimizers.
+    3. The curvature is a central second difference over at most that distance.
+    4. The working response is `start`, or else one Newton step from the center for each row:
+       ``center - (slope - mean slope) / curvature``.
+    5. The predictions can diverge if the loss of the smallest or the largest target is lower at an
+       extreme prediction than at the center.
+    """
     probabilities = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES
     sample = np.quantile(y, probabilities, method="inverted_cdf", weights=weights)
-    if np.ptp(sample) == 0:  # the rows that differ are rare, but all that there is to fit
+    if np.ptp(sample) == 0:  # nearly all targets are equal, so include the few that differ
         sample[[0, -1]] = y.min(), y.max()
 
     def table(predictions: Any, targets: Floats = sample) -> Floats:
@@ -136,7 +163,7 @@ def _estimate_profile(
 
     with np.errstate(all="ignore"):
         guess = 0.0 if start is None else float(np.average(start, weights=weights))
-        # The extreme rows count too, as the one row each is: under a steep loss they decide.
+        # Add the two extreme targets, as one row each: under a steep loss they dominate the sum.
         targets = np.array([*sample, y.min(), y.max()])
         counts = np.array([*np.full(_N_QUANTILES, y.size / _N_QUANTILES), 1, 1])
         center = _best_constant(lambda points: table(points, targets), targets, counts, guess)
@@ -159,7 +186,11 @@ def _estimate_profile(
 def _best_constant(
     table: Callable[[Any], Floats], sample: Floats, counts: Floats, guess: float
 ) -> float:
-    """The minimum of the mean loss, by ever finer grids; the guess if it has none."""
+    """The constant prediction that minimizes the mean loss, by repeatedly refined grid search.
+
+    If the minimum is at an end of the first grid, the result is `guess`. If the loss is infinite
+    there, it is the point in the domain whose magnitude is nearest 1.
+    """
     grid = np.unique([*-_TRIAL_DISTANCES, 0, *_TRIAL_DISTANCES, *sample, guess])
     by_row = table(grid)
     losses, impossible = by_row @ counts, sample[~np.isfinite(by_row).any(axis=0)]
@@ -182,21 +213,23 @@ def _best_constant(
 
 
 def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> tuple[float, float]:
-    """How far from the center the rows' own minima lie, and a row's mean gain there, if known.
+    """The typical distance from the center to the rows' minimizers, and the mean decrease in loss.
 
-    For a squared loss these are about a standard deviation and the variance.
+    The distance is twice that at which half of the mean decrease is reached. For the squared loss,
+    the two results are roughly the standard deviation and the variance of y. If no row has a
+    positive, bounded decrease, the second result is infinite.
     """
     here = table(center)
     nearby = np.minimum(table(center - _TRIAL_DISTANCES), table(center + _TRIAL_DISTANCES))
     decreases = np.maximum.accumulate(np.maximum(here - nearby, 0))
-    # A row counts if it has something to gain, and not without limit.
+    # Count the rows whose loss decreases by more than rounding, and is bounded below.
     is_positive = decreases[-1] > _RELATIVE_ROUNDING * np.abs(here[0])
     is_bounded = decreases[-1] < 1.5 * decreases[-3]
     counted = is_positive & is_bounded
     if not counted.any():
         return min(abs(center), 1.0) or 1.0, np.inf
     mean_decrease = decreases[:, counted].mean(axis=1)
-    # Half the gain, as a minimum may lie at infinity.
+    # Use half of the decrease, because the infimum may be approached only at infinity.
     half_way = _TRIAL_DISTANCES[np.argmax(mean_decrease >= mean_decrease[-1] / 2)]
     return float(2 * half_way), float(mean_decrease[-1])
 
@@ -204,7 +237,10 @@ def _distance_to_minima(table: Callable[[Any], Floats], center: float) -> tuple[
 def _secant_curvature(
     table: Callable[[Any], Floats], center: float, spread: float
 ) -> tuple[float, float]:
-    """The longest step up to `spread` that stays in the domain, and the curvature over it."""
+    """A step h, and the mean of ``(f(c - h) - 2 f(c) + f(c + h)) / h^2`` at the center c.
+
+    The step starts at `spread`, and is divided by 4 until that mean is positive and finite.
+    """
     steps = spread * 0.25 ** np.arange(12)
     second_differences = table(center - steps) + table(center + steps) - 2 * table(center)
     for step, difference in zip(steps, second_differences.mean(axis=1), strict=True):
@@ -214,7 +250,7 @@ def _secant_curvature(
 
 
 def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
-    """The least loss that any prediction gives each row, by compass search."""
+    """The minimum of each row's loss over its prediction, by compass search with halving steps."""
     targets, inverse = np.unique(y, return_inverse=True)
     best = np.full(targets.size, profile.center)
     lowest = values(best, targets)
@@ -226,11 +262,16 @@ def row_minima(values: RowValues, y: Floats, profile: Profile) -> Floats:
 
 
 def spread_of(values: Floats, cap_if_constant: float = np.inf) -> float:
+    """`spreads_of` for a single vector."""
     return spreads_of(values, cap_if_constant).item()
 
 
 def spreads_of(series: Matrix, cap_if_constant: float = np.inf) -> Floats:
-    """The standard deviations of the series that vary, ascending; failing that, their size."""
+    """The standard deviations along the last axis, ascending, without those of constant series.
+
+    If every series is constant, the result has one entry: the largest magnitude, at most
+    `cap_if_constant`. If they are all 0, that entry is the cap, or 1 if the cap is infinite.
+    """
     series = series[..., :: 1 + series.shape[-1] // _MAX_SAMPLE_ROWS] if series.ndim > 1 else series
     series = series.toarray() if sp.issparse(series) else series
     deviations, sizes = series.std(axis=-1, keepdims=True), np.abs(series[..., :1])
@@ -242,7 +283,10 @@ def spreads_of(series: Matrix, cap_if_constant: float = np.inf) -> Floats:
 
 
 def _without_outliers(values: Floats) -> Floats:
-    """With the median in their place; the same array if there are none."""
+    """The values with outliers replaced by the median; the same array object if there are none.
+
+    No value counts as an outlier unless most non-zero deviations are of one magnitude (`has_bulk`).
+    """
     sample = values[:: 1 + values.size // _MAX_SAMPLE_ROWS]
     median = np.sort(sample)[sample.size // 2]
     deviations = np.sort(np.abs(sample - median))
@@ -255,6 +299,11 @@ def _without_outliers(values: Floats) -> Floats:
 
 
 def without_heavy_rows(weights: Floats | None) -> Floats | None:
+    """The weights, with a minority of extreme ones capped at the largest ordinary weight.
+
+    The extreme weights are those after the first jump by `_EXTREME_WEIGHT_RATIO` in the upper half
+    of the sorted weights. Nothing is capped unless most weights are of one magnitude (`has_bulk`).
+    """
     if weights is None or weights.max() <= _EXTREME_WEIGHT_RATIO * weights.min():
         return weights
     ordered = np.sort(weights[weights > 0])

@@ -1,4 +1,4 @@
-"""The losses of the papers' models, and losses that are given as a function of the residuals."""
+"""The internal losses: squared, logistic, the barrier of ordinal models, and residual functions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ _SEPARATION_MESSAGE = (
 
 @dataclass(frozen=True)
 class SquaredLoss(StandardLoss):
+    """``(prediction - y)^2``."""
+
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
         return cp.square(prediction - y)
 
@@ -35,7 +37,7 @@ class SquaredLoss(StandardLoss):
         return replace(residual_profile(y, offset, input_spread, np.square), is_quadratic=True)
 
     def total(self, prediction: cp.Expression, y: Floats, weights: Floats | None) -> cp.Expression:
-        """One sum of squares: where a solver needs cones, it takes one and not one a row."""
+        """A single sum of squares, which needs one second-order cone and not one for each row."""
         residuals = prediction - y
         return cp.sum_squares(
             residuals if weights is None else cp.multiply(np.sqrt(weights), residuals)
@@ -44,7 +46,7 @@ class SquaredLoss(StandardLoss):
 
 @dataclass(frozen=True)
 class LogisticLoss(StandardLoss):
-    """y holds signs."""
+    """``log(1 + exp(-y * prediction))``, for labels y of -1 and 1."""
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
         return cp.logistic(cp.multiply(-y, prediction))
@@ -58,7 +60,7 @@ class LogisticLoss(StandardLoss):
         return -y * error_probability, error_probability * (1 - error_probability)
 
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
-        """The surrogate is the expansion at 0, and logits vary by a few units."""
+        """The second-order Taylor expansion at 0. Logits are expected to vary by a few units."""
         return Profile(
             center=0.0,
             response=2 * y,
@@ -72,10 +74,14 @@ class LogisticLoss(StandardLoss):
 
 @dataclass(frozen=True)
 class WidthBarrier(StandardLoss):
-    """What a grade costs beside its two logistic losses: ``-log(1 - exp(-width))``.
+    """The term ``-log(1 - exp(-width))`` in the negative log-likelihood of a cumulative logit.
 
-    The width between its cutpoints is the prediction times y, its expected width. `size` is that
-    of the profile.
+    With the logistic function s, a grade between the logits a > b has the probability
+    ``s(a) - s(b) = s(a) s(-b) (1 - exp(-(a - b)))``. The first two factors give logistic losses,
+    and the third gives this term, where ``width = a - b`` is the distance between two cutpoints.
+
+    The width is ``y * prediction``, where y is an estimate of it, so that the prediction is near 1.
+    `size` becomes `Profile.size`.
     """
 
     size: float
@@ -104,7 +110,7 @@ class WidthBarrier(StandardLoss):
 
 @dataclass(frozen=True)
 class ResidualLoss(StandardLoss):
-    """A function of y less the prediction."""
+    """``function(y - prediction)``, for a function that acts elementwise on CVXPY expressions."""
 
     function: Callable[[cp.Expression], cp.Expression]
 
@@ -123,7 +129,10 @@ class ResidualLoss(StandardLoss):
 
     def profile(self, y: Floats, offset: Any, input_spread: float) -> Profile:
         def rise(size: float) -> float:
-            """Where it cannot be measured, the loss is taken to grow like the residual."""
+            """``(f(-size) + f(size)) / 2 - f(0)``, for the loss f of the residual.
+
+            If that is not a positive number, the loss is assumed to grow like ``|r|``.
+            """
             zero = cp.Constant(np.zeros(y.size))
             losses = [self.expression(zero, np.full(y.size, r)) for r in (-size, 0.0, size)]
             if any(part.variables() or part.value is None for part in losses):

@@ -1,4 +1,4 @@
-"""The losses that are terms in the form of functions."""
+"""The public functions that build a loss term from a capacity variable and data."""
 
 from typing import Any
 
@@ -95,7 +95,7 @@ def ranking_loss(
 ) -> cp.Expression:
     """The hinge loss of statements "this row is better than that one".
 
-    A pair costs as much as its better row falls short of leading by `margin`:
+    A pair's loss is the amount by which the difference of its integrals falls short of `margin`:
     ``sum_i w_i max(0, margin - C(better_i) + C(worse_i))``, where C is the integral.
 
     Parameters
