@@ -161,7 +161,7 @@ def _read_directions(directions: Any, schema: Schema) -> list[int]:
     named = by_name(directions)
     given = named.values() if named else directions if is_collection(directions) else [directions]
     if invalid := [sign for sign in given if sign not in (1, -1)]:
-        raise ValueError(f"A direction must be 1, or -1 if less is better; got {invalid[0]!r}.")
+        raise ValueError(f"A direction must be 1 or -1 (if less is better); got {invalid[0]!r}.")
     return stated_directions(directions, 1, schema)
 
 
