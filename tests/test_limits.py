@@ -91,5 +91,5 @@ def test_a_file_with_too_many_levels(tmp_path):
     content = json.loads(path.read_bytes())
     content["fitted"]["level_capacities"] *= 5000
     path.write_text(json.dumps(content))
-    with pytest.raises(cc.TooLargeError, match="10000 levels"):
+    with pytest.raises(cc.TooLargeError, match="10000 bands"):
         cc.load(path)

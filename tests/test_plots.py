@@ -237,7 +237,7 @@ def test_acceptabilities_run_from_the_best_down(elicitation, ax):
     assert ticks_of(plot.acceptabilities(draws.grade_acceptability).xaxis) == ["bad", "good"]
     pairs = plot.acceptabilities(draws.pairwise)
     assert ticks_of(pairs.xaxis) == ticks_of(pairs.yaxis)
-    with pytest.raises(TypeError, match="whole"):
+    with pytest.raises(TypeError, match="unsliced"):
         plot.acceptabilities(draws.pairwise[:2])
 
 
