@@ -92,5 +92,5 @@ def test_a_file_with_too_many_levels(tmp_path):
     integral = content["model"]["blocks"][0]
     integral.update(bands=5000 * integral["bands"], inner_edges=list(range(9999)))
     path.write_text(json.dumps(content))
-    with pytest.raises(cc.TooLargeError, match="10000 levels"):
+    with pytest.raises(cc.TooLargeError, match="10000 bands"):
         cc.load(path)

@@ -1,4 +1,4 @@
-"""What `Capacity` answers, for one that has a formula in place of its 2^d values."""
+"""The methods of `Capacity` for a capacity that is stored as a `Formula`, not as 2^d values."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NoReturn, Self
@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from cvxchoquet._capacity.basis import basis_for
-from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape, owners_of
+from cvxchoquet._capacity.coordinates import NumericCoordinates, group_indices, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import Formula
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
@@ -20,7 +20,10 @@ from cvxchoquet._input.types import Floats, Ints
 
 
 class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
-    """Whatever is not written here asks for the coordinates, and so is refused."""
+    """A mixin that computes values, indices and integrals from a `Formula`.
+
+    Any method that is not overridden here reads `_coordinates`, which raises `TooLargeError`.
+    """
 
     _names: Criteria
     _formula: Formula
@@ -50,13 +53,13 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
             members = self._members(names)
             return self._formula.differences(members, 0).item() if members.size else 0.0
         if max_size is None and not names:
-            self._refuse()
+            self._raise_too_large()
         basis = stored_basis(self.k, 1 if max_size is None else check_count(max_size, "max_size"))
         masses = [self._formula.differences(rows, 0) for rows in basis.subsets.members.values()]
         coefficients = basis.from_masses(np.concatenate(masses))
-        smallest = _Masses(NumericCoordinates(self._names, basis, coefficients))
+        truncated = _Masses(NumericCoordinates(self._names, basis, coefficients))
         selection: Any = {"min_size": min_size, "max_size": max_size, "containing": containing}
-        return smallest.moebius(*names, **selection)
+        return truncated.moebius(*names, **selection)
 
     def shapley(self, criterion: Hashable = None) -> Any:
         return self._of_criterion(criterion, self._formula.interactions(self._singletons))
@@ -67,22 +70,24 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
     def interaction(self, *names: Hashable) -> Any:
         if names:
             members = self._members(names)
-            return self._formula.interactions(members).item() if members.size else self._mean()
+            if not members.size:
+                return self._mean_value()
+            return self._formula.interactions(members).item()
         check_held(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
         matrix = self._formula.pair_interactions()
         np.fill_diagonal(matrix, 0)
         return matrix
 
     def orness(self) -> float:
-        return ((self.k + 1) * self._mean() - self.total) / (self.k - 1)
+        return ((self.k + 1) * self._mean_value() - self.total) / (self.k - 1)
 
     def veto(self, criterion: Hashable = None) -> Any:
-        without = self._mean() - self._formula.late_gains()
-        return self._of_criterion(criterion, self.total - self.k / (self.k - 1) * without)
+        mean_without = self._mean_value() - self._formula.gain_moments()
+        return self._of_criterion(criterion, self.total - self.k / (self.k - 1) * mean_without)
 
     def favor(self, criterion: Hashable = None) -> Any:
-        with_ = self._mean() - self._formula.late_gains() + self.shapley()
-        return self._of_criterion(criterion, (self.k * with_ - self.total) / (self.k - 1))
+        mean_with = self._mean_value() - self._formula.gain_moments() + self.shapley()
+        return self._of_criterion(criterion, (self.k * mean_with - self.total) / (self.k - 1))
 
     def is_monotone(self, tol: float = 1e-10) -> bool:
         return self._formula.is_monotone(check_non_negative(tol, "tol"))
@@ -98,35 +103,35 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
 
     @property
     def _coordinates(self) -> NumericCoordinates:  # type: ignore[override]
-        self._refuse()
+        self._raise_too_large()
 
     @property
     def _criteria(self) -> Criteria:
         return self._names
 
-    def _refuse(self) -> NoReturn:
+    def _raise_too_large(self) -> NoReturn:
         raise TooLargeError(
             f"This needs the values or masses of all 2^{self.k} subsets, which are not listed past "
             f"{MAX_LATTICE_CRITERIA} criteria. Integrals, indices, and single values and masses "
-            "do without."
+            "are still available."
         )
 
     def _integral(self, inputs: Floats) -> Any:
         rows = inputs.reshape(-1, self.k)
         result = np.empty(len(rows))
         for block in row_blocks(len(rows), self.k, sparse=False):
-            levels, values = self._chains(rows[block])
-            result[block] = np.sum(values * -np.diff(levels, append=0), axis=-1)
+            sorted_inputs, values = self._sorted_chain(rows[block])
+            result[block] = np.sum(values * -np.diff(sorted_inputs, append=0), axis=-1)
         return in_shape(result, inputs.shape[:-1])
 
     def _sugeno(self, inputs: Floats) -> Floats:
-        return np.asarray(np.minimum(*self._chains(inputs)).max(axis=-1))
+        return np.asarray(np.minimum(*self._sorted_chain(inputs)).max(axis=-1))
 
     def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
-        owners = owners_of(self._names, groups)
+        group_of = group_indices(self._names, groups)
         check_lattice(len(groups), "Grouping this capacity", "Use fewer groups.")
         sums = np.zeros(1)
-        for amount in np.bincount(owners, self._formula.amounts):
+        for amount in np.bincount(group_of, self._formula.amounts):
             sums = np.concatenate([sums, sums + amount])
         basis, values = basis_for(len(groups), len(groups)), self._formula.value_of(sums[1:])
         return NumericCoordinates(Criteria(list(groups)), basis, values)
@@ -141,35 +146,46 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         return self.of_formula(criteria, self._formula)
 
     def _content(self) -> tuple[object, Floats]:
+        """The formula's name and its parameters, which identify the capacity."""
         return self._formula.name, self._formula.numbers
 
-    def _chains(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """The inputs in descending order, and the value of the criteria up to each."""
+    def _sorted_chain(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """The inputs in descending order, and for each i the value of the first i criteria.
+
+        Both have the shape of `inputs`, (..., d).
+        """
         order = np.argsort(-inputs, axis=-1)
         values = self._formula.value_of(np.cumsum(self._formula.amounts[order], axis=-1))
         return np.take_along_axis(inputs, order, axis=-1), values
 
-    def _mean(self) -> float:
-        """The mean value of a subset whose size is uniform."""
-        return self.total - float(self._formula.late_gains().sum())
+    def _mean_value(self) -> float:
+        """The mean of ``mu(S)`` if the size of S is uniform on 0..d, and S is uniform given that.
+
+        This is the integral over t in [0, 1] of the multilinear extension at (t, ..., t).
+        Integration by parts turns it into ``mu(N) - sum(gain_moments)``.
+        """
+        return self.total - float(self._formula.gain_moments().sum())
 
     @property
     def _singletons(self) -> Ints:
         return np.arange(self.k)[:, None]
 
     def _members(self, names: Iterable[Hashable]) -> Ints:
+        """One subset as the array of shape (1, size) that a `Formula` takes."""
         return np.array([self._names.subset(names)], dtype=np.int64)
 
     def _of_criterion(self, criterion: Hashable, indices: Floats) -> Any:
+        """One criterion's entry of `indices`, or all of them if `criterion` is None."""
         return indices if criterion is None else float(indices[self._names.position(criterion)])
 
 
 class _Masses(SetFunction[float, Floats, NumericCoordinates]):
-    """The masses up to some size, to select from."""
+    """A capacity truncated to its masses up to some size, to reuse `SetFunction.moebius`."""
 
     def __init__(self, coordinates: NumericCoordinates) -> None:
         self._coordinates = coordinates
 
 
 def formula_of(capacity: SetFunction[Any, Any, Any]) -> Formula | None:
+    """The capacity's formula, or None if it is stored as coefficients."""
     return capacity._formula if isinstance(capacity, ByFormula) else None  # noqa: SLF001

@@ -1,4 +1,8 @@
-"""Size limits, checked before anything is allocated. docs/performance.md explains them."""
+"""Size limits, which are checked before anything large is allocated.
+
+docs/performance.md lists them for users. Each check raises `TooLargeError`. In its message,
+`purpose` names the operation and `advice` says what to do instead.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -7,21 +11,36 @@ from typing import TypeVar
 
 from cvxchoquet._errors import TooLargeError
 
+# Criteria, in any operation that lists all 2^d subsets.
 MAX_LATTICE_CRITERIA = 20
+# Coefficients of a `Capacity`.
 MAX_STORED_COEFFICIENTS = 2**MAX_LATTICE_CRITERIA
+# Coefficients of a learned capacity with k >= 3, summed over its bands.
 MAX_LEARNED_COEFFICIENTS = 2**13
+# Coefficients of a learned capacity with k <= 2, summed over its bands.
 MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
-MAX_WORKING_SET_COEFFICIENTS = 500_500  # a thousand criteria
+# Coefficients of one capacity with k = 2 that is learned on a working set: 1,000 criteria.
+MAX_WORKING_SET_COEFFICIENTS = 500_500
+# Unknowns for which a dense Hessian is formed.
 MAX_HESSIAN_SIDE = 8_400
+# Slopes and levels of all covariates together, and levels of all features of an additive model.
 MAX_COVARIATE_EFFECTS = 2_000
-MAX_ADDITIVE_FEATURES = MAX_LISTED_TABLES = 1_000
+# Features of an additive model.
+MAX_ADDITIVE_FEATURES = 1_000
+# Interaction tables that a user lists for an additive model.
+MAX_LISTED_TABLES = 1_000
+# Grid points of one table of an additive model.
 MAX_TABLE_POINTS = 25_000
+# Ordered classes.
 MAX_GRADES = 500
+# Non-zeros of a matrix that is formed for a solver.
 MAX_MATRIX_ENTRIES = 30_000_000
+# Numbers that one operation keeps in memory.
 MAX_HELD_NUMBERS = 10**9
+# Candidate values of one hyperparameter in a search.
 MAX_GRID_VALUES = 100_000
-# Far past every limit. Exact counts beyond it could take minutes and megabytes.
-_COUNTLESS = 2**80
+# Counting subsets stops here, far above every limit, because an exact count could take minutes.
+_MAX_SUBSET_COUNT = 2**80
 
 Item = TypeVar("Item")
 
@@ -31,25 +50,28 @@ def count_subsets(d: int, k: int) -> int:
     count = 0
     for size in range(1, min(k, d) + 1):
         count += comb(d, size)
-        if count >= _COUNTLESS:
-            return _COUNTLESS
+        if count >= _MAX_SUBSET_COUNT:
+            return _MAX_SUBSET_COUNT
     return count
 
 
-def listed(items: Iterable[Item], most: int, what: str) -> list[Item]:
-    """The items, of which there may be any number, unless there are more than `most`."""
-    if not (isinstance(items, range) and items[most:]):
-        found = list(islice(items, most + 1))
-        if len(found) <= most:
+def listed(items: Iterable[Item], limit: int, what: str) -> list[Item]:
+    """The items as a list, unless there are more than `limit`. The iterable may be infinite."""
+    if not (isinstance(items, range) and items[limit:]):
+        found = list(islice(items, limit + 1))
+        if len(found) <= limit:
             return found
-    raise TooLargeError(f"{what} has more than {most:,} entries, which is the limit.")
+    raise TooLargeError(f"{what} has more than {limit:,} entries, which is the limit.")
 
 
 def check_stored(d: int, k: int) -> None:
+    """Check the number of coefficients of a k-additive `Capacity`."""
     _check_coefficients(d, k, 1, lambda _: MAX_STORED_COEFFICIENTS)
 
 
 def check_learned(d: int, k: int, copies: int = 1) -> None:
+    """Check the number of coefficients of `copies` unknown k-additive capacities, one per band."""
+
     def limit(k: int) -> int:
         if k == 2 and copies == 1:
             return MAX_WORKING_SET_COEFFICIENTS
@@ -59,6 +81,7 @@ def check_learned(d: int, k: int, copies: int = 1) -> None:
 
 
 def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> None:
+    """Check that all 2^d subsets may be listed."""
     if d > MAX_LATTICE_CRITERIA:
         raise TooLargeError(
             f"{purpose} needs all 2^{d} subsets of {d} criteria; "
@@ -67,6 +90,7 @@ def check_lattice(d: int, purpose: str, advice: str = "Use fewer criteria.") -> 
 
 
 def check_entries(entries: int, purpose: str, advice: str) -> None:
+    """Check the number of non-zeros of a matrix."""
     if entries > MAX_MATRIX_ENTRIES:
         raise TooLargeError(
             f"{purpose} needs a matrix of {entries:,} entries; "
@@ -75,6 +99,7 @@ def check_entries(entries: int, purpose: str, advice: str) -> None:
 
 
 def check_held(numbers: int, purpose: str, advice: str) -> None:
+    """Check how many numbers an operation would keep in memory."""
     if numbers > MAX_HELD_NUMBERS:
         raise TooLargeError(
             f"{purpose} needs {numbers:,} numbers in memory; "
@@ -83,19 +108,20 @@ def check_held(numbers: int, purpose: str, advice: str) -> None:
 
 
 def _check_coefficients(d: int, k: int, copies: int, limit: Callable[[int], int]) -> None:
-    fitting = 0
-    while fitting < k and copies * count_subsets(d, fitting + 1) <= limit(fitting + 1):
-        fitting += 1
-    if fitting == k:
+    """Check the count against ``limit(k)``. The error suggests a k or `levels` within the limit."""
+    largest_k = 0
+    while largest_k < k and copies * count_subsets(d, largest_k + 1) <= limit(largest_k + 1):
+        largest_k += 1
+    if largest_k == k:
         return
     if d > MAX_LATTICE_CRITERIA:
-        fitting = min(fitting, 2)  # a higher k could not be kept monotone
+        largest_k = min(largest_k, 2)  # monotonicity with k > 2 needs all 2^d subsets
     count = count_subsets(d, k)
-    size = f"{count:,}" if count < _COUNTLESS else f"2^{d} - 1" if k == d else "over 2^80"
-    each = f" in each of {copies} levels" if copies > 1 else ""
-    advice = f"k={fitting} fits." if fitting else "Use fewer criteria."
+    size = f"{count:,}" if count < _MAX_SUBSET_COUNT else f"2^{d} - 1" if k == d else "over 2^80"
+    each = f" in each of {copies} bands" if copies > 1 else ""
+    advice = f"k={largest_k} fits." if largest_k else "Use fewer criteria."
     if copies > 1 and count <= limit(k):
-        advice = f"{advice if fitting else ''} levels={limit(k) // count} fits.".lstrip()
+        advice = f"{advice if largest_k else ''} levels={limit(k) // count} fits.".lstrip()
     raise TooLargeError(
         f"A capacity on {d} criteria with k={k} has {size} coefficients{each}; "
         f"the limit is {limit(k):,} in all. {advice}"

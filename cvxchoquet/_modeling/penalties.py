@@ -52,12 +52,14 @@ def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
     masses, left_out = coordinates_of(reference).masses_on(basis.subsets)
     if not left_out.size:
         return ridge_of(basis, unknown.coefficients - unit * basis.from_masses(masses))
-    # Pythagoras: the way to the nearest capacity that mu can be, and from there a fixed remainder.
+    # The reference has mass outside the basis. Project it onto the basis, orthogonally in the
+    # ridge's inner product. The squared distance is that to the projection plus a constant.
     products = coordinates_of(reference).ridge_products(basis)
-    nearest = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
-    remainder = max(coordinates_of(reference).ridge() - float(nearest @ products), 0.0)
+    projection = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
+    remainder = max(coordinates_of(reference).ridge() - float(projection @ products), 0.0)
     return cast(
-        cp.Expression, ridge_of(basis, unknown.coefficients - unit * nearest) + remainder * unit**2
+        cp.Expression,
+        ridge_of(basis, unknown.coefficients - unit * projection) + remainder * unit**2,
     )
 
 
@@ -79,7 +81,7 @@ def lasso(mu: CapacityVariable) -> cp.Expression:
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:
-    """The sum over criteria of the norm of the masses that involve it: it removes criteria.
+    """The sum, over the criteria, of the norm of each one's masses: it removes criteria.
 
     The formula is ``sum_i norm([m(S) for S containing i])``, over the Möbius masses m.
 
@@ -121,4 +123,4 @@ def gain_lasso(mu: CapacityVariable) -> cp.Expression:
     if mu.k == 1:
         return cp.norm1(mu.moebius())
     gains = Gains(unknown.basis, "gain_lasso", "lasso and group_lasso have no such limit.")
-    return cast(cp.Expression, gains.chances() @ cp.abs(unknown.apply(gains, (gains.rows,))))
+    return cast(cp.Expression, gains.probabilities() @ cp.abs(unknown.apply(gains, (gains.rows,))))

@@ -1,4 +1,8 @@
-"""A capacity as CVXPY expressions."""
+"""`CapacityVariable`: an unknown capacity, whose quantities are CVXPY expressions.
+
+`SymbolicCoordinates` builds the expressions. Those with an entry for each criterion are wrapped in
+`ByCriterion`, so that arithmetic with a dict, a Series or a DataFrame matches entries by name.
+"""
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -27,86 +31,31 @@ from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Matrix, Table
 from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
 
-
-def _matching(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
-    def method(self: "ByCriterion", other: Any) -> Any:
-        # A scalar may also meet a column of a table, whose labels are no criteria.
-        is_matched = self.ndim or set(_labels(other)) == set(self.names)
-        operands = self.args[0], _in_order(other, self.names) if is_matched else _unlabelled(other)
-        result = operation(*(operands[::-1] if is_reflected else operands))
-        is_entrywise = operation is not operator.matmul and isinstance(result, cp.Expression)
-        if is_matched and is_entrywise and result.shape == (self.shape or (len(self.names),)):
-            return ByCriterion(result, self.names)
-        return result
-
-    return method
-
-
-class ByCriterion(Identity):
-    """Each axis runs over the criteria, if it has any. Its sums and multiples keep the names."""
-
-    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
-
-    def __init__(self, expression: cp.Expression, names: Names) -> None:
-        self.names = names
-        super().__init__(expression)
-
-    def get_data(self) -> Any:
-        return [self.names]
-
-    def __neg__(self) -> cp.Expression:
-        return ByCriterion(-self.args[0], self.names) if self.ndim else -self.args[0]
-
-    __hash__ = Identity.__hash__
-    __le__, __ge__, __eq__ = map(_matching, (operator.le, operator.ge, operator.eq))
-    __add__, __radd__ = _matching(operator.add), _matching(operator.add, True)
-    __sub__, __rsub__ = _matching(operator.sub), _matching(operator.sub, True)
-    __mul__, __rmul__ = _matching(operator.mul), _matching(operator.mul, True)
-    __matmul__, __rmatmul__ = _matching(operator.matmul), _matching(operator.matmul, True)
-    __truediv__ = _matching(operator.truediv)
-
-
-def _labels(other: Any) -> Names:
-    if isinstance(other, cp.Expression):
-        return other.names if isinstance(other, ByCriterion) and other.ndim else ()
-    return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
-
-
-def _unlabelled(other: Any) -> Any:
-    if isinstance(other, ByCriterion):
-        return other.args[0]
-    return other.to_numpy() if is_indexed_series(other) else other
-
-
-def _in_order(other: Any, names: Names) -> Any:
-    """Without its names, and in the order of these. What has none stays as it is."""
-    if isinstance(other, ByCriterion):
-        if not other.ndim or set(other.names) != set(names) or other.names == names:
-            return other.args[0]
-        places = [other.names.index(name) for name in names]
-        return other.args[0][places] if other.ndim == 1 else other.args[0][places][:, places]
-    if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
-        return other
-    may_count = is_indexed_series(other) or is_frame(other)
-    keys = matching(tuple(named), names, "What the criteria's values meet", may_count)
-    entries = [_in_order((other if is_frame(other) else named)[key], names) for key in keys]
-    has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
-    return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T
+# An assigned capacity may have masses outside the basis up to this fraction of its largest mass.
+_OMITTED_MASS_TOLERANCE = 1e-12
+# In the entropy, a negative gain smaller than this in magnitude is solver error and counts as 0.
+_NEGATIVE_GAIN_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
 class SymbolicCoordinates(Coordinates):
-    """`homogeneous` marks a capacity whose terms will act on a multiple of it."""
+    """Coordinates whose coefficients are a CVXPY expression.
+
+    `homogeneous` is set if a positive multiple of the capacity will be substituted for it, as in
+    the classifier. The constants in its terms must then scale with the total: see `unit`.
+    """
 
     coefficients: cp.Variable
     homogeneous: bool = False
 
     @classmethod
     def unknown(cls, criteria: Criteria, k: int | None) -> Self:
+        """A new variable for a k-additive capacity."""
         return cls.in_basis(criteria, learned_basis(len(criteria), k))
 
     @classmethod
     def in_basis(cls, criteria: Criteria, basis: Basis) -> Self:
+        """A new variable in this basis."""
         variable = cp.Variable(basis.size, name="capacity")
         return cls(criteria, basis, hinted(variable, Coefficients(variable, basis)))
 
@@ -117,14 +66,14 @@ class SymbolicCoordinates(Coordinates):
         matrix = self.basis.through_masses(sp.vstack(list(blocks), "csr"))
         if not shape:
             return self.dot(matrix.toarray()[0])
-        if 0 in shape:  # CVXPY's atoms refuse empty arguments; a lone 0 has the same norms
+        if 0 in shape:  # CVXPY's atoms reject empty arguments; a single 0 has the same norms
             return self.of_masses([sp.csr_array((1, self.basis.size))], (1,))
-        return _shaped(cp.Constant(matrix) @ self.coefficients, shape)
+        return _reshaped(cp.Constant(matrix) @ self.coefficients, shape)
 
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> cp.Expression:
         if 0 in shape:
             raise ValueError("X has no rows.")
-        return _shaped(LazyProduct(self.coefficients, operator), shape)
+        return _reshaped(LazyProduct(self.coefficients, operator), shape)
 
     def by_criterion(self, values: cp.Expression) -> cp.Expression:
         named, hint = ByCriterion(values, self.criteria.names), hint_of(values)
@@ -134,19 +83,21 @@ class SymbolicCoordinates(Coordinates):
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
 
     def unit(self) -> cp.Expression | float:
-        """1, written so that it scales with the classifier's unnormalized capacity."""
+        """The constant 1 of a normalized capacity, written as ``mu(N)`` if `homogeneous` is set."""
         return self.total() if self.homogeneous else 1.0
 
     def solved(self) -> Capacity:
+        """The capacity at the coefficients' current value."""
         return capacity_from(self.criteria, self.basis, value_of(self.coefficients))
 
     def assign(self, capacity: Capacity | None) -> None:
+        """Set the coefficients from a capacity, which must have no mass outside the basis."""
         if capacity is None:
             self.coefficients.value = None
             return
         given, subsets = coordinates_of(self.aligned(capacity, "value")), self.basis.subsets
         masses, left_out = given.masses_on(subsets)
-        if np.abs(left_out).max(initial=0) > 1e-12 * np.abs(given.masses).max():
+        if np.abs(left_out).max(initial=0) > _OMITTED_MASS_TOLERANCE * np.abs(given.masses).max():
             which = f"of more than k={subsets.k} criteria" if subsets.is_complete else "not chosen"
             raise ValueError(f"The capacity has mass on subsets {which}.")
         self.coefficients.value = self.basis.from_masses(masses)
@@ -158,11 +109,11 @@ class SymbolicCoordinates(Coordinates):
         if capacity.criteria == self.criteria.names:
             return capacity
         if len(capacity.criteria) != len(self.criteria):
-            raise self._other_criteria(capacity, what)
+            raise self._criteria_mismatch(capacity, what)
         try:
             names = matching(capacity.criteria, self.criteria.names, what, may_count=True)
         except ValueError:
-            raise self._other_criteria(capacity, what) from None
+            raise self._criteria_mismatch(capacity, what) from None
         if names == capacity.criteria:
             return capacity
         if not coordinates_of(capacity).basis.subsets.is_complete:
@@ -170,19 +121,15 @@ class SymbolicCoordinates(Coordinates):
         masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
         return Capacity.from_moebius(masses, names, capacity.k)
 
-    def _other_criteria(self, capacity: Capacity, what: str) -> ValueError:
+    def _criteria_mismatch(self, capacity: Capacity, what: str) -> ValueError:
         return ValueError(
             f"{what} has the criteria {listing(capacity.criteria)}, "
             f"not {listing(self.criteria.names)}."
         )
 
 
-def _shaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
-    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
-
-
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):
-    """An unknown capacity. It answers to the same names as `Capacity`, with CVXPY expressions.
+    """An unknown capacity. It has the methods of `Capacity`, which return CVXPY expressions.
 
     Nothing is assumed of it: add `monotone` and ``mu.total == 1`` for a fuzzy measure.
 
@@ -216,7 +163,9 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         names = criteria_within(criteria, 1, check_learned)
         basis = chosen_basis(names, subsets, "subsets")
         if k is not None and check_count(k, "k") < basis.k:
-            raise ValueError(f"subsets lists one of {basis.k} criteria, but k={k}. Leave k out.")
+            raise ValueError(
+                f"subsets lists a subset of {basis.k} criteria, but k={k}. Leave k out."
+            )
         self._coordinates = SymbolicCoordinates.in_basis(names, basis)
 
     @property
@@ -245,8 +194,8 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     def grouped(self, groups: Mapping[Hashable, Any]) -> "CapacityVariable":
         """The set function of groups of criteria: a set of groups has the value of their union.
 
-        Its indices speak of a level of a hierarchy. A group's Shapley value need not be the sum of
-        its members' if k is above 2.
+        Its indices describe the groups, as in a hierarchy of criteria. If k is above 2, a group's
+        Shapley value need not be the sum of its members' Shapley values.
 
         Parameters
         ----------
@@ -274,7 +223,9 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
         gains = _RoundedGains(self._basis, "The entropy", "variance() has no such limit.")
         return cast(
             cp.Expression,
-            gains.chances() / np.log(d) @ cp.entr(self._coordinates.apply(gains, (gains.rows,))),
+            gains.probabilities()
+            / np.log(d)
+            @ cp.entr(self._coordinates.apply(gains, (gains.rows,))),
         )
 
     def variance(self) -> cp.Expression:
@@ -300,14 +251,6 @@ class DerivedCapacity(CapacityVariable):
         self._coordinates = coordinates
 
 
-class _RoundedGains(Gains):
-    """Gains whose rounding errors below 0 read as 0, where the entropy is still defined."""
-
-    def apply(self, coefficients: Floats) -> Floats:
-        gains = super().apply(coefficients)
-        return np.where((gains < 0) & (gains > -1e-7), 0.0, gains)
-
-
 def check_variable(mu: object) -> None:
     if not isinstance(mu, CapacityVariable):
         raise TypeError(
@@ -317,5 +260,92 @@ def check_variable(mu: object) -> None:
 
 
 def symbolic_coordinates(mu: CapacityVariable) -> SymbolicCoordinates:
+    """The coordinates of `mu`, after checking that it is a `CapacityVariable`."""
     check_variable(mu)
     return coordinates_of(mu)
+
+
+class _RoundedGains(Gains):
+    """Gains whose slightly negative values evaluate to 0, so that their entropy is defined."""
+
+    def apply(self, coefficients: Floats) -> Floats:
+        gains = super().apply(coefficients)
+        return np.where((gains < 0) & (gains > -_NEGATIVE_GAIN_TOLERANCE), 0.0, gains)
+
+
+def _reshaped(vector: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
+    return vector if vector.shape == shape else cp.reshape(vector, shape, order="C")
+
+
+def _aligning(operation: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    """A binary operator method for `ByCriterion` that first aligns the other operand by name."""
+
+    def method(self: "ByCriterion", other: Any) -> Any:
+        # A scalar may be combined with a Series that is labelled by rows and not by criteria.
+        is_matched = self.ndim or set(_labels(other)) == set(self.names)
+        other = _aligned_operand(other, self.names) if is_matched else _unlabelled(other)
+        operands = self.args[0], other
+        result = operation(*(operands[::-1] if is_reflected else operands))
+        is_entrywise = operation is not operator.matmul and isinstance(result, cp.Expression)
+        if is_matched and is_entrywise and result.shape == (self.shape or (len(self.names),)):
+            return ByCriterion(result, self.names)
+        return result
+
+    return method
+
+
+class ByCriterion(Identity):
+    """An expression whose axes, if it has any, run over the criteria `names`.
+
+    Its operators match a labelled operand by name. Elementwise results keep the names.
+    """
+
+    __pandas_priority__ = 5000  # above a DataFrame's, so that pandas leaves the operators to it
+
+    def __init__(self, expression: cp.Expression, names: Names) -> None:
+        self.names = names
+        super().__init__(expression)
+
+    def get_data(self) -> Any:
+        return [self.names]
+
+    def __neg__(self) -> cp.Expression:
+        return ByCriterion(-self.args[0], self.names) if self.ndim else -self.args[0]
+
+    __hash__ = Identity.__hash__
+    __le__, __ge__, __eq__ = map(_aligning, (operator.le, operator.ge, operator.eq))
+    __add__, __radd__ = _aligning(operator.add), _aligning(operator.add, True)
+    __sub__, __rsub__ = _aligning(operator.sub), _aligning(operator.sub, True)
+    __mul__, __rmul__ = _aligning(operator.mul), _aligning(operator.mul, True)
+    __matmul__, __rmatmul__ = _aligning(operator.matmul), _aligning(operator.matmul, True)
+    __truediv__ = _aligning(operator.truediv)
+
+
+def _labels(other: Any) -> Names:
+    """The labels of an operand, or () if it has none."""
+    if isinstance(other, cp.Expression):
+        return other.names if isinstance(other, ByCriterion) and other.ndim else ()
+    return tuple(other.index if is_indexed_series(other) else by_name(other) or ())
+
+
+def _unlabelled(other: Any) -> Any:
+    """The operand without its labels, in its own order."""
+    if isinstance(other, ByCriterion):
+        return other.args[0]
+    return other.to_numpy() if is_indexed_series(other) else other
+
+
+def _aligned_operand(other: Any, names: Names) -> Any:
+    """The operand in the order of `names`, without labels. An unlabelled one is left unchanged."""
+    if isinstance(other, ByCriterion):
+        if not other.ndim or set(other.names) != set(names) or other.names == names:
+            return other.args[0]
+        indices = [other.names.index(name) for name in names]
+        return other.args[0][indices] if other.ndim == 1 else other.args[0][indices][:, indices]
+    if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
+        return other
+    may_have_default_index = is_indexed_series(other) or is_frame(other)
+    keys = matching(tuple(named), names, "The other operand", may_have_default_index)
+    entries = [_aligned_operand((other if is_frame(other) else named)[key], names) for key in keys]
+    has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
+    return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T

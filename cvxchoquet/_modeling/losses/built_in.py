@@ -1,4 +1,8 @@
-"""The public losses. Each frozen dataclass in this file is saved with its fields, and tested."""
+"""The public loss classes, and the interpretation of an estimator's `loss` parameter.
+
+Each direct subclass of `Loss` in this module is registered in `BUILT_IN`. It must be a frozen
+dataclass, because a saved model stores its fields.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +17,8 @@ from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.checked import Kink, residual_spread
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
 
-# In standard deviations. Under normal noise, the fit is then 95% as efficient as least squares.
+# Huber's default delta, in standard deviations of the residuals. Under normal noise, it makes the
+# fit 95% as efficient as least squares.
 _HUBER_TUNING = 1.345
 
 
@@ -28,34 +33,35 @@ class HuberLoss(Loss):
     ----------
     delta : float, optional
         Positive, and in the units of y. By default a fit or a term takes 1.345 robust standard
-        deviations of the residuals of a linear fit. The methods, which see no rows, then use 1.
+        deviations of the residuals of a linear fit. A direct call of `expression`, `value` or
+        `derivatives` then uses 1.
     """
 
     delta: float | None = None
 
     def __post_init__(self) -> None:
-        check_between(self._width, "delta", 0, np.inf)
+        check_between(self._effective_delta, "delta", 0, np.inf)
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        return cast(cp.Expression, cp.huber(y - prediction, self._width))
+        return cast(cp.Expression, cp.huber(y - prediction, self._effective_delta))
 
     def value(self, prediction: Floats, y: Floats) -> Floats:
         distance = np.abs(prediction - y)
-        inner = np.minimum(distance, self._width)
+        inner = np.minimum(distance, self._effective_delta)
         return np.asarray(inner * (2 * distance - inner))
 
     def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
-        excess = prediction - y
-        inside = np.abs(excess) <= self._width
-        return 2 * np.clip(excess, -self._width, self._width), np.where(inside, 2.0, 0.0)
+        residuals, delta = prediction - y, self._effective_delta
+        inside = np.abs(residuals) <= delta
+        return 2 * np.clip(residuals, -delta, delta), np.where(inside, 2.0, 0.0)
 
     @property
     def _kink(self) -> Kink:
-        delta = float(self._width)
+        delta = float(self._effective_delta)
         return Kink(-2 * delta, 2 * delta, delta)
 
     @property
-    def _width(self) -> float:
+    def _effective_delta(self) -> float:
         return 1.0 if self.delta is None else self.delta
 
     def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> Loss:
@@ -120,16 +126,18 @@ class PoissonLoss(Loss):
         return np.asarray(np.exp(prediction))
 
 
+# The losses that can be saved, by class name.
 BUILT_IN: dict[str, type[Loss]] = {
     loss.__name__: loss for loss in Loss.__subclasses__() if loss.__module__ == __name__
 }
+# The strings that the `loss` parameter accepts.
 _BY_NAME = {"squared": SquaredLoss(), "absolute": ResidualLoss(cp.abs), "poisson": PoissonLoss()}
 
 LossLike: TypeAlias = str | Loss | Callable[[cp.Expression], cp.Expression]
 
 
 def as_loss(loss: Any) -> Loss:
-    """What an estimator's `loss` parameter stands for."""
+    """The `Loss` for a `loss` parameter: a name, an instance or a function of the residuals."""
     if isinstance(loss, type) and issubclass(loss, Loss):
         raise TypeError(
             f"loss is the class {loss.__name__}. Pass an instance: {loss.__name__}(...)."
