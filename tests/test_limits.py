@@ -67,7 +67,7 @@ def test_queries_whose_answers_are_too_large():
             "30,800,000 entries.*fewer levels",
         ),
         (cc.ChoquetRegressor(levels=8, solver_options={"shortcuts": False}), "30,800,000 entries"),
-        (cc.ChoquetRegressor(levels=2000, k=1), "each of 2,000 levels"),
+        (cc.ChoquetRegressor(levels=2000, k=1), "each of 2,000 bands"),
         (cc.ChoquetRegressorCV(ks=2, cv=70_000), "70,000 folds"),
         (cc.ChoquetRegressorCV(alphas=range(1, 50_000)), "49,999 alphas"),
     ],

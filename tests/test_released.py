@@ -131,3 +131,10 @@ def test_other_stored_objects_answer_as_they_did(frozen):
     assert_same(stored.answers_of("poisson", loaded), answers["poisson"])
     with pytest.raises(ValueError, match="not saved: floor"):
         loaded.fit(stored.TABLE, stored.Y)
+
+
+def test_a_stored_elicitation_knows_its_statements(frozen):
+    elicitation = frozen[3]["elicitation"]
+    before = list(elicitation.statements)
+    elicitation.prefer("v", "x")
+    assert list(elicitation.statements) == before

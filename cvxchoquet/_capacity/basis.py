@@ -21,11 +21,11 @@ from cvxchoquet._capacity.limits import (
     MAX_LATTICE_CRITERIA,
     MAX_LEARNED_COEFFICIENTS,
     MAX_LEARNED_PAIRWISE_COEFFICIENTS,
+    bounded_list,
     check_entries,
     check_lattice,
     check_learned,
     count_subsets,
-    listed,
 )
 from cvxchoquet._capacity.neighbours import (
     Clusters,
@@ -396,12 +396,12 @@ def learned_basis(d: int, k: int | None, copies: int = 1) -> Basis:
 
 
 def chosen_basis(criteria: Criteria, subsets: Any, what: str) -> Basis:
-    """`basis_with_parts` for a user's list of tuples of names. `what` names it in errors."""
+    """`basis_of_closure` for a user's list of tuples of names. `what` names it in errors."""
     refusal = f"{what} must be a list of tuples of criteria, such as [{criteria.names[:2]!r}]; got"
     if not is_collection(subsets) or iter(subsets) is subsets:  # a fit would exhaust an iterator
         raise ValueError(f"{refusal} {subsets!r}.")
     chosen = []
-    for subset in listed(subsets, MAX_LEARNED_PAIRWISE_COEFFICIENTS, what):
+    for subset in bounded_list(subsets, MAX_LEARNED_PAIRWISE_COEFFICIENTS, what):
         if not is_collection(subset) or iter(subset) is subset:
             raise ValueError(f"{refusal} the entry {subset!r}.")
         try:
@@ -409,10 +409,10 @@ def chosen_basis(criteria: Criteria, subsets: Any, what: str) -> Basis:
         except UnknownNameError as error:
             raise UnknownNameError(f"{what} lists {subset!r}. {error.args[0]}") from None
         refuse_duplicates(subset, f"criteria in {subset!r} of {what}")
-    return basis_with_parts(len(criteria), chosen)
+    return basis_of_closure(len(criteria), chosen)
 
 
-def basis_with_parts(d: int, chosen: Iterable[Iterable[int]]) -> Basis:
+def basis_of_closure(d: int, chosen: Iterable[Iterable[int]]) -> Basis:
     """The basis of the singletons, the `chosen` subsets and all their subsets.
 
     Each subset is given by ascending positions. The size limit is checked as the family grows.

@@ -9,7 +9,7 @@ from cvxchoquet._capacity.basis import basis_for
 from cvxchoquet._capacity.coordinates import NumericCoordinates, group_indices, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import Formula
-from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_held, check_lattice
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_memory
 from cvxchoquet._capacity.operators import row_blocks
 from cvxchoquet._capacity.reading import stored_basis
 from cvxchoquet._capacity.summary import summarize
@@ -73,7 +73,7 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
             if not members.size:
                 return self._mean_value()
             return self._formula.interactions(members).item()
-        check_held(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
+        check_memory(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
         matrix = self._formula.pair_interactions()
         np.fill_diagonal(matrix, 0)
         return matrix

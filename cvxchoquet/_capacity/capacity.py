@@ -236,13 +236,13 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         names = Criteria([new.get(old, old) for old in self.criteria] if by_old_name else criteria)
         if len(names) != len(self.criteria):
             raise ValueError(f"criteria has {len(names)} names for {len(self.criteria)} criteria.")
-        return self._renamed(names.flipping(self._criteria.reversed))
+        return self._renamed(names.with_reversed(self._criteria.reversed))
 
     def grouped(self, groups: Mapping[Hashable, Any]) -> Self:
         """The set function of groups of criteria: a set of groups has the value of their union.
 
-        Its indices speak of a level of a hierarchy. A group's Shapley value need not be the sum of
-        its members' if k is above 2.
+        Its indices describe the groups, as in a hierarchy of criteria. If k is above 2, a group's
+        Shapley value need not be the sum of its members' Shapley values.
 
         Parameters
         ----------
@@ -403,7 +403,7 @@ def multiple_of(capacity: Capacity, factor: float) -> Capacity:
 def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:
     """The same capacity, which shows these criteria as reversed."""
     stored = coordinates_of(capacity)
-    criteria = stored.criteria.flipping(map(stored.criteria.position, names))
+    criteria = stored.criteria.with_reversed(map(stored.criteria.position, names))
     return capacity_from(criteria, stored.basis, stored.coefficients)
 
 
@@ -412,7 +412,7 @@ def record_of(capacity: Capacity) -> CapacityRecord:
     if (formula := formula_of(capacity)) is not None:
         return CapacityRecord(names, k, formula.numbers, formula=formula.name)
     stored = coordinates_of(capacity)
-    subsets = [] if stored.basis.subsets.is_complete else stored.basis.subsets.outermost()
+    subsets = [] if stored.basis.subsets.is_complete else stored.basis.subsets.maximal()
     maximal = [list(map(int, subset)) for subset in subsets]
     return CapacityRecord(names, k, stored.coefficients, maximal, sorted(stored.criteria.reversed))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.limits import MAX_STORED_COEFFICIENTS, listed
+from cvxchoquet._capacity.limits import MAX_STORED_COEFFICIENTS, bounded_list
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._input.arguments import check_count, is_collection, listing, refuse_duplicates
 
@@ -26,7 +26,7 @@ class Criteria:
             criteria = range(check_count(criteria, "The number of criteria"))
         if isinstance(criteria, str | set | frozenset) or not isinstance(criteria, Iterable):
             raise TypeError(f"criteria must be a list of names or a count, got {criteria!r}.")
-        criteria = listed(criteria, MAX_STORED_COEFFICIENTS, "criteria")
+        criteria = bounded_list(criteria, MAX_STORED_COEFFICIENTS, "criteria")
         self.names: tuple[Hashable, ...] = tuple(
             name.item() if isinstance(name, np.generic) else name for name in criteria
         )
@@ -38,7 +38,7 @@ class Criteria:
     def __len__(self) -> int:
         return len(self.names)
 
-    def flipping(self, positions: Iterable[int]) -> "Criteria":
+    def with_reversed(self, positions: Iterable[int]) -> "Criteria":
         """A copy in which exactly these positions are marked as reversed."""
         marked = copy.copy(self)
         marked.reversed = frozenset(positions)

@@ -1,6 +1,6 @@
 """Size limits, which are checked before anything large is allocated.
 
-docs/performance.md lists them for users. Each check raises `TooLargeError`. In its message,
+docs/performance.md lists the main ones. Each check raises `TooLargeError`. In its message,
 `purpose` names the operation and `advice` says what to do instead.
 """
 
@@ -36,9 +36,9 @@ MAX_GRADES = 500
 # Non-zeros of a matrix that is formed for a solver.
 MAX_MATRIX_ENTRIES = 30_000_000
 # Numbers that one operation keeps in memory.
-MAX_HELD_NUMBERS = 10**9
+MAX_NUMBERS_IN_MEMORY = 10**9
 # Candidate values of one hyperparameter in a search.
-MAX_GRID_VALUES = 100_000
+MAX_SEARCH_VALUES = 100_000
 # Counting subsets stops here, far above every limit, because an exact count could take minutes.
 _MAX_SUBSET_COUNT = 2**80
 
@@ -55,7 +55,7 @@ def count_subsets(d: int, k: int) -> int:
     return count
 
 
-def listed(items: Iterable[Item], limit: int, what: str) -> list[Item]:
+def bounded_list(items: Iterable[Item], limit: int, what: str) -> list[Item]:
     """The items as a list, unless there are more than `limit`. The iterable may be infinite."""
     if not (isinstance(items, range) and items[limit:]):
         found = list(islice(items, limit + 1))
@@ -98,12 +98,12 @@ def check_entries(entries: int, purpose: str, advice: str) -> None:
         )
 
 
-def check_held(numbers: int, purpose: str, advice: str) -> None:
+def check_memory(numbers: int, purpose: str, advice: str) -> None:
     """Check how many numbers an operation would keep in memory."""
-    if numbers > MAX_HELD_NUMBERS:
+    if numbers > MAX_NUMBERS_IN_MEMORY:
         raise TooLargeError(
             f"{purpose} needs {numbers:,} numbers in memory; "
-            f"the limit is {MAX_HELD_NUMBERS:,}. {advice}"
+            f"the limit is {MAX_NUMBERS_IN_MEMORY:,}. {advice}"
         )
 
 

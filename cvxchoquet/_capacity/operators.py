@@ -13,7 +13,7 @@ from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_MATRIX_ENTRIES, ch
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # A sparse design matrix of up to this many cells is made dense, which is faster at that size.
-MOST_DENSE_ENTRIES = 50_000
+MAX_DENSE_ENTRIES = 50_000
 # A design matrix with up to this many non-zeros is computed once and kept.
 _MAX_CACHED_ENTRIES = 1_000_000
 # With k = 2, zero masses are skipped if the coefficients outnumber the non-zeros by this factor.
@@ -90,7 +90,7 @@ class Integrals(Design):
 
     def __init__(self, basis: Basis, inputs: Floats) -> None:
         self.basis, self.rows = basis, len(inputs)
-        self.is_sparse = basis.sparse_design and self.rows * basis.size > MOST_DENSE_ENTRIES
+        self.is_sparse = basis.sparse_design and self.rows * basis.size > MAX_DENSE_ENTRIES
         self.columns = inputs.T
         self.purpose = f"Giving the solver all {self.rows:,} rows"
         self._whole_design: Matrix | None = None

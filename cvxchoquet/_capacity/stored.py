@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from cvxchoquet._capacity.basis import Basis, basis_with_parts
+from cvxchoquet._capacity.basis import Basis, basis_of_closure
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import FORMULAS
 from cvxchoquet._capacity.reading import stored_basis
@@ -42,11 +42,11 @@ class CapacityRecord(Record, frozen=True):
             require(is_valid, "subsets and reversed must hold ascending positions of criteria")
 
     def names(self) -> Criteria:
-        return Criteria(self.criteria).flipping(self.reversed)
+        return Criteria(self.criteria).with_reversed(self.reversed)
 
     def basis(self) -> Basis:
         d = len(self.criteria)
-        basis = basis_with_parts(d, self.subsets) if self.subsets else stored_basis(d, self.k)
+        basis = basis_of_closure(d, self.subsets) if self.subsets else stored_basis(d, self.k)
         require(basis.k == self.k, "k is not the size of the largest of the subsets")
         require_size(self.coefficients, basis.size, "coefficients")
         return basis

@@ -9,7 +9,7 @@ from math import comb
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.limits import check_held
+from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._input.types import Bools, Ints, Matrix
 
 
@@ -87,7 +87,7 @@ class Subsets(ABC):
             indices[self.of_size(size)] = other.index(self.members[size])
         return indices
 
-    def outermost(self) -> list[tuple[int, ...]]:
+    def maximal(self) -> list[tuple[int, ...]]:
         """The maximal subsets of two or more criteria, which determine the family."""
         is_outermost = (self.inclusion().sum(axis=1) == 1) & (self.sizes > 1)
         return [subset for subset, keep in zip(self, is_outermost, strict=True) if keep]
@@ -110,7 +110,7 @@ class Subsets(ABC):
         """A sparse matrix with a 1 at (S, T) where S is a subset of T."""
         entries = int((2**self.sizes - 1).sum())
         # Each entry takes a row, a column and a value, and is held twice during assembly.
-        check_held(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
+        check_memory(6 * entries, "Relating each subset to its own subsets", "Use a smaller k.")
         rows, columns = [], []
         for size, members in self.members.items():
             span = self.of_size(size)

@@ -20,7 +20,7 @@ def text_table(lines: Sequence[Sequence[str]], alignments: str) -> str:
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
 
 
-def numbers(values: Floats, digits: int = 3, beside: Floats | None = None) -> list[str]:
+def format_numbers(values: Floats, digits: int = 3, beside: Floats | None = None) -> list[str]:
     """The values as text, all with the same number of decimals.
 
     That number gives `digits` significant digits to the largest magnitude in `values`, or in
@@ -41,7 +41,7 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
         facts.append(f"orness {capacity.orness() / capacity.total:.3f}")
 
     shapley, alone = capacity.shapley(), capacity.moebius(max_size=1)
-    shown = partial(numbers, digits=4, beside=np.append(shapley, alone))
+    shown = partial(format_numbers, digits=4, beside=np.append(shapley, alone))
 
     ranked = np.argsort(-np.abs(shapley), kind="stable")
     rows = [
@@ -56,7 +56,7 @@ def summarize(capacity: SetFunction[float, Floats, Any], monotone: bool | None) 
     pairs = capacity.interaction()[first, second]
     strongest = np.argsort(-np.abs(pairs), kind="stable")[:_MAX_SHOWN_PAIRS]
     rows = [
-        (f"{names[first[i]]} & {names[second[i]]}", text, reading_of(pairs[i]))
+        (f"{names[first[i]]} & {names[second[i]]}", text, interaction_label(pairs[i]))
         for i, text in zip(strongest, shown(pairs[strongest]), strict=True)
         if float(text) != 0
     ]
@@ -71,6 +71,6 @@ def marked_names(capacity: SetFunction[float, Floats, Any]) -> list[str]:
     return [f"{name}{mark}" for name, mark in zip(capacity.criteria, marks, strict=True)]
 
 
-def reading_of(interaction: float) -> str:
+def interaction_label(interaction: float) -> str:
     """The word for a pair of criteria with this non-zero interaction index."""
     return "complements" if interaction > 0 else "substitutes"

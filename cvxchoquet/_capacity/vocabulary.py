@@ -14,7 +14,7 @@ from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
-from cvxchoquet._capacity.limits import check_held, check_lattice
+from cvxchoquet._capacity.limits import check_lattice, check_memory
 from cvxchoquet._capacity.operators import Values
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.tables import read_rows
@@ -205,7 +205,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
             return others @ (sp.diags_array(shares([i], 2)) @ subsets.incidence).T
 
         if not names:
-            check_held(d * d, "The matrix of interactions", "Ask for one pair at a time.")
+            check_memory(d * d, "The matrix of interactions", "Ask for one pair at a time.")
             pairs = self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
             return self._coordinates.by_criterion(pairs)
         positions = self._criteria.subset(names)

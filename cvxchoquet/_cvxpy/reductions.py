@@ -21,7 +21,7 @@ from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._signals import caught_signals
 
 
-def conic_form(constraint: cp.Constraint) -> list[cp.Constraint]:
+def cone_constraints(constraint: cp.Constraint) -> list[cp.Constraint]:
     """An equivalent list of constraints with affine arguments, using auxiliary variables.
 
     The dual of the last one is the dual of the given constraint.

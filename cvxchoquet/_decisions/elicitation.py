@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.limits import check_grades, check_held
+from cvxchoquet._capacity.limits import check_grades, check_memory
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._decisions.problem import (
     BUILT_IN_CONSTRAINTS,
@@ -305,7 +305,7 @@ class Elicitation:
         """
         table, rng = self._table, np.random.default_rng(random_state)
         cells = check_count(n, "n") * len(table.names) * max(len(self._grades), 10)
-        check_held(cells, "The scores and ranks of all draws", "Use a smaller n.")
+        check_memory(cells, "The scores and ranks of all draws", "Use a smaller n.")
         with self._explaining_conflicts():
             capacities = self.problem.sample(self.problem.capacity, n, rng)
         scores, assigned, examples = self._scores(capacities), None, self._examples()

@@ -86,7 +86,7 @@ class ElicitationProblem(Problem):
 
     def __init__(self, table: Alternatives, k: int | None, grades: int) -> None:
         names = table.scaler.criteria
-        criteria = names.flipping(map(names.position, reversed_criteria(table.scaler)))
+        criteria = names.with_reversed(map(names.position, reversed_criteria(table.scaler)))
         unknown = _ScaledCoordinates.unknown(criteria, k)
         unknown = replace(unknown, ends=table.ends) if table.is_scaled else unknown
         mu = self.capacity = ModelCapacity(unknown, table.scaler)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxchoquet._capacity.attribution import integral_shapley_values
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import numbers, text_table
+from cvxchoquet._capacity.summary import format_numbers, text_table
 from cvxchoquet._decisions.table import Alternatives
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.types import Floats, Ints
@@ -131,7 +131,7 @@ class Solution:
         columns = [
             ["", *map(str, self.ranking)],
             ["rank", *map(str, self.ranks.values())],
-            ["score", *numbers(np.array([*self.scores.values()]))],
+            ["score", *format_numbers(np.array([*self.scores.values()]))],
             *[["grade", *map(str, self.grades.values())]] * bool(self.grades),
         ]
         return text_table(list(zip(*columns, strict=True)), "<>><"[: len(columns)])

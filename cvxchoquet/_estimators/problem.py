@@ -184,7 +184,9 @@ class ModelProblem(Problem):
     def _declared(self) -> Program:
         program, blocks = super()._declared(), self._predictor.blocks
         tiebreaks = [*program.tiebreaks, *(term for block in blocks for term in block.tiebreaks())]
-        return replace(program, tiebreaks=tiebreaks, rough=self._context.is_for_scoring)
+        return replace(
+            program, tiebreaks=tiebreaks, has_loose_tolerance=self._context.is_for_scoring
+        )
 
     def _rewrites(self) -> list[Rewrite]:
         own = [rewrite for block in self._predictor.blocks for rewrite in block.rewrites()]

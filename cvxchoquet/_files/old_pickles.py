@@ -69,10 +69,13 @@ def _find(name: str) -> Any:
         return _OldTable
     if name == "_unpickle":
         return _old_capacity
-    for path, module in list(sys.modules.items()):
-        if path.partition(".")[0] == "cvxchoquet" and callable(found := vars(module).get(name)):
-            return found
-    raise AttributeError(name)
+    modules = [
+        module for path, module in list(sys.modules.items()) if path.startswith("cvxchoquet.")
+    ]
+    found = {item for module in modules if callable(item := vars(module).get(name))}
+    if len(found) != 1:  # of two with one name, the wrong one would load without an error
+        raise AttributeError(name)
+    return found.pop()
 
 
 class _OldTable:

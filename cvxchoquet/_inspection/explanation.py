@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.summary import numbers, text_table
+from cvxchoquet._capacity.summary import format_numbers, text_table
 from cvxchoquet._errors import warn
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import check_count, check_flag, listing
@@ -94,7 +94,10 @@ class Explanation:
     def __repr__(self) -> str:
         rows, names = len(self.values), listing(self.feature_names, 8)
         if rows == 1:
-            order, shown = np.argsort(-self.values[0], kind="stable"), numbers(self.values[0])
+            order, shown = (
+                np.argsort(-self.values[0], kind="stable"),
+                format_numbers(self.values[0]),
+            )
             lines = [(str(self.feature_names[i]), shown[i]) for i in order]
             return f"Effects on the {self.output}\n{text_table(lines, '<>')}"
         return f"Explanation(output={self.output!r}, rows={rows}, feature_names=[{names}])"

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import numbers, reading_of
+from cvxchoquet._capacity.summary import format_numbers, interaction_label
 from cvxchoquet._fitted.integral import Integral
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.tables import Tables
@@ -115,14 +115,14 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
     if measured is None:
         notes.append("For importances on data, which the model does not keep, call summary(X).")
     else:
-        columns.append(Column("importance", numbers(measured.importances), True))
+        columns.append(Column("importance", format_numbers(measured.importances), True))
         notes.append(
             f"importance: the mean absolute deviation of its part in the {output.name}, "
             f"over the {measured.rows:,} rows given."
         )
         order = np.argsort(-measured.importances, kind="stable")
     if capacity is not None:
-        shown = dict(zip(capacity.criteria, numbers(capacity.shapley()), strict=True))
+        shown = dict(zip(capacity.criteria, format_numbers(capacity.shapley()), strict=True))
         columns.append(Column("Shapley", [shown.get(name, "") for name in schema.names], True))
         notes.append("Shapley: its weight on the common scale, however few rows vary in it.")
     return Section([c._replace(cells=[c.cells[i] for i in order.tolist()]) for c in columns], notes)
@@ -167,12 +167,14 @@ def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
     columns = [Column("strongest interactions", [f"{marked[a]} & {marked[b]}" for a, b in pairs])]
     notes = []
     if measured is not None:
-        columns.append(Column("importance", numbers(np.array([*map(strengths.get, pairs)])), True))
+        columns.append(
+            Column("importance", format_numbers(np.array([*map(strengths.get, pairs)])), True)
+        )
         notes.append("importance: the same, for what the two do only together.")
     if capacity is not None:
         own = np.array([indices.get(pair, 0.0) for pair in pairs])
-        columns.append(Column("index", numbers(own), True))
-        columns.append(Column("", [reading_of(index) if index else "" for index in own]))
+        columns.append(Column("index", format_numbers(own), True))
+        columns.append(Column("", [interaction_label(index) if index else "" for index in own]))
         notes.append("index: the capacity's, on the common scale and after the directions.")
     return Section(columns, notes)
 

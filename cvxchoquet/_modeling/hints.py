@@ -51,12 +51,12 @@ class Total(Hint):
 
 
 @dataclass(frozen=True, eq=False)
-class Unpriced(Hint):
+class NoDuals(Hint):
     """Marks a constraint whose duals are not reported, as its rows are an internal encoding."""
 
 
 @dataclass(frozen=True, eq=False)
-class Monotonicity(Unpriced):
+class Monotonicity(NoDuals):
     """Marks the constraint that the criteria at `positions` have no negative gain in `argument`."""
 
     basis: Basis

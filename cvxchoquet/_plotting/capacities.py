@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import numbers
+from cvxchoquet._capacity.summary import format_numbers
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.additive.estimators import AdditiveEstimator
 from cvxchoquet._estimators.integral.base import IntegralEstimator
@@ -75,7 +75,7 @@ def interactions(capacity: Any, ax: Axes | None = None) -> Axes:
     ax.set_xticks(range(d), names, rotation=angle, ha="right", va="center", rotation_mode="anchor")
     ax.set_yticks(range(d), names)
     if d <= _MAX_ANNOTATED_CRITERIA:
-        texts = numbers(np.append(matrix, limit), digits=2)
+        texts = format_numbers(np.append(matrix, limit), digits=2)
         for row, column in zip(*np.nonzero(1 - np.eye(d)), strict=True):
             color = "white" if abs(matrix[row, column]) > 0.6 * limit else "black"
             ax.text(
@@ -123,7 +123,7 @@ def lattice(capacity: Any, ax: Axes | None = None) -> Axes:
     short = all(len(name) <= 2 for name in names)
     codes = names if short else [str(i + 1) for i in range(d)]
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": NEUTRAL}
-    for subset, text in zip(values, numbers(np.array([*values.values()])), strict=True):
+    for subset, text in zip(values, format_numbers(np.array([*values.values()])), strict=True):
         members = ",".join(c for c, name in zip(codes, mu.criteria, strict=True) if name in subset)
         ax.text(
             *positions[subset],

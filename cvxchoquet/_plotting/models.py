@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from sklearn.base import clone
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import marked_names, numbers
+from cvxchoquet._capacity.summary import format_numbers, marked_names
 from cvxchoquet._estimators.base import fitted_model
 from cvxchoquet._estimators.integral.base import baseline_of, inputs_of, integral_of
 from cvxchoquet._fitted.blocks import ColumnBlock
@@ -230,7 +230,7 @@ def explanation(explanation: Explanation, row: int | None = None, ax: Axes | Non
         named = zip(labels(explanation.feature_names), explanation.data[row], strict=True)
         names = [f"{name} = {label(value_text(entry), 20, lines=1)}" for name, entry in named]
         values, base = explanation.values[row], explanation.base_values[row]
-        start, end = numbers(np.array([base, base + values.sum()]), beside=values)
+        start, end = format_numbers(np.array([base, base + values.sum()]), beside=values)
         quantity, title = f"effect on the {output}", f"{end}, from {start} for the background"
     if len(names) > _MOST_BARS:
         kept, others = np.split(np.argsort(-np.abs(values), kind="stable"), [_MOST_BARS - 1])

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvxchoquet._capacity.capacity import Capacity
-from cvxchoquet._capacity.summary import numbers
+from cvxchoquet._capacity.summary import format_numbers
 from cvxchoquet._capacity.vocabulary import criteria_of
 from cvxchoquet._input.types import Floats
 
@@ -102,7 +102,7 @@ def ranked_bars(ax: Axes | None, names: Sequence[str], values: Floats, quantity:
     order = np.argsort(-np.abs(values), kind="stable")
     colors = [NEGATIVE if value < 0 else POSITIVE for value in values[order]]
     bars = ax.barh(range(len(names)), values[order], color=colors)
-    ax.bar_label(bars, numbers(values[order]), padding=3, fontsize="small")
+    ax.bar_label(bars, format_numbers(values[order]), padding=3, fontsize="small")
     ax.set_yticks(range(len(names)), [names[i] for i in order])
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.axvline(0, color=NEUTRAL, linewidth=0.8)

@@ -43,7 +43,7 @@ class Program:
         Objectives that are minimized lexicographically over the set of optima.
     inversions
         Functions that, applied in order, map duals back to the declared constraints.
-    rough
+    has_loose_tolerance
         Whether Newton's method may stop at a loose tolerance, as for a fit that is only scored.
     """
 
@@ -53,7 +53,7 @@ class Program:
     implied: list[cp.Constraint] = field(default_factory=list)
     tiebreaks: list[cp.Expression] = field(default_factory=list)
     inversions: list[Callable[[Duals], Duals]] = field(default_factory=list)
-    rough: bool = False
+    has_loose_tolerance: bool = False
 
     def all_constraints(self, names: Iterable[str] | None = None) -> list[cp.Constraint]:
         chosen = self.constraints if names is None else names

@@ -12,7 +12,7 @@ from cvxchoquet._capacity.limits import (
     MAX_COVARIATE_EFFECTS,
     MAX_LISTED_TABLES,
     MAX_TABLE_POINTS,
-    listed,
+    bounded_list,
 )
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.additive.features import Feature
@@ -75,7 +75,7 @@ def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tupl
     if not is_collection(interactions) or iter(interactions) is interactions:
         raise ValueError(f"{refusal} {interactions!r}.")
     groups = set()
-    for group in listed(interactions, MAX_LISTED_TABLES, "interactions"):
+    for group in bounded_list(interactions, MAX_LISTED_TABLES, "interactions"):
         if not is_collection(group):
             raise ValueError(f"{refusal} the entry {group!r}.")
         positions = sorted(_position(name, schema, "interactions") for name in group)
@@ -88,7 +88,7 @@ def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tupl
             )
         sizes = range(2, len(positions) + 1)
         groups |= {part for size in sizes for part in combinations(positions, size)}
-    return sorted(listed(groups, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
+    return sorted(bounded_list(groups, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
 
 
 def trends(extrapolate: Any, schema: Schema) -> set[int]:

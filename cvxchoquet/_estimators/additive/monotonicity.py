@@ -24,7 +24,7 @@ from cvxchoquet._capacity.k_ary import (
 from cvxchoquet._cvxpy.trees import hinted, total_of
 from cvxchoquet._estimators.additive.terms import Term
 from cvxchoquet._fitted.tables import least_rises
-from cvxchoquet._modeling.hints import Unpriced
+from cvxchoquet._modeling.hints import NoDuals
 
 # Violations up to this share of the predictions' unit are the solver's error, and are repaired.
 # A larger one means that an edit has removed the constraint.
@@ -53,7 +53,7 @@ def monotone_constraint(
             parts.append(cp.Constant(rise_refinement(term.axes, knots, merged)) @ least)
     rows = cp.hstack([*slopes, total_of(parts)] if parts else slopes)
     constraint: cp.Constraint = rows >= 0
-    return hinted(constraint, Unpriced(coefficients))
+    return hinted(constraint, NoDuals(coefficients))
 
 
 def repaired(tables: list[GridTable], feature: int, sign: int, unit: float) -> list[GridTable]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.reductions import AffineParts, conic_form
+from cvxchoquet._cvxpy.reductions import AffineParts, cone_constraints
 from cvxchoquet._cvxpy.trees import at_zero, hint_of, substitute, variables_of, with_args
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import NotConvexError
@@ -108,7 +108,7 @@ def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Cons
     """
     if isinstance(hint_of(constraint), Monotonicity):
         return [constraint]
-    conic = conic_form(constraint)
+    conic = cone_constraints(constraint)
     return [with_args(part, [_scaled(arg, gamma) for arg in part.args]) for part in conic]
 
 

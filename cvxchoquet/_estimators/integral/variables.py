@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity, multiple_of, record_of, with_reversed
-from cvxchoquet._capacity.limits import check_held
+from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import number_of, store, value_of
@@ -73,10 +73,10 @@ class IntegralVariable(BlockVariable):
     def at_inputs(self, inputs: Floats) -> list[cp.Expression]:
         """The summands without the bias."""
         if len(self._bands) > 1:
-            check_held(
+            check_memory(
                 inputs.size * len(self._bands),
-                f"A copy of {len(inputs):,} rows for each of {len(self._bands):,} levels",
-                "Use fewer rows or levels.",
+                f"A copy of {len(inputs):,} rows for each of {len(self._bands):,} bands",
+                "Use fewer rows, or a lower value of levels.",
             )
         return [
             mu.integral(x) for mu, x in zip(self.capacities, self._bands.clip(inputs), strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel
 
 from cvxchoquet._capacity.basis import resolve_k
-from cvxchoquet._capacity.limits import MAX_GRID_VALUES, count_subsets, listed
+from cvxchoquet._capacity.limits import MAX_SEARCH_VALUES, bounded_list, count_subsets
 from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model, problem_of, solve_for
 from cvxchoquet._estimators.integral.base import ScalingEstimator
 from cvxchoquet._estimators.integral.classifier import (
@@ -413,7 +413,7 @@ penalty_weight, constraints, edit, solver, solver_options
 
 
 def _ascending(values: Any, name: str, check: Callable[[Any, str], Any]) -> list[Any]:
-    values = listed(values, MAX_GRID_VALUES, name) if is_collection(values) else [values]
+    values = bounded_list(values, MAX_SEARCH_VALUES, name) if is_collection(values) else [values]
     grid = sorted({check(value, name) for value in values})
     if not grid:
         raise ValueError(f"{name} is empty: at least one value is needed.")

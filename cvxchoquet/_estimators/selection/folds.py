@@ -13,7 +13,7 @@ from sklearn.model_selection import (
     check_cv,
 )
 
-from cvxchoquet._capacity.limits import check_held
+from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.arguments import check_count
@@ -122,4 +122,4 @@ def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> lis
 
 
 def _check_splits(count: int, data: TrainingData) -> None:
-    check_held(count * data.y.size, f"Listing the rows of {count:,} folds", "Use fewer folds.")
+    check_memory(count * data.y.size, f"Listing the rows of {count:,} folds", "Use fewer folds.")

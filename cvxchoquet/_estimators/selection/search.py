@@ -8,7 +8,7 @@ import scipy.linalg
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel
 
-from cvxchoquet._capacity.limits import check_held
+from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._errors import (
     InfeasibleError,
     SolverFailedError,
@@ -261,7 +261,7 @@ def leave_one_out(
     [loss] = split.losses
     # A few arrays have a column for each alpha, and a row for each unknown or row of a block.
     height = max(split.layout.size, next(loss.rows.blocks())[1].shape[1])
-    check_held(4 * height * ratios.size, f"Scoring {ratios.size:,} alphas", "Use fewer alphas.")
+    check_memory(4 * height * ratios.size, f"Scoring {ratios.size:,} alphas", "Use fewer alphas.")
     preconditioner = precondition(split, unconstrained=True)
     ridge = preconditioner.expand(np.zeros(split.layout.size), []).hessian
     shares, axes = scipy.linalg.eigh(ridge, driver="evd")

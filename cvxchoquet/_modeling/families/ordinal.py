@@ -28,7 +28,7 @@ from cvxchoquet._modeling.families.base import (
     TrainingPredictor,
 )
 from cvxchoquet._modeling.losses.base import loss_term
-from cvxchoquet._modeling.losses.profile import without_heavy_rows
+from cvxchoquet._modeling.losses.profile import cap_extreme_weights
 from cvxchoquet._modeling.losses.standard import LogisticLoss, WidthBarrier
 
 
@@ -110,7 +110,7 @@ class OrdinalFamily(Family):
         widths = cp.Constant(sp.diags_array(1 / units) @ differences) @ self.variables["cutpoints"]
         # This gives the barriers the scale of the logistic losses, which sets the tolerances.
         rows = np.ones(self.y.size) if self.weights is None else self.weights
-        size = np.sum(without_heavy_rows(rows)) / np.sum(without_heavy_rows(inner))  # type: ignore[arg-type]
+        size = np.sum(cap_extreme_weights(rows)) / np.sum(cap_extreme_weights(inner))  # type: ignore[arg-type]
         return loss_term(WidthBarrier(float(size)), widths, units, inner)
 
 

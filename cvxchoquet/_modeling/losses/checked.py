@@ -79,7 +79,7 @@ class Kink(NamedTuple):
         slopes = self.slopes(residuals)
         return np.asarray(slopes * residuals - (slopes - self._middle) * self._at(slopes) / 2)
 
-    def above_tangents(self, residuals: Floats, slopes: Floats) -> Floats:
+    def fenchel_gap(self, residuals: Floats, slopes: Floats) -> Floats:
         """``f(r) + f*(s) - s r``: the height of the loss f at r above its tangent of slope s.
 
         Here ``f*`` is the convex conjugate. This is one row's contribution to the duality gap.

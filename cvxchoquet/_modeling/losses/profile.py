@@ -78,7 +78,7 @@ class Profile:
     is_barrier
         Whether the loss is finite only for positive predictions, and accompanies another loss that
         holds the data rows. See `WidthBarrier`.
-    ordinary_share
+    inlier_fraction
         The ratio of the `size` without outliers to the `size` with them, at most 1.
     """
 
@@ -91,7 +91,7 @@ class Profile:
     is_quadratic: bool = False
     is_self_concordant: bool = False
     is_barrier: bool = False
-    ordinary_share: float = 1.0
+    inlier_fraction: float = 1.0
 
 
 def residual_profile(
@@ -111,7 +111,7 @@ def residual_profile(
             y, spread = inliers + offset, ordinary
     size = rise(spread)
     share = min(rise(ordinary) / size, 1) if spread > ordinary else 1
-    return Profile(float(y.mean()), y, spread, 2 * size / spread**2, size, ordinary_share=share)
+    return Profile(float(y.mean()), y, spread, 2 * size / spread**2, size, inlier_fraction=share)
 
 
 def measure_profile(
@@ -122,7 +122,7 @@ def measure_profile(
     `start` holds the user's starting predictions, if any. Without them, outliers in y are ignored
     if they barely move the best constant prediction.
     """
-    weights = without_heavy_rows(weights)
+    weights = cap_extreme_weights(weights)
     inliers = _without_outliers(y)
     if inliers is y:
         return _estimate_profile(values, y, weights, start)
@@ -135,7 +135,7 @@ def measure_profile(
         if abs(clipped.center - ordinary.center) < _MIN_INFLUENTIAL_SHIFT * ordinary.spread:
             return ordinary
     whole = _estimate_profile(values, y, weights, start)
-    return replace(whole, ordinary_share=min(ordinary.size / whole.size, 1))
+    return replace(whole, inlier_fraction=min(ordinary.size / whole.size, 1))
 
 
 def _estimate_profile(
@@ -298,7 +298,7 @@ def _without_outliers(values: Floats) -> Floats:
     return values if inside else np.where(np.abs(values - median) <= radius, values, median)
 
 
-def without_heavy_rows(weights: Floats | None) -> Floats | None:
+def cap_extreme_weights(weights: Floats | None) -> Floats | None:
     """The weights, with a minority of extreme ones capped at the largest ordinary weight.
 
     The extreme weights are those after the first jump by `_EXTREME_WEIGHT_RATIO` in the upper half

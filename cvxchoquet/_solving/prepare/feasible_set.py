@@ -19,7 +19,7 @@ from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.hints import Monotonicity, Unpriced
+from cvxchoquet._modeling.hints import Monotonicity, NoDuals
 from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
@@ -74,7 +74,7 @@ class FeasibleSet:
         if self._working_sets and step and goal.layout.size:
             goal.layout.write(step.origin)
             self._add_violated()
-        reported = [c for c in self._explicit if not isinstance(hint_of(c), Unpriced)]
+        reported = [c for c in self._explicit if not isinstance(hint_of(c), NoDuals)]
         while True:
             if self._last is None or self._last.goal is not goal:
                 answer = self._last.last if self._last else None

@@ -9,14 +9,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.operators import MOST_DENSE_ENTRIES, Design, row_blocks
+from cvxchoquet._capacity.operators import MAX_DENSE_ENTRIES, Design, row_blocks
 from cvxchoquet._cvxpy.reductions import AffineParts
 from cvxchoquet._cvxpy.trees import Summand, hint_of
 from cvxchoquet._cvxpy.values import Layout
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.base import checked
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._modeling.losses.profile import spreads_of, without_heavy_rows
+from cvxchoquet._modeling.losses.profile import cap_extreme_weights, spreads_of
 from cvxchoquet._modeling.losses.standard import SquaredLoss
 from cvxchoquet._solving.tolerances import MAX_WEIGHT_RATIO
 
@@ -42,7 +42,7 @@ class AffineRows:
         self.size, self._layout = expression.size, layout
         parts = AffineParts(expression)
         self.constant, self.maps = parts.constant, parts.maps
-        self.is_sparse = self.size * layout.size > MOST_DENSE_ENTRIES and all(
+        self.is_sparse = self.size * layout.size > MAX_DENSE_ENTRIES and all(
             linear.is_sparse for *_, linear in self.maps if isinstance(linear, Design)
         )
         self._maps = [(key, sign, self._as_sliced(linear)) for key, sign, linear in self.maps]
@@ -163,7 +163,7 @@ class LossTerm:
         self._capped_weights = weights = _capped_weights(self.loss.weights, layout.size)
         mass = self.rows.size if weights is None else float(weights.sum())
         self.scale = weight * mass * profile.size
-        self.robust_spread = profile.spread * profile.ordinary_share**0.5
+        self.robust_spread = profile.spread * profile.inlier_fraction**0.5
         largest = float(np.abs(profile.response).max())
         self.resolution = max(_SUM_RTOL, _PREDICTION_RTOL * largest / profile.spread)
         self.weight_ratio = (
@@ -261,7 +261,7 @@ def _capped_weights(weights: Floats | None, unknowns: int) -> Floats | None:
     They stay as they are if the large ones outnumber the unknowns, and are so large that the other
     rows are lost to rounding error. The rows of large weight then determine the fit alone.
     """
-    capped = without_heavy_rows(weights)
+    capped = cap_extreme_weights(weights)
     if weights is None or capped is None or weights.sum() <= MAX_WEIGHT_RATIO * capped.sum():
         return capped
     return weights if (weights > capped).sum() > unknowns else capped

@@ -148,7 +148,7 @@ class Relaxation:
         """How far each row's weighted loss is above the relaxation, at these residuals."""
         slopes = self.slopes.copy()
         slopes[self._rows] = self._kink.slopes(self._means @ residuals[self._rows])[self._groups]
-        return self.loss.row_weights * self._kink.above_tangents(residuals, slopes)
+        return self.loss.row_weights * self._kink.fenchel_gap(residuals, slopes)
 
     @property
     def _kink(self) -> Kink:

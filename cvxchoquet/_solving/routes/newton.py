@@ -147,7 +147,7 @@ class ProximalNewton:
     def run(self) -> Optimum:
         """Iterate from the current values, which must be feasible."""
         model, diverging = self._expand(self._layout.read()), 0
-        for number in range(1, _MAX_STEPS):
+        for number in range(1, _MAX_STEPS + 1):
             x, here, rest = self._layout.read(), Snapshot(self._variables), self._rest_value()
             objective = model.value + rest
             if not np.isfinite(model.value):
@@ -166,7 +166,7 @@ class ProximalNewton:
             min_decrease = float(u @ damped.hessian @ u) / 2
             decrement = min_decrease / self._gap_scale(model.value + abs(rest))
             is_inside = self._is_inside(self._layout.read())
-            may_stop_early = self._program.rough and self._self_concordant
+            may_stop_early = self._program.has_loose_tolerance and self._self_concordant
             if may_stop_early and is_inside and decrement < _LOOSE_DECREMENT_TOLERANCE:
                 return self._optimum(0.0)
             if decrement > _DECREMENT_TOLERANCE or not is_inside:
@@ -339,8 +339,9 @@ class ProximalNewton:
         return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
 
     def _failure(self, what: str) -> NotConvergedError:
+        other = "" if self._solver.name == "CLARABEL" else ", or solver='CLARABEL'"
         return NotConvergedError(
             f"Newton's method, with {self._solver.name} for its steps, {what}. "
-            "Try a ridge (alpha > 0), scaled features, or solver='CLARABEL'.",
+            f"Try a ridge (alpha > 0) or scaled features{other}.",
             "not converged",
         )

@@ -15,7 +15,7 @@ from cvxchoquet._cvxpy.compiled import Compiled
 from cvxchoquet._cvxpy.trees import hint_of, summands, without_zero_terms
 from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, magnitude_of, number_of
 from cvxchoquet._errors import SolverFailedError, TooLargeError
-from cvxchoquet._modeling.hints import Unpriced
+from cvxchoquet._modeling.hints import NoDuals
 from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import SplitObjective
@@ -95,7 +95,7 @@ def _solve_unscaled(program: Program, solver: Solver) -> tuple[float, Duals]:
     )
     if result.outcome != cp.OPTIMAL or result.point is None:
         raise drivers.failure(solver, result.status)
-    reported = [c for c in constraints if not isinstance(hint_of(c), Unpriced)]
+    reported = [c for c in constraints if not isinstance(hint_of(c), NoDuals)]
     duals, (x, z) = compiled.unpack(result.point, reported), result.point
     ensure_feasible(program, FeasibleSet(program.all_constraints(), True), solver, {})
     lower_bound = -x @ conic.P @ x / 2 - conic.b @ z
