@@ -57,7 +57,7 @@ FITS = [
     (cc.ChoquetGAMClassifier(ordered=ORDINAL.ordered), WIDER, GRADES),
     (cc.ChoquetGAMClassifier(class_weight="balanced"), WIDER, LABELS > 0),
 ]
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def output(model, rows):
