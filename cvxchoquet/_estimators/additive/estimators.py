@@ -21,6 +21,7 @@ from cvxchoquet._estimators.additive.problem import AdditiveProblem, two_rows
 from cvxchoquet._estimators.additive.stages import Prior, Scope, choose_prior
 from cvxchoquet._estimators.additive.tables import TablesVariable
 from cvxchoquet._estimators.additive.terms import Key
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.observations import Observations
@@ -37,13 +38,6 @@ from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.losses.built_in import LossLike
-
-# The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
-_MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
-# Where the solver must see every row, the tables get about so many entries of its matrix.
-_MOST_ENTRIES = 400_000
-# Under a loss with a kink it sees two rows a column, so a long table can have more of them.
-_ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 240
 
 
 class AdditiveEstimator(DeclaredEstimator):
@@ -170,9 +164,13 @@ class AdditiveEstimator(DeclaredEstimator):
 
 def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
     if is_smooth:
-        return min(_FEWEST_COLUMNS + _COLUMNS_PER_ROW * observations, _MOST_COLUMNS)
-    near_kink = min(rows // _ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS) * has_kink
-    return _FEWEST_COLUMNS + min(observations, max(_MOST_ENTRIES // rows, near_kink))
+        return min(
+            TUNING.base_columns + TUNING.columns_per_observation * observations, TUNING.max_columns
+        )
+    near_kink = min(rows // TUNING.rows_per_kink_column, TUNING.max_kink_columns) * has_kink
+    return TUNING.base_columns + min(
+        observations, max(TUNING.max_solver_entries // rows, near_kink)
+    )
 
 
 class ChoquetGAMRegressor(Regression, AdditiveEstimator):

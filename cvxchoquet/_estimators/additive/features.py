@@ -7,24 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxchoquet._capacity.k_ary import Axis, Points
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._fitted.ties import mid_ranks, tie_groups
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import quantile_of
-
-# A value's position is this share of its rank, and the rest of its size.
-_RANK_SHARE = 0.8
-# The prior variance of a gap's effect, where the ends of the range differ by a variance of 1.
-_GAP_VARIANCE = 0.5
-# A rare flag, level or gap is standardized as if it had this variance. By its own, its effect would
-# hardly be shrunk, and one training row would decide every later row like it. It is just below
-# that of the effect of any continuous feature.
-_LEAST_VARIANCE = 0.1
-# The linear part runs over all but this share of the rows at either end, and on for this share of
-# that range. So no typo or code, in training or later, moves a prediction far.
-_TAIL, _MARGIN = 0.025, 0.25
-# Fewer rows than these have seen less of the range, so the margin grows in inverse proportion.
-_SHORT_TABLE = 80
 
 
 class Modes(NamedTuple):
@@ -77,7 +64,7 @@ class Nominal(Feature):
         values = np.zeros((levels, kept.size))
         values[seen] = (np.arange(seen.size)[:, None] == kept) - shares[seen[kept]]
         variances = shares @ values**2
-        total = max(variances.sum(), _LEAST_VARIANCE)
+        total = max(variances.sum(), TUNING.min_feature_variance)
         axis = Axis(position, np.zeros(0), levels)
         self._modes = Modes(axis, values / np.sqrt(total), variances / total)
 
@@ -116,11 +103,13 @@ class Numeric(Feature):
             fractions = (values.clip(*knots) - knots[0]) / (knots[1] - knots[0])
             mean = shares @ fractions
             variance = shares @ (fractions - mean) ** 2
-            deviation = np.sqrt(variance if self.is_curved else max(variance, _LEAST_VARIANCE))
+            deviation = np.sqrt(
+                variance if self.is_curved else max(variance, TUNING.min_feature_variance)
+            )
             variances.append(variance / deviation**2)
             columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(gap)]) / deviation)
         if gap and values.size:
-            deviation = np.sqrt(max(gap * (1 - gap), _LEAST_VARIANCE))
+            deviation = np.sqrt(max(gap * (1 - gap), TUNING.min_feature_variance))
             variances.append(gap * (1 - gap) / deviation**2)
             columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
         axis = Axis(self._position, knots, int(gap > 0), extends=self._margin == np.inf)
@@ -139,14 +128,19 @@ class Numeric(Feature):
     def _linear_range(self) -> Floats:
         """Where the linear part runs. Beyond, it is flat unless the margin is infinite."""
         values, shares = self._values, self._shares
-        low, high = (quantile_of(values, level, shares) for level in (_TAIL, 1 - _TAIL))
+        low, high = (
+            quantile_of(values, level, shares)
+            for level in (TUNING.linear_tail, 1 - TUNING.linear_tail)
+        )
         if self._margin == np.inf or not self.is_curved or low == high:
             return values[[0, -1]]
         return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
         values, gap = self._values, self._gap_share
-        positions = _RANK_SHARE * _unit(mid_ranks(self._shares)) + (1 - _RANK_SHARE) * _unit(values)
+        positions = TUNING.rank_fraction * _unit(mid_ranks(self._shares)) + (
+            1 - TUNING.rank_fraction
+        ) * _unit(values)
         kept = np.arange(count)
         if count < values.size:
             # Off the exact midpoints, at which rounding would choose.
@@ -157,12 +151,12 @@ class Numeric(Feature):
         kernel = _centered(np.minimum.outer(positions[kept], positions[kept]), shares)
         if gap:
             kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, gap)
-            kernel[-1, -1] = _GAP_VARIANCE
+            kernel[-1, -1] = TUNING.missing_variance
             kernel = _centered(kernel, shares)
         roots = np.sqrt(shares)
         variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
-        variances /= max(variances.sum(), _LEAST_VARIANCE)
+        variances /= max(variances.sum(), TUNING.min_feature_variance)
         axis = Axis(self._position, values[kept], int(gap > 0))
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
 
@@ -171,7 +165,7 @@ def features_of(
     schema: Schema, rows: Floats, weights: Floats, trends: Collection[int], count: float
 ) -> list[Feature]:
     """`count` is the number of observations."""
-    margin = _MARGIN * max(_SHORT_TABLE / count, 1)
+    margin = TUNING.linear_margin * max(TUNING.margin_observations / count, 1)
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels

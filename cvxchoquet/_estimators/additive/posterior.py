@@ -14,13 +14,11 @@ import scipy.sparse as sp
 from scipy.linalg import blas
 
 from cvxchoquet._estimators.additive.terms import Key, Term, columns_of, design_of
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import Derivatives, Likelihood
 
-# A table's variance is shrunk to that of its order as by so many degrees of freedom. Among the
-# linear terms, only a column of many levels has enough of them to stand out.
-_POOLING, _LINEAR_POOLING = 3.0, 30.0
 _VARIANCE_RANGE = (1e-9, 1e3)
 # No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
 # the inverse, and bounds the condition of every Hessian.
@@ -29,11 +27,6 @@ _MAX_HALVINGS = 30
 # The rows' information is summed anew once their curvatures have changed by this share.
 _STALE = 0.1
 _BLOCK_ROWS = 1_024
-# The design effect is estimated from so many clusters, if it can be as large as this.
-_SAMPLE_CLUSTERS, _LEAST_INFLATION = 1_000, 1.1
-# For cells, its logarithm is shrunk as by so many degrees of freedom. Among few, it cannot be
-# told from a lack of fit, and a fit that passes through them loses little.
-_INFLATION_POOLING = 8.0
 
 
 class Sample(NamedTuple):
@@ -104,7 +97,7 @@ class Posterior:
         squares = np.bincount(self._owners, self.coefficients**2, count)
         orders = np.array([term.key.order for term in self.terms], dtype=np.intp)
         pooled = np.bincount(orders, squares)[orders] / np.bincount(orders, freedoms)[orders]
-        pooling = np.where(orders, _POOLING, _LINEAR_POOLING)
+        pooling = np.where(orders, TUNING.table_pooling, TUNING.linear_pooling)
         self._variances = np.clip(
             (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
         )
@@ -175,9 +168,13 @@ class Posterior:
         """
         observations, weights = self._observations, self._likelihood.weights
         clusters = observations.clusters
-        if clusters is None or observations.largest_inflation < _LEAST_INFLATION or freedom < 1e-6:
+        if (
+            clusters is None
+            or observations.largest_inflation < TUNING.min_design_effect
+            or freedom < 1e-6
+        ):
             return 1.0
-        step = 1 + clusters.max() // _SAMPLE_CLUSTERS
+        step = 1 + clusters.max() // TUNING.design_effect_clusters
         sampled = np.where(clusters % step, -1, clusters // step)
         _, squares, leverages = self._without_clusters(sampled)
         share, left = weights[sampled >= 0].sum() / weights.sum(), np.sum(1 - leverages)
@@ -185,7 +182,7 @@ class Posterior:
         if observations.has_groups:
             return float(max(found, 1))
         found = np.clip(found, 1, observations.largest_inflation)
-        return float(found ** (left / (left + _INFLATION_POOLING)))
+        return float(found ** (left / (left + TUNING.design_effect_pooling)))
 
     def _without_clusters(self, clusters: Ints) -> tuple[Floats, Floats, Floats]:
         """Each row's ``x' V g``, and each cluster's ``g' V g`` and leverage along its own g.

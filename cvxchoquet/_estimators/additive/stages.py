@@ -12,14 +12,11 @@ from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
 from cvxchoquet._estimators.additive.features import Feature, descending
 from cvxchoquet._estimators.additive.posterior import Estimate, Posterior, Sample
 from cvxchoquet._estimators.additive.terms import Key, Spectrum, Term, allot, columns_of
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._solving.solvers import progress_bar
-
-_MODES, _KNOTS = 4, 12
-# The prior variances that are tried, as multiples of what the data can just tell.
-_SIGNALS = np.logspace(0, 5, 11)
 
 
 class Candidate(NamedTuple):
@@ -34,10 +31,10 @@ class Screen:
 
     def __init__(self, features: Sequence[Feature], positions: list[int], rows: Floats) -> None:
         self.positions, points = sorted(positions), Points(rows)
-        self._modes = np.zeros((len(rows), len(positions), _MODES))
+        self._modes = np.zeros((len(rows), len(positions), TUNING.screen_modes))
         for place, position in enumerate(self.positions):
-            modes = features[position].smooth(_KNOTS)
-            leading = modes.values[:, :_MODES]
+            modes = features[position].smooth(TUNING.screen_knots)
+            leading = modes.values[:, : TUNING.screen_modes]
             self._modes[:, place, : leading.shape[1]] = points.weights([modes.axis]) @ leading
 
     def extensions(
@@ -50,12 +47,12 @@ class Screen:
         """
         count, d, _ = self._modes.shape
         modes, found = self._modes.reshape(count, -1), {}
-        squares, variances = modes**2, _SIGNALS / information.sum()
+        squares, variances = modes**2, np.array(TUNING.screen_signals) / information.sum()
         for parent in parents:
             products = np.ones((count, 1))
             for place in np.searchsorted(self.positions, parent):
                 products = (products[:, :, None] * self._modes[:, place, None]).reshape(count, -1)
-            sums = ((products.T * scores) @ modes).reshape(-1, d, _MODES, 1)
+            sums = ((products.T * scores) @ modes).reshape(-1, d, TUNING.screen_modes, 1)
             signals = ((products.T**2 * information) @ squares).reshape(sums.shape) * variances
             gains = (variances * sums**2 / (1 + signals) - np.log1p(signals)).sum(axis=(0, 2)) / 2
             for position, own in zip(self.positions, gains, strict=True):
@@ -63,27 +60,6 @@ class Screen:
                     subset = tuple(sorted([*parent, position]))
                     found[subset] = Candidate(own.max(), variances[own.argmax()])
         return found
-
-
-# The updates of the variances in the linear stage, with single tables, with pairs, and after.
-_UPDATES = (15, 12, 6, 4)
-# All pairs among so many features of largest effect are tried, and all others screened among more.
-_PAIRED, _SCREENED = 12, 100
-# The columns that pairs share before their variances are known.
-_PAIR_COLUMNS = 800
-# A screened table must raise the log of the marginal likelihood by this much.
-_LEAST_GAIN = 5.0
-# So many screened pairs join at first; then so many pairs and larger tables in each round.
-_FIRST_JOINING, _JOINING, _ROUNDS = 20, 4, 2
-# Larger tables are sought among the extensions of so many of the strongest.
-_PARENTS = 40
-# New tables start by sharing this part of the noise's variance.
-_FIRST_SHARE = 0.3
-# A stage's error is raised by this many rows' worth for each stage before it, and its weight is
-# this power of the result. The last stage alone overfits small tables.
-_CHARGE, _SHARPNESS = 8.0, -4.0
-# The least signal of a term that must stay, which constraints may call on whatever the data say.
-_LEAST_KEPT_SIGNAL = 0.1
 
 
 class Scope(NamedTuple):
@@ -114,7 +90,7 @@ class Stages:
     def run(self, verbose: bool) -> None:
         k, columns, listed = self._scope.k, self._columns, self._scope.listed
         each = range(len(self._features))
-        rounds = 0 if k == 1 else 1 + max(_ROUNDS, k - 2)
+        rounds = 0 if k == 1 else 1 + max(TUNING.later_stages, k - 2)
         with progress_bar("choosing the terms", 2 + rounds, verbose) as bar:
             self._fit({Key(0, (i,)): 1 / len(each) for i in each}, 0)
             bar.update()
@@ -123,19 +99,31 @@ class Stages:
             bar.update()
             ranked = self._ranked_features()
             screen = Screen(
-                self._features, ranked[: _SCREENED * (listed is None)], self._sample.rows
+                self._features,
+                ranked[: TUNING.screened_features * (listed is None)],
+                self._sample.rows,
             )
             for number in range(rounds):
                 if listed is not None:
                     new = {} if number else self._fresh(listed)
                 elif number:
-                    new = self._missed(screen, [(i,) for i in screen.positions], _JOINING)
-                    new |= self._missed(screen, self._parents(), _JOINING)
+                    new = self._missed(
+                        screen, [(i,) for i in screen.positions], TUNING.tables_per_stage
+                    )
+                    new |= self._missed(screen, self._parents(), TUNING.tables_per_stage)
                 else:
-                    pairs = (Key(2, pair) for pair in combinations(sorted(ranked[:_PAIRED]), 2))
-                    new = self._missed(screen, [(i,) for i in screen.positions], _FIRST_JOINING)
+                    pairs = (
+                        Key(2, pair)
+                        for pair in combinations(sorted(ranked[: TUNING.paired_features]), 2)
+                    )
+                    new = self._missed(
+                        screen, [(i,) for i in screen.positions], TUNING.first_tested_pairs
+                    )
                     new |= self._fresh(filter(self._fits_in_a_table, pairs))
-                self._fit(new, columns if number else min(columns, used + _PAIR_COLUMNS))
+                self._fit(
+                    new,
+                    columns if number else min(columns, used + TUNING.first_interaction_columns),
+                )
                 bar.update()
                 if number and not new:
                     break
@@ -148,9 +136,9 @@ class Stages:
         losses = self._likelihood.losses(self._last.effects, self._last.offsets)
         excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
         errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
-        charge = _CHARGE * self._last.inflation / self._count
+        charge = TUNING.stage_penalty * self._last.inflation / self._count
         charged = np.maximum(errors, 1e-12) * (1 + charge * np.arange(len(errors)))
-        shares = (charged / charged.min()) ** _SHARPNESS
+        shares = (charged / charged.min()) ** TUNING.averaging_power
         shares /= shares.sum()
         # In an early stage, the inflation is mostly a lack of fit.
         own = np.array([(e.noise / e.inflation, e.dispersion / e.inflation) for e in estimates])
@@ -160,7 +148,9 @@ class Stages:
             own = np.array([estimate.variances.get(key, 0.0) for estimate in estimates])
             variances[key] = float((shares @ own) * (shares @ (own > 0)))
             if not key.order or key in self._kept:
-                variances[key] = max(variances[key], _LEAST_KEPT_SIGNAL * noise / self._count)
+                variances[key] = max(
+                    variances[key], TUNING.min_required_signal * noise / self._count
+                )
         mean = replace(self._last, variances=variances, dispersion=dispersion, noise=noise)
         posterior = self._posterior(mean, self._columns, growth)
         posterior.converge()
@@ -170,7 +160,9 @@ class Stages:
         """One more stage. Returns the number of its tables' columns."""
         start = replace(self._last, variances={**self._last.variances, **new})
         posterior = self._posterior(start, columns, 1.0)
-        for _ in range(_UPDATES[min(len(self._scored), len(_UPDATES) - 1)]):
+        for _ in range(
+            TUNING.variance_updates[min(len(self._scored), len(TUNING.variance_updates) - 1)]
+        ):
             posterior.update()
         posterior.step()
         self._last, self._derivatives = posterior.estimate, posterior.derivatives
@@ -186,7 +178,10 @@ class Stages:
 
     def _fresh(self, keys: Iterable[Key]) -> dict[Key, float]:
         keys = list(keys)
-        return {key: min(_FIRST_SHARE * self._last.noise, 1) / len(keys) for key in keys}
+        return {
+            key: min(TUNING.initial_variance_fraction * self._last.noise, 1) / len(keys)
+            for key in keys
+        }
 
     def _ranked_features(self) -> list[int]:
         """Those that vary, by descending effect."""
@@ -198,7 +193,7 @@ class Stages:
 
     def _parents(self) -> list[tuple[int, ...]]:
         keys = [key for key in self._strengths if 2 <= key.order < self._scope.k]
-        best = descending(np.array([self._strengths[key] for key in keys]))[:_PARENTS]
+        best = descending(np.array([self._strengths[key] for key in keys]))[: TUNING.max_parents]
         return [keys[i].features for i in best]
 
     def _missed(
@@ -209,7 +204,9 @@ class Stages:
         weights = self._likelihood.weights * self._last.inflation / self._last.dispersion
         rows = self._derivatives
         found = screen.extensions(parents, weights * rows.first, weights * rows.second)
-        keys = [Key(len(s), s) for s, candidate in found.items() if candidate.gain > _LEAST_GAIN]
+        keys = [
+            Key(len(s), s) for s, candidate in found.items() if candidate.gain > TUNING.min_gain
+        ]
         keys = [
             key for key in keys if key not in self._last.variances and self._fits_in_a_table(key)
         ]
@@ -218,12 +215,6 @@ class Stages:
 
     def _fits_in_a_table(self, key: Key) -> bool:
         return Spectrum(key, self._features).grid_points <= MAX_TABLE_POINTS
-
-
-# The prior is chosen on so many rows. Variances, unlike penalties, hold for any number of them.
-_SAMPLE_ROWS = 20_000
-# The sample has hundreds of clusters of this size.
-_SMALL_CLUSTER = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -286,14 +277,18 @@ def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
     Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
     cutpoints but hardly the effects.
     """
-    if y.size <= _SAMPLE_ROWS:
+    if y.size <= TUNING.sample_rows:
         return np.arange(y.size)
     keys, shared = np.random.default_rng(0).random((2, y.size))
     if clusters is not None:
-        keys = np.where(np.bincount(clusters)[clusters] <= _SMALL_CLUSTER, shared[clusters], keys)
+        keys = np.where(
+            np.bincount(clusters)[clusters] <= TUNING.max_whole_cluster_rows, shared[clusters], keys
+        )
     order = np.argsort(keys, kind="stable")
     if y.dtype.kind == "f":
-        return np.sort(order[:_SAMPLE_ROWS])
+        return np.sort(order[: TUNING.sample_rows])
     counts = np.bincount(y.astype(np.intp))
-    quotas = np.maximum(_SAMPLE_ROWS * counts // y.size, _SAMPLE_ROWS // (4 * counts.size))
+    quotas = np.maximum(
+        TUNING.sample_rows * counts // y.size, TUNING.sample_rows // (4 * counts.size)
+    )
     return np.sort(np.concatenate([order[y[order] == g][:quota] for g, quota in enumerate(quotas)]))

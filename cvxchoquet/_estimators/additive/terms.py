@@ -10,17 +10,9 @@ import numpy as np
 
 from cvxchoquet._capacity.k_ary import Axis, Points, shape_of
 from cvxchoquet._estimators.additive.features import Feature, Modes, descending
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._input.types import Floats
 
-# The most knots on an axis, by the number of a table's features.
-MOST_KNOTS = {1: 64, 2: 32, 3: 8, 4: 6, 5: 4}
-# The numbers of knots that are used, which lets tables share their axes.
-_KNOT_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
-# An axis has this many times the knots that the table's columns would fill.
-_KNOTS_PER_MODE = 2.2
-# A column is left out if the data would move it by less than this share of its own estimate.
-_LEAST_SIGNAL = 0.05
-_FEWEST_KEPT = 4
 # That of an eigenvector, as a share of its largest entry.
 _ROUNDING = 1e-12
 
@@ -55,7 +47,7 @@ class Spectrum:
     def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
         self.key = key
         self._modes: list[Modes] = [
-            features[i].smooth(knots or MOST_KNOTS[key.order])
+            features[i].smooth(knots or TUNING.max_knots[key.order - 1])
             if key.order
             else features[i].linear()
             for i in key.features
@@ -96,9 +88,11 @@ def allot(
     owners = np.repeat(np.arange(len(tables)), [part.size for part in strengths])
     joined = np.concatenate([[], *strengths])
     best = descending(joined)[:budget]
-    counts = np.bincount(owners[best[joined[best] > _LEAST_SIGNAL]], minlength=len(tables))
+    counts = np.bincount(
+        owners[best[joined[best] > TUNING.min_column_signal]], minlength=len(tables)
+    )
     for key, count in zip(tables, counts.tolist(), strict=True):
-        if columns := max(count, _FEWEST_KEPT * (key in kept)):
+        if columns := max(count, TUNING.min_listed_columns * (key in kept)):
             terms.append(Spectrum(key, features, _knots_for(columns, key.order)).term(columns))
     return terms
 
@@ -117,5 +111,5 @@ def columns_of(terms: Sequence[Term]) -> list[slice]:
 
 
 def _knots_for(columns: int, order: int) -> int:
-    wanted = min(_KNOTS_PER_MODE * columns ** (1 / order), MOST_KNOTS[order])
-    return next(count for count in _KNOT_COUNTS if count >= wanted)
+    wanted = min(TUNING.knots_per_mode * columns ** (1 / order), TUNING.max_knots[order - 1])
+    return next(count for count in TUNING.knot_counts if count >= wanted)

@@ -1,0 +1,140 @@
+"""The additive model's statistical settings: those that one would vary to improve its accuracy.
+
+Guards against rounding error and the sizes of chunks stay in the modules that use them. The terms
+*mode*, *column*, *signal* and *stage* are defined in the package's docstring.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The settings, grouped by the part of a fit that they affect."""
+
+    # --- The prior of one feature's effect ---
+
+    # The time of a value in the Brownian motion is this fraction of its rank plus the remaining
+    # fraction of the value itself, both scaled to [0, 1].
+    rank_fraction: float = 0.8
+    # The prior variance of a missing value's effect. The difference between the effects at the two
+    # ends of the feature's range has variance 1.
+    missing_variance: float = 0.5
+    # A feature is standardized as if its variance were at least this. Otherwise the effect of a
+    # rare flag, level or missing value would hardly be shrunk, and could depend on a single row.
+    # The effect of a continuous feature has a larger variance: 1/6 if the feature is uniform.
+    min_feature_variance: float = 0.1
+
+    # --- The range of a linear term, outside which it is constant ---
+
+    # The range leaves out this fraction of the rows at each end, so that an outlier, in training or
+    # later, cannot move a prediction far.
+    linear_tail: float = 0.025
+    # It is then extended at each end by this fraction of its length.
+    linear_margin: float = 0.25
+    # Below this number of observations, the margin grows in inverse proportion to their number,
+    # because a small sample covers less of the feature's true range.
+    margin_observations: int = 80
+
+    # --- Knots ---
+
+    # The most knots on an axis, for tables of 1, 2, 3, 4 and 5 features.
+    max_knots: tuple[int, ...] = (64, 32, 8, 6, 4)
+    # A table with m columns and k features asks for this times m^(1/k) knots on each axis.
+    knots_per_mode: float = 2.2
+    # That number is rounded up to one of these, so that tables can share their axes.
+    knot_counts: tuple[int, ...] = (4, 6, 8, 12, 16, 24, 32, 48, 64)
+
+    # --- The budget of columns, which all tables share ---
+    #
+    # A loss with derivatives gets up to `max_columns`. A loss without derivatives gets far fewer:
+    # about 460 columns at 1,000 rows and 100 at 10,000 (160 if it is piecewise linear with one
+    # kink, as the absolute loss is).
+
+    # The part of the budget that does not depend on the number of observations.
+    base_columns: int = 60
+    # For a loss with derivatives, the columns that each observation adds to the budget.
+    columns_per_observation: int = 3
+    # For a loss with derivatives, the largest budget.
+    max_columns: int = 1_400
+    # For a loss without derivatives, the limit on rows times added columns, because the solver may
+    # need the whole design matrix.
+    max_solver_entries: int = 400_000
+    # For a loss with one kink, the solver needs only some of the rows. So one column may be added
+    # for this many rows, even if that exceeds `max_solver_entries`.
+    rows_per_kink_column: int = 100
+    # The most columns that are added by that rule.
+    max_kink_columns: int = 240
+    # The most columns that the first stage with interactions adds, before it knows their variances.
+    first_interaction_columns: int = 800
+    # A column is left out unless its signal exceeds this.
+    min_column_signal: float = 0.05
+    # An interaction that the user has listed gets at least this many columns.
+    min_listed_columns: int = 4
+
+    # --- Empirical Bayes estimates of the prior variances ---
+
+    # The variances are estimated on a sample of about this many distinct rows. Unlike a penalty's
+    # weight, a prior variance does not depend on the number of rows.
+    sample_rows: int = 20_000
+    # A cluster of at most this many rows is sampled as a whole. The sample holds hundreds of such.
+    max_whole_cluster_rows: int = 100
+    # The number of MacKay updates in the first, second, third and each later stage.
+    variance_updates: tuple[int, ...] = (15, 12, 6, 4)
+    # Tables that are added without a score test start with equal variances, which sum to this
+    # fraction of the noise variance.
+    initial_variance_fraction: float = 0.3
+    # A table's variance is shrunk towards the pooled variance of the tables of its order, which
+    # counts as this many degrees of freedom.
+    table_pooling: float = 3.0
+    # The same for linear terms. Only a feature with many levels can differ much from the pool.
+    linear_pooling: float = 30.0
+
+    # --- The design effect of clusters ---
+
+    # The design effect is taken to be 1 if the clusters' sizes bound it below this.
+    min_design_effect: float = 1.1
+    # It is estimated from at most this many clusters.
+    design_effect_clusters: int = 1_000
+    # If the clusters are cells, its logarithm is shrunk towards 0, which counts as this many
+    # degrees of freedom. With few cells, correlation cannot be distinguished from lack of fit, and
+    # a fit that interpolates them loses little accuracy.
+    design_effect_pooling: float = 8.0
+
+    # --- The search for interactions ---
+
+    # All pairs among this many features, those with the largest effects, are added without a test.
+    paired_features: int = 12
+    # Other interactions are tested among this many features, again those with the largest effects.
+    screened_features: int = 100
+    # The number of each feature's leading modes that a score test uses.
+    screen_modes: int = 4
+    # The most knots of those modes.
+    screen_knots: int = 12
+    # The signals at which a score test evaluates the marginal likelihood.
+    screen_signals: tuple[float, ...] = tuple(np.logspace(0, 5, 11).tolist())
+    # A tested table is added only if it raises the log marginal likelihood by more than this.
+    min_gain: float = 5.0
+    # The most tested pairs that the first stage with interactions adds.
+    first_tested_pairs: int = 20
+    # The most pairs that each later stage adds, and also the most larger tables.
+    tables_per_stage: int = 4
+    # The most later stages, unless more are needed to reach tables of k features.
+    later_stages: int = 2
+    # A larger table adds one feature to one of this many interactions with the largest effects.
+    max_parents: int = 40
+
+    # --- The average of the stages, which overfits small samples less than the last stage does ---
+
+    # With n effective observations, a stage's error is raised by this / n of itself for each
+    # earlier stage.
+    stage_penalty: float = 8.0
+    # A stage's weight is proportional to this power of its raised error.
+    averaging_power: float = -4.0
+    # The least signal of a linear term or a listed interaction. A constraint may need such a term
+    # even if the data show no effect.
+    min_required_signal: float = 0.1
+
+
+TUNING = Tuning()
