@@ -18,12 +18,16 @@ from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import Derivatives, Likelihood
+from cvxchoquet._solving.blas import matvec
+from cvxchoquet._solving.line_search import backtrack
 
 _VARIANCE_RANGE = (1e-9, 1e3)
 # No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
 # the inverse, and bounds the condition of every Hessian.
 _MOST_SIGNAL = 1e5
 _MAX_HALVINGS = 30
+# The relative rounding error of the objective, which the line search allows for.
+_OBJECTIVE_RTOL = 1e-10
 # The rows' information is summed anew once their curvatures have changed by this share.
 _STALE = 0.1
 _BLOCK_ROWS = 1_024
@@ -62,7 +66,7 @@ class Posterior:
         rows, self._observations, likelihood = sample
         self.terms, self._likelihood = terms, likelihood
         self._design, shares = design_of(terms, rows), likelihood.weights / likelihood.weights.sum()
-        self.means = self._moments(shares)
+        self.means = matvec(self._design, shares, transposed=True)
         self._design -= self.means
         self._spreads = np.einsum("i,ij,ij->j", shares, self._design, self._design)
         self._owners = np.repeat(np.arange(len(terms)), [term.size for term in terms])
@@ -110,10 +114,11 @@ class Posterior:
     def step(self) -> None:
         """Towards the mode, as far as pays."""
         found, weights, precisions = self.derivatives, self._likelihood.weights, self._factorize()
-        gradient = self._moments(weights * found.first) - self._regression @ found.gradient
+        gradient = matvec(self._design, weights * found.first, transposed=True)
+        gradient -= self._regression @ found.gradient
         move = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
         shift = -self._regression.T @ move - self._offset_covariance @ found.gradient
-        change = self._times(move)
+        change = matvec(self._design, move)
 
         def objective(share: float) -> float:
             losses = self._likelihood.losses(
@@ -123,8 +128,9 @@ class Posterior:
             return float(weights @ losses / self._dispersion + precisions @ squares / 2)
 
         before = objective(0.0)
-        shares = (0.5**halvings for halvings in range(_MAX_HALVINGS))
-        share = next((s for s in shares if objective(s) <= before + 1e-10 * abs(before)), 0.0)
+        share = backtrack(
+            lambda t: objective(t) <= before + _OBJECTIVE_RTOL * abs(before), _MAX_HALVINGS
+        )
         self.coefficients = self.coefficients + share * move
         self._effects, self._offsets = self._effects + share * change, self._offsets + share * shift
         self._expand()
@@ -213,11 +219,12 @@ class Posterior:
         """The columns differ from the last stage's, but they can nearly give its effects."""
         self._factorize()
         found = self.derivatives
-        moments = self._moments(self._likelihood.weights * found.second * effects)
+        weighted = self._likelihood.weights * found.second * effects
+        moments = matvec(self._design, weighted, transposed=True)
         moments -= self._regression @ (effects @ found.cross)
         self.coefficients = self._solve(moments / self._dispersion)
         for _ in range(_MAX_HALVINGS):
-            self._effects = self._times(self.coefficients)
+            self._effects = matvec(self._design, self.coefficients)
             if np.isfinite(self._likelihood.losses(self._effects, self._offsets)).all():
                 break
             self.coefficients /= 2
@@ -251,12 +258,6 @@ class Posterior:
     def _solve(self, vector: Floats) -> Floats:
         half = blas.dtrmv(self._inverse_root, vector, lower=True)
         return np.asarray(blas.dtrmv(self._inverse_root, half, lower=True, trans=1))
-
-    def _times(self, coefficients: Floats) -> Floats:
-        return np.asarray(blas.dgemv(1.0, self._design.T, coefficients, trans=1))
-
-    def _moments(self, values: Floats) -> Floats:
-        return np.asarray(blas.dgemv(1.0, self._design.T, values))
 
     def _mean_curvature(self) -> float:
         weights = self._likelihood.weights
