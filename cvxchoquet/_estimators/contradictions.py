@@ -95,6 +95,18 @@ def warn_of_contradictions(
         _check_signs(residuals, fitted, idle, data.weights)
 
 
+def _slopes(term: LossTerm, predictions: Floats, step: float) -> Floats:
+    """The derivative of each row's loss in its prediction."""
+    loss = term.row_loss.loss
+    if loss.is_smooth:
+        slopes = loss.derivatives(predictions, loss.y)[0]
+    else:
+        values = loss.values_on(loss.y)
+        slopes = (values(predictions + step) - values(predictions - step)) / (2 * step)
+    slopes = np.where(np.isfinite(slopes), slopes, 0)
+    return np.asarray(slopes if term.rows is None else np.bincount(term.rows, slopes))
+
+
 def _check_signs(residuals: Floats, fitted: Floats, idle: Idle, weights: Floats | None) -> None:
     """Tests at the optimum whether each idle feature asks for a negative slope."""
     # The residuals may only undo what a ridge has credited to a feature, and the working
@@ -109,6 +121,35 @@ def _check_signs(residuals: Floats, fitted: Floats, idle: Idle, weights: Floats 
             f"Monotonicity holds {listing(names)} at next to no importance, while the data pull "
             f"clearly the other way. {idle.advice}"
         )
+
+
+def _fall_with(
+    responses: list[Floats],
+    inputs: Floats,
+    idle: Bools,
+    others: list[Matrix],
+    weights: Floats | None,
+) -> Bools:
+    """The idle criteria with which all responses clearly fall, given the model's other columns."""
+    shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
+    columns = np.column_stack([*responses, inputs[:, idle]])
+    left = partial_residuals(columns, inputs[:, ~idle], others, shares)
+    falls, own = idle.copy(), left[:, len(responses) :]
+    variances = shares @ own**2
+    spare_rows = len(inputs) - 2 - np.count_nonzero(~idle) - sum(m.shape[1] for m in others)
+    # For the standard errors: few rows make them too small, and their tails heavy.
+    factor = (
+        -stdtrit(spare_rows, _CHANCE) * (len(inputs) / spare_rows) ** 0.5
+        if spare_rows > 0
+        else np.inf
+    )
+    for response in left.T[: len(responses)]:
+        covariances = (shares * response) @ own
+        slopes = covariances / np.where(variances > 0, variances, 1)
+        errors = np.linalg.norm(shares[:, None] * own * (response[:, None] - slopes * own), axis=0)
+        least = _LEAST_CORRELATION * np.sqrt((shares @ response**2) * variances)
+        falls[idle] &= (-covariances > least) & (-covariances / factor > errors)
+    return falls
 
 
 def _is_out_of_reach(residuals: Floats, fitted: Floats, data: TrainingData) -> bool:
@@ -161,44 +202,3 @@ def _shares_and_count(data: TrainingData) -> tuple[Floats, float]:
 def _is_clear(unexplained: float, count: float, freedom: int) -> bool:
     """The likelihood-ratio test, with Bartlett's correction, for a ratio of residual variances."""
     return bool(-(count - 1 - freedom) * np.log(max(unexplained, 1e-16)) > chdtri(freedom, _CHANCE))
-
-
-def _slopes(term: LossTerm, predictions: Floats, step: float) -> Floats:
-    """The derivative of each row's loss in its prediction."""
-    loss = term.row_loss.loss
-    if loss.is_smooth:
-        slopes = loss.derivatives(predictions, loss.y)[0]
-    else:
-        values = loss.values_on(loss.y)
-        slopes = (values(predictions + step) - values(predictions - step)) / (2 * step)
-    slopes = np.where(np.isfinite(slopes), slopes, 0)
-    return np.asarray(slopes if term.rows is None else np.bincount(term.rows, slopes))
-
-
-def _fall_with(
-    responses: list[Floats],
-    inputs: Floats,
-    idle: Bools,
-    others: list[Matrix],
-    weights: Floats | None,
-) -> Bools:
-    """The idle criteria with which all responses clearly fall, given the model's other columns."""
-    shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
-    columns = np.column_stack([*responses, inputs[:, idle]])
-    left = partial_residuals(columns, inputs[:, ~idle], others, shares)
-    falls, own = idle.copy(), left[:, len(responses) :]
-    variances = shares @ own**2
-    spare_rows = len(inputs) - 2 - np.count_nonzero(~idle) - sum(m.shape[1] for m in others)
-    # For the standard errors: few rows make them too small, and their tails heavy.
-    factor = (
-        -stdtrit(spare_rows, _CHANCE) * (len(inputs) / spare_rows) ** 0.5
-        if spare_rows > 0
-        else np.inf
-    )
-    for response in left.T[: len(responses)]:
-        covariances = (shares * response) @ own
-        slopes = covariances / np.where(variances > 0, variances, 1)
-        errors = np.linalg.norm(shares[:, None] * own * (response[:, None] - slopes * own), axis=0)
-        least = _LEAST_CORRELATION * np.sqrt((shares @ response**2) * variances)
-        falls[idle] &= (-covariances > least) & (-covariances / factor > errors)
-    return falls

@@ -17,9 +17,8 @@ from cvxchoquet._estimators.additive.arguments import (
     trends,
 )
 from cvxchoquet._estimators.additive.features import features_of
-from cvxchoquet._estimators.additive.problem import AdditiveProblem, two_rows
+from cvxchoquet._estimators.additive.problem import AdditiveProblem, TablesVariable, two_rows
 from cvxchoquet._estimators.additive.stages import Prior, Scope, choose_prior
-from cvxchoquet._estimators.additive.tables import TablesVariable
 from cvxchoquet._estimators.additive.terms import Key
 from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model

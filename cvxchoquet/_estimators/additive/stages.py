@@ -19,6 +19,94 @@ from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._solving.solvers import progress_bar
 
 
+class Scope(NamedTuple):
+    """Tables have up to `k` features. Interactions are `listed`, or else searched.
+
+    `columns` gives how many the tables share, for a number of observations.
+    """
+
+    k: int
+    columns: Callable[[int], int]
+    listed: list[Key] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The coefficients of the `terms` are independent standard normals.
+
+    Attributes
+    ----------
+    means
+        Of the terms' columns over the rows.
+    unit
+        How far the predictions vary, roughly.
+    ridge
+        The weight of the coefficients' squares beside the summed loss.
+    coefficients, intercept, cutpoints
+        The optimum without constraints, roughly.
+    """
+
+    terms: list[Term]
+    means: Floats
+    unit: float
+    ridge: float
+    coefficients: Floats
+    intercept: float
+    cutpoints: Floats
+
+
+def choose_prior(
+    features: Sequence[Feature],
+    rows: Floats,
+    family: Family,
+    observations: Observations,
+    scope: Scope,
+    verbose: bool,
+) -> Prior:
+    sample = observations.take(_sample(family.y[observations.rows], observations.clusters))
+    likelihood = family.likelihood(sample.rows, sample.factor * sample.weights)
+    growth = float(observations.weights.sum() / sample.weights.sum())
+    stages = Stages(
+        features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
+    )
+    stages.run(verbose)
+    posterior = stages.average(growth)
+    estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
+    scales = likelihood.unit * deviations
+    columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
+    return Prior(
+        [replace(term, basis=term.basis * scales[own]) for term, own in columns],
+        posterior.means * scales,
+        likelihood.unit,
+        likelihood.loss_unit * estimate.dispersion / (2 * sample.factor),
+        posterior.coefficients / deviations,
+        *likelihood.intercept_and_cutpoints(estimate.offsets),
+    )
+
+
+def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
+    """Small clusters are kept whole, or their correlation would seem to be less.
+
+    Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
+    cutpoints but hardly the effects.
+    """
+    if y.size <= TUNING.sample_rows:
+        return np.arange(y.size)
+    keys, shared = np.random.default_rng(0).random((2, y.size))
+    if clusters is not None:
+        keys = np.where(
+            np.bincount(clusters)[clusters] <= TUNING.max_whole_cluster_rows, shared[clusters], keys
+        )
+    order = np.argsort(keys, kind="stable")
+    if y.dtype.kind == "f":
+        return np.sort(order[: TUNING.sample_rows])
+    counts = np.bincount(y.astype(np.intp))
+    quotas = np.maximum(
+        TUNING.sample_rows * counts // y.size, TUNING.sample_rows // (4 * counts.size)
+    )
+    return np.sort(np.concatenate([order[y[order] == g][:quota] for g, quota in enumerate(quotas)]))
+
+
 class Candidate(NamedTuple):
     """`gain` is the rise in the log of the marginal likelihood, at the best prior `variance`."""
 
@@ -60,17 +148,6 @@ class Screen:
                     subset = tuple(sorted([*parent, position]))
                     found[subset] = Candidate(own.max(), variances[own.argmax()])
         return found
-
-
-class Scope(NamedTuple):
-    """Tables have up to `k` features. Interactions are `listed`, or else searched.
-
-    `columns` gives how many the tables share, for a number of observations.
-    """
-
-    k: int
-    columns: Callable[[int], int]
-    listed: list[Key] | None
 
 
 class Stages:
@@ -215,80 +292,3 @@ class Stages:
 
     def _fits_in_a_table(self, key: Key) -> bool:
         return Spectrum(key, self._features).grid_points <= MAX_TABLE_POINTS
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """The coefficients of the `terms` are independent standard normals.
-
-    Attributes
-    ----------
-    means
-        Of the terms' columns over the rows.
-    unit
-        How far the predictions vary, roughly.
-    ridge
-        The weight of the coefficients' squares beside the summed loss.
-    coefficients, intercept, cutpoints
-        The optimum without constraints, roughly.
-    """
-
-    terms: list[Term]
-    means: Floats
-    unit: float
-    ridge: float
-    coefficients: Floats
-    intercept: float
-    cutpoints: Floats
-
-
-def choose_prior(
-    features: Sequence[Feature],
-    rows: Floats,
-    family: Family,
-    observations: Observations,
-    scope: Scope,
-    verbose: bool,
-) -> Prior:
-    sample = observations.take(_sample(family.y[observations.rows], observations.clusters))
-    likelihood = family.likelihood(sample.rows, sample.factor * sample.weights)
-    growth = float(observations.weights.sum() / sample.weights.sum())
-    stages = Stages(
-        features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
-    )
-    stages.run(verbose)
-    posterior = stages.average(growth)
-    estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
-    scales = likelihood.unit * deviations
-    columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
-    return Prior(
-        [replace(term, basis=term.basis * scales[own]) for term, own in columns],
-        posterior.means * scales,
-        likelihood.unit,
-        likelihood.loss_unit * estimate.dispersion / (2 * sample.factor),
-        posterior.coefficients / deviations,
-        *likelihood.intercept_and_cutpoints(estimate.offsets),
-    )
-
-
-def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
-    """Small clusters are kept whole, or their correlation would seem to be less.
-
-    Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
-    cutpoints but hardly the effects.
-    """
-    if y.size <= TUNING.sample_rows:
-        return np.arange(y.size)
-    keys, shared = np.random.default_rng(0).random((2, y.size))
-    if clusters is not None:
-        keys = np.where(
-            np.bincount(clusters)[clusters] <= TUNING.max_whole_cluster_rows, shared[clusters], keys
-        )
-    order = np.argsort(keys, kind="stable")
-    if y.dtype.kind == "f":
-        return np.sort(order[: TUNING.sample_rows])
-    counts = np.bincount(y.astype(np.intp))
-    quotas = np.maximum(
-        TUNING.sample_rows * counts // y.size, TUNING.sample_rows // (4 * counts.size)
-    )
-    return np.sort(np.concatenate([order[y[order] == g][:quota] for g, quota in enumerate(quotas)]))
