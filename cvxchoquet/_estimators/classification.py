@@ -128,7 +128,7 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     if class_weight is None or data.classes is None:
         return data
     weights = np.ones(data.y.size) if data.weights is None else data.weights
-    places, classes = data.y.astype(np.intp), data.classes.labels.tolist()
+    grades, classes = data.y.astype(np.intp), data.classes.labels.tolist()
     by_class = by_name(class_weight)
     if by_class is not None:
         unknown = [label for label in by_class if label not in [*classes, *data.classes.stated]]
@@ -141,8 +141,8 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
         factors = np.array([check_non_negative(factor, "class_weight") for factor in given])
     elif class_weight == "balanced":
         check_two_classes(data.drop_zero_weights().y)
-        masses = np.bincount(places, weights)
+        masses = np.bincount(grades, weights)
         factors = weights.sum() / (np.count_nonzero(masses) * np.where(masses, masses, np.inf))
     else:
         raise ValueError(f"class_weight must be 'balanced', a dict or None, got {class_weight!r}.")
-    return replace(data, weights=weights * factors[places])
+    return replace(data, weights=weights * factors[grades])

@@ -22,20 +22,27 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.families.base import LossTerm
 
-# Below this share of the average importance, a feature has next to none.
-_UNIMPORTANT = 0.25
-# A finding is clear if its chance is below this, as at 4 standard errors.
-_CHANCE = 3e-5
-# It matters from this correlation of a feature; this share of the explained variance that the
-# order of grades loses; and this share of the error that another scale of the target removes.
-_LEAST_CORRELATION, _LEAST_LOST, _LEAST_REMOVED = 0.02, 0.05, 0.75
-# Less than this share of the predictions' usual spread is the solvers' inaccuracy.
-_NEGLIGIBLE = 1e-3
-# So many rows show the least correlation clearly.
-_SAMPLE_ROWS = 50_000
+# A feature is weak if its importance is at most this fraction of the mean importance.
+_MAX_WEAK_IMPORTANCE = 0.25
+# It is also weak if its effect is below this fraction of the predictions' spread.
+_EFFECT_RTOL = 1e-3
+# Residuals below this fraction of the predictions' spread may be solver error, and are not tested.
+_RESIDUAL_RTOL = 1e-3
+# The step of a loss's central differences, as a fraction of the predictions' spread.
+_DIFFERENCE_STEP = 1e-3
+# A test is significant below this p-value, which is that of about 4 standard errors.
+_MAX_P_VALUE = 3e-5
+# A wrong sign is reported only if the partial correlation is below minus this.
+_MIN_CORRELATION = 0.02
+# An order of the grades is reported only if it loses over this fraction of the explained variance.
+_MIN_LOST_VARIANCE = 0.05
+# A scale of y is reported only if rescaling removes over this fraction of the squared residuals.
+_MIN_REMOVED_ERROR = 0.75
+# The most rows that are tested. This many suffice to make `_MIN_CORRELATION` significant.
+_MAX_SAMPLE_ROWS = 50_000
 
 
-class Idle(NamedTuple):
+class WeakFeatures(NamedTuple):
     """Features that are held monotone, and have next to no effect.
 
     Attributes
@@ -59,43 +66,46 @@ class Idle(NamedTuple):
 
 
 def sampled_rows(count: int) -> Ints:
-    return np.arange(0, count, 1 + count // _SAMPLE_ROWS)
+    return np.arange(0, count, 1 + count // _MAX_SAMPLE_ROWS)
 
 
-def has_no_effect(importances: Floats, moves: Floats, spread: float) -> Bools:
+def has_no_effect(importances: Floats, effect_sizes: Floats, spread: float) -> Bools:
     """`moves` tell how far each feature moves the predictions, whose usual spread is given."""
-    is_least = importances <= _UNIMPORTANT * importances.mean()
-    return np.asarray(is_least | (moves < _NEGLIGIBLE * spread))
+    is_unimportant = importances <= _MAX_WEAK_IMPORTANCE * importances.mean()
+    return np.asarray(is_unimportant | (effect_sizes < _EFFECT_RTOL * spread))
 
 
 def warn_of_contradictions(
-    data: TrainingData, term: LossTerm, model: FittedModel, idle: Idle | None, is_fixed: bool
+    data: TrainingData,
+    term: LossTerm,
+    model: FittedModel,
+    weak: WeakFeatures | None,
+    is_fixed: bool,
 ) -> None:
     """`idle` speaks of the `sampled_rows`. `is_fixed` says that predictions cannot be rescaled."""
     sample = sampled_rows(data.y.size)
     if data.classes is not None and data.classes.order.size > 2:
         _check_grades(data.take(sample))
-    if idle is None and not is_fixed:
+    if weak is None and not is_fixed:
         return
     profile, predictions = term.row_loss.loss.profile(), value_of(term.row_loss.argument)
-    residuals = (
-        -_slopes(term, predictions, _NEGLIGIBLE * profile.spread)[sample] / profile.curvature
-    )
-    if not np.sqrt(np.mean(residuals**2)) > _NEGLIGIBLE * profile.spread:
+    slopes = _loss_derivatives(term, predictions, _DIFFERENCE_STEP * profile.spread)
+    residuals = -slopes[sample] / profile.curvature
+    if not np.sqrt(np.mean(residuals**2)) > _RESIDUAL_RTOL * profile.spread:
         return
     data = data.take(sample)
     fitted = model.linear_predictor(data.rows)[:, 0]
-    if is_fixed and _is_out_of_reach(residuals, fitted, data):
+    if is_fixed and _needs_rescaling(residuals, fitted, data):
         warn(
             f"No fuzzy measure reaches y, which runs from {data.y.min():.3g} to {data.y.max():.3g} "
             f"while the predictions run from {fitted.min():.3g} to {fitted.max():.3g}. Put y on "
             "the scale of the inputs, or use ChoquetRegressor(constraints=[cvxchoquet.monotone])."
         )
-    elif idle is not None:
-        _check_signs(residuals, fitted, idle, data.weights)
+    elif weak is not None:
+        _check_signs(residuals, fitted, weak, data.weights)
 
 
-def _slopes(term: LossTerm, predictions: Floats, step: float) -> Floats:
+def _loss_derivatives(term: LossTerm, predictions: Floats, step: float) -> Floats:
     """The derivative of each row's loss in its prediction."""
     loss = term.row_loss.loss
     if loss.is_smooth:
@@ -107,76 +117,78 @@ def _slopes(term: LossTerm, predictions: Floats, step: float) -> Floats:
     return np.asarray(slopes if term.rows is None else np.bincount(term.rows, slopes))
 
 
-def _check_signs(residuals: Floats, fitted: Floats, idle: Idle, weights: Floats | None) -> None:
+def _check_signs(
+    residuals: Floats, fitted: Floats, weak: WeakFeatures, weights: Floats | None
+) -> None:
     """Tests at the optimum whether each idle feature asks for a negative slope."""
     # The residuals may only undo what a ridge has credited to a feature, and the working
     # response may only borrow from another's curve. Neither holds for both.
     responses = [residuals, residuals + fitted]
-    opposed = _fall_with(responses, idle.inputs, idle.mask, idle.others, weights)
-    if idle.are_scores and opposed.any():  # it is ordinary that better ones crowd a weak one out
-        opposed = _fall_with(responses[1:], idle.inputs * opposed, opposed, [], weights)
+    opposed = _have_negative_correlation(responses, weak.inputs, weak.mask, weak.others, weights)
+    if weak.are_scores and opposed.any():  # it is ordinary that better ones crowd a weak one out
+        opposed = _have_negative_correlation(
+            responses[1:], weak.inputs * opposed, opposed, [], weights
+        )
     if opposed.any():
-        names = [name for name, found in zip(idle.names, opposed, strict=True) if found]
+        names = [name for name, found in zip(weak.names, opposed, strict=True) if found]
         warn(
             f"Monotonicity holds {listing(names)} at next to no importance, while the data pull "
-            f"clearly the other way. {idle.advice}"
+            f"clearly the other way. {weak.advice}"
         )
 
 
-def _fall_with(
+def _have_negative_correlation(
     responses: list[Floats],
     inputs: Floats,
-    idle: Bools,
+    tested: Bools,
     others: list[Matrix],
     weights: Floats | None,
 ) -> Bools:
     """The idle criteria with which all responses clearly fall, given the model's other columns."""
     shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
-    columns = np.column_stack([*responses, inputs[:, idle]])
-    left = partial_residuals(columns, inputs[:, ~idle], others, shares)
-    falls, own = idle.copy(), left[:, len(responses) :]
+    columns = np.column_stack([*responses, inputs[:, tested]])
+    residuals = partial_residuals(columns, inputs[:, ~tested], others, shares)
+    is_negative, own = tested.copy(), residuals[:, len(responses) :]
     variances = shares @ own**2
-    spare_rows = len(inputs) - 2 - np.count_nonzero(~idle) - sum(m.shape[1] for m in others)
+    dof = len(inputs) - 2 - np.count_nonzero(~tested) - sum(m.shape[1] for m in others)
     # For the standard errors: few rows make them too small, and their tails heavy.
-    factor = (
-        -stdtrit(spare_rows, _CHANCE) * (len(inputs) / spare_rows) ** 0.5
-        if spare_rows > 0
-        else np.inf
-    )
-    for response in left.T[: len(responses)]:
+    critical_value = -stdtrit(dof, _MAX_P_VALUE) * (len(inputs) / dof) ** 0.5 if dof > 0 else np.inf
+    for response in residuals.T[: len(responses)]:
         covariances = (shares * response) @ own
         slopes = covariances / np.where(variances > 0, variances, 1)
         errors = np.linalg.norm(shares[:, None] * own * (response[:, None] - slopes * own), axis=0)
-        least = _LEAST_CORRELATION * np.sqrt((shares @ response**2) * variances)
-        falls[idle] &= (-covariances > least) & (-covariances / factor > errors)
-    return falls
+        threshold = _MIN_CORRELATION * np.sqrt((shares @ response**2) * variances)
+        is_negative[tested] &= (-covariances > threshold) & (-covariances / critical_value > errors)
+    return is_negative
 
 
-def _is_out_of_reach(residuals: Floats, fitted: Floats, data: TrainingData) -> bool:
+def _needs_rescaling(residuals: Floats, fitted: Floats, data: TrainingData) -> bool:
     """Whether a shift and a factor on the predictions would remove most of the error."""
     shares, count = _shares_and_count(data)
-    rest = _left_by(fitted[:, None], residuals[:, None], shares)[:, 0]
-    left = float(shares @ rest**2 / (shares @ residuals**2))
-    return bool(left < 1 - _LEAST_REMOVED and _is_clear(left, count, 2))
+    rest = _least_squares_residuals(fitted[:, None], residuals[:, None], shares)[:, 0]
+    unexplained = float(shares @ rest**2 / (shares @ residuals**2))
+    return bool(unexplained < 1 - _MIN_REMOVED_ERROR and _is_significant(unexplained, count, 2))
 
 
 def _check_grades(data: TrainingData) -> None:
     """Compares Fisher's optimal scores of the grades with the best scores that keep their order."""
     assert data.classes is not None
     (shares, count), design = _shares_and_count(data), linear_design(data)
-    places, grades = np.unique(data.y.astype(np.intp), return_inverse=True)
-    masses, indicators = np.bincount(grades, shares), np.eye(places.size)[grades]
-    left = _left_by(design, indicators, shares)
+    present, grades = np.unique(data.y.astype(np.intp), return_inverse=True)
+    masses, indicators = np.bincount(grades, shares), np.eye(present.size)[grades]
+    residuals = _least_squares_residuals(design, indicators, shares)
     total = np.diag(masses) - np.outer(masses, masses)
-    explained = total - (left.T * shares) @ left
+    explained = total - (residuals.T * shares) @ residuals
     best, vectors = scipy.linalg.eigh(explained, np.diag(masses))
-    free, ordered = vectors[:, -1], [np.arange(places.size, dtype=np.float64)]
+    free, ordered = vectors[:, -1], [np.arange(present.size, dtype=np.float64)]
     ordered += [isotonic_regression(sign * free, weights=masses).x for sign in (1, -1)]
-    kept = max(s @ explained @ s / max(float(s @ total @ s), 1e-9) for s in ordered)
-    unexplained = (1 - best[-1]) / max(1 - kept, 1e-12)
-    freedom = design.shape[1] + places.size
-    if kept < (1 - _LEAST_LOST) * best[-1] and _is_clear(unexplained, count, freedom):
-        stated = data.classes.labels[data.classes.order[places]]
+    best_ordered = max(s @ explained @ s / max(float(s @ total @ s), 1e-9) for s in ordered)
+    unexplained = (1 - best[-1]) / max(1 - best_ordered, 1e-12)
+    dof = design.shape[1] + present.size
+    if best_ordered < (1 - _MIN_LOST_VARIANCE) * best[-1] and _is_significant(
+        unexplained, count, dof
+    ):
+        stated = data.classes.labels[data.classes.order[present]]
         found = stated[np.argsort(free if free[0] < free[-1] else -free)]
         warn(
             f"The grades are taken in the order {listing(stated.tolist())}, but the data clearly "
@@ -185,7 +197,7 @@ def _check_grades(data: TrainingData) -> None:
         )
 
 
-def _left_by(design: Floats, targets: Floats, shares: Floats) -> Floats:
+def _least_squares_residuals(design: Floats, targets: Floats, shares: Floats) -> Floats:
     """The residuals of weighted least squares on these columns and a constant."""
     design, targets, roots = design - shares @ design, targets - shares @ targets, np.sqrt(shares)
     design /= np.maximum(np.abs(design).max(axis=0), np.finfo(float).tiny)
@@ -199,6 +211,6 @@ def _shares_and_count(data: TrainingData) -> tuple[Floats, float]:
     return (shares := weights / weights.sum()), float(1 / (shares @ shares))
 
 
-def _is_clear(unexplained: float, count: float, freedom: int) -> bool:
+def _is_significant(unexplained: float, count: float, dof: int) -> bool:
     """The likelihood-ratio test, with Bartlett's correction, for a ratio of residual variances."""
-    return bool(-(count - 1 - freedom) * np.log(max(unexplained, 1e-16)) > chdtri(freedom, _CHANCE))
+    return bool(-(count - 1 - dof) * np.log(max(unexplained, 1e-16)) > chdtri(dof, _MAX_P_VALUE))

@@ -7,10 +7,10 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Matrix
 
 # Of a column that others explain but for this share of its variance, only rounding is left.
-_COLLINEAR = 1e-8
+_COLLINEARITY_RTOL = 1e-8
 # Rows are weighted so many at a time, which spares a copy of them all.
 _CHUNK_ROWS = 2**13
-_MOST_LEVELS = 20
+_MAX_LEVELS = 20
 
 
 def linear_design(data: TrainingData) -> Floats:
@@ -18,7 +18,7 @@ def linear_design(data: TrainingData) -> Floats:
     is_nominal = np.array([column.kind == "levels" for column in data.schema.columns])
     columns = [data.filled(i) for i in np.flatnonzero(~is_nominal).tolist()]
     for codes in data.rows[:, is_nominal].T.astype(np.intp):
-        frequent = np.argsort(-np.bincount(codes, data.weights), kind="stable")[1:_MOST_LEVELS]
+        frequent = np.argsort(-np.bincount(codes, data.weights), kind="stable")[1:_MAX_LEVELS]
         columns += [codes == code for code in frequent]
     return np.column_stack([np.zeros((data.y.size, 0)), *columns])
 
@@ -51,8 +51,10 @@ def partial_residuals(
     columns /= np.maximum(np.abs(columns).max(axis=0), np.finfo(float).tiny)
     moments = covariances(columns, others, shares)
     slopes = np.linalg.lstsq(moments[count:, count:], moments[count:, :count], rcond=1e-12)[0]
-    left = columns[:, :count] - columns[:, count:] @ slopes[: dense.shape[1]]
+    residuals = columns[:, :count] - columns[:, count:] @ slopes[: dense.shape[1]]
     if others:
-        left -= sp.hstack(others, "csr") @ slopes[dense.shape[1] :]
-        left -= shares @ left
-    return np.asarray(left * (shares @ left**2 > _COLLINEAR * np.diagonal(moments)[:count]))
+        residuals -= sp.hstack(others, "csr") @ slopes[dense.shape[1] :]
+        residuals -= shares @ residuals
+    return np.asarray(
+        residuals * (shares @ residuals**2 > _COLLINEARITY_RTOL * np.diagonal(moments)[:count])
+    )

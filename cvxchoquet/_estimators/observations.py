@@ -15,10 +15,10 @@ import numpy as np
 from cvxchoquet._input.types import Floats, Ints
 
 # Rows are expected to coincide if they fill this share of the combinations of their values.
-_CROWDED = 0.1
+_MIN_FILLED_FRACTION = 0.1
 # A table is sparse if over this share of its cells have one target only. Otherwise its cells are
 # large, so a fit that believes their counts cannot go far wrong.
-_SPARSE = 0.1
+_MAX_PURE_CELL_FRACTION = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +49,24 @@ class Observations:
     @classmethod
     def of(cls, columns: Any, y: Any, weights: Floats, groups: Any = None) -> Self:
         cells = row_numbers(columns)
-        places = row_numbers([cells, y] if groups is None else [cells, y, groups])
-        rows = np.unique(places, return_index=True)[1]
-        totals = np.bincount(places, weights).astype(np.float64)
+        distinct = row_numbers([cells, y] if groups is None else [cells, y, groups])
+        rows = np.unique(distinct, return_index=True)[1]
+        totals = np.bincount(distinct, weights).astype(np.float64)
         counts, clusters = np.ones(rows.size), None
         if _may_coincide(columns, y, weights, cells):
-            targets = np.bincount(cells[rows])
-            counts = 1 / np.bincount(places, (weights / totals[places]) ** 2)  # Kish's sample size
-            counts /= _copies(places, y) if targets.max() > 1 else 1
-            if rows.size == len(y) and _disagrees(cells, y, weights):  # a table of counts
-                counts = totals / _unit_of(totals)
-            if np.mean(targets == 1) > _SPARSE:
+            cell_sizes = np.bincount(cells[rows])
+            counts = 1 / np.bincount(
+                distinct, (weights / totals[distinct]) ** 2
+            )  # Kish's sample size
+            counts /= _replication_factors(distinct, y) if cell_sizes.max() > 1 else 1
+            if rows.size == len(y) and _is_mostly_mixed(cells, y, weights):  # a table of counts
+                counts = totals / _weight_of_one(totals)
+            if np.mean(cell_sizes == 1) > _MAX_PURE_CELL_FRACTION:
                 # If many cells lack a target, then the rarest that occur do so only once.
-                counts, clusters = counts / (counts.min() if targets.max() > 1 else 1), cells[rows]
+                counts, clusters = (
+                    counts / (counts.min() if cell_sizes.max() > 1 else 1),
+                    cells[rows],
+                )
         clusters = clusters if groups is None else row_numbers([groups])[rows]
         return cls(rows, totals, counts, clusters, groups is not None)
 
@@ -75,34 +80,34 @@ class Observations:
         )
 
     @property
-    def factor(self) -> float:
+    def weight_scale(self) -> float:
         """Times this, the weights sum to the number of observations."""
         return float(self.counts.sum() / self.weights.sum())
 
     @cached_property
-    def largest_inflation(self) -> float:
+    def max_design_effect(self) -> float:
         """The design effect of clusters whose errors are all alike."""
         if self.clusters is None:
             return 1.0
         sizes = np.bincount(self.clusters, self.counts)
         return float(sizes @ sizes / sizes.sum())
 
-    def design_effect(self, scores: Floats) -> float:
+    def weight_design_effect(self, scores: Floats) -> float:
         """The variance of the summed scores, over what it would be if weights were counts."""
         squares = self.weights * scores**2
-        each = self.factor * self.weights / self.counts
+        each = self.weight_scale * self.weights / self.counts
         return float(squares @ each / squares.sum()) if squares.any() else 1.0
 
 
 def sampling_units(columns: Any, y: Any, weights: Floats) -> Ints:
     """A number for each row, which its copies share. They are held out, or drawn, together."""
     cells = row_numbers(columns)
-    places = row_numbers([cells, y])
-    if places.max() == cells.max() or not _may_coincide(columns, y, weights, cells):
-        return places
-    order = np.argsort(places, kind="stable")
-    repeats = np.argsort(order) - np.searchsorted(places[order], places)  # its earlier equals
-    return row_numbers([places, repeats // _copies(places, y)[places]])
+    distinct = row_numbers([cells, y])
+    if distinct.max() == cells.max() or not _may_coincide(columns, y, weights, cells):
+        return distinct
+    order = np.argsort(distinct, kind="stable")
+    repeats = np.argsort(order) - np.searchsorted(distinct[order], distinct)  # its earlier equals
+    return row_numbers([distinct, repeats // _replication_factors(distinct, y)[distinct]])
 
 
 def row_numbers(columns: Iterable[Any]) -> Ints:
@@ -119,9 +124,8 @@ def row_numbers(columns: Iterable[Any]) -> Ints:
 
 
 def _codes(column: Any) -> Ints:
-    return np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)[
-        1
-    ]
+    sortable = column.astype(str) if column.dtype == object else column
+    return np.unique(sortable, return_inverse=True)[1]
 
 
 def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
@@ -129,31 +133,33 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
     count = cells.max() + 1
     if count == cells.size:
         return False
-    if _disagrees(cells, y, weights):  # then equal targets are chance only if there are few
+    if _is_mostly_mixed(cells, y, weights):  # then equal targets are chance only if there are few
         return bool(2 * (_codes(y).max() + 1) <= row_numbers([cells, y]).max() + 1)
     sizes = np.array([_codes(column).max() + 1 for column in columns])
-    return bool(2 * sizes.max() <= count and np.log(count / _CROWDED) >= np.log(sizes).sum())
+    return bool(
+        2 * sizes.max() <= count and np.log(count / _MIN_FILLED_FRACTION) >= np.log(sizes).sum()
+    )
 
 
-def _disagrees(cells: Ints, y: Any, weights: Floats) -> bool:
+def _is_mostly_mixed(cells: Ints, y: Any, weights: Floats) -> bool:
     """Whether most rows have a twin with another target, which no copy has."""
     first = np.unique(cells, return_index=True)[1]
     is_mixed = np.bincount(cells, y[first][cells] != y) > 0
     return bool(2 * weights[is_mixed[cells]].sum() > weights.sum())
 
 
-def _copies(places: Ints, y: Any) -> Ints:
+def _replication_factors(distinct: Ints, y: Any) -> Ints:
     """For each distinct row, the common factor of the repeats of all that have its target.
 
     Chance leaves none, but copying a table or a class does.
     """
-    targets = _codes(y)[np.unique(places, return_index=True)[1]]
+    targets = _codes(y)[np.unique(distinct, return_index=True)[1]]
     factors = np.zeros(targets.max() + 1, np.int64)
-    np.gcd.at(factors, targets, np.bincount(places))
+    np.gcd.at(factors, targets, np.bincount(distinct))
     return factors[targets]
 
 
-def _unit_of(weights: Floats) -> float:
+def _weight_of_one(weights: Floats) -> float:
     """The weight of one observation, if the weights are counts in any unit."""
     if (weights == weights.round()).all():
         return 1.0

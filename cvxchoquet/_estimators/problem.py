@@ -12,7 +12,7 @@ import numpy as np
 from cvxchoquet._cvxpy.trees import total_of
 from cvxchoquet._cvxpy.values import Snapshot
 from cvxchoquet._errors import are_warnings_shown, warn
-from cvxchoquet._estimators.contradictions import Idle, warn_of_contradictions
+from cvxchoquet._estimators.contradictions import WeakFeatures, warn_of_contradictions
 from cvxchoquet._estimators.parameters import Unsaved
 from cvxchoquet._estimators.predictor import Predictor
 from cvxchoquet._estimators.training import TrainingData
@@ -140,7 +140,7 @@ class ModelProblem(Problem):
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints: ...
 
     @abstractmethod
-    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+    def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         """None if there are none. `spread` is the typical one of the predictions."""
 
     def _check_fit(self, model: FittedModel) -> None:
@@ -156,9 +156,9 @@ class ModelProblem(Problem):
                 )
         # Evaluating a loss that has variables of its own would take further solves.
         elif len(own.expression.variables()) <= len(self._predictor.unknowns):
-            idle = self._idle_columns(model, own.row_loss.loss.profile().spread)
+            weak = self._weak_features(model, own.row_loss.loss.profile().spread)
             is_fixed = "normalized" in self.constraints and "intercept" not in self.variables
-            warn_of_contradictions(self._data, own, model, idle, is_fixed)
+            warn_of_contradictions(self._data, own, model, weak, is_fixed)
 
     def _current_report(self) -> Report:
         if not self._is_solved():

@@ -16,7 +16,7 @@ from cvxchoquet._capacity.limits import (
 )
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.additive.features import Feature
-from cvxchoquet._estimators.additive.terms import Key, Spectrum
+from cvxchoquet._estimators.additive.terms import Key, TensorModes
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema
@@ -66,32 +66,34 @@ def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
     return dict(sorted(found.items()))
 
 
-def listed_groups(interactions: Any, k: int | None, schema: Schema) -> list[tuple[int, ...]] | None:
+def listed_interactions(
+    interactions: Any, k: int | None, schema: Schema
+) -> list[tuple[int, ...]] | None:
     """The positions in each that is named, and in each of its parts. None is for "auto"."""
     if isinstance(interactions, str) and interactions == "auto":
         return None
     example = f"[{tuple(schema.names[:2])!r}]"
-    refusal = f"interactions must be 'auto' or a list of tuples of names, such as {example}; got"
+    message = f"interactions must be 'auto' or a list of tuples of names, such as {example}; got"
     if not is_collection(interactions) or iter(interactions) is interactions:
-        raise ValueError(f"{refusal} {interactions!r}.")
-    groups = set()
-    for group in bounded_list(interactions, MAX_LISTED_TABLES, "interactions"):
-        if not is_collection(group):
-            raise ValueError(f"{refusal} the entry {group!r}.")
-        positions = sorted(_position(name, schema, "interactions") for name in group)
-        refuse_duplicates(group, f"names in the interaction {group!r}")
+        raise ValueError(f"{message} {interactions!r}.")
+    subsets = set()
+    for entry in bounded_list(interactions, MAX_LISTED_TABLES, "interactions"):
+        if not is_collection(entry):
+            raise ValueError(f"{message} the entry {entry!r}.")
+        positions = sorted(_position(name, schema, "interactions") for name in entry)
+        refuse_duplicates(entry, f"names in the interaction {entry!r}")
         if k is not None and len(positions) > k:
-            raise ValueError(f"interactions lists {group!r}, which is larger than k={k}. Raise k.")
+            raise ValueError(f"interactions lists {entry!r}, which is larger than k={k}. Raise k.")
         if len(positions) > MAX_AXES:
             raise TooLargeError(
-                f"interactions lists {group!r}; the limit is {MAX_AXES} features in a table."
+                f"interactions lists {entry!r}; the limit is {MAX_AXES} features in a table."
             )
         sizes = range(2, len(positions) + 1)
-        groups |= {part for size in sizes for part in combinations(positions, size)}
-    return sorted(bounded_list(groups, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
+        subsets |= {part for size in sizes for part in combinations(positions, size)}
+    return sorted(bounded_list(subsets, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
 
 
-def trends(extrapolate: Any, schema: Schema) -> set[int]:
+def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:
     """The positions of the columns whose linear part goes on beyond the data."""
     if extrapolate is None:
         return set()
@@ -108,7 +110,7 @@ def trends(extrapolate: Any, schema: Schema) -> set[int]:
 
 
 def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
-    if (points := Spectrum(key, features).grid_points) > MAX_TABLE_POINTS:
+    if (points := TensorModes(key, features).grid_points) > MAX_TABLE_POINTS:
         raise TooLargeError(
             f"The table of {listing(schema.names[i] for i in key.features)} would have {points:,} "
             f"values; the limit is {MAX_TABLE_POINTS:,}. Merge rare levels."

@@ -12,9 +12,9 @@ from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._estimators.additive.arguments import (
     check_columns,
     check_table,
-    listed_groups,
+    extrapolated_positions,
+    listed_interactions,
     monotone_signs,
-    trends,
 )
 from cvxchoquet._estimators.additive.features import features_of
 from cvxchoquet._estimators.additive.problem import AdditiveProblem, TablesVariable, two_rows
@@ -140,35 +140,38 @@ class AdditiveEstimator(DeclaredEstimator):
     def _prior(self, data: TrainingData, family: Family) -> Prior:
         schema, y, k = data.schema, family.y, self.k
         weights = np.ones(y.size) if data.weights is None else data.weights
-        groups = listed_groups(self.interactions, k, schema)
+        subsets = listed_interactions(self.interactions, k, schema)
         check_columns(schema)
         is_smooth, has_kink = family.is_smooth, family.has_kink
-        columns = partial(_columns, y.size, is_smooth, has_kink)
+        budget = partial(_column_budget, y.size, is_smooth, has_kink)
         if not (is_smooth or has_kink):
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
             purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
             check_entries(
-                y.size * (columns(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
+                y.size * (budget(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
             )
         observations = Observations.of(data.rows.T, y, weights, data.kept_groups)
-        continued, count = trends(self.extrapolate, schema), observations.counts.sum()
-        features = features_of(schema, data.rows, weights, continued, count)
-        listed = None if groups is None else [Key(len(group), group) for group in groups]
+        extrapolated, count = (
+            extrapolated_positions(self.extrapolate, schema),
+            observations.counts.sum(),
+        )
+        features = features_of(schema, data.rows, weights, extrapolated, count)
+        listed = None if subsets is None else [Key(len(subset), subset) for subset in subsets]
         for key in listed or ():
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), MAX_AXES)
-        scope = Scope(1 if listed == [] else largest, columns, listed)
+        scope = Scope(1 if listed == [] else largest, budget, listed)
         return choose_prior(features, data.rows, family, observations, scope, bool(self.verbose))
 
 
-def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
+def _column_budget(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
     if is_smooth:
         return min(
             TUNING.base_columns + TUNING.columns_per_observation * observations, TUNING.max_columns
         )
-    near_kink = min(rows // TUNING.rows_per_kink_column, TUNING.max_kink_columns) * has_kink
+    kink_columns = min(rows // TUNING.rows_per_kink_column, TUNING.max_kink_columns) * has_kink
     return TUNING.base_columns + min(
-        observations, max(TUNING.max_solver_entries // rows, near_kink)
+        observations, max(TUNING.max_solver_entries // rows, kink_columns)
     )
 
 

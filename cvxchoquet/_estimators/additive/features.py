@@ -45,22 +45,21 @@ class Feature(ABC):
 
     @property
     @abstractmethod
-    def is_curved(self) -> bool:
+    def can_be_nonlinear(self) -> bool:
         """Whether a table of this feature alone can do more than a linear model."""
 
 
 class Nominal(Feature):
     """Each level has an independent effect."""
 
-    is_curved = False
+    can_be_nonlinear = False
 
     def __init__(self, position: int, codes: Floats, weights: Floats, levels: int) -> None:
         masses = np.bincount(codes.astype(np.intp), weights, levels)
         shares = masses / masses.sum()
         seen = np.flatnonzero(shares)
-        kept = descending(shares[seen])[
-            : seen.size if seen.size > 2 else 1
-        ]  # of two, one tells all
+        count = seen.size if seen.size > 2 else 1  # of two levels, one determines the other
+        kept = descending(shares[seen])[:count]
         values = np.zeros((levels, kept.size))
         values[seen] = (np.arange(seen.size)[:, None] == kept) - shares[seen[kept]]
         variances = shares @ values**2
@@ -80,21 +79,24 @@ class Numeric(Feature):
 
     def __init__(self, position: int, column: Floats, weights: Floats, margin: float) -> None:
         """With an infinite `margin`, the linear part goes on for ever."""
-        self._margin, is_gap = margin, np.isnan(column)
-        values, places = np.unique(column[~is_gap], return_inverse=True)
-        shares = np.bincount(places, weights[~is_gap]) / weights.sum()
-        groups = tie_groups(values) if values.size else places
-        self._position, self._gap_share = position, float(weights[is_gap].sum() / weights.sum())
+        self._margin, is_missing = margin, np.isnan(column)
+        values, indices = np.unique(column[~is_missing], return_inverse=True)
+        shares = np.bincount(indices, weights[~is_missing]) / weights.sum()
+        groups = tie_groups(values) if values.size else indices
+        self._position, self._missing_share = (
+            position,
+            float(weights[is_missing].sum() / weights.sum()),
+        )
         self._values = values[np.unique(groups, return_index=True)[1]]
         self._shares = np.bincount(groups, shares).astype(np.float64)
         self._modes: dict[int, Modes] = {}
 
     @property
-    def is_curved(self) -> bool:
+    def can_be_nonlinear(self) -> bool:
         return self._values.size > 2
 
     def linear(self) -> Modes:
-        values, gap = self._values, self._gap_share
+        values, missing = self._values, self._missing_share
         knots = values[:1] if values.size else np.zeros(1)
         columns: list[Floats] = []
         variances: list[float] = []
@@ -104,15 +106,15 @@ class Numeric(Feature):
             mean = shares @ fractions
             variance = shares @ (fractions - mean) ** 2
             deviation = np.sqrt(
-                variance if self.is_curved else max(variance, TUNING.min_feature_variance)
+                variance if self.can_be_nonlinear else max(variance, TUNING.min_feature_variance)
             )
             variances.append(variance / deviation**2)
-            columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(gap)]) / deviation)
-        if gap and values.size:
-            deviation = np.sqrt(max(gap * (1 - gap), TUNING.min_feature_variance))
-            variances.append(gap * (1 - gap) / deviation**2)
-            columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
-        axis = Axis(self._position, knots, int(gap > 0), extends=self._margin == np.inf)
+            columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(missing)]) / deviation)
+        if missing and values.size:
+            deviation = np.sqrt(max(missing * (1 - missing), TUNING.min_feature_variance))
+            variances.append(missing * (1 - missing) / deviation**2)
+            columns.append(np.array([-missing] * knots.size + [1 - missing]) / deviation)
+        axis = Axis(self._position, knots, int(missing > 0), extends=self._margin == np.inf)
         if not columns:
             return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
         return Modes(axis, np.column_stack(columns), np.array(variances))
@@ -129,47 +131,50 @@ class Numeric(Feature):
         """Where the linear part runs. Beyond, it is flat unless the margin is infinite."""
         values, shares = self._values, self._shares
         low, high = (
-            quantile_of(values, level, shares)
-            for level in (TUNING.linear_tail, 1 - TUNING.linear_tail)
+            quantile_of(values, p, shares) for p in (TUNING.linear_tail, 1 - TUNING.linear_tail)
         )
-        if self._margin == np.inf or not self.is_curved or low == high:
+        if self._margin == np.inf or not self.can_be_nonlinear or low == high:
             return values[[0, -1]]
         return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
-        values, gap = self._values, self._gap_share
-        positions = TUNING.rank_fraction * _unit(mid_ranks(self._shares)) + (
+        values, missing = self._values, self._missing_share
+        times = TUNING.rank_fraction * _to_unit_interval(mid_ranks(self._shares)) + (
             1 - TUNING.rank_fraction
-        ) * _unit(values)
+        ) * _to_unit_interval(values)
         kept = np.arange(count)
         if count < values.size:
             # Off the exact midpoints, at which rounding would choose.
             targets = np.linspace(0, 1, count) - 1e-9
-            kept = np.unique(np.searchsorted((positions[1:] + positions[:-1]) / 2, targets))
+            kept = np.unique(np.searchsorted((times[1:] + times[:-1]) / 2, targets))
             kept = np.union1d(kept, [values.size - 1])
         shares = self._shares @ Points(values[:, None]).weights([Axis(0, values[kept])])
-        kernel = _centered(np.minimum.outer(positions[kept], positions[kept]), shares)
-        if gap:
-            kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, gap)
+        kernel = _centered(np.minimum.outer(times[kept], times[kept]), shares)
+        if missing:
+            kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, missing)
             kernel[-1, -1] = TUNING.missing_variance
             kernel = _centered(kernel, shares)
         roots = np.sqrt(shares)
         variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
         variances /= max(variances.sum(), TUNING.min_feature_variance)
-        axis = Axis(self._position, values[kept], int(gap > 0))
+        axis = Axis(self._position, values[kept], int(missing > 0))
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
 
 
 def features_of(
-    schema: Schema, rows: Floats, weights: Floats, trends: Collection[int], count: float
+    schema: Schema,
+    rows: Floats,
+    weights: Floats,
+    extrapolated: Collection[int],
+    observations: float,
 ) -> list[Feature]:
     """`count` is the number of observations."""
-    margin = TUNING.linear_margin * max(TUNING.margin_observations / count, 1)
+    margin = TUNING.linear_margin * max(TUNING.margin_observations / observations, 1)
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels
-        else Numeric(i, rows[:, i], weights, np.inf if i in trends else margin)
+        else Numeric(i, rows[:, i], weights, np.inf if i in extrapolated else margin)
         for i, name in enumerate(schema.names)
     ]
 
@@ -179,7 +184,7 @@ def descending(sizes: Floats) -> Ints:
     return np.argsort(-np.log(np.maximum(sizes, 1e-300)).round(7), kind="stable")
 
 
-def _unit(ascending: Floats) -> Floats:
+def _to_unit_interval(ascending: Floats) -> Floats:
     return np.asarray((ascending - ascending[0]) / (ascending[-1] - ascending[0]))
 
 

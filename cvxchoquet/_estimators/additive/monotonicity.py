@@ -43,7 +43,10 @@ def monotone_constraint(
     slopes, parts = [], []
     for term, own in varying:
         knots, steps = rises(term.axes, term.basis, feature)
-        matrix = sp.csr_array(factor * term.cleaned(steps).reshape(-1, term.size)) @ identity[own]
+        matrix = (
+            sp.csr_array(factor * term.without_rounding(steps).reshape(-1, term.size))
+            @ identity[own]
+        )
         least = cp.Constant(matrix) @ coefficients
         if steps.shape[1] > 1:
             least = cp.min(cp.reshape(least, steps.shape[:2], order="C"), axis=1)
@@ -63,15 +66,15 @@ def repaired(tables: list[GridTable], feature: int, sign: int, unit: float) -> l
     merged, least = least_rises(varying, feature, sign)
     if not -_MAX_REPAIR * unit < least.min(initial=0) < 0:
         return tables
-    lifts = sign * np.concatenate([[0.0], np.cumsum(np.maximum(-least, 0))])
+    corrections = sign * np.concatenate([[0.0], np.cumsum(np.maximum(-least, 0))])
     curve = next((t for t in varying if len(t.axes) == 1 and not is_linear(t.axes)), None)
     if curve is None:
-        return [*tables, GridTable((Axis(feature, merged),), lifts)]
+        return [*tables, GridTable((Axis(feature, merged),), corrections)]
     [axis] = curve.axes
     at_knots, at_missing = np.split(curve.values, [axis.knots.size])
-    values = np.append(np.interp(merged, axis.knots, at_knots) + lifts, at_missing)
-    lifted = GridTable((Axis(feature, merged, axis.labels),), values)
-    return [lifted if table is curve else table for table in tables]
+    values = np.append(np.interp(merged, axis.knots, at_knots) + corrections, at_missing)
+    corrected = GridTable((Axis(feature, merged, axis.labels),), values)
+    return [corrected if table is curve else table for table in tables]
 
 
 def _with_repaired_slope(table: GridTable, feature: int, sign: int, unit: float) -> GridTable:

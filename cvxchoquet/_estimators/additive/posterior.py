@@ -21,16 +21,19 @@ from cvxchoquet._modeling.families.base import Derivatives, Likelihood
 from cvxchoquet._solving.blas import matvec
 from cvxchoquet._solving.line_search import backtrack
 
-_VARIANCE_RANGE = (1e-9, 1e3)
+# The lower bound on a term's estimated prior variance.
+_MIN_VARIANCE = 1e-9
+# The upper bound on a term's estimated prior variance.
+_MAX_VARIANCE = 1e3
 # No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
 # the inverse, and bounds the condition of every Hessian.
-_MOST_SIGNAL = 1e5
+_MAX_SIGNAL = 1e5
 _MAX_HALVINGS = 30
 # The relative rounding error of the objective, which the line search allows for.
 _OBJECTIVE_RTOL = 1e-10
 # The rows' information is summed anew once their curvatures have changed by this share.
-_STALE = 0.1
-_BLOCK_ROWS = 1_024
+_MAX_CURVATURE_CHANGE = 0.1
+_CHUNK_ROWS = 1_024
 
 
 class Sample(NamedTuple):
@@ -54,7 +57,7 @@ class Estimate:
     offsets: Floats
     dispersion: float
     noise: float
-    inflation: float = 1.0
+    design_effect: float = 1.0
 
 
 class Posterior:
@@ -68,95 +71,120 @@ class Posterior:
         self._design, shares = design_of(terms, rows), likelihood.weights / likelihood.weights.sum()
         self.means = matvec(self._design, shares, transposed=True)
         self._design -= self.means
-        self._spreads = np.einsum("i,ij,ij->j", shares, self._design, self._design)
-        self._owners = np.repeat(np.arange(len(terms)), [term.size for term in terms])
+        self._column_variances = np.einsum("i,ij,ij->j", shares, self._design, self._design)
+        self._term_of_column = np.repeat(np.arange(len(terms)), [term.size for term in terms])
         self._variances = np.array([start.variances[term.key] for term in terms])
         self._effects, self._offsets = start.effects, start.offsets
         self._dispersion, self._noise = start.dispersion, start.noise
-        self._inflation = start.inflation
+        self._design_effect = start.design_effect
         self._curvatures = np.zeros(len(rows))
-        self._expand()
+        self._update_derivatives()
         self._start_near(start.effects)
 
     @property
     def estimate(self) -> Estimate:
         variances = dict(zip((t.key for t in self.terms), self._variances.tolist(), strict=True))
         return Estimate(
-            variances, self._effects, self._offsets, self._dispersion, self._noise, self._inflation
+            variances,
+            self._effects,
+            self._offsets,
+            self._dispersion,
+            self._noise,
+            self._design_effect,
         )
 
     def prior_variances(self, growth: float = 1.0) -> Floats:
         """Of each column, for `growth` times as many rows."""
         likelihood = self._likelihood
         information = growth * likelihood.weights.sum() * likelihood.typical_curvature
-        signals = self._variances[self._owners] * self._spreads * information / self._dispersion
-        return np.asarray(self._variances[self._owners] / np.maximum(signals / _MOST_SIGNAL, 1))
+        signals = (
+            self._variances[self._term_of_column]
+            * self._column_variances
+            * information
+            / self._dispersion
+        )
+        return np.asarray(
+            self._variances[self._term_of_column] / np.maximum(signals / _MAX_SIGNAL, 1)
+        )
 
     def update(self) -> None:
         """A Newton step, and then MacKay's update of the variances."""
         self.step()
         priors, count = self.prior_variances(), len(self.terms)
-        shares = 1 - np.einsum("ij,ij->j", self._inverse_root, self._inverse_root) / priors
-        freedoms = np.bincount(self._owners, shares.clip(1e-12), count)
-        squares = np.bincount(self._owners, self.coefficients**2, count)
+        column_dof = 1 - np.einsum("ij,ij->j", self._inverse_root, self._inverse_root) / priors
+        term_dof = np.bincount(self._term_of_column, column_dof.clip(1e-12), count)
+        squares = np.bincount(self._term_of_column, self.coefficients**2, count)
         orders = np.array([term.key.order for term in self.terms], dtype=np.intp)
-        pooled = np.bincount(orders, squares)[orders] / np.bincount(orders, freedoms)[orders]
+        pooled = np.bincount(orders, squares)[orders] / np.bincount(orders, term_dof)[orders]
         pooling = np.where(orders, TUNING.table_pooling, TUNING.linear_pooling)
         self._variances = np.clip(
-            (squares + pooling * pooled) / (freedoms + pooling), *_VARIANCE_RANGE
+            (squares + pooling * pooled) / (term_dof + pooling), _MIN_VARIANCE, _MAX_VARIANCE
         )
-        of_weights = self._observations.design_effect(self.derivatives.first)
-        within = self._likelihood.dispersion(self.derivatives, 1 + freedoms.sum(), of_weights)
-        self._inflation = self._design_effect(within, freedoms.sum())
-        self._dispersion = within * self._inflation
+        weight_effect = self._observations.weight_design_effect(self.derivatives.first)
+        dispersion = self._likelihood.dispersion(
+            self.derivatives, 1 + term_dof.sum(), weight_effect
+        )
+        self._design_effect = self._estimate_design_effect(dispersion, term_dof.sum())
+        self._dispersion = dispersion * self._design_effect
         self._noise = self._dispersion / self._mean_curvature()
 
     def step(self) -> None:
         """Towards the mode, as far as pays."""
-        found, weights, precisions = self.derivatives, self._likelihood.weights, self._factorize()
-        gradient = matvec(self._design, weights * found.first, transposed=True)
-        gradient -= self._regression @ found.gradient
-        move = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
-        shift = -self._regression.T @ move - self._offset_covariance @ found.gradient
-        change = matvec(self._design, move)
+        derivatives, weights, precisions = (
+            self.derivatives,
+            self._likelihood.weights,
+            self._factorize(),
+        )
+        gradient = matvec(self._design, weights * derivatives.first, transposed=True)
+        gradient -= self._regression @ derivatives.gradient
+        direction = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
+        offset_change = (
+            -self._regression.T @ direction - self._offset_covariance @ derivatives.gradient
+        )
+        effect_change = matvec(self._design, direction)
 
-        def objective(share: float) -> float:
+        def objective(step_size: float) -> float:
             losses = self._likelihood.losses(
-                self._effects + share * change, self._offsets + share * shift
+                self._effects + step_size * effect_change, self._offsets + step_size * offset_change
             )
-            squares = (self.coefficients + share * move) ** 2
+            squares = (self.coefficients + step_size * direction) ** 2
             return float(weights @ losses / self._dispersion + precisions @ squares / 2)
 
         before = objective(0.0)
-        share = backtrack(
+        step_size = backtrack(
             lambda t: objective(t) <= before + _OBJECTIVE_RTOL * abs(before), _MAX_HALVINGS
         )
-        self.coefficients = self.coefficients + share * move
-        self._effects, self._offsets = self._effects + share * change, self._offsets + share * shift
-        self._expand()
+        self.coefficients = self.coefficients + step_size * direction
+        self._effects, self._offsets = (
+            self._effects + step_size * effect_change,
+            self._offsets + step_size * offset_change,
+        )
+        self._update_derivatives()
 
-    def converge(self) -> None:
+    def approach_optimum(self) -> None:
         """Near enough to the mode to start a solve from."""
         for _ in range(3 if np.size(self.derivatives.second) > 1 else 1):
             self.step()
 
     def leave_one_out(self) -> float:
         """The mean loss, after a Newton step towards the fit without each observation or group."""
-        found, weights = self.derivatives, self._likelihood.weights
+        derivatives, weights = self.derivatives, self._likelihood.weights
         observations = self._observations
         if observations.has_groups and (groups := observations.clusters) is not None:
-            moves, _, leverages = self._without_clusters(groups)
-            moves /= 1 - leverages[groups]
+            changes, _, leverages = self._cluster_influence(groups)
+            changes /= 1 - leverages[groups]
         else:
             mapped = blas.dtrmm(1.0, self._inverse_root, self._design.T, lower=True)
             variances = np.einsum("ij,ij->j", mapped, mapped) / self._dispersion
             variances += 1 / (weights.sum() * self._mean_curvature())
-            variances *= weights / np.maximum(observations.counts / self._inflation, 1)
-            moves = found.first * variances / np.maximum(1 - found.second * variances, 1e-6)
-        losses = self._likelihood.losses(self._effects + moves, self._offsets)
+            variances *= weights / np.maximum(observations.counts / self._design_effect, 1)
+            changes = (
+                derivatives.first * variances / np.maximum(1 - derivatives.second * variances, 1e-6)
+            )
+        losses = self._likelihood.losses(self._effects + changes, self._offsets)
         return float(np.average(losses, weights=weights))
 
-    def strengths(self) -> dict[Key, float]:
+    def effect_variances(self) -> dict[Key, float]:
         """The variance of each term's effect over the rows."""
         weights = self._likelihood.weights
         parts = (self._design[:, own] @ self.coefficients[own] for own in columns_of(self.terms))
@@ -165,7 +193,7 @@ class Posterior:
             for t, p in zip(self.terms, parts, strict=True)
         }
 
-    def _design_effect(self, dispersion: float, freedom: float) -> float:
+    def _estimate_design_effect(self, dispersion: float, dof: float) -> float:
         """The mean design effect of the coefficients, which is Rao and Scott's correction.
 
         With the clusters' summed scores g, their leverages h and the inverse Hessian V, it is
@@ -176,70 +204,70 @@ class Posterior:
         clusters = observations.clusters
         if (
             clusters is None
-            or observations.largest_inflation < TUNING.min_design_effect
-            or freedom < 1e-6
+            or observations.max_design_effect < TUNING.min_design_effect
+            or dof < 1e-6
         ):
             return 1.0
-        step = 1 + clusters.max() // TUNING.design_effect_clusters
-        sampled = np.where(clusters % step, -1, clusters // step)
-        _, squares, leverages = self._without_clusters(sampled)
-        share, left = weights[sampled >= 0].sum() / weights.sum(), np.sum(1 - leverages)
-        found = np.sum(squares / (1 - leverages) ** 2) / (share * dispersion * freedom)
+        stride = 1 + clusters.max() // TUNING.design_effect_clusters
+        sampled = np.where(clusters % stride, -1, clusters // stride)
+        _, squares, leverages = self._cluster_influence(sampled)
+        fraction, residual_dof = weights[sampled >= 0].sum() / weights.sum(), np.sum(1 - leverages)
+        estimate = np.sum(squares / (1 - leverages) ** 2) / (fraction * dispersion * dof)
         if observations.has_groups:
-            return float(max(found, 1))
-        found = np.clip(found, 1, observations.largest_inflation)
-        return float(found ** (left / (left + TUNING.design_effect_pooling)))
+            return float(max(estimate, 1))
+        estimate = np.clip(estimate, 1, observations.max_design_effect)
+        return float(estimate ** (residual_dof / (residual_dof + TUNING.design_effect_pooling)))
 
-    def _without_clusters(self, clusters: Ints) -> tuple[Floats, Floats, Floats]:
+    def _cluster_influence(self, clusters: Ints) -> tuple[Floats, Floats, Floats]:
         """Each row's ``x' V g``, and each cluster's ``g' V g`` and leverage along its own g.
 
         Rows of the cluster -1 are left out.
         """
-        found, weights = self.derivatives, self._likelihood.weights
+        derivatives, weights = self.derivatives, self._likelihood.weights
         rows = np.flatnonzero(clusters >= 0)
-        own, curvatures = clusters[rows], weights * found.second
+        own, curvatures = clusters[rows], weights * derivatives.second
         scores = sp.csr_array(
-            ((weights * found.first)[rows], (own, rows)), (own.max() + 1, weights.size)
+            ((weights * derivatives.first)[rows], (own, rows)), (own.max() + 1, weights.size)
         )
         half = blas.dtrmm(1.0, self._inverse_root, (scores @ self._design).T, lower=True)
         steps = blas.dtrmm(1 / self._dispersion, self._inverse_root, half, lower=True, trans_a=1).T
         squares = np.einsum("ij,ij->j", half, half) / self._dispersion
-        blocks = np.array_split(rows, 1 + rows.size // _BLOCK_ROWS)
-        moves = np.concatenate(
-            [np.einsum("ij,ij->i", self._design[block], steps[clusters[block]]) for block in blocks]
+        chunks = np.array_split(rows, 1 + rows.size // _CHUNK_ROWS)
+        changes = np.concatenate(
+            [np.einsum("ij,ij->i", self._design[chunk], steps[clusters[chunk]]) for chunk in chunks]
         )
         # The intercept is one more coefficient, and is all but uncorrelated with the others.
         totals, information = scores.sum(axis=1), max(curvatures.sum(), 1e-12)
-        moves += totals[own] / information
+        changes += totals[own] / information
         lengths = np.maximum(squares + totals**2 / information, 1e-300)
-        leverages = np.bincount(own, curvatures[rows] * moves**2) / lengths
-        return moves, squares, np.minimum(leverages, 1 - 1e-6)
+        leverages = np.bincount(own, curvatures[rows] * changes**2) / lengths
+        return changes, squares, np.minimum(leverages, 1 - 1e-6)
 
     def _start_near(self, effects: Floats) -> None:
         """The columns differ from the last stage's, but they can nearly give its effects."""
         self._factorize()
-        found = self.derivatives
-        weighted = self._likelihood.weights * found.second * effects
+        derivatives = self.derivatives
+        weighted = self._likelihood.weights * derivatives.second * effects
         moments = matvec(self._design, weighted, transposed=True)
-        moments -= self._regression @ (effects @ found.cross)
+        moments -= self._regression @ (effects @ derivatives.cross)
         self.coefficients = self._solve(moments / self._dispersion)
         for _ in range(_MAX_HALVINGS):
             self._effects = matvec(self._design, self.coefficients)
             if np.isfinite(self._likelihood.losses(self._effects, self._offsets)).all():
                 break
             self.coefficients /= 2
-        self._expand()
+        self._update_derivatives()
 
-    def _expand(self) -> None:
+    def _update_derivatives(self) -> None:
         self.derivatives: Derivatives = self._likelihood.derivatives(
-            self._effects, self._offsets, (self._noise / self._inflation) ** 0.5
+            self._effects, self._offsets, (self._noise / self._design_effect) ** 0.5
         )
 
     def _factorize(self) -> Floats:
         """The posterior precision, with the offsets eliminated. Returns the prior's."""
         weights, precisions = self._likelihood.weights, 1 / self.prior_variances()
         curvatures = weights * self.derivatives.second
-        if np.abs(curvatures - self._curvatures).sum() >= _STALE * curvatures.sum():
+        if np.abs(curvatures - self._curvatures).sum() >= _MAX_CURVATURE_CHANGE * curvatures.sum():
             self._sum_information(curvatures)
         precision = self._information / self._dispersion
         precision[np.diag_indices_from(precision)] += precisions
@@ -248,10 +276,10 @@ class Posterior:
         return precisions
 
     def _sum_information(self, curvatures: Floats) -> None:
-        found, gram = self.derivatives, _weighted_gram(self._design, curvatures)
-        cross = found.cross.T @ self._design
+        derivatives, gram = self.derivatives, _weighted_gram(self._design, curvatures)
+        cross = derivatives.cross.T @ self._design
         self._curvatures = curvatures
-        self._offset_covariance = np.linalg.pinv(found.hessian, hermitian=True)
+        self._offset_covariance = np.linalg.pinv(derivatives.hessian, hermitian=True)
         self._regression = cross.T @ self._offset_covariance
         self._information = blas.dgemm(-1.0, self._regression, cross, 1.0, gram, overwrite_c=True)
 
@@ -267,8 +295,8 @@ class Posterior:
 def _weighted_gram(design: Floats, weights: Floats) -> Floats:
     """Its lower triangle."""
     gram = np.zeros((design.shape[1],) * 2, order="F")
-    for start in range(0, len(design), _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
+    for start in range(0, len(design), _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
         rooted = design[rows] * np.sqrt(weights[rows, None])
         gram = blas.dsyrk(1.0, rooted.T, 1.0, gram, lower=True, overwrite_c=True)
     return gram

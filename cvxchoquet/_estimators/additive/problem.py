@@ -19,7 +19,7 @@ from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._estimators.additive.monotonicity import monotone_constraint, repaired
 from cvxchoquet._estimators.additive.stages import Prior
 from cvxchoquet._estimators.additive.terms import Term, columns_of, design_of
-from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
+from cvxchoquet._estimators.contradictions import WeakFeatures, has_no_effect, sampled_rows
 from cvxchoquet._estimators.predictor import BlockVariable, Predictor
 from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.training import TrainingData
@@ -36,7 +36,7 @@ from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
 # So many rows tell which features have next to no effect.
-_EXPLAINED_ROWS = 2_000
+_MAX_SHAPLEY_ROWS = 2_000
 
 
 class AdditiveProblem(ModelProblem):
@@ -59,7 +59,9 @@ class AdditiveProblem(ModelProblem):
         self.tiebreak = sum_of_squares(tables.coefficients)
         self.objective["ridge"] = prior.ridge * self.tiebreak
         monotone = tables.monotone()
-        self._held = {constraint.id: place for place, constraint in monotone.items()}
+        self._monotone_positions = {
+            constraint.id: position for position, constraint in monotone.items()
+        }
         if monotone:
             self.constraints["monotone"] = list(monotone.values())
 
@@ -80,20 +82,22 @@ class AdditiveProblem(ModelProblem):
 
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
         signs = np.zeros(len(self._predictor.schema.names), np.int64)
-        if (place := self._held.get(constraint.id)) is not None:
-            signs[place] = self._tables.signs[place]
+        if (position := self._monotone_positions.get(constraint.id)) is not None:
+            signs[position] = self._tables.signs[position]
         return signs
 
-    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+    def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         schema, raw = model.schema, self._data.rows
         is_ordered = np.array([name not in schema.levels for name in schema.names])
         signs = np.sign(sum(model.held_monotone.values(), 0 * is_ordered))[is_ordered]
         if not signs.any():
             return None
-        rows, few = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _EXPLAINED_ROWS]
-        values = model.shapley_values(few, typical_row(schema, few, None)[None])[..., 0]
-        moves = values[:, is_ordered].std(axis=0)
-        if not (mask := (signs != 0) & has_no_effect(moves, moves, spread)).any():
+        rows, shapley_rows = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _MAX_SHAPLEY_ROWS]
+        values = model.shapley_values(shapley_rows, typical_row(schema, shapley_rows, None)[None])[
+            ..., 0
+        ]
+        effect_sizes = values[:, is_ordered].std(axis=0)
+        if not (mask := (signs != 0) & has_no_effect(effect_sizes, effect_sizes, spread)).any():
             return None
         ranks = rankdata(rows[:, is_ordered], axis=0, nan_policy="omit")
         ranks -= np.nanmax(ranks, axis=0, initial=0) / 2
@@ -102,7 +106,7 @@ class AdditiveProblem(ModelProblem):
             for name, levels in schema.levels.items()
         ]
         advice = "Reverse such a feature's sign in monotone, or leave it out."
-        return Idle(
+        return WeakFeatures(
             schema.numeric, np.nan_to_num(ranks) * np.where(signs, signs, 1), mask, others, advice
         )
 
@@ -203,10 +207,10 @@ def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Ma
         return sp.csr_array((basis.size, term.size))
     weights = capacity_map(term.axes, low, high, basis)
     used = np.flatnonzero(np.diff(weights.indptr))
-    places = sp.csc_array(
+    embedding = sp.csc_array(
         (np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size)
     )
-    return places @ sp.csr_array(term.cleaned(weights[used] @ term.basis))
+    return embedding @ sp.csr_array(term.without_rounding(weights[used] @ term.basis))
 
 
 def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:

@@ -11,7 +11,13 @@ from cvxchoquet._capacity.k_ary import Points
 from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
 from cvxchoquet._estimators.additive.features import Feature, descending
 from cvxchoquet._estimators.additive.posterior import Estimate, Posterior, Sample
-from cvxchoquet._estimators.additive.terms import Key, Spectrum, Term, allot, columns_of
+from cvxchoquet._estimators.additive.terms import (
+    Key,
+    TensorModes,
+    Term,
+    allocate_columns,
+    columns_of,
+)
 from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
@@ -63,8 +69,8 @@ def choose_prior(
     scope: Scope,
     verbose: bool,
 ) -> Prior:
-    sample = observations.take(_sample(family.y[observations.rows], observations.clusters))
-    likelihood = family.likelihood(sample.rows, sample.factor * sample.weights)
+    sample = observations.take(_sample_indices(family.y[observations.rows], observations.clusters))
+    likelihood = family.likelihood(sample.rows, sample.weight_scale * sample.weights)
     growth = float(observations.weights.sum() / sample.weights.sum())
     stages = Stages(
         features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
@@ -78,13 +84,13 @@ def choose_prior(
         [replace(term, basis=term.basis * scales[own]) for term, own in columns],
         posterior.means * scales,
         likelihood.unit,
-        likelihood.loss_unit * estimate.dispersion / (2 * sample.factor),
+        likelihood.loss_unit * estimate.dispersion / (2 * sample.weight_scale),
         posterior.coefficients / deviations,
         *likelihood.intercept_and_cutpoints(estimate.offsets),
     )
 
 
-def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
+def _sample_indices(y: Floats | Ints, clusters: Ints | None) -> Ints:
     """Small clusters are kept whole, or their correlation would seem to be less.
 
     Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
@@ -107,7 +113,7 @@ def _sample(y: Floats | Ints, clusters: Ints | None) -> Ints:
     return np.sort(np.concatenate([order[y[order] == g][:quota] for g, quota in enumerate(quotas)]))
 
 
-class Candidate(NamedTuple):
+class ScoreTest(NamedTuple):
     """`gain` is the rise in the log of the marginal likelihood, at the best prior `variance`."""
 
     gain: float
@@ -120,14 +126,14 @@ class Screen:
     def __init__(self, features: Sequence[Feature], positions: list[int], rows: Floats) -> None:
         self.positions, points = sorted(positions), Points(rows)
         self._modes = np.zeros((len(rows), len(positions), TUNING.screen_modes))
-        for place, position in enumerate(self.positions):
+        for index, position in enumerate(self.positions):
             modes = features[position].smooth(TUNING.screen_knots)
             leading = modes.values[:, : TUNING.screen_modes]
-            self._modes[:, place, : leading.shape[1]] = points.weights([modes.axis]) @ leading
+            self._modes[:, index, : leading.shape[1]] = points.weights([modes.axis]) @ leading
 
-    def extensions(
+    def test_extensions(
         self, parents: Iterable[tuple[int, ...]], scores: Floats, information: Floats
-    ) -> dict[tuple[int, ...], Candidate]:
+    ) -> dict[tuple[int, ...], ScoreTest]:
         """Each parent with each further feature.
 
         `scores` and `information` are the rows' derivatives of the negative log-likelihood.
@@ -138,15 +144,15 @@ class Screen:
         squares, variances = modes**2, np.array(TUNING.screen_signals) / information.sum()
         for parent in parents:
             products = np.ones((count, 1))
-            for place in np.searchsorted(self.positions, parent):
-                products = (products[:, :, None] * self._modes[:, place, None]).reshape(count, -1)
+            for index in np.searchsorted(self.positions, parent):
+                products = (products[:, :, None] * self._modes[:, index, None]).reshape(count, -1)
             sums = ((products.T * scores) @ modes).reshape(-1, d, TUNING.screen_modes, 1)
             signals = ((products.T**2 * information) @ squares).reshape(sums.shape) * variances
             gains = (variances * sums**2 / (1 + signals) - np.log1p(signals)).sum(axis=(0, 2)) / 2
             for position, own in zip(self.positions, gains, strict=True):
                 if position not in parent:
                     subset = tuple(sorted([*parent, position]))
-                    found[subset] = Candidate(own.max(), variances[own.argmax()])
+                    found[subset] = ScoreTest(own.max(), variances[own.argmax()])
         return found
 
 
@@ -159,10 +165,10 @@ class Stages:
         self._likelihood = likelihood
         self._count = float(likelihood.weights.sum())
         self._columns = scope.columns(round(self._count))
-        self._kept = set(scope.listed or ())
+        self._required = set(scope.listed or ())
         self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
         self._scored: list[tuple[Estimate, float]] = []
-        self._strengths: dict[Key, float] = {}
+        self._effect_variances: dict[Key, float] = {}
 
     def run(self, verbose: bool) -> None:
         k, columns, listed = self._scope.k, self._columns, self._scope.listed
@@ -171,8 +177,8 @@ class Stages:
         with progress_bar("choosing the terms", 2 + rounds, verbose) as bar:
             self._fit({Key(0, (i,)): 1 / len(each) for i in each}, 0)
             bar.update()
-            curved = (Key(1, (i,)) for i in each if self._features[i].is_curved)
-            used = self._fit(self._fresh(curved), columns)
+            nonlinear = (Key(1, (i,)) for i in each if self._features[i].can_be_nonlinear)
+            used = self._fit(self._initial_variances(nonlinear), columns)
             bar.update()
             ranked = self._ranked_features()
             screen = Screen(
@@ -182,21 +188,21 @@ class Stages:
             )
             for number in range(rounds):
                 if listed is not None:
-                    new = {} if number else self._fresh(listed)
+                    new = {} if number else self._initial_variances(listed)
                 elif number:
-                    new = self._missed(
+                    new = self._best_extensions(
                         screen, [(i,) for i in screen.positions], TUNING.tables_per_stage
                     )
-                    new |= self._missed(screen, self._parents(), TUNING.tables_per_stage)
+                    new |= self._best_extensions(screen, self._parents(), TUNING.tables_per_stage)
                 else:
                     pairs = (
                         Key(2, pair)
                         for pair in combinations(sorted(ranked[: TUNING.paired_features]), 2)
                     )
-                    new = self._missed(
+                    new = self._best_extensions(
                         screen, [(i,) for i in screen.positions], TUNING.first_tested_pairs
                     )
-                    new |= self._fresh(filter(self._fits_in_a_table, pairs))
+                    new |= self._initial_variances(filter(self._is_small_enough, pairs))
                 self._fit(
                     new,
                     columns if number else min(columns, used + TUNING.first_interaction_columns),
@@ -213,47 +219,48 @@ class Stages:
         losses = self._likelihood.losses(self._last.effects, self._last.offsets)
         excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
         errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
-        charge = TUNING.stage_penalty * self._last.inflation / self._count
-        charged = np.maximum(errors, 1e-12) * (1 + charge * np.arange(len(errors)))
-        shares = (charged / charged.min()) ** TUNING.averaging_power
-        shares /= shares.sum()
+        penalty = TUNING.stage_penalty * self._last.design_effect / self._count
+        penalized = np.maximum(errors, 1e-12) * (1 + penalty * np.arange(len(errors)))
+        stage_weights = (penalized / penalized.min()) ** TUNING.averaging_power
+        stage_weights /= stage_weights.sum()
         # In an early stage, the inflation is mostly a lack of fit.
-        own = np.array([(e.noise / e.inflation, e.dispersion / e.inflation) for e in estimates])
-        noise, dispersion = self._last.inflation * shares @ own
+        own = np.array(
+            [(e.noise / e.design_effect, e.dispersion / e.design_effect) for e in estimates]
+        )
+        noise, dispersion = self._last.design_effect * stage_weights @ own
         variances = {}
         for key in dict.fromkeys(key for estimate in estimates for key in estimate.variances):
             own = np.array([estimate.variances.get(key, 0.0) for estimate in estimates])
-            variances[key] = float((shares @ own) * (shares @ (own > 0)))
-            if not key.order or key in self._kept:
+            variances[key] = float((stage_weights @ own) * (stage_weights @ (own > 0)))
+            if not key.order or key in self._required:
                 variances[key] = max(
                     variances[key], TUNING.min_required_signal * noise / self._count
                 )
         mean = replace(self._last, variances=variances, dispersion=dispersion, noise=noise)
         posterior = self._posterior(mean, self._columns, growth)
-        posterior.converge()
+        posterior.approach_optimum()
         return posterior
 
     def _fit(self, new: Mapping[Key, float], columns: int) -> int:
         """One more stage. Returns the number of its tables' columns."""
         start = replace(self._last, variances={**self._last.variances, **new})
         posterior = self._posterior(start, columns, 1.0)
-        for _ in range(
-            TUNING.variance_updates[min(len(self._scored), len(TUNING.variance_updates) - 1)]
-        ):
+        updates = TUNING.variance_updates
+        for _ in range(updates[min(len(self._scored), len(updates) - 1)]):
             posterior.update()
         posterior.step()
         self._last, self._derivatives = posterior.estimate, posterior.derivatives
-        self._strengths = posterior.strengths()
+        self._effect_variances = posterior.effect_variances()
         self._scored.append((self._last, posterior.leave_one_out()))
         return sum(term.size for term in posterior.terms if term.key.order)
 
     def _posterior(self, start: Estimate, columns: int, growth: float) -> Posterior:
         information = growth * self._count / start.noise
         signals = {key: variance * information for key, variance in start.variances.items()}
-        terms = allot(self._features, signals, columns, self._kept)
+        terms = allocate_columns(self._features, signals, columns, self._required)
         return Posterior(terms, self._sample, start)
 
-    def _fresh(self, keys: Iterable[Key]) -> dict[Key, float]:
+    def _initial_variances(self, keys: Iterable[Key]) -> dict[Key, float]:
         keys = list(keys)
         return {
             key: min(TUNING.initial_variance_fraction * self._last.noise, 1) / len(keys)
@@ -262,33 +269,33 @@ class Stages:
 
     def _ranked_features(self) -> list[int]:
         """Those that vary, by descending effect."""
-        owners = [key.features[0] for key in self._strengths]
-        strengths = np.bincount(owners, list(self._strengths.values())).astype(np.float64)
-        return [
-            i for i in descending(strengths).tolist() if self._features[i].linear().variances[0]
-        ]
+        positions = [key.features[0] for key in self._effect_variances]
+        totals = np.bincount(positions, list(self._effect_variances.values())).astype(np.float64)
+        return [i for i in descending(totals).tolist() if self._features[i].linear().variances[0]]
 
     def _parents(self) -> list[tuple[int, ...]]:
-        keys = [key for key in self._strengths if 2 <= key.order < self._scope.k]
-        best = descending(np.array([self._strengths[key] for key in keys]))[: TUNING.max_parents]
+        keys = [key for key in self._effect_variances if 2 <= key.order < self._scope.k]
+        best = descending(np.array([self._effect_variances[key] for key in keys]))[
+            : TUNING.max_parents
+        ]
         return [keys[i].features for i in best]
 
-    def _missed(
-        self, screen: Screen, parents: list[tuple[int, ...]], most: int
+    def _best_extensions(
+        self, screen: Screen, parents: list[tuple[int, ...]], limit: int
     ) -> dict[Key, float]:
         """The extensions of these that gain the most, with their likeliest variances."""
         # The inflation may be due to the very tables that are sought.
-        weights = self._likelihood.weights * self._last.inflation / self._last.dispersion
-        rows = self._derivatives
-        found = screen.extensions(parents, weights * rows.first, weights * rows.second)
+        weights = self._likelihood.weights * self._last.design_effect / self._last.dispersion
+        derivatives = self._derivatives
+        tests = screen.test_extensions(
+            parents, weights * derivatives.first, weights * derivatives.second
+        )
+        keys = [Key(len(s), s) for s, test in tests.items() if test.gain > TUNING.min_gain]
         keys = [
-            Key(len(s), s) for s, candidate in found.items() if candidate.gain > TUNING.min_gain
+            key for key in keys if key not in self._last.variances and self._is_small_enough(key)
         ]
-        keys = [
-            key for key in keys if key not in self._last.variances and self._fits_in_a_table(key)
-        ]
-        best = descending(np.array([found[key.features].gain for key in keys]))[:most]
-        return {keys[i]: found[keys[i].features].variance for i in best}
+        best = descending(np.array([tests[key.features].gain for key in keys]))[:limit]
+        return {keys[i]: tests[keys[i].features].variance for i in best}
 
-    def _fits_in_a_table(self, key: Key) -> bool:
-        return Spectrum(key, self._features).grid_points <= MAX_TABLE_POINTS
+    def _is_small_enough(self, key: Key) -> bool:
+        return TensorModes(key, self._features).grid_points <= MAX_TABLE_POINTS

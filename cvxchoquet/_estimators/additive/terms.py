@@ -14,7 +14,7 @@ from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._input.types import Floats
 
 # That of an eigenvector, as a share of its largest entry.
-_ROUNDING = 1e-12
+_BASIS_RTOL = 1e-12
 
 
 class Key(NamedTuple):
@@ -36,12 +36,12 @@ class Term:
     def size(self) -> int:
         return int(self.basis.shape[1])
 
-    def cleaned(self, rows: Floats) -> Floats:
+    def without_rounding(self, rows: Floats) -> Floats:
         """Differences of the basis's rows, with 0 for rounding, which would mislead the scaling."""
-        return np.where(np.abs(rows) > _ROUNDING * np.abs(self.basis).max(axis=0), rows, 0.0)
+        return np.where(np.abs(rows) > _BASIS_RTOL * np.abs(self.basis).max(axis=0), rows, 0.0)
 
 
-class Spectrum:
+class TensorModes:
     """The products of the features' modes, with their variances."""
 
     def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
@@ -73,8 +73,11 @@ class Spectrum:
         return Term(self.key, tuple(modes.axis for modes in self._modes), basis)
 
 
-def allot(
-    features: Sequence[Feature], signals: Mapping[Key, float], budget: int, kept: Collection[Key]
+def allocate_columns(
+    features: Sequence[Feature],
+    signals: Mapping[Key, float],
+    budget: int,
+    required: Collection[Key],
 ) -> list[Term]:
     """Terms with the columns that the data can tell the most about.
 
@@ -82,18 +85,19 @@ def allot(
     one standardized column. So strong terms get many columns and fine grids, and weak ones none
     unless they are to be `kept`. Linear terms get all of theirs, and tables share the `budget`.
     """
-    terms = [Spectrum(key, features).term() for key in signals if not key.order]
+    terms = [TensorModes(key, features).term() for key in signals if not key.order]
     tables = [key for key in signals if key.order]
-    strengths = [signals[key] * Spectrum(key, features).variances for key in tables]
-    owners = np.repeat(np.arange(len(tables)), [part.size for part in strengths])
-    joined = np.concatenate([[], *strengths])
-    best = descending(joined)[:budget]
+    by_table = [signals[key] * TensorModes(key, features).variances for key in tables]
+    table_of_column = np.repeat(np.arange(len(tables)), [part.size for part in by_table])
+    column_signals = np.concatenate([[], *by_table])
+    best = descending(column_signals)[:budget]
     counts = np.bincount(
-        owners[best[joined[best] > TUNING.min_column_signal]], minlength=len(tables)
+        table_of_column[best[column_signals[best] > TUNING.min_column_signal]],
+        minlength=len(tables),
     )
     for key, count in zip(tables, counts.tolist(), strict=True):
-        if columns := max(count, TUNING.min_listed_columns * (key in kept)):
-            terms.append(Spectrum(key, features, _knots_for(columns, key.order)).term(columns))
+        if columns := max(count, TUNING.min_listed_columns * (key in required)):
+            terms.append(TensorModes(key, features, _knots_for(columns, key.order)).term(columns))
     return terms
 
 

@@ -12,7 +12,7 @@ from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import hint_of, mentions, substitute, summands, total_of
 from cvxchoquet._cvxpy.values import number_of, store, value_of
 from cvxchoquet._errors import NotConvexError, UnknownNameError, warn
-from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
+from cvxchoquet._estimators.contradictions import WeakFeatures, has_no_effect, sampled_rows
 from cvxchoquet._estimators.integral.covariates import LinearVariable
 from cvxchoquet._estimators.integral.inputs import mean_variance
 from cvxchoquet._estimators.integral.variables import IntegralVariable, NormalizedIntegralVariable
@@ -140,25 +140,25 @@ class IntegralProblem(ModelProblem):
             signs[columns[held]] = self._integral.scaler.directions[held]
         return signs
 
-    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+    def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         [fitted], inputs = model.blocks_of(Integral), self._integral.inputs
         if not model.held_monotone:
             return None
         is_held = np.any(list(model.held_monotone.values()), axis=0)[fitted.columns]
         importances = np.abs(fitted.precision * fitted.capacity.shapley())
-        is_idle = is_held & has_no_effect(importances, importances * np.ptp(inputs, axis=0), spread)
-        if not is_idle.any():
+        is_weak = is_held & has_no_effect(importances, importances * np.ptp(inputs, axis=0), spread)
+        if not is_weak.any():
             return None
         names, sample = model.schema.criteria, sampled_rows(len(inputs))
         others = [block.design(self._data.rows[sample]) for block in self._linear_blocks()]
         if not hasattr(self._context.estimator, "directions"):
             advice = "If such an input falls as y rises, reverse it or drop it."
-            return Idle(names, inputs[sample], is_idle, others, advice, are_scores=True)
+            return WeakFeatures(names, inputs[sample], is_weak, others, advice, are_scores=True)
         advice = (
             "Reverse such a feature's direction, make it a covariate, or leave it out of "
             "cvxchoquet.monotone(mu, criteria=[...])."
         )
-        return Idle(names, inputs[sample], is_idle, others, advice)
+        return WeakFeatures(names, inputs[sample], is_weak, others, advice)
 
 
 def with_rules(
@@ -260,9 +260,9 @@ class ChoquisticProblem(IntegralProblem):
             store(nu, np.zeros(nu.size))
         return certificate
 
-    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+    def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         """Without a signal, the solve has warned already."""
-        return super()._idle_columns(model, spread) if self._integral.has_signal() else None
+        return super()._weak_features(model, spread) if self._integral.has_signal() else None
 
     def _find_neutral(self, solver: Solver) -> None:
         """Find the smallest-ridge capacity that meets the constraints, or name their clash.
