@@ -32,7 +32,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def grades_(self) -> Any:
-        """The classes from worst to best, but for any whose rows all had weight zero."""
+        """The classes from worst to best, without any whose rows all had weight zero."""
         return self._link.classes[self._link.grades]
 
     def decision_function(self, X: Table) -> Floats:
@@ -69,7 +69,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._link.probabilities(self._linear_predictor(X))
 
     def predict(self, X: Table) -> Any:
-        """The median grade, which of two classes is the likelier.
+        """The median grade. With two classes, this is the more probable one.
 
         Parameters
         ----------
@@ -82,7 +82,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._link.predict(self._linear_predictor(X))
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
-        """The share of the rows whose class is predicted.
+        """The accuracy: the weighted fraction of the rows whose class is predicted correctly.
 
         Parameters
         ----------
@@ -125,6 +125,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
+    """The data, with each row's weight multiplied by the weight of its class."""
     if class_weight is None or data.classes is None:
         return data
     weights = np.ones(data.y.size) if data.weights is None else data.weights
@@ -132,7 +133,7 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     by_class = by_name(class_weight)
     if by_class is not None:
         unknown = [label for label in by_class if label not in [*classes, *data.classes.stated]]
-        # As in scikit-learn, spare keys are allowed if every class is named: a fold may lack one.
+        # As in scikit-learn, extra keys are allowed if every class is named: a fold may lack one.
         if unknown and not all(label in by_class for label in classes):
             raise UnknownNameError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."

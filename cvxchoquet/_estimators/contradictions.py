@@ -1,8 +1,12 @@
-"""Warnings that what the user has stated contradicts the data.
+"""Warnings that an assumption of the user's contradicts the data.
 
-Each statement keeps the fit from something that a free linear model finds: a slope against a
-monotone feature, another order of the grades, or another scale of the target. It is reported if
-chance does not explain it, and it is large enough to matter.
+Three assumptions are tested against a linear model without constraints: the direction of a monotone
+feature, the order of the grades, and the scale of the target. A contradiction is reported only if
+it is both statistically significant and large enough to matter.
+
+The test of a direction is a test of a partial correlation. The correlation is weighted, but each
+row counts as one observation whatever its weight. The other two tests use Kish's effective sample
+size. None of them merges repeated rows or allows for groups.
 """
 
 from collections.abc import Hashable, Sequence
@@ -43,18 +47,22 @@ _MAX_SAMPLE_ROWS = 50_000
 
 
 class WeakFeatures(NamedTuple):
-    """Features that are held monotone, and have next to no effect.
+    """The monotone features that have almost no effect in the fit, with the data to test them.
 
     Attributes
     ----------
-    names, inputs
-        Of all features with an order. Those that are held are oriented to rise.
-    mask
-        Which of them are idle.
+    names
+        Of all ordered features.
+    inputs : shape (n_sampled_rows, n_ordered_features)
+        Their values at the `sampled_rows`, oriented so that monotone features are increasing.
+    mask : shape (n_ordered_features,)
+        Which of them are monotone and have almost no effect.
     others
-        The designs of the model's other columns.
+        The design matrices of the model's other columns, at the same rows.
+    advice
+        The last sentence of the warning.
     are_scores
-        Whether the inputs are scores of y itself.
+        Whether each input is itself a prediction of y.
     """
 
     names: Sequence[Hashable]
@@ -66,11 +74,12 @@ class WeakFeatures(NamedTuple):
 
 
 def sampled_rows(count: int) -> Ints:
+    """The indices of the evenly spaced rows on which the tests are run."""
     return np.arange(0, count, 1 + count // _MAX_SAMPLE_ROWS)
 
 
 def has_no_effect(importances: Floats, effect_sizes: Floats, spread: float) -> Bools:
-    """`moves` tell how far each feature moves the predictions, whose usual spread is given."""
+    """Which features have almost no effect. `effect_sizes` and `spread` are in prediction units."""
     is_unimportant = importances <= _MAX_WEAK_IMPORTANCE * importances.mean()
     return np.asarray(is_unimportant | (effect_sizes < _EFFECT_RTOL * spread))
 
@@ -82,7 +91,7 @@ def warn_of_contradictions(
     weak: WeakFeatures | None,
     is_fixed: bool,
 ) -> None:
-    """`idle` speaks of the `sampled_rows`. `is_fixed` says that predictions cannot be rescaled."""
+    """Run the tests that apply. `is_fixed` says that the model cannot rescale its predictions."""
     sample = sampled_rows(data.y.size)
     if data.classes is not None and data.classes.order.size > 2:
         _check_grades(data.take(sample))
@@ -120,12 +129,17 @@ def _loss_derivatives(term: LossTerm, predictions: Floats, step: float) -> Float
 def _check_signs(
     residuals: Floats, fitted: Floats, weak: WeakFeatures, weights: Floats | None
 ) -> None:
-    """Tests at the optimum whether each idle feature asks for a negative slope."""
-    # The residuals may only undo what a ridge has credited to a feature, and the working
-    # response may only borrow from another's curve. Neither holds for both.
+    """Warn of the weak features for which the data favor a negative slope.
+
+    `residuals` are the working residuals, and ``residuals + fitted`` is the working response.
+    """
+    # Either response alone can mislead. The residuals may only offset an effect that the ridge
+    # gave to the feature. The working response may only reflect another feature's nonlinear effect.
     responses = [residuals, residuals + fitted]
     opposed = _have_negative_correlation(responses, weak.inputs, weak.mask, weak.others, weights)
-    if weak.are_scores and opposed.any():  # it is ordinary that better ones crowd a weak one out
+    if weak.are_scores and opposed.any():
+        # A poor score often has a negative partial correlation given better scores. So its marginal
+        # correlation must be negative too.
         opposed = _have_negative_correlation(
             responses[1:], weak.inputs * opposed, opposed, [], weights
         )
@@ -144,14 +158,18 @@ def _have_negative_correlation(
     others: list[Matrix],
     weights: Floats | None,
 ) -> Bools:
-    """The idle criteria with which all responses clearly fall, given the model's other columns."""
+    """Which `tested` inputs have a significantly negative partial correlation with every response.
+
+    The correlation is given the untested inputs and the `others`, but not the other tested inputs.
+    Its t-test uses a sandwich standard error, with degrees of freedom from the number of rows.
+    """
     shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
     columns = np.column_stack([*responses, inputs[:, tested]])
     residuals = partial_residuals(columns, inputs[:, ~tested], others, shares)
     is_negative, own = tested.copy(), residuals[:, len(responses) :]
     variances = shares @ own**2
     dof = len(inputs) - 2 - np.count_nonzero(~tested) - sum(m.shape[1] for m in others)
-    # For the standard errors: few rows make them too small, and their tails heavy.
+    # Student's t quantile, times the small-sample correction (HC1) of the standard errors.
     critical_value = -stdtrit(dof, _MAX_P_VALUE) * (len(inputs) / dof) ** 0.5 if dof > 0 else np.inf
     for response in residuals.T[: len(responses)]:
         covariances = (shares * response) @ own
@@ -163,7 +181,7 @@ def _have_negative_correlation(
 
 
 def _needs_rescaling(residuals: Floats, fitted: Floats, data: TrainingData) -> bool:
-    """Whether a shift and a factor on the predictions would remove most of the error."""
+    """Whether shifting and scaling the predictions would remove most of the squared residuals."""
     shares, count = _shares_and_count(data)
     rest = _least_squares_residuals(fitted[:, None], residuals[:, None], shares)[:, 0]
     unexplained = float(shares @ rest**2 / (shares @ residuals**2))
@@ -171,7 +189,12 @@ def _needs_rescaling(residuals: Floats, fitted: Floats, data: TrainingData) -> b
 
 
 def _check_grades(data: TrainingData) -> None:
-    """Compares Fisher's optimal scores of the grades with the best scores that keep their order."""
+    """Warn if the stated order of the grades fits a linear model much worse than another order.
+
+    Fisher's optimal scoring finds the scores of the grades that maximize the R^2 of a regression on
+    the features, by a generalized eigenproblem. That R^2 is compared with the best among scores in
+    the stated order: equally spaced ones, and isotonic regressions of the optimal scores.
+    """
     assert data.classes is not None
     (shares, count), design = _shares_and_count(data), linear_design(data)
     present, grades = np.unique(data.y.astype(np.intp), return_inverse=True)
@@ -212,5 +235,9 @@ def _shares_and_count(data: TrainingData) -> tuple[Floats, float]:
 
 
 def _is_significant(unexplained: float, count: float, dof: int) -> bool:
-    """The likelihood-ratio test, with Bartlett's correction, for a ratio of residual variances."""
+    """A likelihood-ratio test for the ratio `unexplained` of two residual variances.
+
+    With a Bartlett-type correction, ``-(count - 1 - dof) log(unexplained)`` is compared with the
+    chi-squared distribution with `dof` degrees of freedom.
+    """
     return bool(-(count - 1 - dof) * np.log(max(unexplained, 1e-16)) > chdtri(dof, _MAX_P_VALUE))

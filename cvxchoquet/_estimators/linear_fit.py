@@ -1,4 +1,4 @@
-"""The linear models by which defaults are chosen and statements are checked."""
+"""Least-squares helpers for the linear models that choose defaults and check assumptions."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -6,15 +6,19 @@ import scipy.sparse as sp
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._input.types import Floats, Matrix
 
-# Of a column that others explain but for this share of its variance, only rounding is left.
+# A residual with at most this fraction of its target's variance is rounding error, and is set to 0.
 _COLLINEARITY_RTOL = 1e-8
-# Rows are weighted so many at a time, which spares a copy of them all.
+# The number of rows that are weighted at a time, to avoid a copy of the whole matrix.
 _CHUNK_ROWS = 2**13
+# The number of a nominal column's most frequent levels that a linear design distinguishes.
 _MAX_LEVELS = 20
 
 
 def linear_design(data: TrainingData) -> Floats:
-    """The numeric columns, with medians where they are missing, and the most frequent levels."""
+    """The numeric columns, with medians for missing values, and indicators of frequent levels.
+
+    The most frequent level of a column is the reference, and has no indicator.
+    """
     is_nominal = np.array([column.kind == "levels" for column in data.schema.columns])
     columns = [data.filled(i) for i in np.flatnonzero(~is_nominal).tolist()]
     for codes in data.rows[:, is_nominal].T.astype(np.intp):
@@ -24,7 +28,10 @@ def linear_design(data: TrainingData) -> Floats:
 
 
 def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) -> Floats:
-    """Of dense columns whose weighted means are 0, and then the columns of sparse matrices."""
+    """The weighted covariance matrix of the columns of `centered`, followed by those of `others`.
+
+    `centered` is dense, with weighted means of 0. The `others` are sparse, and are not centered.
+    """
     shares = (
         np.full(len(centered), 1 / len(centered)) if weights is None else weights / weights.sum()
     )
@@ -36,7 +43,7 @@ def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) 
     weighted = sparse.T @ sp.diags_array(shares)
     means, mixed = shares @ sparse, weighted @ centered
     own = (weighted @ sparse).toarray() - np.outer(means, means)
-    # A constant's variance is now the rounding of its square.
+    # For a constant column, the subtraction leaves rounding error relative to its squared mean.
     varies = np.diagonal(own) > 1e-13 * means**2
     own, mixed = own * np.outer(varies, varies), mixed * varies[:, None]
     return np.block([[dense, mixed.T], [mixed, own]])
@@ -45,7 +52,10 @@ def covariances(centered: Floats, others: list[Matrix], weights: Floats | None) 
 def partial_residuals(
     targets: Floats, dense: Floats, others: list[Matrix], shares: Floats
 ) -> Floats:
-    """What least squares on a constant and these columns leaves of each target, in some unit."""
+    """The residuals of each target, by weighted least squares on a constant, `dense` and `others`.
+
+    Each target is first divided by its largest absolute deviation. The weights `shares` sum to 1.
+    """
     columns, count = np.hstack([targets, dense]), targets.shape[1]
     columns -= shares @ columns
     columns /= np.maximum(np.abs(columns).max(axis=0), np.finfo(float).tiny)

@@ -1,8 +1,10 @@
-"""Which rows are independent observations.
+"""The effective number of independent observations in weighted or repeated rows.
 
-A weight says how much a row matters, and not how much it tells: exposures, survey weights, class
-weights and copies all make a row heavier and no less noisy. So rows with the same features and
-target are merged, and count as several observations only where they can coincide by chance.
+A weight gives a row's importance, and not its precision: exposures, survey weights, class weights
+and copies all raise a row's weight without reducing its noise. So rows with the same features and
+target are merged, and count as several observations only if they can coincide by chance.
+
+A *cell* is the set of rows with the same features. It is *mixed* if their targets differ.
 """
 
 from collections.abc import Iterable
@@ -14,30 +16,31 @@ import numpy as np
 
 from cvxchoquet._input.types import Floats, Ints
 
-# Rows are expected to coincide if they fill this share of the combinations of their values.
+# Rows can coincide by chance if the cells fill this fraction of all combinations of the values.
 _MIN_FILLED_FRACTION = 0.1
-# A table is sparse if over this share of its cells have one target only. Otherwise its cells are
-# large, so a fit that believes their counts cannot go far wrong.
+# If over this fraction of the cells have only one target value, the cells are treated as clusters,
+# because their counts may come from copying. Otherwise the cells are large, and wrong counts would
+# change the fit little.
 _MAX_PURE_CELL_FRACTION = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """The distinct rows of a table. A cell is the set of those with the same features.
+    """The distinct rows of the training data, by features, target and group.
 
     Attributes
     ----------
-    rows
-        The first row of the table that each stands for.
-    weights
-        Their summed weights.
-    counts
-        The most independent observations that each can be.
-    clusters
-        Numbers that are equal where errors may be correlated: in a group, or in the cell of a
-        sparse table, whose counts may be those of copies. None if there are neither.
+    rows : shape (n_distinct,)
+        The index of each one's first occurrence.
+    weights : shape (n_distinct,)
+        The summed weight of its occurrences.
+    counts : shape (n_distinct,)
+        The largest number of independent observations that it can represent.
+    clusters : shape (n_distinct,), or None
+        The number of its cluster, within which errors may be correlated. The clusters are the
+        user's groups, or else the cells if their counts may come from copying.
     has_groups
-        Whether the rows of a cluster may differ in their features.
+        Whether the clusters are the user's groups.
     """
 
     rows: Ints
@@ -48,6 +51,7 @@ class Observations:
 
     @classmethod
     def of(cls, columns: Any, y: Any, weights: Floats, groups: Any = None) -> Self:
+        """Merge equal rows. `columns` is X transposed, and the weights must be positive."""
         cells = row_numbers(columns)
         distinct = row_numbers([cells, y] if groups is None else [cells, y, groups])
         rows = np.unique(distinct, return_index=True)[1]
@@ -55,14 +59,12 @@ class Observations:
         counts, clusters = np.ones(rows.size), None
         if _may_coincide(columns, y, weights, cells):
             cell_sizes = np.bincount(cells[rows])
-            counts = 1 / np.bincount(
-                distinct, (weights / totals[distinct]) ** 2
-            )  # Kish's sample size
+            counts = 1 / np.bincount(distinct, (weights / totals[distinct]) ** 2)  # Kish's formula
             counts /= _replication_factors(distinct, y) if cell_sizes.max() > 1 else 1
-            if rows.size == len(y) and _is_mostly_mixed(cells, y, weights):  # a table of counts
+            if rows.size == len(y) and _is_mostly_mixed(cells, y, weights):  # a frequency table
                 counts = totals / _weight_of_one(totals)
             if np.mean(cell_sizes == 1) > _MAX_PURE_CELL_FRACTION:
-                # If many cells lack a target, then the rarest that occur do so only once.
+                # If many cells lack some target value, the rarest row is taken to occur once.
                 counts, clusters = (
                     counts / (counts.min() if cell_sizes.max() > 1 else 1),
                     cells[rows],
@@ -81,37 +83,40 @@ class Observations:
 
     @property
     def weight_scale(self) -> float:
-        """Times this, the weights sum to the number of observations."""
+        """The factor that makes the weights sum to the number of observations."""
         return float(self.counts.sum() / self.weights.sum())
 
     @cached_property
     def max_design_effect(self) -> float:
-        """The design effect of clusters whose errors are all alike."""
+        """The design effect if the errors within each cluster were perfectly correlated."""
         if self.clusters is None:
             return 1.0
         sizes = np.bincount(self.clusters, self.counts)
         return float(sizes @ sizes / sizes.sum())
 
     def weight_design_effect(self, scores: Floats) -> float:
-        """The variance of the summed scores, over what it would be if weights were counts."""
+        """The variance of the weighted sum of scores, relative to that with frequency weights."""
         squares = self.weights * scores**2
         each = self.weight_scale * self.weights / self.counts
         return float(squares @ each / squares.sum()) if squares.any() else 1.0
 
 
 def sampling_units(columns: Any, y: Any, weights: Floats) -> Ints:
-    """A number for each row, which its copies share. They are held out, or drawn, together."""
+    """Number the rows so that copies share a number, and can be held out or resampled together.
+
+    Rows that are equal by chance get different numbers.
+    """
     cells = row_numbers(columns)
     distinct = row_numbers([cells, y])
     if distinct.max() == cells.max() or not _may_coincide(columns, y, weights, cells):
         return distinct
     order = np.argsort(distinct, kind="stable")
-    repeats = np.argsort(order) - np.searchsorted(distinct[order], distinct)  # its earlier equals
+    repeats = np.argsort(order) - np.searchsorted(distinct[order], distinct)  # earlier equal rows
     return row_numbers([distinct, repeats // _replication_factors(distinct, y)[distinct]])
 
 
 def row_numbers(columns: Iterable[Any]) -> Ints:
-    """Equal rows get one number, in the order of their first appearance."""
+    """Number the distinct rows in order of first appearance, and return each row's number."""
     numbers: Any = 0
     for column in columns:
         codes = _codes(column)
@@ -129,11 +134,11 @@ def _codes(column: Any) -> Ints:
 
 
 def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
-    """Whether rows with the same features and target are to be expected without copying."""
+    """Whether rows with the same features and target are likely to occur without copying."""
     count = cells.max() + 1
     if count == cells.size:
         return False
-    if _is_mostly_mixed(cells, y, weights):  # then equal targets are chance only if there are few
+    if _is_mostly_mixed(cells, y, weights):  # chance repeats then need few distinct targets
         return bool(2 * (_codes(y).max() + 1) <= row_numbers([cells, y]).max() + 1)
     sizes = np.array([_codes(column).max() + 1 for column in columns])
     return bool(
@@ -142,16 +147,16 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
 
 
 def _is_mostly_mixed(cells: Ints, y: Any, weights: Floats) -> bool:
-    """Whether most rows have a twin with another target, which no copy has."""
+    """Whether over half of the weight is in mixed cells, which copying cannot produce."""
     first = np.unique(cells, return_index=True)[1]
     is_mixed = np.bincount(cells, y[first][cells] != y) > 0
     return bool(2 * weights[is_mixed[cells]].sum() > weights.sum())
 
 
 def _replication_factors(distinct: Ints, y: Any) -> Ints:
-    """For each distinct row, the common factor of the repeats of all that have its target.
+    """For each distinct row, the greatest common divisor of the repeat counts of its target value.
 
-    Chance leaves none, but copying a table or a class does.
+    This is almost always 1 for chance repeats. It is m if the data or a class were copied m times.
     """
     targets = _codes(y)[np.unique(distinct, return_index=True)[1]]
     factors = np.zeros(targets.max() + 1, np.int64)
@@ -160,7 +165,7 @@ def _replication_factors(distinct: Ints, y: Any) -> Ints:
 
 
 def _weight_of_one(weights: Floats) -> float:
-    """The weight of one observation, if the weights are counts in any unit."""
+    """The weight of one observation, assuming that the weights are multiples of it."""
     if (weights == weights.round()).all():
         return 1.0
     steps = np.diff(np.sort(weights), prepend=0)

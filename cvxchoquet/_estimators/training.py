@@ -1,4 +1,4 @@
-"""Checked training data."""
+"""Reading and validating the training data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,18 +28,18 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Rows as the schema has read them. For a classifier, `y` holds places in the classes' order.
+    """The training rows, encoded by the schema. For a classifier, `y` holds indices of grades.
 
     Attributes
     ----------
     source
-        All of X as the user gave it, and all of y as a splitter can read it.
+        The whole of X as the user gave it, and the whole of y in a type that a splitter accepts.
     given_y
-        All of y as the user gave it.
+        The whole of y as the user gave it.
     kept
-        Which of the source's rows these are; None for all.
+        The indices of these rows in the source, or None if they are all of its rows.
     groups
-        A label for each of the source's rows, if the rows come in groups.
+        A label for each row of the source, or None if the rows are not grouped.
     """
 
     schema: Schema
@@ -77,13 +77,14 @@ class TrainingData:
 
     @cached_property
     def medians(self) -> dict[int, float]:
-        """What replaces missing numbers, by the column's position. Empty if they are refused."""
+        """The median that replaces missing values, by position. Empty if they are not allowed."""
         columns = enumerate(self.schema.columns) if self.schema.missing == "learn" else ()
         return {
             i: median_of(self.rows[:, i], self.weights) for i, c in columns if c.kind != "levels"
         }
 
     def filled(self, column: int) -> Floats:
+        """One column, with its missing values replaced by the median."""
         values = self.rows[:, column]
         return np.nan_to_num(values, nan=self.medians[column]) if column in self.medians else values
 
@@ -93,7 +94,7 @@ class TrainingData:
         return (X, y) if self.kept is None else (take_rows(X, self.kept), take_rows(y, self.kept))
 
     def drop_zero_weights(self) -> "TrainingData":
-        """A row of weight zero must not affect a fit, not even through its scaling."""
+        """Drop the rows of weight 0, which must not affect a fit, not even through its scaling."""
         if self.weights is None or self.weights.all():
             return self
         return self.take(np.flatnonzero(self.weights))
@@ -106,7 +107,7 @@ def read_training(
     schema_of: Callable[[Table, Names], Schema],
     ordered: Any,
 ) -> TrainingData:
-    """`ordered` is None for a regressor. Rows of weight zero stay: see `drop_zero_weights`."""
+    """Validate and encode the data. `ordered` is None for a regressor. Rows of weight 0 remain."""
     table, (count, d) = as_matrix(X)
     schema = schema_of(table, Criteria(column_names(table) or d).names)
     rows = schema.read(table)
@@ -120,14 +121,14 @@ def read_training(
         classes, targets = None, read_vector(y, "y", count, grades=True)
     column = as_column(y)
     if len((column if hasattr(column, "shape") else as_array(y, "y")).shape) == 2:
-        column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning about columns
+        column_or_1d(targets[:, None], warn=True)  # scikit-learn's warning that y is 2-D
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
     source = (X, _for_splitters(y, targets, classes))
     return TrainingData(schema, rows, targets, weights, classes, source, y)
 
 
 def _for_splitters(y: Table, targets: Floats, classes: Classes | None) -> Table:
-    """The target in a type that scikit-learn reads, with its index if it can keep that."""
+    """The target in a type that scikit-learn accepts, as the user's own Series where possible."""
     is_readable = classes is None or readable_classes(classes.labels) is classes.labels
     if is_indexed_series(y) and y.dtype.kind in "biuf" and is_readable:
         return y

@@ -1,4 +1,4 @@
-"""The additive models' own parameters, checked against a table."""
+"""Validation of the additive estimators' parameters against the columns of X."""
 
 from collections.abc import Hashable, Sequence
 from itertools import combinations
@@ -37,7 +37,7 @@ def check_columns(schema: Schema) -> None:
 
 
 def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
-    """1 or -1 for the position of each feature that is held."""
+    """The sign, 1 or -1, of each monotone feature, by its position."""
     names, named = schema.names, by_name(monotone)
     if named is None and is_collection(monotone):
         signs = list(monotone)
@@ -69,7 +69,7 @@ def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
 def listed_interactions(
     interactions: Any, k: int | None, schema: Schema
 ) -> list[tuple[int, ...]] | None:
-    """The positions in each that is named, and in each of its parts. None is for "auto"."""
+    """The positions in each listed interaction and its subsets of two or more; None for "auto"."""
     if isinstance(interactions, str) and interactions == "auto":
         return None
     example = f"[{tuple(schema.names[:2])!r}]"
@@ -94,7 +94,7 @@ def listed_interactions(
 
 
 def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:
-    """The positions of the columns whose linear part goes on beyond the data."""
+    """The positions of the features whose linear terms continue beyond the training range."""
     if extrapolate is None:
         return set()
     if not is_collection(extrapolate) or iter(extrapolate) is extrapolate:

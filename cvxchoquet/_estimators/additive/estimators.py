@@ -1,4 +1,4 @@
-"""The additive model of k-ary capacities, for numbers and for classes."""
+"""The public additive estimators, for regression and for classification."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
@@ -66,10 +66,10 @@ class AdditiveEstimator(DeclaredEstimator):
         X : array-like or DataFrame of shape (n, d)
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
-            Non-negative. They say how much each row matters, and their scale does not.
+            Non-negative. They give the rows' relative importance, so their scale does not matter.
         groups : array-like of shape (n,), optional
             A label for each row, such as its subject. In choosing the terms and penalties, a
-            group is one observation as far as its rows' errors are alike.
+            group counts as fewer observations the more its rows' errors are correlated.
 
         Returns
         -------
@@ -165,6 +165,7 @@ class AdditiveEstimator(DeclaredEstimator):
 
 
 def _column_budget(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
+    """The number of columns that the tables share. `Tuning` explains the rules."""
     if is_smooth:
         return min(
             TUNING.base_columns + TUNING.columns_per_observation * observations, TUNING.max_columns
@@ -187,11 +188,11 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
         The most features in one table. With 1 the model is a sum of curves. None allows 5.
     monotone : 1, -1, mapping from names to them, or sequence, optional
         The prediction never falls (1) or never rises (-1) with these features, at any input.
-        One sign holds all features that have an order, and 0 leaves a feature free.
+        A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions, to which the parts of each are added.
+        A list gives the only interactions. Their subsets are included too.
     extrapolate : list of names, optional
-        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
@@ -250,11 +251,11 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
         The most features in one table. With 1 the model is a sum of curves. None allows 5.
     monotone : 1, -1, mapping from names to them, or sequence, optional
         The logit never falls (1) or never rises (-1) with these features, at any input.
-        One sign holds all features that have an order, and 0 leaves a feature free.
+        A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions, to which the parts of each are added.
+        A list gives the only interactions. Their subsets are included too.
     extrapolate : list of names, optional
-        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
     ordered : bool or list, default=False
         Whether y holds grades. True takes the order of numbers or of an ordered categorical.

@@ -1,4 +1,7 @@
-"""What a table needs of one feature: an axis, and smooth functions on it."""
+"""The Gaussian prior of one feature's effect, as a sum of basis functions (modes) on an axis.
+
+In this module, `shares` are weights as fractions of the total weight of the training rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -15,16 +18,16 @@ from cvxchoquet._modeling.losses.checked import quantile_of
 
 
 class Modes(NamedTuple):
-    """Functions on an axis, each with the mean 0 over the training rows.
+    """Functions on an axis, each with mean 0 over the training rows.
 
-    Times independent standard normal weights, they sum to a draw from the prior.
+    With independent standard normal z, ``values @ z`` is a draw from the prior of the effect.
 
     Attributes
     ----------
-    values
-        Places by modes.
-    variances
-        Of each mode over the training rows. They descend. A constant has one mode, which is 0.
+    values : shape (axis.size, n_modes)
+        Each mode at each grid position.
+    variances : shape (n_modes,)
+        Each mode's variance over the training rows. A constant feature has one mode, which is 0.
     """
 
     axis: Axis
@@ -33,24 +36,27 @@ class Modes(NamedTuple):
 
 
 class Feature(ABC):
-    """A column of the training rows."""
+    """One column of X, summarized from the training rows."""
 
     @abstractmethod
     def linear(self) -> Modes:
-        """Those of a linear model."""
+        """The modes of the feature's linear term."""
 
     @abstractmethod
     def smooth(self, knots: int) -> Modes:
-        """Those of a table with at most so many knots. Their variances sum to 1."""
+        """The modes for a table with at most this many knots, in descending order of variance.
+
+        The variances sum to 1, or to less for a feature that is nearly constant.
+        """
 
     @property
     @abstractmethod
     def can_be_nonlinear(self) -> bool:
-        """Whether a table of this feature alone can do more than a linear model."""
+        """Whether a table of this feature alone can fit more than its linear term can."""
 
 
 class Nominal(Feature):
-    """Each level has an independent effect."""
+    """A feature whose levels have independent effects. Its modes are centered indicators."""
 
     can_be_nonlinear = False
 
@@ -75,10 +81,14 @@ class Nominal(Feature):
 
 
 class Numeric(Feature):
-    """An effect is a Brownian motion along the values' positions, which are mostly their ranks."""
+    """An ordered feature, whose effect has a Brownian motion as its prior.
+
+    The covariance of the effects at two values is ``min(s, t)``, where the times s and t in [0, 1]
+    blend each value's rank with the value itself. A missing value has an independent effect.
+    """
 
     def __init__(self, position: int, column: Floats, weights: Floats, margin: float) -> None:
-        """With an infinite `margin`, the linear part goes on for ever."""
+        """`margin` widens the linear term's range. If it is infinite, the term is extrapolated."""
         self._margin, is_missing = margin, np.isnan(column)
         values, indices = np.unique(column[~is_missing], return_inverse=True)
         shares = np.bincount(indices, weights[~is_missing]) / weights.sum()
@@ -96,6 +106,7 @@ class Numeric(Feature):
         return self._values.size > 2
 
     def linear(self) -> Modes:
+        """The standardized value, clipped to its range, and an indicator of missing values."""
         values, missing = self._values, self._missing_share
         knots = values[:1] if values.size else np.zeros(1)
         columns: list[Floats] = []
@@ -128,7 +139,7 @@ class Numeric(Feature):
         return self._modes[knots]
 
     def _linear_range(self) -> Floats:
-        """Where the linear part runs. Beyond, it is flat unless the margin is infinite."""
+        """The linear term's two knots. Beyond them it is constant, unless it is extrapolated."""
         values, shares = self._values, self._shares
         low, high = (
             quantile_of(values, p, shares) for p in (TUNING.linear_tail, 1 - TUNING.linear_tail)
@@ -138,13 +149,19 @@ class Numeric(Feature):
         return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
+        """The prior's Karhunen-Loeve expansion, on up to `count` knots spread evenly in time.
+
+        Let K be the centered covariance at the grid positions, and S the diagonal matrix of their
+        shares. Each eigenpair (v, u) of ``S^(1/2) K S^(1/2)``, with v normalized, gives the mode
+        ``sqrt(v) S^(-1/2) u``. The constant function has v = 0, and is dropped.
+        """
         values, missing = self._values, self._missing_share
         times = TUNING.rank_fraction * _to_unit_interval(mid_ranks(self._shares)) + (
             1 - TUNING.rank_fraction
         ) * _to_unit_interval(values)
         kept = np.arange(count)
         if count < values.size:
-            # Off the exact midpoints, at which rounding would choose.
+            # The shift keeps rounding error from deciding between two equally near values.
             targets = np.linspace(0, 1, count) - 1e-9
             kept = np.unique(np.searchsorted((times[1:] + times[:-1]) / 2, targets))
             kept = np.union1d(kept, [values.size - 1])
@@ -169,7 +186,7 @@ def features_of(
     extrapolated: Collection[int],
     observations: float,
 ) -> list[Feature]:
-    """`count` is the number of observations."""
+    """A feature for each column of X. `extrapolated` has the positions of those to extrapolate."""
     margin = TUNING.linear_margin * max(TUNING.margin_observations / observations, 1)
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
@@ -180,7 +197,7 @@ def features_of(
 
 
 def descending(sizes: Floats) -> Ints:
-    """Their order, with those that differ by rounding alone left as they stand."""
+    """The indices that sort `sizes` in descending order. Near ties keep their original order."""
     return np.argsort(-np.log(np.maximum(sizes, 1e-300)).round(7), kind="stable")
 
 
@@ -189,5 +206,6 @@ def _to_unit_interval(ascending: Floats) -> Floats:
 
 
 def _centered(kernel: Floats, shares: Floats) -> Floats:
+    """The covariance of a process after its weighted mean has been subtracted."""
     centering = np.eye(shares.size) - shares / shares.sum()
     return np.asarray(centering @ kernel @ centering.T)

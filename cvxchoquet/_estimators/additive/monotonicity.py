@@ -1,9 +1,10 @@
-"""Monotonicity of a sum of tables in one feature, at every input.
+"""Constraints that make a sum of tables monotone in one feature, at every input.
 
-Merge the feature's knots of all tables. Between two neighbouring knots, each table rises by at
-least its least rise over the grid points of its other axes. So it is sufficient that these least
-rises sum to 0 or more. A linear table goes on beyond the knots, so it must also rise on its own.
-For tables of at most two features, the conditions are also necessary.
+Take the union of the feature's knots over all tables. Between two adjacent knots, a table increases
+by at least its smallest increase over the grid points of its other axes. So it is sufficient that
+these smallest increases sum to at least 0 in each interval. An extrapolated linear term continues
+beyond the knots, so its own slope must also be at least 0. For tables of at most two features, the
+conditions are also necessary.
 """
 
 from collections.abc import Sequence
@@ -26,15 +27,18 @@ from cvxchoquet._estimators.additive.terms import Term
 from cvxchoquet._fitted.tables import least_rises
 from cvxchoquet._modeling.hints import NoDuals
 
-# Violations up to this share of the predictions' unit are the solver's error, and are repaired.
-# A larger one means that an edit has removed the constraint.
+# A violation below this fraction of the predictions' spread is solver error, and is repaired. A
+# larger one means that an edit has removed the constraint.
 _MAX_REPAIR = 1e-5
 
 
 def monotone_constraint(
     terms: Sequence[tuple[Term, slice]], coefficients: cp.Variable, feature: int, factor: float
 ) -> cp.Constraint | None:
-    """That `factor` times the sum rises. Each term comes with its slice of the coefficients."""
+    """The constraint that `factor` times the sum never decreases in the feature.
+
+    Each term comes with its slice of the coefficients. None if no term varies with the feature.
+    """
     varying = [(term, own) for term, own in terms if varies_with(term.axes, feature)]
     if not varying:
         return None
@@ -60,7 +64,10 @@ def monotone_constraint(
 
 
 def repaired(tables: list[GridTable], feature: int, sign: int, unit: float) -> list[GridTable]:
-    """The tables, with the solver's small violations removed in those of the feature alone."""
+    """The tables, corrected so that small violations due to solver error disappear.
+
+    The correction goes into a table of this feature alone, which is added if there is none.
+    """
     tables = [_with_repaired_slope(table, feature, sign, unit) for table in tables]
     varying = [table for table in tables if varies_with(table.axes, feature)]
     merged, least = least_rises(varying, feature, sign)
@@ -78,6 +85,7 @@ def repaired(tables: list[GridTable], feature: int, sign: int, unit: float) -> l
 
 
 def _with_repaired_slope(table: GridTable, feature: int, sign: int, unit: float) -> GridTable:
+    """The table, made constant if it is extrapolated and its slope has slightly the wrong sign."""
     if not (varies_with(table.axes, feature) and is_linear(table.axes)):
         return table
     values = table.values.copy()

@@ -1,7 +1,21 @@
-"""A ridge fit of given terms, and the prior variances that maximize its marginal likelihood.
+"""Empirical Bayes for a given set of terms, by the Laplace approximation.
 
-Large products go through SciPy's BLAS, as the factorizations do. NumPy has one of its own, and
-when calls alternate, the idle threads of each take the cores from the other.
+Let X be the centered design matrix, of shape (n_rows, n_columns), w the weights and phi the
+dispersion. Each coefficient b_j has a normal prior with mean 0 and its term's variance v_j. The
+maximum a posteriori (MAP) estimate of b and the offsets c minimizes
+
+    sum_i w_i loss_i(x_i'b, c) / phi + sum_j b_j^2 / (2 v_j).
+
+The Laplace approximation is the normal distribution at that point with the covariance
+
+    V = (J / phi + diag(1 / v))^-1,
+
+where the information matrix J is the Hessian of the summed loss in b, with the offsets eliminated
+by a Schur complement. Newton steps on b and c alternate with MacKay's fixed-point updates of v,
+which seek the maximum of the approximate marginal likelihood.
+
+V is stored as the inverse R of the precision's Cholesky factor, so ``V = R'R``. Large products use
+SciPy's BLAS, for the reason given in `_solving.blas`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,19 +39,21 @@ from cvxchoquet._solving.line_search import backtrack
 _MIN_VARIANCE = 1e-9
 # The upper bound on a term's estimated prior variance.
 _MAX_VARIANCE = 1e3
-# No column's data may outweigh its prior by more than this. It shrinks a coefficient by only
-# the inverse, and bounds the condition of every Hessian.
+# The upper bound on a column's signal, which bounds the condition number of every Hessian. A
+# coefficient at this bound is shrunk by only 1 / _MAX_SIGNAL of its value.
 _MAX_SIGNAL = 1e5
+# The most times that a step, or a starting point, is halved.
 _MAX_HALVINGS = 30
 # The relative rounding error of the objective, which the line search allows for.
 _OBJECTIVE_RTOL = 1e-10
-# The rows' information is summed anew once their curvatures have changed by this share.
+# The information matrix is recomputed once the rows' curvatures have changed by this fraction.
 _MAX_CURVATURE_CHANGE = 0.1
+# The number of rows of the design matrix that are copied at a time.
 _CHUNK_ROWS = 1_024
 
 
 class Sample(NamedTuple):
-    """The distinct training rows from which the prior is chosen."""
+    """The distinct training rows on which the prior is estimated."""
 
     rows: Floats
     observations: Observations
@@ -46,10 +62,21 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What a stage hands on.
+    """The result of one stage, from which the next stage starts.
 
-    `noise` is the variance with which a row tells its effect. `inflation` is the factor in it and
-    in the `dispersion` that is due to correlated errors within clusters.
+    Attributes
+    ----------
+    variances
+        The prior variance of each term's coefficients.
+    effects, offsets
+        The fit, with one effect for each row.
+    dispersion
+        The factor phi by which the loss exceeds a negative log-likelihood.
+    noise
+        The error variance of one observation, on the scale of the effects. It is the dispersion
+        divided by the loss's mean curvature.
+    design_effect
+        The factor in both `dispersion` and `noise` that is due to correlation within clusters.
     """
 
     variances: Mapping[Key, float]
@@ -61,7 +88,7 @@ class Estimate:
 
 
 class Posterior:
-    """Laplace's approximation, at a point that each `update` brings nearer to the mode."""
+    """The Laplace approximation at the current iterate, which each step moves towards the MAP."""
 
     coefficients: Floats
 
@@ -94,7 +121,7 @@ class Posterior:
         )
 
     def prior_variances(self, growth: float = 1.0) -> Floats:
-        """Of each column, for `growth` times as many rows."""
+        """Each column's prior variance, capped by `_MAX_SIGNAL` at `growth` times as many rows."""
         likelihood = self._likelihood
         information = growth * likelihood.weights.sum() * likelihood.typical_curvature
         signals = (
@@ -108,7 +135,14 @@ class Posterior:
         )
 
     def update(self) -> None:
-        """A Newton step, and then MacKay's update of the variances."""
+        """Take a Newton step, and then update the prior variances and the dispersion.
+
+        A term's effective degrees of freedom are ``dof = sum_j (1 - V_jj / v_j)``, and MacKay's
+        update of its variance is ``|b|^2 / dof``. This is shrunk towards the same ratio for all
+        terms of its order together, which counts as `pooling` degrees of freedom:
+
+            v = (|b|^2 + pooling * pooled) / (dof + pooling).
+        """
         self.step()
         priors, count = self.prior_variances(), len(self.terms)
         column_dof = 1 - np.einsum("ij,ij->j", self._inverse_root, self._inverse_root) / priors
@@ -129,7 +163,7 @@ class Posterior:
         self._noise = self._dispersion / self._mean_curvature()
 
     def step(self) -> None:
-        """Towards the mode, as far as pays."""
+        """Take a Newton step towards the MAP, halved until the objective does not increase."""
         derivatives, weights, precisions = (
             self.derivatives,
             self._likelihood.weights,
@@ -162,12 +196,17 @@ class Posterior:
         self._update_derivatives()
 
     def approach_optimum(self) -> None:
-        """Near enough to the mode to start a solve from."""
+        """Come near enough to the MAP for a warm start. With constant curvature, take one step."""
         for _ in range(3 if np.size(self.derivatives.second) > 1 else 1):
             self.step()
 
     def leave_one_out(self) -> float:
-        """The mean loss, after a Newton step towards the fit without each observation or group."""
+        """The mean loss under approximate leave-one-out cross-validation.
+
+        The fit without an observation is approximated by one Newton step, which changes its effect
+        by ``q loss' / (1 - q loss'')``. Here q is the observation's weight times ``x'Vx / phi``,
+        with a further term for the intercept. With groups, a whole group is left out at a time.
+        """
         derivatives, weights = self.derivatives, self._likelihood.weights
         observations = self._observations
         if observations.has_groups and (groups := observations.clusters) is not None:
@@ -185,7 +224,7 @@ class Posterior:
         return float(np.average(losses, weights=weights))
 
     def effect_variances(self) -> dict[Key, float]:
-        """The variance of each term's effect over the rows."""
+        """The variance over the rows of each term's fitted effect."""
         weights = self._likelihood.weights
         parts = (self._design[:, own] @ self.coefficients[own] for own in columns_of(self.terms))
         return {
@@ -194,11 +233,14 @@ class Posterior:
         }
 
     def _estimate_design_effect(self, dispersion: float, dof: float) -> float:
-        """The mean design effect of the coefficients, which is Rao and Scott's correction.
+        """The coefficients' mean design effect, as in the first-order Rao-Scott correction.
 
-        With the clusters' summed scores g, their leverages h and the inverse Hessian V, it is
-        ``sum(g' V g / (1 - h)^2) / (dispersion * freedom)``, as by the jackknife. For cells, it
-        is a weighted form of Pearson's statistic. The scale of the weights plays no part.
+        With g, h and A as in `_cluster_influence`, the jackknife estimate over the clusters is
+
+            sum(g'Ag / (1 - h)^2) / (dispersion * dof).
+
+        It does not depend on the scale of the weights. If the clusters are cells, it is a weighted
+        form of Pearson's statistic, and is bounded and shrunk towards 1.
         """
         observations, weights = self._observations, self._likelihood.weights
         clusters = observations.clusters
@@ -219,9 +261,14 @@ class Posterior:
         return float(estimate ** (residual_dof / (residual_dof + TUNING.design_effect_pooling)))
 
     def _cluster_influence(self, clusters: Ints) -> tuple[Floats, Floats, Floats]:
-        """Each row's ``x' V g``, and each cluster's ``g' V g`` and leverage along its own g.
+        """The influence of each cluster on the fit. Rows whose cluster is -1 are skipped.
 
-        Rows of the cluster -1 are left out.
+        Let g be the gradient of a cluster's summed loss, and ``A = V / phi``. The results are:
+
+        - ``x'Ag`` for each row, which is the first-order change in its effect if its cluster is
+          left out, including the change in the intercept;
+        - ``g'Ag`` for each cluster;
+        - each cluster's leverage h, in the direction of the step Ag.
         """
         derivatives, weights = self.derivatives, self._likelihood.weights
         rows = np.flatnonzero(clusters >= 0)
@@ -236,7 +283,7 @@ class Posterior:
         changes = np.concatenate(
             [np.einsum("ij,ij->i", self._design[chunk], steps[clusters[chunk]]) for chunk in chunks]
         )
-        # The intercept is one more coefficient, and is all but uncorrelated with the others.
+        # The intercept is treated as uncorrelated with the coefficients of the centered columns.
         totals, information = scores.sum(axis=1), max(curvatures.sum(), 1e-12)
         changes += totals[own] / information
         lengths = np.maximum(squares + totals**2 / information, 1e-300)
@@ -244,7 +291,10 @@ class Posterior:
         return changes, squares, np.minimum(leverages, 1 - 1e-6)
 
     def _start_near(self, effects: Floats) -> None:
-        """The columns differ from the last stage's, but they can nearly give its effects."""
+        """Start from a ridge regression of the previous stage's effects on the new columns.
+
+        The coefficients are halved until all losses are finite.
+        """
         self._factorize()
         derivatives = self.derivatives
         weighted = self._likelihood.weights * derivatives.second * effects
@@ -264,7 +314,7 @@ class Posterior:
         )
 
     def _factorize(self) -> Floats:
-        """The posterior precision, with the offsets eliminated. Returns the prior's."""
+        """Factorize the posterior precision, and return the prior precisions ``1 / v``."""
         weights, precisions = self._likelihood.weights, 1 / self.prior_variances()
         curvatures = weights * self.derivatives.second
         if np.abs(curvatures - self._curvatures).sum() >= _MAX_CURVATURE_CHANGE * curvatures.sum():
@@ -276,6 +326,11 @@ class Posterior:
         return precisions
 
     def _sum_information(self, curvatures: Floats) -> None:
+        """Compute ``J = X' diag(curvatures) X - C' H^-1 C``, of which the lower triangle is valid.
+
+        H is the Hessian of the summed loss in the offsets, and C has its mixed derivatives in the
+        offsets and the coefficients.
+        """
         derivatives, gram = self.derivatives, _weighted_gram(self._design, curvatures)
         cross = derivatives.cross.T @ self._design
         self._curvatures = curvatures
@@ -284,6 +339,7 @@ class Posterior:
         self._information = blas.dgemm(-1.0, self._regression, cross, 1.0, gram, overwrite_c=True)
 
     def _solve(self, vector: Floats) -> Floats:
+        """``V @ vector``."""
         half = blas.dtrmv(self._inverse_root, vector, lower=True)
         return np.asarray(blas.dtrmv(self._inverse_root, half, lower=True, trans=1))
 
@@ -293,7 +349,7 @@ class Posterior:
 
 
 def _weighted_gram(design: Floats, weights: Floats) -> Floats:
-    """Its lower triangle."""
+    """The lower triangle of ``design' diag(weights) design``."""
     gram = np.zeros((design.shape[1],) * 2, order="F")
     for start in range(0, len(design), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)

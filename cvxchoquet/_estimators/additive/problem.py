@@ -1,4 +1,4 @@
-"""The problem of an additive model."""
+"""The additive model's convex problem, and its sum of tables as a CVXPY expression."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, cast
@@ -35,7 +35,7 @@ from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
-# So many rows tell which features have next to no effect.
+# The most rows whose Shapley values are used to find the features with almost no effect.
 _MAX_SHAPLEY_ROWS = 2_000
 
 
@@ -87,6 +87,7 @@ class AdditiveProblem(ModelProblem):
         return signs
 
     def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
+        """Measure effects by the spread of Shapley values. The sign test gets centered ranks."""
         schema, raw = model.schema, self._data.rows
         is_ordered = np.array([name not in schema.levels for name in schema.names])
         signs = np.sign(sum(model.held_monotone.values(), 0 * is_ordered))[is_ordered]
@@ -113,7 +114,7 @@ class AdditiveProblem(ModelProblem):
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
-        if not warm:  # choosing the prior has left a good start
+        if not warm:  # start from the estimate that was found with the prior
             start = {
                 "intercept": np.array(self._prior.intercept),
                 "cutpoints": self._prior.cutpoints,
@@ -129,7 +130,10 @@ class AdditiveProblem(ModelProblem):
 
 
 class TablesVariable(BlockVariable):
-    """`Tables` that are to be fitted. `signs` has the monotone features, by position."""
+    """The `Tables` block with unknown coefficients.
+
+    `signs` maps the position of each monotone feature to 1 or -1.
+    """
 
     def __init__(self, names: Names, prior: Prior, signs: Mapping[int, int]) -> None:
         self._names, self._prior, self.signs = names, prior, signs
@@ -143,7 +147,7 @@ class TablesVariable(BlockVariable):
         return [LazyProduct(self.coefficients, _TableDesign(self._prior, rows))]
 
     def monotone(self) -> dict[int, cp.Constraint]:
-        """By position, for the features that move the prediction."""
+        """The constraint of each monotone feature that some term varies with, by position."""
         terms, unit = self._varying, self._prior.unit
         found = {
             i: monotone_constraint(terms, self.coefficients, i, s / unit)
@@ -167,6 +171,8 @@ class TablesVariable(BlockVariable):
 
 
 class _TableDesign(Design):
+    """The centered design matrix of the terms, computed on demand for the rows requested."""
+
     is_sparse = False
     advice = (
         "Use fewer rows. Problem.solve does without this matrix only for losses with derivatives, "
@@ -203,6 +209,7 @@ class _TableDesign(Design):
 
 
 def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:
+    """The matrix that maps a term's coefficients to those of the capacity between two rows."""
     if not term.basis.any():
         return sp.csr_array((basis.size, term.size))
     weights = capacity_map(term.axes, low, high, basis)
@@ -214,6 +221,7 @@ def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Ma
 
 
 def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:
+    """Read `low` and `high`, each of which must be exactly one row."""
     rows = {"low": schema.read(low), "high": schema.read(high)}
     for name, row in rows.items():
         if row.size != len(schema.names):

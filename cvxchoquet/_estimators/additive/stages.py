@@ -1,4 +1,11 @@
-"""Which interactions a fit has missed: a score test for each, on a few products of modes."""
+"""Forward selection of the additive model's terms, and the prior that results from it.
+
+The first stage has the linear terms, and the second adds a table for each feature that can be
+nonlinear. The third adds all pairs of the features with the largest effects, and other pairs that
+pass a score test. Later stages add the pairs and larger tables that pass the test. If the user has
+listed the interactions, the third stage adds exactly those. A table that gets no columns in a stage
+is dropped. The final prior is a weighted average of the stages' priors.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,9 +33,16 @@ from cvxchoquet._solving.solvers import progress_bar
 
 
 class Scope(NamedTuple):
-    """Tables have up to `k` features. Interactions are `listed`, or else searched.
+    """The limits of the selection.
 
-    `columns` gives how many the tables share, for a number of observations.
+    Attributes
+    ----------
+    k
+        The most features in one table.
+    columns
+        The tables' budget of columns, as a function of the number of observations.
+    listed
+        The user's interactions, or None to search for them.
     """
 
     k: int
@@ -38,18 +52,18 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """The coefficients of the `terms` are independent standard normals.
+    """The chosen terms, with bases scaled so that their coefficients are standard normal a priori.
 
     Attributes
     ----------
-    means
-        Of the terms' columns over the rows.
+    means : shape (n_columns,)
+        The weighted mean of each column over the sampled rows.
     unit
-        How far the predictions vary, roughly.
+        The approximate spread of the linear predictor.
     ridge
-        The weight of the coefficients' squares beside the summed loss.
+        The weight of the coefficients' sum of squares, when it is added to the summed loss.
     coefficients, intercept, cutpoints
-        The optimum without constraints, roughly.
+        An approximate optimum without constraints, for a warm start.
     """
 
     terms: list[Term]
@@ -69,6 +83,7 @@ def choose_prior(
     scope: Scope,
     verbose: bool,
 ) -> Prior:
+    """Select the terms and estimate their variances, on a sample of the distinct rows."""
     sample = observations.take(_sample_indices(family.y[observations.rows], observations.clusters))
     likelihood = family.likelihood(sample.rows, sample.weight_scale * sample.weights)
     growth = float(observations.weights.sum() / sample.weights.sum())
@@ -91,10 +106,11 @@ def choose_prior(
 
 
 def _sample_indices(y: Floats | Ints, clusters: Ints | None) -> Ints:
-    """Small clusters are kept whole, or their correlation would seem to be less.
+    """The ascending indices of a reproducible random sample of the rows.
 
-    Integers in y are grades. A rare one keeps more than its share of the sample, which moves the
-    cutpoints but hardly the effects.
+    Small clusters are sampled whole, because splitting them would understate their design effect.
+    If y holds integers, they are grades, and the sample is stratified by them. A rare grade is
+    oversampled, which shifts the cutpoints but hardly changes the effects.
     """
     if y.size <= TUNING.sample_rows:
         return np.arange(y.size)
@@ -114,14 +130,14 @@ def _sample_indices(y: Floats | Ints, clusters: Ints | None) -> Ints:
 
 
 class ScoreTest(NamedTuple):
-    """`gain` is the rise in the log of the marginal likelihood, at the best prior `variance`."""
+    """The largest `gain` in log marginal likelihood from a new table, and its prior `variance`."""
 
     gain: float
     variance: float
 
 
 class Screen:
-    """For interactions among the features at these `positions`."""
+    """Score tests for interactions among the features at the given `positions`."""
 
     def __init__(self, features: Sequence[Feature], positions: list[int], rows: Floats) -> None:
         self.positions, points = sorted(positions), Points(rows)
@@ -134,10 +150,16 @@ class Screen:
     def test_extensions(
         self, parents: Iterable[tuple[int, ...]], scores: Floats, information: Floats
     ) -> dict[tuple[int, ...], ScoreTest]:
-        """Each parent with each further feature.
+        """Test each table that consists of a parent's features and one more.
 
-        `scores` and `information` are the rows' derivatives of the negative log-likelihood.
-        Products of modes are taken as uncorrelated, so a parent's tests are two matrix products.
+        `scores` and `information` are each row's first and second derivatives of the negative
+        log-likelihood. For a new column z, let ``U = z' scores`` and ``I = (z^2)' information``.
+        With the prior variance v, the column raises the log marginal likelihood by about
+
+            (v U^2 / (1 + v I) - log(1 + v I)) / 2.
+
+        A table's gain is the sum over the products of its leading modes, maximized over a grid of
+        v. This treats the columns as uncorrelated, so each parent needs only two matrix products.
         """
         count, d, _ = self._modes.shape
         modes, found = self._modes.reshape(count, -1), {}
@@ -157,7 +179,7 @@ class Screen:
 
 
 class Stages:
-    """The fits so far, each of which starts from the one before."""
+    """The sequence of fits, each of which starts from the previous one."""
 
     def __init__(self, features: Sequence[Feature], sample: Sample, scope: Scope) -> None:
         rows, _, likelihood = sample
@@ -171,6 +193,7 @@ class Stages:
         self._effect_variances: dict[Key, float] = {}
 
     def run(self, verbose: bool) -> None:
+        """Fit the stages in the order that the module's docstring gives."""
         k, columns, listed = self._scope.k, self._columns, self._scope.listed
         each = range(len(self._features))
         rounds = 0 if k == 1 else 1 + max(TUNING.later_stages, k - 2)
@@ -213,9 +236,15 @@ class Stages:
             bar.update(bar.total - bar.n)
 
     def average(self, growth: float) -> Posterior:
-        """One model that stands for the stages' weighted mean, for `growth` times as many rows."""
+        """One model that approximates the stages' weighted mean, for `growth` times as many rows.
+
+        A stage's weight p is a negative power of its leave-one-out error, with a penalty on later
+        stages. A term's variance is ``sum(p * variance)``, times the total weight of the stages
+        that include the term.
+        """
         estimates, errors = [e for e, _ in self._scored], np.array([e for _, e in self._scored])
-        # Under a robust loss, outliers add the same to every error, and would even out the shares.
+        # Under a robust loss, outliers add the same amount to every stage's error. It is removed,
+        # because it would make the stages' weights nearly equal.
         losses = self._likelihood.losses(self._last.effects, self._last.offsets)
         excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
         errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
@@ -223,7 +252,7 @@ class Stages:
         penalized = np.maximum(errors, 1e-12) * (1 + penalty * np.arange(len(errors)))
         stage_weights = (penalized / penalized.min()) ** TUNING.averaging_power
         stage_weights /= stage_weights.sum()
-        # In an early stage, the inflation is mostly a lack of fit.
+        # An early stage's design effect mostly measures lack of fit, so the last stage's is used.
         own = np.array(
             [(e.noise / e.design_effect, e.dispersion / e.design_effect) for e in estimates]
         )
@@ -242,7 +271,7 @@ class Stages:
         return posterior
 
     def _fit(self, new: Mapping[Key, float], columns: int) -> int:
-        """One more stage. Returns the number of its tables' columns."""
+        """Fit a stage with the `new` terms added, and return how many columns its tables use."""
         start = replace(self._last, variances={**self._last.variances, **new})
         posterior = self._posterior(start, columns, 1.0)
         updates = TUNING.variance_updates
@@ -268,12 +297,13 @@ class Stages:
         }
 
     def _ranked_features(self) -> list[int]:
-        """Those that vary, by descending effect."""
+        """The positions of the features that are not constant, the largest effect first."""
         positions = [key.features[0] for key in self._effect_variances]
         totals = np.bincount(positions, list(self._effect_variances.values())).astype(np.float64)
         return [i for i in descending(totals).tolist() if self._features[i].linear().variances[0]]
 
     def _parents(self) -> list[tuple[int, ...]]:
+        """The interactions of fewer than k features that have the largest effects."""
         keys = [key for key in self._effect_variances if 2 <= key.order < self._scope.k]
         best = descending(np.array([self._effect_variances[key] for key in keys]))[
             : TUNING.max_parents
@@ -283,8 +313,8 @@ class Stages:
     def _best_extensions(
         self, screen: Screen, parents: list[tuple[int, ...]], limit: int
     ) -> dict[Key, float]:
-        """The extensions of these that gain the most, with their likeliest variances."""
-        # The inflation may be due to the very tables that are sought.
+        """Up to `limit` new tables with the largest gains, and their estimated prior variances."""
+        # The design effect is divided out, because the omitted tables may be what causes it.
         weights = self._likelihood.weights * self._last.design_effect / self._last.dispersion
         derivatives = self._derivatives
         tests = screen.test_extensions(

@@ -1,4 +1,4 @@
-"""The model's terms: each a table whose values are a weighted sum of products of modes."""
+"""The model's terms: tables whose bases are truncated tensor products of the features' modes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ from cvxchoquet._estimators.additive.features import Feature, Modes, descending
 from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._input.types import Floats
 
-# That of an eigenvector, as a share of its largest entry.
+# The rounding error in a column of a basis, relative to the column's largest entry.
 _BASIS_RTOL = 1e-12
 
 
 class Key(NamedTuple):
-    """Names a term by the positions of its features. Of `order` 0 are the linear terms."""
+    """Identifies a term. `order` is 0 for a linear term, and otherwise the number of `features`.
+
+    The features are given by their positions in X, in ascending order.
+    """
 
     order: int
     features: tuple[int, ...]
@@ -26,7 +29,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """`basis` is grid points by columns."""
+    """A table whose values are ``basis @ coefficients``. `basis` is (n_grid_points, n_columns)."""
 
     key: Key
     axes: tuple[Axis, ...]
@@ -37,12 +40,19 @@ class Term:
         return int(self.basis.shape[1])
 
     def without_rounding(self, rows: Floats) -> Floats:
-        """Differences of the basis's rows, with 0 for rounding, which would mislead the scaling."""
+        """Differences of the basis's rows, with the entries that are only rounding error set to 0.
+
+        Such entries would distort the scaling of a constraint.
+        """
         return np.where(np.abs(rows) > _BASIS_RTOL * np.abs(self.basis).max(axis=0), rows, 0.0)
 
 
 class TensorModes:
-    """The products of the features' modes, with their variances."""
+    """All products of one mode from each of a term's features.
+
+    The variance of a product is taken to be the product of the modes' variances, as it is for
+    independent features.
+    """
 
     def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
         self.key = key
@@ -66,6 +76,7 @@ class TensorModes:
         return self._products.ravel()
 
     def term(self, columns: int | None = None) -> Term:
+        """The term with this many of the products of largest variance; by default with all."""
         kept = np.unravel_index(descending(self._products.ravel())[:columns], self._products.shape)
         basis = np.ones((1, kept[0].size))
         for modes, picks in zip(self._modes, kept, strict=True):
@@ -79,11 +90,11 @@ def allocate_columns(
     budget: int,
     required: Collection[Key],
 ) -> list[Term]:
-    """Terms with the columns that the data can tell the most about.
+    """Build the terms, giving the `budget` of columns to those with the largest signals.
 
-    A term's signal is its prior variance over the variance with which the data would measure
-    one standardized column. So strong terms get many columns and fine grids, and weak ones none
-    unless they are to be `kept`. Linear terms get all of theirs, and tables share the `budget`.
+    A column's signal is its term's entry in `signals` times the column's variance. So a strong
+    table gets many columns and a fine grid. A weak table is dropped, unless it is `required`.
+    Linear terms get all their columns, which do not count towards the budget.
     """
     terms = [TensorModes(key, features).term() for key in signals if not key.order]
     tables = [key for key in signals if key.order]
@@ -102,7 +113,7 @@ def allocate_columns(
 
 
 def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
-    """Rows by the columns of all terms."""
+    """The design matrix of all terms, of shape (n_rows, n_columns)."""
     points, design = Points(rows), np.empty((len(rows), sum(term.size for term in terms)))
     for term, columns in zip(terms, columns_of(terms), strict=True):
         design[:, columns] = points.weights(term.axes) @ term.basis
@@ -110,10 +121,12 @@ def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
 
 
 def columns_of(terms: Sequence[Term]) -> list[slice]:
+    """Each term's slice of the design matrix's columns."""
     stops = np.cumsum([term.size for term in terms], dtype=np.int64).tolist()
     return [slice(stop - term.size, stop) for term, stop in zip(terms, stops, strict=True)]
 
 
 def _knots_for(columns: int, order: int) -> int:
+    """The number of knots on each axis of a table with this many columns and features."""
     wanted = min(TUNING.knots_per_mode * columns ** (1 / order), TUNING.max_knots[order - 1])
     return next(count for count in TUNING.knot_counts if count >= wanted)

@@ -1,7 +1,7 @@
 """The additive model's statistical settings: those that one would vary to improve its accuracy.
 
-Guards against rounding error and the sizes of chunks stay in the modules that use them. The terms
-*mode*, *column*, *signal* and *stage* are defined in the package's docstring.
+Guards against rounding error and the sizes of chunks stay in the modules that use them. The words
+*mode*, *column*, *signal* and *stage* are defined in this folder's ``__init__.py``.
 """
 
 from dataclasses import dataclass
