@@ -146,8 +146,8 @@ def _check_signs(
     if opposed.any():
         names = [name for name, found in zip(weak.names, opposed, strict=True) if found]
         warn(
-            f"Monotonicity holds {listing(names)} at next to no importance, while the data pull "
-            f"clearly the other way. {weak.advice}"
+            f"Monotonicity holds {listing(names)} at next to no importance, while the data "
+            f"clearly show an effect in the opposite direction. {weak.advice}"
         )
 
 
@@ -216,7 +216,7 @@ def _check_grades(data: TrainingData) -> None:
         warn(
             f"The grades are taken in the order {listing(stated.tolist())}, but the data clearly "
             f"put them in the order {listing(found.tolist())}, or its reverse. Tools such as "
-            "VotingClassifier sort text, so give them each grade's place in the order as y."
+            "VotingClassifier sort text, so give them each grade's position in the order as y."
         )
 
 

@@ -90,7 +90,7 @@ def listed_interactions(
             )
         sizes = range(2, len(positions) + 1)
         subsets |= {part for size in sizes for part in combinations(positions, size)}
-    return sorted(bounded_list(subsets, MAX_LISTED_TABLES, "interactions, with the parts of each,"))
+    return sorted(bounded_list(subsets, MAX_LISTED_TABLES, "interactions, with their subsets,"))
 
 
 def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:

@@ -146,7 +146,7 @@ class AdditiveEstimator(DeclaredEstimator):
         budget = partial(_column_budget, y.size, is_smooth, has_kink)
         if not (is_smooth or has_kink):
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
-            purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
+            purpose = f"Giving the solver all {y.size:,} rows, for a loss without derivatives,"
             check_entries(
                 y.size * (budget(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
             )
