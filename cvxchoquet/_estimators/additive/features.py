@@ -93,10 +93,8 @@ class Numeric(Feature):
         values, indices = np.unique(column[~is_missing], return_inverse=True)
         shares = np.bincount(indices, weights[~is_missing]) / weights.sum()
         groups = tie_groups(values) if values.size else indices
-        self._position, self._missing_share = (
-            position,
-            float(weights[is_missing].sum() / weights.sum()),
-        )
+        self._position = position
+        self._missing_share = float(weights[is_missing].sum() / weights.sum())
         self._values = values[np.unique(groups, return_index=True)[1]]
         self._shares = np.bincount(groups, shares).astype(np.float64)
         self._modes: dict[int, Modes] = {}

@@ -71,7 +71,7 @@ class Estimate:
     effects, offsets
         The fit, with one effect for each row.
     dispersion
-        The factor phi by which the loss exceeds a negative log-likelihood.
+        The factor phi. The loss divided by it is taken as a negative log-likelihood.
     noise
         The error variance of one observation, on the scale of the effects. It is the dispersion
         divided by the loss's mean curvature.
@@ -124,15 +124,9 @@ class Posterior:
         """Each column's prior variance, capped by `_MAX_SIGNAL` at `growth` times as many rows."""
         likelihood = self._likelihood
         information = growth * likelihood.weights.sum() * likelihood.typical_curvature
-        signals = (
-            self._variances[self._term_of_column]
-            * self._column_variances
-            * information
-            / self._dispersion
-        )
-        return np.asarray(
-            self._variances[self._term_of_column] / np.maximum(signals / _MAX_SIGNAL, 1)
-        )
+        variances = self._variances[self._term_of_column]
+        signals = variances * self._column_variances * information / self._dispersion
+        return np.asarray(variances / np.maximum(signals / _MAX_SIGNAL, 1))
 
     def update(self) -> None:
         """Take a Newton step, and then update the prior variances and the dispersion.
@@ -164,11 +158,8 @@ class Posterior:
 
     def step(self) -> None:
         """Take a Newton step towards the MAP, halved until the objective does not increase."""
-        derivatives, weights, precisions = (
-            self.derivatives,
-            self._likelihood.weights,
-            self._factorize(),
-        )
+        derivatives, weights = self.derivatives, self._likelihood.weights
+        precisions = self._factorize()
         gradient = matvec(self._design, weights * derivatives.first, transposed=True)
         gradient -= self._regression @ derivatives.gradient
         direction = -self._solve(gradient / self._dispersion + precisions * self.coefficients)
@@ -189,10 +180,8 @@ class Posterior:
             lambda t: objective(t) <= before + _OBJECTIVE_RTOL * abs(before), _MAX_HALVINGS
         )
         self.coefficients = self.coefficients + step_size * direction
-        self._effects, self._offsets = (
-            self._effects + step_size * effect_change,
-            self._offsets + step_size * offset_change,
-        )
+        self._effects = self._effects + step_size * effect_change
+        self._offsets = self._offsets + step_size * offset_change
         self._update_derivatives()
 
     def approach_optimum(self) -> None:

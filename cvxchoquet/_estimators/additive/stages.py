@@ -116,9 +116,8 @@ def _sample_indices(y: Floats | Ints, clusters: Ints | None) -> Ints:
         return np.arange(y.size)
     keys, shared = np.random.default_rng(0).random((2, y.size))
     if clusters is not None:
-        keys = np.where(
-            np.bincount(clusters)[clusters] <= TUNING.max_whole_cluster_rows, shared[clusters], keys
-        )
+        is_small = np.bincount(clusters)[clusters] <= TUNING.max_whole_cluster_rows
+        keys = np.where(is_small, shared[clusters], keys)
     order = np.argsort(keys, kind="stable")
     if y.dtype.kind == "f":
         return np.sort(order[: TUNING.sample_rows])
@@ -204,32 +203,22 @@ class Stages:
             used = self._fit(self._initial_variances(nonlinear), columns)
             bar.update()
             ranked = self._ranked_features()
-            screen = Screen(
-                self._features,
-                ranked[: TUNING.screened_features * (listed is None)],
-                self._sample.rows,
-            )
+            screened = ranked[: TUNING.screened_features] if listed is None else []
+            screen = Screen(self._features, screened, self._sample.rows)
+            singles: list[tuple[int, ...]] = [(i,) for i in screen.positions]
+            first_columns = min(columns, used + TUNING.first_interaction_columns)
             for number in range(rounds):
                 if listed is not None:
                     new = {} if number else self._initial_variances(listed)
                 elif number:
-                    new = self._best_extensions(
-                        screen, [(i,) for i in screen.positions], TUNING.tables_per_stage
-                    )
+                    new = self._best_extensions(screen, singles, TUNING.tables_per_stage)
                     new |= self._best_extensions(screen, self._parents(), TUNING.tables_per_stage)
                 else:
-                    pairs = (
-                        Key(2, pair)
-                        for pair in combinations(sorted(ranked[: TUNING.paired_features]), 2)
-                    )
-                    new = self._best_extensions(
-                        screen, [(i,) for i in screen.positions], TUNING.first_tested_pairs
-                    )
+                    paired = sorted(ranked[: TUNING.paired_features])
+                    pairs = (Key(2, pair) for pair in combinations(paired, 2))
+                    new = self._best_extensions(screen, singles, TUNING.first_tested_pairs)
                     new |= self._initial_variances(filter(self._is_small_enough, pairs))
-                self._fit(
-                    new,
-                    columns if number else min(columns, used + TUNING.first_interaction_columns),
-                )
+                self._fit(new, columns if number else first_columns)
                 bar.update()
                 if number and not new:
                     break
@@ -305,10 +294,8 @@ class Stages:
     def _parents(self) -> list[tuple[int, ...]]:
         """The interactions of fewer than k features that have the largest effects."""
         keys = [key for key in self._effect_variances if 2 <= key.order < self._scope.k]
-        best = descending(np.array([self._effect_variances[key] for key in keys]))[
-            : TUNING.max_parents
-        ]
-        return [keys[i].features for i in best]
+        order = descending(np.array([self._effect_variances[key] for key in keys]))
+        return [keys[i].features for i in order[: TUNING.max_parents]]
 
     def _best_extensions(
         self, screen: Screen, parents: list[tuple[int, ...]], limit: int
