@@ -1,4 +1,4 @@
-"""The additive model of k-ary capacities, for numbers and for classes."""
+"""The public additive estimators, for regression and for classification."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
@@ -12,15 +12,15 @@ from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._estimators.additive.arguments import (
     check_columns,
     check_table,
-    listed_groups,
+    extrapolated_positions,
+    listed_interactions,
     monotone_signs,
-    trends,
 )
 from cvxchoquet._estimators.additive.features import features_of
-from cvxchoquet._estimators.additive.problem import AdditiveProblem, two_rows
+from cvxchoquet._estimators.additive.problem import AdditiveProblem, TablesVariable, two_rows
 from cvxchoquet._estimators.additive.stages import Prior, Scope, choose_prior
-from cvxchoquet._estimators.additive.tables import TablesVariable
 from cvxchoquet._estimators.additive.terms import Key
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.base import DeclaredEstimator, fitted_model
 from cvxchoquet._estimators.classification import Classification
 from cvxchoquet._estimators.observations import Observations
@@ -37,13 +37,6 @@ from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.losses.built_in import LossLike
-
-# The tables share at most so many columns, and on few rows only so many a row, beyond the fewest.
-_MOST_COLUMNS, _COLUMNS_PER_ROW, _FEWEST_COLUMNS = 1_400, 3, 60
-# Where the solver must see every row, the tables get about so many entries of its matrix.
-_MOST_ENTRIES = 400_000
-# Under a loss with a kink it sees two rows a column, so a long table can have more of them.
-_ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS = 100, 240
 
 
 class AdditiveEstimator(DeclaredEstimator):
@@ -73,10 +66,10 @@ class AdditiveEstimator(DeclaredEstimator):
         X : array-like or DataFrame of shape (n, d)
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
-            Non-negative. They say how much each row matters, and their scale does not.
+            Non-negative. They give the rows' relative importance, so their scale does not matter.
         groups : array-like of shape (n,), optional
             A label for each row, such as its subject. In choosing the terms and penalties, a
-            group is one observation as far as its rows' errors are alike.
+            group counts as fewer observations the more its rows' errors are correlated.
 
         Returns
         -------
@@ -147,32 +140,40 @@ class AdditiveEstimator(DeclaredEstimator):
     def _prior(self, data: TrainingData, family: Family) -> Prior:
         schema, y, k = data.schema, family.y, self.k
         weights = np.ones(y.size) if data.weights is None else data.weights
-        groups = listed_groups(self.interactions, k, schema)
+        subsets = listed_interactions(self.interactions, k, schema)
         check_columns(schema)
         is_smooth, has_kink = family.is_smooth, family.has_kink
-        columns = partial(_columns, y.size, is_smooth, has_kink)
+        budget = partial(_column_budget, y.size, is_smooth, has_kink)
         if not (is_smooth or has_kink):
             linear = len(schema.numeric) + sum(map(len, schema.levels.values()))
-            purpose = f"Giving the solver all {y.size:,} rows, as a loss without derivatives must,"
+            purpose = f"Giving the solver all {y.size:,} rows, for a loss without derivatives,"
             check_entries(
-                y.size * (columns(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
+                y.size * (budget(y.size) + linear), purpose, "Use fewer rows, or HuberLoss."
             )
         observations = Observations.of(data.rows.T, y, weights, data.kept_groups)
-        continued, count = trends(self.extrapolate, schema), observations.counts.sum()
-        features = features_of(schema, data.rows, weights, continued, count)
-        listed = None if groups is None else [Key(len(group), group) for group in groups]
+        extrapolated, count = (
+            extrapolated_positions(self.extrapolate, schema),
+            observations.counts.sum(),
+        )
+        features = features_of(schema, data.rows, weights, extrapolated, count)
+        listed = None if subsets is None else [Key(len(subset), subset) for subset in subsets]
         for key in listed or ():
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), MAX_AXES)
-        scope = Scope(1 if listed == [] else largest, columns, listed)
+        scope = Scope(1 if listed == [] else largest, budget, listed)
         return choose_prior(features, data.rows, family, observations, scope, bool(self.verbose))
 
 
-def _columns(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
+def _column_budget(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:
+    """The number of columns that the tables share. `Tuning` explains the rules."""
     if is_smooth:
-        return min(_FEWEST_COLUMNS + _COLUMNS_PER_ROW * observations, _MOST_COLUMNS)
-    near_kink = min(rows // _ROWS_PER_KINK_COLUMN, _MOST_KINK_COLUMNS) * has_kink
-    return _FEWEST_COLUMNS + min(observations, max(_MOST_ENTRIES // rows, near_kink))
+        return min(
+            TUNING.base_columns + TUNING.columns_per_observation * observations, TUNING.max_columns
+        )
+    kink_columns = min(rows // TUNING.rows_per_kink_column, TUNING.max_kink_columns) * has_kink
+    return TUNING.base_columns + min(
+        observations, max(TUNING.max_solver_entries // rows, kink_columns)
+    )
 
 
 class ChoquetGAMRegressor(Regression, AdditiveEstimator):
@@ -187,11 +188,11 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
         The most features in one table. With 1 the model is a sum of curves. None allows 5.
     monotone : 1, -1, mapping from names to them, or sequence, optional
         The prediction never falls (1) or never rises (-1) with these features, at any input.
-        One sign holds all features that have an order, and 0 leaves a feature free.
+        A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions, to which the parts of each are added.
+        A list gives the only interactions. Their subsets are included too.
     extrapolate : list of names, optional
-        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
@@ -250,11 +251,11 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
         The most features in one table. With 1 the model is a sum of curves. None allows 5.
     monotone : 1, -1, mapping from names to them, or sequence, optional
         The logit never falls (1) or never rises (-1) with these features, at any input.
-        One sign holds all features that have an order, and 0 leaves a feature free.
+        A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions, to which the parts of each are added.
+        A list gives the only interactions. Their subsets are included too.
     extrapolate : list of names, optional
-        Columns whose linear effect goes on beyond the training rows, as a trend in time does.
+        Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
     ordered : bool or list, default=False
         Whether y holds grades. True takes the order of numbers or of an ordered categorical.

@@ -1,4 +1,7 @@
-"""What a table needs of one feature: an axis, and smooth functions on it."""
+"""The Gaussian prior of one feature's effect, as a sum of basis functions (modes) on an axis.
+
+In this module, `shares` are weights as fractions of the total weight of the training rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -7,37 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxchoquet._capacity.k_ary import Axis, Points
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._fitted.ties import mid_ranks, tie_groups
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import quantile_of
 
-# A value's position is this share of its rank, and the rest of its size.
-_RANK_SHARE = 0.8
-# The prior variance of a gap's effect, where the ends of the range differ by a variance of 1.
-_GAP_VARIANCE = 0.5
-# A rare flag, level or gap is standardized as if it had this variance. By its own, its effect would
-# hardly be shrunk, and one training row would decide every later row like it. It is just below
-# that of the effect of any continuous feature.
-_LEAST_VARIANCE = 0.1
-# The linear part runs over all but this share of the rows at either end, and on for this share of
-# that range. So no typo or code, in training or later, moves a prediction far.
-_TAIL, _MARGIN = 0.025, 0.25
-# Fewer rows than these have seen less of the range, so the margin grows in inverse proportion.
-_SHORT_TABLE = 80
-
 
 class Modes(NamedTuple):
-    """Functions on an axis, each with the mean 0 over the training rows.
+    """Functions on an axis, each with mean 0 over the training rows.
 
-    Times independent standard normal weights, they sum to a draw from the prior.
+    With independent standard normal z, ``values @ z`` is a draw from the prior of the effect.
 
     Attributes
     ----------
-    values
-        Places by modes.
-    variances
-        Of each mode over the training rows. They descend. A constant has one mode, which is 0.
+    values : shape (axis.size, n_modes)
+        Each mode at each grid position.
+    variances : shape (n_modes,)
+        Each mode's variance over the training rows. A constant feature has one mode, which is 0.
     """
 
     axis: Axis
@@ -46,38 +36,40 @@ class Modes(NamedTuple):
 
 
 class Feature(ABC):
-    """A column of the training rows."""
+    """One column of X, summarized from the training rows."""
 
     @abstractmethod
     def linear(self) -> Modes:
-        """Those of a linear model."""
+        """The modes of the feature's linear term."""
 
     @abstractmethod
     def smooth(self, knots: int) -> Modes:
-        """Those of a table with at most so many knots. Their variances sum to 1."""
+        """The modes for a table with at most this many knots, in descending order of variance.
+
+        The variances sum to 1, or to less for a feature that is nearly constant.
+        """
 
     @property
     @abstractmethod
-    def is_curved(self) -> bool:
-        """Whether a table of this feature alone can do more than a linear model."""
+    def can_be_nonlinear(self) -> bool:
+        """Whether a table of this feature alone can fit more than its linear term can."""
 
 
 class Nominal(Feature):
-    """Each level has an independent effect."""
+    """A feature whose levels have independent effects. Its modes are centered indicators."""
 
-    is_curved = False
+    can_be_nonlinear = False
 
     def __init__(self, position: int, codes: Floats, weights: Floats, levels: int) -> None:
         masses = np.bincount(codes.astype(np.intp), weights, levels)
         shares = masses / masses.sum()
         seen = np.flatnonzero(shares)
-        kept = descending(shares[seen])[
-            : seen.size if seen.size > 2 else 1
-        ]  # of two, one tells all
+        count = seen.size if seen.size > 2 else 1  # of two levels, one determines the other
+        kept = descending(shares[seen])[:count]
         values = np.zeros((levels, kept.size))
         values[seen] = (np.arange(seen.size)[:, None] == kept) - shares[seen[kept]]
         variances = shares @ values**2
-        total = max(variances.sum(), _LEAST_VARIANCE)
+        total = max(variances.sum(), TUNING.min_feature_variance)
         axis = Axis(position, np.zeros(0), levels)
         self._modes = Modes(axis, values / np.sqrt(total), variances / total)
 
@@ -89,25 +81,31 @@ class Nominal(Feature):
 
 
 class Numeric(Feature):
-    """An effect is a Brownian motion along the values' positions, which are mostly their ranks."""
+    """An ordered feature, whose effect has a Brownian motion as its prior.
+
+    The covariance of the effects at two values is ``min(s, t)``, where the times s and t in [0, 1]
+    blend each value's rank with the value itself. A missing value has an independent effect.
+    """
 
     def __init__(self, position: int, column: Floats, weights: Floats, margin: float) -> None:
-        """With an infinite `margin`, the linear part goes on for ever."""
-        self._margin, is_gap = margin, np.isnan(column)
-        values, places = np.unique(column[~is_gap], return_inverse=True)
-        shares = np.bincount(places, weights[~is_gap]) / weights.sum()
-        groups = tie_groups(values) if values.size else places
-        self._position, self._gap_share = position, float(weights[is_gap].sum() / weights.sum())
+        """`margin` widens the linear term's range. If it is infinite, the term is extrapolated."""
+        self._margin, is_missing = margin, np.isnan(column)
+        values, indices = np.unique(column[~is_missing], return_inverse=True)
+        shares = np.bincount(indices, weights[~is_missing]) / weights.sum()
+        groups = tie_groups(values) if values.size else indices
+        self._position = position
+        self._missing_share = float(weights[is_missing].sum() / weights.sum())
         self._values = values[np.unique(groups, return_index=True)[1]]
         self._shares = np.bincount(groups, shares).astype(np.float64)
         self._modes: dict[int, Modes] = {}
 
     @property
-    def is_curved(self) -> bool:
+    def can_be_nonlinear(self) -> bool:
         return self._values.size > 2
 
     def linear(self) -> Modes:
-        values, gap = self._values, self._gap_share
+        """The standardized value, clipped to its range, and an indicator of missing values."""
+        values, missing = self._values, self._missing_share
         knots = values[:1] if values.size else np.zeros(1)
         columns: list[Floats] = []
         variances: list[float] = []
@@ -116,14 +114,16 @@ class Numeric(Feature):
             fractions = (values.clip(*knots) - knots[0]) / (knots[1] - knots[0])
             mean = shares @ fractions
             variance = shares @ (fractions - mean) ** 2
-            deviation = np.sqrt(variance if self.is_curved else max(variance, _LEAST_VARIANCE))
+            deviation = np.sqrt(
+                variance if self.can_be_nonlinear else max(variance, TUNING.min_feature_variance)
+            )
             variances.append(variance / deviation**2)
-            columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(gap)]) / deviation)
-        if gap and values.size:
-            deviation = np.sqrt(max(gap * (1 - gap), _LEAST_VARIANCE))
-            variances.append(gap * (1 - gap) / deviation**2)
-            columns.append(np.array([-gap] * knots.size + [1 - gap]) / deviation)
-        axis = Axis(self._position, knots, int(gap > 0), extends=self._margin == np.inf)
+            columns.append(np.array([-mean, 1 - mean, 0][: 2 + bool(missing)]) / deviation)
+        if missing and values.size:
+            deviation = np.sqrt(max(missing * (1 - missing), TUNING.min_feature_variance))
+            variances.append(missing * (1 - missing) / deviation**2)
+            columns.append(np.array([-missing] * knots.size + [1 - missing]) / deviation)
+        axis = Axis(self._position, knots, int(missing > 0), extends=self._margin == np.inf)
         if not columns:
             return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
         return Modes(axis, np.column_stack(columns), np.array(variances))
@@ -137,58 +137,73 @@ class Numeric(Feature):
         return self._modes[knots]
 
     def _linear_range(self) -> Floats:
-        """Where the linear part runs. Beyond, it is flat unless the margin is infinite."""
+        """The linear term's two knots. Beyond them it is constant, unless it is extrapolated."""
         values, shares = self._values, self._shares
-        low, high = (quantile_of(values, level, shares) for level in (_TAIL, 1 - _TAIL))
-        if self._margin == np.inf or not self.is_curved or low == high:
+        low, high = (
+            quantile_of(values, p, shares) for p in (TUNING.linear_tail, 1 - TUNING.linear_tail)
+        )
+        if self._margin == np.inf or not self.can_be_nonlinear or low == high:
             return values[[0, -1]]
         return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
     def _eigenfunctions(self, count: int) -> Modes:
-        values, gap = self._values, self._gap_share
-        positions = _RANK_SHARE * _unit(mid_ranks(self._shares)) + (1 - _RANK_SHARE) * _unit(values)
+        """The prior's Karhunen-Loeve expansion, on up to `count` knots spread evenly in time.
+
+        Let K be the centered covariance at the grid positions, and S the diagonal matrix of their
+        shares. Each eigenpair (v, u) of ``S^(1/2) K S^(1/2)``, with v normalized, gives the mode
+        ``sqrt(v) S^(-1/2) u``. The constant function has v = 0, and is dropped.
+        """
+        values, missing = self._values, self._missing_share
+        times = TUNING.rank_fraction * _to_unit_interval(mid_ranks(self._shares)) + (
+            1 - TUNING.rank_fraction
+        ) * _to_unit_interval(values)
         kept = np.arange(count)
         if count < values.size:
-            # Off the exact midpoints, at which rounding would choose.
+            # The shift keeps rounding error from deciding between two equally near values.
             targets = np.linspace(0, 1, count) - 1e-9
-            kept = np.unique(np.searchsorted((positions[1:] + positions[:-1]) / 2, targets))
+            kept = np.unique(np.searchsorted((times[1:] + times[:-1]) / 2, targets))
             kept = np.union1d(kept, [values.size - 1])
         shares = self._shares @ Points(values[:, None]).weights([Axis(0, values[kept])])
-        kernel = _centered(np.minimum.outer(positions[kept], positions[kept]), shares)
-        if gap:
-            kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, gap)
-            kernel[-1, -1] = _GAP_VARIANCE
+        kernel = _centered(np.minimum.outer(times[kept], times[kept]), shares)
+        if missing:
+            kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, missing)
+            kernel[-1, -1] = TUNING.missing_variance
             kernel = _centered(kernel, shares)
         roots = np.sqrt(shares)
         variances, vectors = np.linalg.eigh(roots[:, None] * kernel * roots)
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
-        variances /= max(variances.sum(), _LEAST_VARIANCE)
-        axis = Axis(self._position, values[kept], int(gap > 0))
+        variances /= max(variances.sum(), TUNING.min_feature_variance)
+        axis = Axis(self._position, values[kept], int(missing > 0))
         return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
 
 
 def features_of(
-    schema: Schema, rows: Floats, weights: Floats, trends: Collection[int], count: float
+    schema: Schema,
+    rows: Floats,
+    weights: Floats,
+    extrapolated: Collection[int],
+    observations: float,
 ) -> list[Feature]:
-    """`count` is the number of observations."""
-    margin = _MARGIN * max(_SHORT_TABLE / count, 1)
+    """A feature for each column of X. `extrapolated` has the positions of those to extrapolate."""
+    margin = TUNING.linear_margin * max(TUNING.margin_observations / observations, 1)
     return [
         Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels
-        else Numeric(i, rows[:, i], weights, np.inf if i in trends else margin)
+        else Numeric(i, rows[:, i], weights, np.inf if i in extrapolated else margin)
         for i, name in enumerate(schema.names)
     ]
 
 
 def descending(sizes: Floats) -> Ints:
-    """Their order, with those that differ by rounding alone left as they stand."""
+    """The indices that sort `sizes` in descending order. Near ties keep their original order."""
     return np.argsort(-np.log(np.maximum(sizes, 1e-300)).round(7), kind="stable")
 
 
-def _unit(ascending: Floats) -> Floats:
+def _to_unit_interval(ascending: Floats) -> Floats:
     return np.asarray((ascending - ascending[0]) / (ascending[-1] - ascending[0]))
 
 
 def _centered(kernel: Floats, shares: Floats) -> Floats:
+    """The covariance of a process after its weighted mean has been subtracted."""
     centering = np.eye(shares.size) - shares / shares.sum()
     return np.asarray(centering @ kernel @ centering.T)

@@ -1,32 +1,42 @@
-"""The problem of an additive model."""
+"""The additive model's convex problem, and its sum of tables as a CVXPY expression."""
 
-from typing import cast
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from scipy.stats import rankdata
 
-from cvxchoquet._cvxpy.values import store
+from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.criteria import Criteria
+from cvxchoquet._capacity.k_ary import GridTable, Points, capacity_map
+from cvxchoquet._capacity.operators import Design, row_blocks
+from cvxchoquet._cvxpy.atoms import LazyProduct
+from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import InfeasibleError
+from cvxchoquet._estimators.additive.monotonicity import monotone_constraint, repaired
 from cvxchoquet._estimators.additive.stages import Prior
-from cvxchoquet._estimators.additive.tables import TablesVariable
-from cvxchoquet._estimators.contradictions import Idle, has_no_effect, sampled_rows
-from cvxchoquet._estimators.predictor import Predictor
+from cvxchoquet._estimators.additive.terms import Term, columns_of, design_of
+from cvxchoquet._estimators.contradictions import WeakFeatures, has_no_effect, sampled_rows
+from cvxchoquet._estimators.predictor import BlockVariable, Predictor
 from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.model import FittedModel
+from cvxchoquet._fitted.tables import Tables, basis_between
+from cvxchoquet._input.names import Names
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Floats, Ints, Table
+from cvxchoquet._input.types import Floats, Ints, Matrix, Table
 from cvxchoquet._inspection.rows import typical_row
-from cvxchoquet._modeling.hints import sum_of_squares
-from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity
+from cvxchoquet._modeling.hints import Standardized, sum_of_squares
+from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity, SymbolicCoordinates
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
-# So many rows tell which features have next to no effect.
-_EXPLAINED_ROWS = 2_000
+# The most rows whose Shapley values are used to find the features with almost no effect.
+_MAX_SHAPLEY_ROWS = 2_000
 
 
 class AdditiveProblem(ModelProblem):
@@ -49,7 +59,9 @@ class AdditiveProblem(ModelProblem):
         self.tiebreak = sum_of_squares(tables.coefficients)
         self.objective["ridge"] = prior.ridge * self.tiebreak
         monotone = tables.monotone()
-        self._held = {constraint.id: place for place, constraint in monotone.items()}
+        self._monotone_positions = {
+            constraint.id: position for position, constraint in monotone.items()
+        }
         if monotone:
             self.constraints["monotone"] = list(monotone.values())
 
@@ -70,20 +82,23 @@ class AdditiveProblem(ModelProblem):
 
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
         signs = np.zeros(len(self._predictor.schema.names), np.int64)
-        if (place := self._held.get(constraint.id)) is not None:
-            signs[place] = self._tables.signs[place]
+        if (position := self._monotone_positions.get(constraint.id)) is not None:
+            signs[position] = self._tables.signs[position]
         return signs
 
-    def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
+    def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
+        """Measure effects by the spread of Shapley values. The sign test gets centered ranks."""
         schema, raw = model.schema, self._data.rows
         is_ordered = np.array([name not in schema.levels for name in schema.names])
         signs = np.sign(sum(model.held_monotone.values(), 0 * is_ordered))[is_ordered]
         if not signs.any():
             return None
-        rows, few = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _EXPLAINED_ROWS]
-        values = model.shapley_values(few, typical_row(schema, few, None)[None])[..., 0]
-        moves = values[:, is_ordered].std(axis=0)
-        if not (mask := (signs != 0) & has_no_effect(moves, moves, spread)).any():
+        rows, shapley_rows = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _MAX_SHAPLEY_ROWS]
+        values = model.shapley_values(shapley_rows, typical_row(schema, shapley_rows, None)[None])[
+            ..., 0
+        ]
+        effect_sizes = values[:, is_ordered].std(axis=0)
+        if not (mask := (signs != 0) & has_no_effect(effect_sizes, effect_sizes, spread)).any():
             return None
         ranks = rankdata(rows[:, is_ordered], axis=0, nan_policy="omit")
         ranks -= np.nanmax(ranks, axis=0, initial=0) / 2
@@ -92,14 +107,14 @@ class AdditiveProblem(ModelProblem):
             for name, levels in schema.levels.items()
         ]
         advice = "Reverse such a feature's sign in monotone, or leave it out."
-        return Idle(
+        return WeakFeatures(
             schema.numeric, np.nan_to_num(ranks) * np.where(signs, signs, 1), mask, others, advice
         )
 
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
-        if not warm:  # choosing the prior has left a good start
+        if not warm:  # start from the estimate that was found with the prior
             start = {
                 "intercept": np.array(self._prior.intercept),
                 "cutpoints": self._prior.cutpoints,
@@ -114,7 +129,99 @@ class AdditiveProblem(ModelProblem):
             raise InfeasibleError(f"{error} {advice}", error.conflict) from None
 
 
+class TablesVariable(BlockVariable):
+    """The `Tables` block with unknown coefficients.
+
+    `signs` maps the position of each monotone feature to 1 or -1.
+    """
+
+    def __init__(self, names: Names, prior: Prior, signs: Mapping[int, int]) -> None:
+        self._names, self._prior, self.signs = names, prior, signs
+        variable = cp.Variable(prior.means.size, name="tables")
+        self.coefficients = hinted(variable, Standardized(variable))
+        self.variables = {"tables": self.coefficients}
+        columns = zip(prior.terms, columns_of(prior.terms), strict=True)
+        self._varying = [(term, own) for term, own in columns if term.basis.any()]
+
+    def expressions(self, rows: Floats) -> list[cp.Expression]:
+        return [LazyProduct(self.coefficients, _TableDesign(self._prior, rows))]
+
+    def monotone(self) -> dict[int, cp.Constraint]:
+        """The constraint of each monotone feature that some term varies with, by position."""
+        terms, unit = self._varying, self._prior.unit
+        found = {
+            i: monotone_constraint(terms, self.coefficients, i, s / unit)
+            for i, s in self.signs.items()
+        }
+        return {i: constraint for i, constraint in found.items() if constraint is not None}
+
+    def capacity_between(self, low: Floats, high: Floats) -> SymbolicCoordinates:
+        terms = self._prior.terms
+        basis = basis_between((term.axes for term, _ in self._varying), low.size)
+        parts = [_capacity_columns(term, low, high, basis) for term in terms]
+        coefficients: Any = cp.Constant(sp.hstack(parts, "csr")) @ self.coefficients
+        return SymbolicCoordinates(Criteria(self._names), basis, coefficients)
+
+    def fitted(self) -> list[Tables]:
+        values = value_of(self.coefficients)
+        tables = [GridTable(term.axes, term.basis @ values[own]) for term, own in self._varying]
+        for position, sign in self.signs.items():
+            tables = repaired(tables, position, sign, self._prior.unit)
+        return [Tables(tables, float(self._prior.means @ values))]
+
+
+class _TableDesign(Design):
+    """The centered design matrix of the terms, computed on demand for the rows requested."""
+
+    is_sparse = False
+    advice = (
+        "Use fewer rows. Problem.solve does without this matrix only for losses with derivatives, "
+        "the absolute and quantile losses, and sums and means of predictions."
+    )
+
+    def __init__(self, prior: Prior, rows: Floats) -> None:
+        self._prior, self._rows, self.rows = prior, np.array(rows, order="F"), len(rows)
+        self.purpose = f"Giving the solver all {self.rows:,} rows"
+
+    @property
+    def entries(self) -> int:
+        return self.rows * self._prior.means.size
+
+    def design(self, rows: slice | Ints) -> Floats:
+        design = design_of(self._prior.terms, self._rows[rows])
+        design -= self._prior.means
+        return design.T
+
+    def apply(self, coefficients: Floats) -> Floats:
+        terms, result = self._prior.terms, np.full(self.rows, -self._prior.means @ coefficients)
+        values = [
+            t.basis @ coefficients[own] for t, own in zip(terms, columns_of(terms), strict=True)
+        ]
+        for rows in row_blocks(self.rows, 1, sparse=False):
+            points = Points(self._rows[rows])
+            result[rows] += sum(
+                points.weights(t.axes) @ v for t, v in zip(terms, values, strict=True)
+            )
+        return result
+
+    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
+        return np.array([self._prior.unit])
+
+
+def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:
+    """The matrix that maps a term's coefficients to those of the capacity between two rows."""
+    if not term.basis.any():
+        return sp.csr_array((basis.size, term.size))
+    weights = capacity_map(term.axes, low, high, basis)
+    used = np.flatnonzero(np.diff(weights.indptr))
+    embedding = sp.csc_array(
+        (np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size)
+    )
+    return embedding @ sp.csr_array(term.without_rounding(weights[used] @ term.basis))
+
+
 def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:
+    """Read `low` and `high`, each of which must be exactly one row."""
     rows = {"low": schema.read(low), "high": schema.read(high)}
     for name, row in rows.items():
         if row.size != len(schema.names):

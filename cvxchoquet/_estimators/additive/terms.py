@@ -1,4 +1,4 @@
-"""The model's terms: each a table whose values are a weighted sum of products of modes."""
+"""The model's terms: tables whose bases are truncated tensor products of the features' modes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +10,18 @@ import numpy as np
 
 from cvxchoquet._capacity.k_ary import Axis, Points, shape_of
 from cvxchoquet._estimators.additive.features import Feature, Modes, descending
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._input.types import Floats
 
-# The most knots on an axis, by the number of a table's features.
-MOST_KNOTS = {1: 64, 2: 32, 3: 8, 4: 6, 5: 4}
-# The numbers of knots that are used, which lets tables share their axes.
-_KNOT_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
-# An axis has this many times the knots that the table's columns would fill.
-_KNOTS_PER_MODE = 2.2
-# A column is left out if the data would move it by less than this share of its own estimate.
-_LEAST_SIGNAL = 0.05
-_FEWEST_KEPT = 4
-# That of an eigenvector, as a share of its largest entry.
-_ROUNDING = 1e-12
+# The rounding error in a column of a basis, relative to the column's largest entry.
+_BASIS_RTOL = 1e-12
 
 
 class Key(NamedTuple):
-    """Names a term by the positions of its features. Of `order` 0 are the linear terms."""
+    """Identifies a term. `order` is 0 for a linear term, and otherwise the number of `features`.
+
+    The features are given by their positions in X, in ascending order.
+    """
 
     order: int
     features: tuple[int, ...]
@@ -34,7 +29,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """`basis` is grid points by columns."""
+    """A table whose values are ``basis @ coefficients``. `basis` is (n_grid_points, n_columns)."""
 
     key: Key
     axes: tuple[Axis, ...]
@@ -44,18 +39,25 @@ class Term:
     def size(self) -> int:
         return int(self.basis.shape[1])
 
-    def cleaned(self, rows: Floats) -> Floats:
-        """Differences of the basis's rows, with 0 for rounding, which would mislead the scaling."""
-        return np.where(np.abs(rows) > _ROUNDING * np.abs(self.basis).max(axis=0), rows, 0.0)
+    def without_rounding(self, rows: Floats) -> Floats:
+        """Differences of the basis's rows, with the entries that are only rounding error set to 0.
+
+        Such entries would distort the scaling of a constraint.
+        """
+        return np.where(np.abs(rows) > _BASIS_RTOL * np.abs(self.basis).max(axis=0), rows, 0.0)
 
 
-class Spectrum:
-    """The products of the features' modes, with their variances."""
+class TensorModes:
+    """All products of one mode from each of a term's features.
+
+    The variance of a product is taken to be the product of the modes' variances, as it is for
+    independent features.
+    """
 
     def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
         self.key = key
         self._modes: list[Modes] = [
-            features[i].smooth(knots or MOST_KNOTS[key.order])
+            features[i].smooth(knots or TUNING.max_knots[key.order - 1])
             if key.order
             else features[i].linear()
             for i in key.features
@@ -74,6 +76,7 @@ class Spectrum:
         return self._products.ravel()
 
     def term(self, columns: int | None = None) -> Term:
+        """The term with this many of the products of largest variance; by default with all."""
         kept = np.unravel_index(descending(self._products.ravel())[:columns], self._products.shape)
         basis = np.ones((1, kept[0].size))
         for modes, picks in zip(self._modes, kept, strict=True):
@@ -81,30 +84,36 @@ class Spectrum:
         return Term(self.key, tuple(modes.axis for modes in self._modes), basis)
 
 
-def allot(
-    features: Sequence[Feature], signals: Mapping[Key, float], budget: int, kept: Collection[Key]
+def allocate_columns(
+    features: Sequence[Feature],
+    signals: Mapping[Key, float],
+    budget: int,
+    required: Collection[Key],
 ) -> list[Term]:
-    """Terms with the columns that the data can tell the most about.
+    """Build the terms, giving the `budget` of columns to those with the largest signals.
 
-    A term's signal is its prior variance over the variance with which the data would measure
-    one standardized column. So strong terms get many columns and fine grids, and weak ones none
-    unless they are to be `kept`. Linear terms get all of theirs, and tables share the `budget`.
+    A column's signal is its term's entry in `signals` times the column's variance. So a strong
+    table gets many columns and a fine grid. A weak table is dropped, unless it is `required`.
+    Linear terms get all their columns, which do not count towards the budget.
     """
-    terms = [Spectrum(key, features).term() for key in signals if not key.order]
+    terms = [TensorModes(key, features).term() for key in signals if not key.order]
     tables = [key for key in signals if key.order]
-    strengths = [signals[key] * Spectrum(key, features).variances for key in tables]
-    owners = np.repeat(np.arange(len(tables)), [part.size for part in strengths])
-    joined = np.concatenate([[], *strengths])
-    best = descending(joined)[:budget]
-    counts = np.bincount(owners[best[joined[best] > _LEAST_SIGNAL]], minlength=len(tables))
+    by_table = [signals[key] * TensorModes(key, features).variances for key in tables]
+    table_of_column = np.repeat(np.arange(len(tables)), [part.size for part in by_table])
+    column_signals = np.concatenate([[], *by_table])
+    best = descending(column_signals)[:budget]
+    counts = np.bincount(
+        table_of_column[best[column_signals[best] > TUNING.min_column_signal]],
+        minlength=len(tables),
+    )
     for key, count in zip(tables, counts.tolist(), strict=True):
-        if columns := max(count, _FEWEST_KEPT * (key in kept)):
-            terms.append(Spectrum(key, features, _knots_for(columns, key.order)).term(columns))
+        if columns := max(count, TUNING.min_listed_columns * (key in required)):
+            terms.append(TensorModes(key, features, _knots_for(columns, key.order)).term(columns))
     return terms
 
 
 def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
-    """Rows by the columns of all terms."""
+    """The design matrix of all terms, of shape (n_rows, n_columns)."""
     points, design = Points(rows), np.empty((len(rows), sum(term.size for term in terms)))
     for term, columns in zip(terms, columns_of(terms), strict=True):
         design[:, columns] = points.weights(term.axes) @ term.basis
@@ -112,10 +121,12 @@ def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
 
 
 def columns_of(terms: Sequence[Term]) -> list[slice]:
+    """Each term's slice of the design matrix's columns."""
     stops = np.cumsum([term.size for term in terms], dtype=np.int64).tolist()
     return [slice(stop - term.size, stop) for term, stop in zip(terms, stops, strict=True)]
 
 
 def _knots_for(columns: int, order: int) -> int:
-    wanted = min(_KNOTS_PER_MODE * columns ** (1 / order), MOST_KNOTS[order])
-    return next(count for count in _KNOT_COUNTS if count >= wanted)
+    """The number of knots on each axis of a table with this many columns and features."""
+    wanted = min(TUNING.knots_per_mode * columns ** (1 / order), TUNING.max_knots[order - 1])
+    return next(count for count in TUNING.knot_counts if count >= wanted)
