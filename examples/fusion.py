@@ -53,7 +53,7 @@ def one_split(images, digits, seed):
         images, digits, test_size=0.5, random_state=seed, stratify=digits
     )
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
-    # Images by classes by sources. Out of fold, so that overconfident sources earn no trust.
+    # Shape (images, classes, sources). Out of fold, so as not to favour sources that overfit.
     scores = np.dstack(
         [cross_val_predict(s, X, y, cv=folds, method="predict_proba") for s in SOURCES.values()]
     )

@@ -20,7 +20,7 @@ y = y / y.std()
 
 
 def few_substitutes(mu):
-    """Let criteria complement each other freely, but charge for redundancy."""
+    """Let criteria complement each other freely, but penalize redundancy."""
     return cp.sum(cp.neg(mu.interaction()))
 
 

@@ -30,7 +30,7 @@ ALLOWED_RATIO = 1.1
 
 
 def small_insurance_gap(problem, X, y):
-    """A budget that follows need may not favour the insured by much, in geometric mean."""
+    """Limit the ratio of predicted visits, insured to uninsured, in geometric mean."""
     log_visits = problem.prediction
     gap = cp.mean(log_visits(X[X["insured"]])) - cp.mean(log_visits(X[~X["insured"]]))
     problem.constraints["insurance gap"] = gap <= np.log(ALLOWED_RATIO)

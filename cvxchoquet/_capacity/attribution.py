@@ -1,9 +1,16 @@
-"""Shapley values of an integral, row by row. Absent criteria take a background row's values.
+"""Exact Shapley values of a Choquet integral's predictions, against background rows.
 
-The integral is a sum of masses times minima, and each minimum is a small game among its own
-members. Averaged over the background, the worth of a coalition in such a game is a piecewise
-linear function of the coalition's least input. These functions are summed for each coalition
-before any row is looked at, so a row costs no more for many levels or background rows.
+For a row x, the worth of a coalition is the mean integral when its members take their values from x
+and the other criteria take theirs from a background row z. In Möbius form the integral is ``sum_A
+m(A) min(x[A])``, and Shapley values are linear. So each subset A is a separate game among its own
+members. In that game, up to a constant, a non-empty coalition T has the worth
+
+    v_A(T) = integral up to min(x[T]) of m_t(A) P(min(z[A - T]) > t) dt,
+
+where m_t is the mass in the band that contains t, and P is over the background. This is a piecewise
+linear function of min(x[T]). For each T, these functions are summed over A with their Shapley
+weights and tabulated. A row then needs only table look-ups, and not a pass over the bands or the
+background rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +29,7 @@ _HELD_ENTRIES, _CACHED_ENTRIES = 2**23, 2**17
 
 
 def shapley_matrix(size: int) -> Floats:
-    """Players by coalitions in binary order: the Shapley value as a matrix."""
+    """The (size, 2^size) matrix from a game's worths, in binary order, to Shapley values."""
     coalitions = np.arange(2**size)
     inside = (coalitions >> np.arange(size)[:, None]) & 1
     chance = np.array([_chance(others, size) for others in range(size)])
@@ -30,7 +37,7 @@ def shapley_matrix(size: int) -> Floats:
 
 
 def slices(count: int, most: int) -> Iterator[slice]:
-    """Runs of at most so many items, though of at least one."""
+    """Consecutive slices that cover `count` items, each of length ``max(most, 1)``."""
     step = max(most, 1)
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -38,7 +45,10 @@ def slices(count: int, most: int) -> Iterator[slice]:
 def integral_shapley_values(
     levels: Sequence[Capacity], inner_edges: Floats, inputs: Floats, background: Floats
 ) -> Floats:
-    """For the sum of the `levels`' integrals, each over its band of the inputs."""
+    """Shapley values, of shape (n, d), of the sum of the bands' integrals.
+
+    Each capacity integrates the inputs clipped to its band. `inner_edges` separate the bands.
+    """
     subsets = coordinates_of(levels[0]).basis.subsets
     masses = np.column_stack([coordinates_of(level).masses for level in levels])
     result, inclusion = np.zeros(inputs.shape), subsets.inclusion()
@@ -49,7 +59,12 @@ def integral_shapley_values(
 
 
 class _Game:
-    """The background's values and the edges cut the scale into intervals, the outer ones open."""
+    """The games for one chunk of background rows.
+
+    The knots are the background's values and the bands' edges. They cut the scale into intervals,
+    on each of which every worth is linear. The first and last interval are unbounded. `masses` has
+    shape (subsets, bands).
+    """
 
     def __init__(
         self,
@@ -68,13 +83,13 @@ class _Game:
         least += intervals * np.arange(len(subsets))[:, None]
         counts = np.bincount(least.ravel(), minlength=len(subsets) * intervals)
         shares = counts.reshape(-1, intervals) / len(background)
-        # Subsets by intervals: the share of the background in which all members lie above.
+        # (subsets, intervals): the fraction of the background with min(z[A]) above the interval.
         self._above = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
 
     def shapley_values(self, inputs: Floats) -> Floats:
         subsets, columns = self._subsets, np.ascontiguousarray(inputs.T)
         places = np.searchsorted(self._knots, columns)
-        # Before anyone arrives, each game is worth its minimum in the background.
+        # The empty coalition's worth in the game A enters each member's value times -1 / |A|.
         worth = (self._masses[:, self._bands] * self._above)[:, :-1] @ np.diff(self._starts)
         result = np.tile(-(worth / subsets.sizes) @ subsets.incidence, (len(inputs), 1))
         for size, members in subsets.members.items():
@@ -85,7 +100,11 @@ class _Game:
         return result
 
     def _add_shares(self, result: Floats, coalitions: Ints, columns: Floats, places: Ints) -> None:
-        """What the coalitions' worth adds to their members, and takes from other criteria."""
+        """Add the terms of these coalitions, which have one size, to the Shapley values.
+
+        A coalition's worth enters its members' values with a positive weight (`gains`), and those
+        of the game's other players with a negative weight (`losses`).
+        """
         count, intervals = len(coalitions), self._starts.size
         is_member = np.zeros((count, self._subsets.d), bool)
         np.put_along_axis(is_member, coalitions, True, axis=1)
@@ -107,7 +126,17 @@ class _Game:
                     result[rows, losers] -= design @ table.reshape(gains.size, -1)
 
     def _slopes(self, coalitions: Ints) -> tuple[Floats, Ints, Floats]:
-        """Coalitions by intervals: for each member; the others in their games; and by those."""
+        """The slopes of the coalitions' weighted worths, summed over the games that contain them.
+
+        Returns
+        -------
+        gain_slopes : shape (coalitions, intervals)
+            The slopes for each member of a coalition.
+        non_members : shape (m,)
+            The criteria that are in such a game but outside its coalition.
+        loss_slopes : shape (coalitions, intervals, m)
+            The slopes for each of those.
+        """
         subsets, (count, size) = self._subsets, coalitions.shape
         own = subsets.index(coalitions)
         gains = _chance(size - 1, size) * self._masses[own][:, self._bands]
@@ -126,7 +155,7 @@ class _Game:
         return gains, losers, np.ascontiguousarray(by_loser.transpose(0, 2, 1))
 
     def _integrated(self, slopes: Floats) -> Floats:
-        """The values at the intervals' starts, counted from the lowest knot."""
+        """The integral of the slopes from the lowest knot to the start of each interval."""
         widths = np.diff(self._starts).reshape(-1, *[1] * (slopes.ndim - 2))
         values = np.zeros(slopes.shape)
         np.cumsum(slopes[:, :-1] * widths, axis=1, out=values[:, 1:])
@@ -134,12 +163,12 @@ class _Game:
 
 
 def _sums(rows: Floats, targets: Ints, count: int) -> Floats:
-    """`count` sums, where each row is added to all of its targets."""
+    """A scatter-add into `count` rows: ``rows[i]`` is added to every row in ``targets[i]``."""
     pointers = np.arange(0, targets.size + 1, targets.shape[1])
     spread = sp.csc_array((np.ones(targets.size), targets.ravel(), pointers), (count, len(rows)))
     return np.asarray(spread @ rows)
 
 
 def _chance(earlier: int, players: int) -> float:
-    """That a player arrives just after a given set of so many others."""
+    """The probability that exactly a given set of `earlier` players precedes a given player."""
     return 1 / (players * comb(players - 1, earlier))

@@ -1,4 +1,4 @@
-"""A capacity as numbers."""
+"""`Capacity`, an immutable set function with numeric values, and its conversion to a record."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self, cast
@@ -97,8 +97,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
             By default the vector's length or the mapping's largest subset decides.
             A vector with neither `criteria` nor `k` covers all subsets.
         order : {"cardinality", "binary"}, default="cardinality"
-            A vector in binary order covers all subsets. One that covers them all warns
-            if the order is left out, since it could be in either.
+            A vector in binary order must cover all subsets. If a vector covers all subsets and
+            `order` is left out, there is a warning, since it could be in either order.
 
         Returns
         -------
@@ -126,7 +126,9 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def owa(cls, weights: Table, criteria: Names = None) -> Self:
         """The capacity whose integral is an ordered weighted average.
 
-        Past 20 criteria it keeps these numbers alone, and refuses what needs all 2^d subsets.
+        Past 20 criteria it stores only the weights, and refuses what needs all 2^d subsets:
+        `values`, `to_dict`, `subsets`, an unrestricted `moebius`, `grouped` with more than
+        20 groups, and use as a variable's `value` or in `distance`.
 
         Parameters
         ----------
@@ -148,7 +150,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         """The normalized Sugeno lambda-measure with the given values on single criteria.
 
         For disjoint sets, mu(A + B) = mu(A) + mu(B) + lambda mu(A) mu(B).
-        Past 20 criteria it keeps these numbers alone, and refuses what needs all 2^d subsets.
+        Past 20 criteria it stores only the densities, and has the same limits as `owa`.
 
         Parameters
         ----------
@@ -199,7 +201,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         Parameters
         ----------
         tol : float, default=1e-10
-            The loss that counts as rounding, relative to the largest coefficient.
+            The largest decrease that counts as rounding, relative to the largest coefficient.
 
         Returns
         -------
@@ -225,7 +227,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         Parameters
         ----------
         criteria : list of names, or mapping
-            One for each criterion, in order; or the new names by the old ones.
+            A new name for each criterion, in order, or a mapping from old names to new ones.
 
         Returns
         -------
@@ -363,7 +365,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         return self._of(criteria, self._basis, self._coefficients)
 
     def _content(self) -> tuple[object, Floats]:
-        """What the numbers stand for, and the numbers."""
+        """The subsets and their coefficients, which `__eq__` compares."""
         return self._basis.subsets, self._coefficients
 
     def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
@@ -384,7 +386,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
 
 class FormulaCapacity(ByFormula, Capacity):
-    """What `Capacity.owa` and `Capacity.sugeno_lambda` give past the lattice's limit."""
+    """The result of `Capacity.owa` and `Capacity.sugeno_lambda` past 20 criteria."""
 
     @classmethod
     def _of(cls, criteria: Criteria, basis: Basis, coefficients: Floats) -> Any:
@@ -401,7 +403,7 @@ def multiple_of(capacity: Capacity, factor: float) -> Capacity:
 
 
 def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:
-    """The same capacity, which shows these criteria as reversed."""
+    """The same capacity, with these criteria marked as reversed in summaries and plots."""
     stored = coordinates_of(capacity)
     criteria = stored.criteria.with_reversed(map(stored.criteria.position, names))
     return capacity_from(criteria, stored.basis, stored.coefficients)

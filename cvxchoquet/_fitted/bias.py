@@ -1,4 +1,12 @@
-"""The ridge paper's biases, which depend on the order of a row's inputs."""
+"""Biases that depend on the order of a row's inputs, and their Shapley values.
+
+"max" and "chain" are the d-bias and the 2^d-bias of Kakula et al., "Choquet Integral Ridge
+Regression", Table II. Here they are written as an intercept plus deviations.
+
+Where the data do not determine the deviations, the fit takes those with the smallest sum of
+squares. The intercept is not part of that sum, so a shift of y shifts every prediction by the same
+amount, even for an order of the inputs that no training row had.
+"""
 
 from typing import Literal
 
@@ -38,7 +46,11 @@ class Bias(Record, frozen=True):
         return np.asarray(bias_design(self.model, inputs) @ self.deviations)
 
     def shapley_values(self, scaling: Scaling, inputs: Floats, background: Floats) -> Floats:
-        """Rows by criteria. Each pair of a row and a background row is a game of its own."""
+        """Shapley values of shape (n, d), averaged over the background rows.
+
+        Each pair of a row and a background row defines a game. The criteria in a coalition take the
+        row's values, and the others take the background row's.
+        """
         others, counts = np.unique(background, axis=0, return_counts=True)
         (n, d), pairs = inputs.shape, len(inputs) * len(others)
         game, cost = (_max_game, 10 * d * d) if self.model == "max" else (_chain_game, 2 * d << d)
@@ -56,7 +68,7 @@ class Bias(Record, frozen=True):
 
 
 def bias_design(model: str, inputs: Floats) -> Matrix:
-    """Rows by deviations. Tied maxima share their row equally."""
+    """The sparse design matrix, (n, deviations). Under "max", m tied maxima get 1 / m each."""
     rows, d = inputs.shape
     if model == "max":
         largest = inputs == inputs.max(axis=1, keepdims=True)
@@ -70,10 +82,19 @@ def bias_design(model: str, inputs: Floats) -> Matrix:
 
 
 def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
-    """By Owen's integral, over the chance q that each criterion is present.
+    """Shapley values of the "max" bias, by Owen's multilinear extension.
 
-    The bias is a sum over the heights that the maximum can have. Each of m tied maxima has the
-    share 1 / m, which is the integral of u^(m - 1). Gauss's rule is exact for both polynomials.
+    `present` and `absent` hold each criterion's input inside and outside a coalition. They and the
+    result have shape (games, d). If each criterion j is present independently with probability q_j,
+    its Shapley value is the integral over q in [0, 1] of ``d E[bias] / d q_j`` at (q, ..., q).
+
+    Each of m tied maxima has the weight 1 / m, which is the integral of u^(m - 1) over [0, 1]. So,
+    with a sum over the values h that the maximum can take,
+
+        E[bias] = sum_h sum_i deviations[i] P(x_i = h) integral_0^1 prod_{j != i} factor_j(u) du,
+        factor_j(u) = P(x_j < h) + u P(x_j = h).
+
+    The integrand is a polynomial in q and u, so Gauss-Legendre quadrature is exact.
     """
     n, d = present.shape
     floor = np.minimum(present, absent).max(axis=1, keepdims=True)
@@ -81,7 +102,8 @@ def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
     heights = np.hstack([floor, heights])
     rows, places = np.nonzero(np.diff(heights, axis=1, prepend=-np.inf))
     height = heights[rows, places, None]
-    # Each of a criterion's two values is below (0), at (1) or above (2). Both are never above.
+    # Each of a criterion's two inputs is below (0), at (1) or above (2) the height. They are never
+    # both above it, which leaves 8 states. Criteria in the same state share their factor.
     when_present, when_absent = (
         (x[rows] >= height).astype(np.intp) + (x[rows] > height) for x in (present, absent)
     )
@@ -96,6 +118,7 @@ def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
     q, u, (inside, outside) = q.ravel(), u.ravel(), np.divmod(np.arange(8), 3)
 
     def chance_and_slope(of_side: Floats) -> tuple[Floats, Floats]:
+        """The expectation of a function of below, at or above, and its derivative in q."""
         return q * of_side[inside] + (1 - q) * of_side[outside], of_side[inside] - of_side[outside]
 
     allows, allows_slope = chance_and_slope(np.stack([np.ones_like(u), u, np.zeros_like(u)]))
@@ -108,7 +131,11 @@ def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
 
 
 def _chain_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
-    """By the worth of every coalition, as each level set has a deviation of its own."""
+    """Shapley values of the "chain" bias, by evaluating all 2^d coalitions.
+
+    The shapes are as in `_max_game`. A threshold moves down through the inputs, and each new level
+    set adds its deviation to the coalition's worth.
+    """
     n, d = present.shape
     by_mask = deviations[np.argsort(masks_in("cardinality", d))]
     coalitions, bits = np.arange(2**d, dtype=np.int16), (1 << np.arange(d)).astype(np.int16)

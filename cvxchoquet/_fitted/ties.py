@@ -1,4 +1,7 @@
-"""Which numbers differ by rounding alone."""
+"""Detection of ties: numbers that differ only by floating-point rounding error.
+
+Ranks and level sets are discontinuous in the inputs, so they must treat such numbers as equal.
+"""
 
 from typing import Any
 
@@ -18,10 +21,11 @@ _SUM_ROUNDING = 1e-14
 
 
 def relative_rounding(values: Floats, error: Any = 0.0) -> Floats:
-    """That of single precision for values which fit it to within `error`, otherwise of double.
+    """Each value's relative rounding error, `SINGLE_ROUNDING` or `DOUBLE_ROUNDING`.
 
-    Values decide and not types, so that a model does not depend on the container of its data.
-    Whole numbers and eighths fit either precision because they are exact.
+    A value is assumed to come from single precision if it is within `error` of a float32. The dtype
+    is not used, so that a model does not depend on how its data are stored. Multiples of 1/8,
+    including integers, are assumed to be exact and get the smaller error.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         is_single = np.abs(values.astype(np.float32) - values) <= error
@@ -30,16 +34,16 @@ def relative_rounding(values: Floats, error: Any = 0.0) -> Floats:
 
 
 def is_constant(low: Any, high: Any) -> Any:
-    """Whether the values between these ends are all one, for one column or for several."""
+    """Whether a minimum and a maximum differ only by rounding. Elementwise for arrays."""
     ends = np.array([low, high])
-    if (high - low > 2 * SINGLE_ROUNDING * np.abs(ends)).all():  # the usual case, and quick
+    if (high - low > 2 * SINGLE_ROUNDING * np.abs(ends)).all():  # a fast path for the usual case
         return np.zeros(np.shape(low), dtype=bool)
     share = np.maximum(2 * relative_rounding(ends), _SUM_ROUNDING)
     return high - low <= (share * np.abs(ends)).max(axis=0)
 
 
 def tie_groups(values: Floats) -> Ints:
-    """For distinct, ascending values, the number of the group of ties that each belongs to."""
+    """For distinct, ascending values, the index 0, 1, ... of each one's group of ties."""
     if is_constant(values[0], values[-1]):
         return np.zeros(values.size, dtype=np.int64)
     gaps = np.diff(values)
@@ -48,13 +52,17 @@ def tie_groups(values: Floats) -> Ints:
 
 
 def places_of(column: Floats) -> Ints:
-    """Each entry's place among the column's groups of ties."""
+    """Each entry's dense rank, from 0. Entries that differ only by rounding share a rank."""
     values, places = np.unique(column, return_inverse=True)
     return tie_groups(values)[places]
 
 
 def with_exact_ties(inputs: Floats, slack: Floats) -> Floats:
-    """Rows whose entries are equal where they were within the slack of one of them."""
+    """A copy of the inputs, of shape (n, d), with near ties within each row made exact.
+
+    Two neighbours in a sorted row are tied if they differ by at most the larger of their
+    `tolerances`. Each run of ties is set to its smallest value.
+    """
     order = np.argsort(inputs, axis=1)
     ascending, slack = (np.take_along_axis(x, order, axis=1) for x in (inputs, slack))
     tied = np.diff(ascending, axis=1) <= np.maximum(slack[:, :-1], slack[:, 1:])
@@ -66,7 +74,10 @@ def with_exact_ties(inputs: Floats, slack: Floats) -> Floats:
 
 
 def _joined_by_rounding(values: Floats, gaps: Floats) -> Bools:
-    """For each gap, whether it is in a run that is no wider than the rounding of its values."""
+    """For each pair of neighbours, whether they are tied by relative rounding error.
+
+    A run of such pairs counts only if its total width is at most twice that error.
+    """
     close = gaps <= 2 * SINGLE_ROUNDING * np.abs(values[1:])
     near = np.flatnonzero(close)  # few, even in a long column
     if not near.size:
@@ -77,14 +88,17 @@ def _joined_by_rounding(values: Floats, gaps: Floats) -> Bools:
     close[near] = gaps[near] <= slack
     first, last = _runs(close)
     narrow = values[last] - values[first] <= 2 * slack[np.searchsorted(near, first)]
-    close[close] = np.repeat(narrow, last - first)  # a long run of small steps is a real spread
+    close[close] = np.repeat(narrow, last - first)  # many small steps are real variation
     return close
 
 
 def _joined_by_isolation(values: Floats, gaps: Floats) -> Bools:
-    """For each gap, whether it is in a run that is a point from where its neighbours stand.
+    """For each pair of neighbours, whether they are tied by cancellation error.
 
-    Such are 0 and 0.1 + 0.2 - 0.3. The scale does not follow an outlier, from which all is a point.
+    A relative test misses ties such as 0 and 0.1 + 0.2 - 0.3. Here, a run of values is tied if its
+    width is negligible compared with the distance to the nearest other value. Its steps must also
+    be negligible compared with the column's typical magnitude. Otherwise one huge outlier would
+    make all other values a tie.
     """
     if gaps.min() > CANCELLATION * gaps.max():
         return np.zeros(gaps.size, dtype=bool)
@@ -99,12 +113,12 @@ def _joined_by_isolation(values: Floats, gaps: Floats) -> Bools:
 
 
 def _runs(close: Bools) -> tuple[Ints, Ints]:
-    """The places of the first and of the last value of each run of close gaps."""
+    """The indices of the first and last value of each run. `close[i]` joins values i and i + 1."""
     changes = np.flatnonzero(np.diff(close, prepend=False, append=False))
     return changes[::2], changes[1::2]
 
 
 def mid_ranks(masses: Floats | Ints) -> Floats:
-    """For each of the sorted groups, the share of weight below it plus half its own."""
+    """Mid-ranks in [0, 1]: the fraction of weight below each sorted group, plus half its own."""
     cumulative = np.cumsum(masses)
     return np.asarray((cumulative - masses / 2) / cumulative[-1])

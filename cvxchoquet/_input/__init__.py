@@ -1,1 +1,1 @@
-"""What users pass, checked: arguments, tables, labels and stored records."""
+"""Validation and conversion of input: arguments, tables, labels and stored records."""

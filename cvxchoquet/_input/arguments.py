@@ -1,4 +1,4 @@
-"""Checks of scalar arguments."""
+"""Checks of arguments, and helpers for their error messages."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ def check_between(value: object, name: str, low: float, high: float) -> None:
 
 
 def check_flag(value: object, name: str) -> bool:
-    if not isinstance(value, Real | bool) and type(value).__name__ != "bool":  # NumPy's too
+    if not isinstance(value, Real | bool) and type(value).__name__ != "bool":  # or np.bool
         raise ValueError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
@@ -35,7 +35,7 @@ def check_choice(value: object, name: str, choices: tuple[str | None, ...]) -> N
 
 
 def listing(items: Iterable[object], most: int = 40) -> str:
-    """Items as they are shown in a message."""
+    """The items' reprs, separated by commas. Those after the first `most` are only counted."""
     shown = [repr(item) for item in items]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more

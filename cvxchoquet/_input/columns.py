@@ -1,4 +1,7 @@
-"""From one column of numbers, ordered labels, dates or durations to floats."""
+"""Conversion of one column of numbers, ordered labels, dates or durations to floats.
+
+The argument `where` names the column in error messages.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -17,7 +20,7 @@ class NotNumericError(TypeError, ValueError):
 
 
 class UnorderedError(NotNumericError):
-    """A label that has no place in an order."""
+    """Text or categories without an order, where numbers or ordered labels are needed."""
 
 
 class MissingValueError(ValueError):
@@ -27,7 +30,7 @@ class MissingValueError(ValueError):
 def read_column(
     column: Table, where: str, labels: Sequence[Hashable] | None, allows_missing: bool = False
 ) -> Floats:
-    """With `labels`, each entry counts as its place among them."""
+    """The column as floats. With `labels`, each entry becomes its position in that list."""
     if labels is None and is_categorical(column) and not order_of(column):
         raise UnorderedError(
             f"{where} is an unordered categorical. Give its categories an order, "
@@ -61,7 +64,10 @@ def read_column(
 
 
 def labels_as_numbers(column: Any) -> Floats | None:
-    """The numbers that a categorical's labels are or spell: polars has only text for labels."""
+    """A categorical's entries as floats, or None if one is not a number.
+
+    Text such as "1.5" is parsed, because the categories of polars are always strings.
+    """
     entries = entries_of(column)
     if entries.dtype.kind in "biuf":
         return np.asarray(entries, dtype=np.float64)
@@ -103,11 +109,12 @@ _EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 
 
 def time_kind(column: Table) -> Literal["dates", "durations"] | None:
-    """By its first entry that is not missing."""
+    """Whether the column holds dates or durations, judged by its first non-missing entry."""
     return _kind(next((entry for entry in entries_of(column) if not is_missing(entry)), None))
 
 
 def read_days(column: Table, where: str, kind: str) -> Floats:
+    """Dates as days since 1970-01-01, or durations as days. Missing entries become NaN."""
     entries = entries_of(column)
     if entries.dtype.kind == ("M" if kind == "dates" else "m"):
         return _days(entries)
@@ -136,6 +143,6 @@ def _in_numpy(entry: Any) -> Any:
 
 
 def _days(times: Any) -> Floats:
-    """By way of microseconds, so that every resolution gives the same digits."""
+    """Times as days. Converting to microseconds first gives the same floats for every time unit."""
     elapsed = times - _EPOCH if times.dtype.kind == "M" else times
     return np.asarray(elapsed.astype("timedelta64[us]") / _DAY)

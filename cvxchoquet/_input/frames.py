@@ -1,4 +1,4 @@
-"""What is particular to data frames and their columns, through narwhals."""
+"""Access to the data frames and columns of pandas, polars and Arrow, through narwhals."""
 
 from collections.abc import Collection, Hashable
 from typing import Any
@@ -22,7 +22,7 @@ def is_lazy(table: Table) -> bool:
 
 
 def is_indexed_series(item: object) -> bool:
-    """Whether it is a column that carries labels, as those of pandas do."""
+    """Whether the item is a Series with an index, as in pandas."""
     if _is_plain(item):
         return False
     return bool(nw.dependencies.is_pandas_like_series(nw.to_native(item, pass_through=True)))
@@ -34,7 +34,7 @@ def is_struct_column(item: Table) -> bool:
 
 
 def index_of(item: Table) -> Any:
-    """The labels of the rows, in pandas; None for anything else."""
+    """The index of a pandas DataFrame or Series; None for anything else."""
     if _is_plain(item):
         return None
     item = nw.to_native(item, pass_through=True)
@@ -44,12 +44,15 @@ def index_of(item: Table) -> Any:
 
 def names_of(table: Table) -> list[Hashable]:
     """The names of a data frame's columns."""
-    # Arrow and Parquet keep a pandas index that has no name as a column.
+    # Arrow and Parquet store an unnamed pandas index as a column, which is not a feature.
     return [name for name in _frame(table).columns if not str(name).startswith("__index_level_")]
 
 
 def columns_of(table: Table, wanted: Collection[Hashable] = ()) -> dict[Hashable, Any] | None:
-    """A data frame's columns by name, a stored index only if `wanted`; None for anything else."""
+    """A data frame's columns by name; None if `table` is not a data frame.
+
+    A column that stores a pandas index is included only if its name is in `wanted`.
+    """
     if not is_frame(table):
         return None
     frame = _frame(table)
@@ -63,7 +66,7 @@ def as_column(vector: Table) -> Any:
         return vector
     native = nw.to_native(vector, pass_through=True)
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
-    # Narwhals sees the order and the missing values of Arrow's types only in Arrow's own columns.
+    # Unwrap an Arrow-backed pandas column, or narwhals overlooks its order and missing values.
     if arrow and hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
         vector = arrow.array(native)
     if pandas and isinstance(vector, pandas.Index | pandas.api.extensions.ExtensionArray):
@@ -87,17 +90,19 @@ def order_of(vector: Table) -> list[Hashable] | None:
         return None
     if column.dtype == nw.Enum:
         return [plain_label(label) for label in column.dtype.categories]
-    # Older polars calls a Categorical ordered, though only by the accident of appearance.
+    # Older polars reports a Categorical as ordered, but that is only the order of appearance.
     if column.implementation.is_polars() or not nw.is_ordered_categorical(column):
         return None
     return [plain_label(label) for label in _decoded(column.to_arrow().dictionary).tolist()]
 
 
 def entries_of(column: Any) -> Any:
+    """The entries as a NumPy array. For a categorical they are labels, not codes."""
     if not isinstance(column, nw.Series):
         return np.asarray(column)
     native = column.to_native()
-    # The libraries' own conversions change the labels if one is missing, or put one in its place.
+    # Categoricals are decoded here. With a missing entry, the libraries' own conversions change
+    # the type of the labels, or replace that entry by a label.
     if column.implementation.is_pyarrow() and column.dtype == nw.Categorical:
         coded = column.to_arrow()
         codes = coded.indices.cast("int64").fill_null(-1).to_numpy()
@@ -110,7 +115,7 @@ def entries_of(column: Any) -> Any:
 
 
 def as_objects(entries: Any) -> Any:
-    """NumPy's own conversion turns dates in nanoseconds into integers."""
+    """An object array. ``astype(object)`` would turn nanosecond times into integers."""
     is_time = entries.dtype.kind in "mM"
     return np.array(list(entries), dtype=object) if is_time else entries.astype(object)
 
@@ -121,18 +126,18 @@ def is_missing(entry: object) -> bool:
 
 
 def plain_label(label: Hashable) -> Hashable:
-    """Labels such as intervals are known by their text, which a file can hold."""
+    """Strings and numbers unchanged; other labels, such as intervals, as text for saving."""
     return label if isinstance(label, str | int | float | np.number) else str(label)
 
 
 def whole_table(table: Table) -> Table:
-    """An Arrow batch as a table, which is what narwhals takes."""
+    """Convert an Arrow RecordBatch, which narwhals does not accept, to an Arrow Table."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
 
 
 def _by_codes(labels: Any, codes: Any) -> Any:
-    """The code -1 is a missing value."""
+    """``labels[codes]``, where the code -1 gives a missing value."""
     if (codes < 0).any():
         has_own = labels.dtype.kind in "fmM"
         labels = np.append(labels, np.array([None], labels.dtype if has_own else object))
@@ -140,7 +145,7 @@ def _by_codes(labels: Any, codes: Any) -> Any:
 
 
 def _decoded(dictionary: Any) -> Any:
-    """The labels of an Arrow dictionary. Those of pandas, such as intervals, need pandas."""
+    """The labels of an Arrow dictionary. Extension types, such as intervals, need pandas."""
     if getattr(dictionary.type, "extension_name", "").startswith("pandas."):
         return dictionary.to_pandas().to_numpy()
     return dictionary.to_numpy(zero_copy_only=False)
@@ -155,5 +160,5 @@ def _frame(table: Table) -> Any:
 
 
 def _is_plain(table: Table) -> bool:
-    """Asked first, as narwhals takes a noticeable share of a small fit to rule out all frames."""
+    """A fast test for common non-frames. The test in narwhals noticeably slows a small fit."""
     return isinstance(table, np.ndarray | int | str | None)

@@ -1,4 +1,4 @@
-"""The labels of a classifier."""
+"""Reading a classifier's target: its classes, and their order if they are grades."""
 
 from collections.abc import Hashable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
@@ -13,9 +13,16 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 
 class Classes(NamedTuple):
-    """`labels` are sorted, and `order` has their positions from the worst to the best.
+    """The classes of a target.
 
-    `stated` are the grades that the user has listed, whether or not they occur.
+    Attributes
+    ----------
+    labels
+        The distinct labels, sorted.
+    order
+        Indices into `labels`, from the worst class to the best.
+    stated
+        The grades that the user listed, whether or not they occur.
     """
 
     labels: Any
@@ -23,12 +30,12 @@ class Classes(NamedTuple):
     stated: list[Hashable]
 
     def of(self, places: Floats) -> Any:
-        """The labels at these places in the order, as scikit-learn can read them."""
+        """The labels at these positions in the order, encoded by `readable_classes`."""
         return readable_classes(self.labels)[self.order[places.astype(np.intp)]]
 
 
 def label_array(y: Table, count: int, name: str = "y") -> Any:
-    """One label a row, in a type of NumPy's own where there is one."""
+    """The labels, of shape (count,). Numbers in an object array get a numeric dtype."""
     labels = entries_of(single_column(y, name))
     if labels.shape != (count,):
         raise ValueError(
@@ -47,10 +54,10 @@ def label_array(y: Table, count: int, name: str = "y") -> Any:
 
 
 def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
-    """The classes, and each row's place in their order."""
+    """The classes, and the position of each row's class in their order."""
     classes, positions = np.unique(label_array(y, count), return_inverse=True)
     own = order_of(single_column(y, "y"))
-    # Half marks are grades too, if they repeat as grades do.
+    # Fractions such as 2.5 can be grades: if listed, categorical, or on two rows each on average.
     are_grades = is_collection(ordered) or (ordered and (own or classes.size <= count / 2))
     if classes.dtype.kind == "f" and not (_are_whole(classes) or are_grades):
         raise ValueError("Unknown label type: y is continuous. Use ChoquetRegressor.")
@@ -81,13 +88,14 @@ def given_order(ordered: Any) -> list[Hashable]:
 
 
 def readable_classes(classes: Any) -> Any:
-    """The classes, or their positions if scikit-learn refuses them, as intervals and half marks."""
+    """The classes, or their indices if scikit-learn rejects them (intervals, fractions)."""
     kind = classes.dtype.kind
     is_known = _are_whole(classes) if kind == "f" else kind != "O" or isinstance(classes[0], str)
     return classes if is_known else np.arange(classes.size)
 
 
 def _order_by(grades: list[Hashable], classes: Any) -> Ints:
+    """The indices that sort `classes` into the order of `grades`."""
     places = {grade: place for place, grade in enumerate(grades)}
     labels = [_plain(label) for label in classes]
     unknown = [label for label in labels if label not in places]

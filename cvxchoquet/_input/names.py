@@ -1,4 +1,4 @@
-"""The names that input carries, and how they are matched."""
+"""Finding the column names of any input, and matching them to the criteria."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral, Number
@@ -25,14 +25,17 @@ def by_name(item: Table) -> dict[Hashable, Any] | None:
         if not item.index.is_unique:
             refuse_duplicates(item.index, "labels in the index")
         return dict(item.items())
-    # All that dict() takes as a mapping, such as a database's row; but one sparse format is a dict.
+    # Anything with keys(), such as a database row, except frames and SciPy's sparse DOK format.
     if hasattr(item, "keys") and not (is_frame(item) or sp.issparse(item)):
         return dict(item)
     return columns_of(item)
 
 
 def holds_named_rows(table: Table) -> bool:
-    """Whether it is a list with names at any depth. One item speaks for all of its type."""
+    """Whether `table` is a sequence with named rows, such as dicts, at any depth.
+
+    For speed, only one item of each type is examined.
+    """
     is_objects = isinstance(table, np.ndarray) and table.dtype == object and table.ndim == 1
     if not (is_objects or (isinstance(table, Sequence) and is_collection(table))):
         return False
@@ -41,7 +44,7 @@ def holds_named_rows(table: Table) -> bool:
 
 
 def column_names(table: Table) -> Names | None:
-    """The names along a table's last axis: in a list of rows, those of the first that has any."""
+    """The names along a table's last axis, or None. In a list, the first named row decides."""
     if is_frame(table):
         return tuple(names_of(table))
     items = table if holds_named_rows(table) else [table]
@@ -51,13 +54,15 @@ def column_names(table: Table) -> Names | None:
 
 
 def only_counts(names: Names) -> bool:
+    """Whether the names are 0, 1, 2, ..., as for a table without names."""
     return names == tuple(range(len(names)))
 
 
 def matching(names: Names, criteria: Names, what: str, may_count: bool = False) -> Names:
-    """For each criterion, the name that stands for it.
+    """For each criterion, the entry of `names` that matches it.
 
-    `may_count` lets 0, 1, ... be no names at all, as in the default index of a Series.
+    With `may_count`, the names 0, 1, ... may be the default index of a Series, and are matched by
+    position if they do not match by name.
     """
     present = set(names)
     if present.issuperset(criteria):
@@ -87,7 +92,10 @@ def matching(names: Names, criteria: Names, what: str, may_count: bool = False) 
 
 
 def check_same_rows(parts: Mapping[str, Table]) -> None:
-    """Rows are paired by position, which a pandas index may contradict."""
+    """Raise or warn if two pandas indexes hold the same labels in different orders.
+
+    Rows are paired by position, so such inputs are probably misaligned.
+    """
     indexes = [(what, index_of(part)) for what, part in parts.items() if index_of(part) is not None]
     for place, (what, index) in enumerate(indexes):
         for other, theirs in indexes[:place]:
@@ -97,7 +105,7 @@ def check_same_rows(parts: Mapping[str, Table]) -> None:
                 f"{what} has the index of {other} in another order, but rows are paired by "
                 f"position. Reorder it with .loc[{other}.index], or pass an array to keep it."
             )
-            # A default index is often just what a new Series or DataFrame was given.
+            # Only warn if one is the default index 0, 1, ..., which may not identify the rows.
             if not any(np.array_equal(i, np.arange(len(i))) for i in (index, theirs)):
                 raise ValueError(message)
             warn(message)
@@ -118,12 +126,12 @@ def _spelling(name: Hashable) -> Hashable:
 
 
 def _placeholder(place: int) -> str:
-    """What a named tuple puts for a name that is no identifier."""
+    """The field name that a named tuple substitutes for an invalid identifier."""
     return f"_{place}"
 
 
 def _agree_in_place(names: Names, criteria: Names) -> bool:
-    """Whether they differ only where a named tuple could not hold the name."""
+    """Whether the names equal the criteria in order, apart from placeholders."""
     return len(names) == len(criteria) and all(
         name == criterion or _placeholder(place) in (name, criterion)
         for place, (name, criterion) in enumerate(zip(names, criteria, strict=True))

@@ -1,4 +1,4 @@
-"""Columns of labels without an order: text, and unordered categoricals."""
+"""Nominal columns: text and unordered categoricals. Their categories are called levels."""
 
 import re
 import unicodedata
@@ -34,7 +34,7 @@ def is_nominal(column: Table) -> bool:
 
 
 def levels_of(column: Table, where: str) -> list[Hashable]:
-    """The distinct labels, sorted, and last None if there are missing values."""
+    """The distinct labels, sorted, followed by None if there are missing values."""
     counts: Counter[Hashable] = Counter()
     for entry, count in Counter(_entries(column, where)).items():
         counts[as_level(entry)] += count
@@ -47,7 +47,7 @@ def levels_of(column: Table, where: str) -> list[Hashable]:
 
 
 def read_levels(column: Table, where: str, levels: list[Hashable], allows_missing: bool) -> Floats:
-    """Each entry's place among the levels, or -1."""
+    """Each entry's position in `levels`, or -1 for a level that is not among them."""
     entries, places = _entries(column, where), {level: i for i, level in enumerate(levels)}
     found = {entry: as_level(entry) for entry in dict.fromkeys(entries)}
     if not allows_missing and None in found.values():
@@ -90,21 +90,26 @@ def _entries(column: Table, where: str) -> list[Any]:
 
 
 def as_level(entry: Any) -> Hashable:
+    """The canonical form of a label. Missing values and blank text become None."""
     if is_missing(entry) or (isinstance(entry, str) and not entry.strip()):
         return None
     label = plain_label(entry.item() if isinstance(entry, np.generic) else entry)
-    if isinstance(label, str):  # an accent may be stored with its letter, or after it
+    if isinstance(label, str):  # Unicode has composed and decomposed forms of accented letters
         return unicodedata.normalize("NFC", label)
-    # In pandas, a gap turns a column's whole numbers into floats.
+    # In pandas, one missing value turns a column of integers into floats.
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def _without_zeros(level: Hashable) -> Hashable:
-    """Stored levels may have them, and may have "NaT" for a missing date."""
+    """The level without a ".0" or a time of 00:00:00, and None for "NaT".
+
+    The levels of a saved model may contain these.
+    """
     return None if level == "NaT" else _ZEROS.sub("", level) if isinstance(level, str) else level
 
 
 def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
+    """Refuse text that appears to hold unparsed numbers or dates, or identifiers."""
     if len(counts) <= min(_FEW_LEVELS, counts.total() / 2):
         return
     remedy = "If these are labels, make the column a categorical."
@@ -123,6 +128,7 @@ def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
 
 
 def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where: str) -> None:
+    """Warn if a label differs from a level only in case, spacing or the like."""
     known = {_spelling(level): level for level in levels if isinstance(level, str)}
     for label in labels:
         if isinstance(label, str) and (twin := known.get(_spelling(label), label)) != label:

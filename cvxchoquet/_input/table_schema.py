@@ -1,4 +1,4 @@
-"""The columns that a model reads, and how each becomes floats."""
+"""The schema of a table: the columns that a model reads, and their conversion to floats."""
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -56,7 +56,7 @@ class Column(Record, frozen=True):
 
     @classmethod
     def of(cls, name: Hashable, role: Role, values: Table) -> Self:
-        """The column that has these training values."""
+        """Infer the column's kind and labels from its training values."""
         is_empty = role == "feature" and all(map(is_missing, entries_of(values)))
         if is_empty or (role != "criterion" and is_nominal(values)):
             return cls(name, role, "levels", levels_of(values, column_name(name)))
@@ -66,9 +66,9 @@ class Column(Record, frozen=True):
         return cls(name, role) if order is None else cls(name, role, "ordered", order)
 
     def read(self, values: Table, where: str, allows_missing: bool) -> Floats:
-        """`where` names the column in messages."""
+        """The values as floats. `where` names the column in error messages."""
         if self.kind == "levels":
-            if self.role == "feature" and self.labels == [None]:  # it was empty, so any type fits
+            if self.role == "feature" and self.labels == [None]:  # all missing in training
                 return np.zeros(len(values))
             return read_levels(values, where, self.labels, allows_missing)
         if self.kind in ("dates", "durations"):
@@ -85,7 +85,7 @@ class Column(Record, frozen=True):
             return self._read_with_new_labels(values, where)
         if all_numbers(labels) or not has_numbers:
             return read_column(values, where, labels, allows_missing)
-        positions = read_column(values, where, None, allows_missing)  # given instead of the words
+        positions = read_column(values, where, None, allows_missing)  # codes in place of labels
         outside = positions[(positions < 0) | (positions > len(labels) - 1)]
         if self.role == "feature" and outside.size:
             raise ValueError(
@@ -107,10 +107,10 @@ class Column(Record, frozen=True):
 
 
 class Schema(Record, frozen=True):
-    """Reads a table as *rows*: floats of shape (..., number of columns).
+    """Converts a table to *rows*, which are floats of shape (..., number of columns).
 
-    With `missing` set to "learn", a missing number is read as NaN, and otherwise it is refused.
-    None is for a model that has no such option, so that no message recommends it.
+    If `missing` is "learn", a missing number is read as NaN. Otherwise it is an error. `missing` is
+    None for a model without that parameter, so that error messages do not recommend it.
     """
 
     columns: list[Column]
@@ -132,7 +132,7 @@ class Schema(Record, frozen=True):
 
     @cached_property
     def numeric(self) -> Names:
-        """The names of the columns that have an order."""
+        """The names of all columns but the nominal ones."""
         return tuple(column.name for column in self.columns if column.kind != "levels")
 
     @cached_property
@@ -145,7 +145,7 @@ class Schema(Record, frozen=True):
 
     @cached_property
     def levels(self) -> Labels:
-        """The labels of each column that has no order."""
+        """The levels of each nominal column."""
         return {column.name: column.labels for column in self.columns if column.kind == "levels"}
 
     @cached_property
@@ -162,11 +162,11 @@ class Schema(Record, frozen=True):
         return [position for position, column in enumerate(self.columns) if column.role == role]
 
     def values(self, rows: Floats, name: Hashable) -> Floats:
-        """One column of rows that were read."""
+        """The named column of `rows`, which is a result of `read`."""
         return rows[..., self.names.index(name)]
 
     def read(self, table: Table) -> Floats:
-        """The result may share memory with `table`."""
+        """The table as rows. The result may share memory with `table`."""
         split, allows_missing = split_columns(table, self.names, "X"), self.missing == "learn"
         is_numeric = not (self.categories or self.levels or self.times)
         if is_numeric and (numbers := split.as_floats(allows_missing)) is not None:
@@ -205,7 +205,7 @@ class Schema(Record, frozen=True):
 
 
 def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]:
-    """The columns that the parameter `covariates` does not name are criteria."""
+    """Each column's role: covariate if `covariates` names it, otherwise criterion."""
     covariates = [] if covariates is None else covariates
     is_one_name = not is_collection(covariates) or (
         isinstance(covariates, tuple) and covariates in names

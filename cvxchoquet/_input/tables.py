@@ -1,4 +1,7 @@
-"""From users' arrays and data frames to floats."""
+"""Conversion of arrays, data frames and lists of rows to floats.
+
+The argument `what` names the input in error messages.
+"""
 
 from collections.abc import Iterable, Mapping
 from numbers import Number
@@ -35,7 +38,11 @@ from cvxchoquet._input.types import Floats, Ints, Table
 
 
 class SplitTable(NamedTuple):
-    """A table's columns in a wanted order, with their own names as `keys`."""
+    """A table's columns, in a requested order.
+
+    `keys` are the table's own names for them, and `shape` is (..., number of columns). `array` is
+    the whole table, unless that was a data frame.
+    """
 
     keys: Names
     columns: list[Table]
@@ -83,7 +90,10 @@ def read_rows(table: Table, criteria: Names, what: str = "X") -> Floats:
 
 
 def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
-    """X with at least one row and column, as an array unless it has names; and its shape."""
+    """Check that X is a non-empty matrix, and return it with its shape.
+
+    X is converted to an array unless it has column names.
+    """
     if isinstance(X, Mapping) and not sp.issparse(X):
         raise TypeError("X is a mapping. Pass a DataFrame, or [X] if it is one row.")
     shape: tuple[int, ...]
@@ -111,7 +121,7 @@ def as_matrix(X: Table) -> tuple[Table, tuple[int, int]]:
 
 
 def single_column(vector: Table, what: str) -> Table:
-    """A narwhals Series for a column or a frame of one; an array for anything else."""
+    """A narwhals Series for a Series or a one-column frame; otherwise an array."""
     columns = list((columns_of(vector) or {}).values())
     vector = columns[0] if len(columns) == 1 else as_column(vector)
     if isinstance(vector, nw.Series):
@@ -123,9 +133,9 @@ def single_column(vector: Table, what: str) -> Table:
 def read_vector(
     vector: Table, what: str, length: int | None = None, *, grades: bool = False
 ) -> Floats:
-    """A fresh one-dimensional array of finite floats.
+    """A new one-dimensional array of finite floats.
 
-    With `grades`, ordered categories that are no numbers count as their places.
+    With `grades`, non-numeric ordered categories are read as their positions in the order.
     """
     vector, labels = single_column(vector, what), None
     if len(vector.shape) != 1:
@@ -179,12 +189,15 @@ def as_array(data: Table, what: str) -> Any:
     except ValueError as error:
         raise ValueError(f"{what} must have rows of equal length.") from error
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
-        return np.asarray(data, dtype=object)  # or one word would turn the numbers into text
+        return np.asarray(data, dtype=object)  # or one string would turn all numbers into text
     return array
 
 
 def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names]) -> Any:
-    """Nested lists without names. `known` saves matching the same names for each row."""
+    """The table without names, with its last axis in the order of `criteria`.
+
+    `known` caches the results of `matching`, since most rows have the same names.
+    """
     named = by_name(table)
     if isinstance(table, tuple) and named and all(map(is_collection, table)):
         named = None if named.keys().isdisjoint(criteria) else named  # its fields may name rows
@@ -206,7 +219,7 @@ def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names
 
 
 def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
-    """What a method returned as floats: one for each row, or one for all."""
+    """Check that a method returned a scalar or one number per row, and return floats."""
     numbers = np.asarray(found)
     if numbers.dtype.kind not in "biuf" or numbers.shape not in ((), (rows,)):
         raise ValueError(
@@ -217,7 +230,7 @@ def as_row_numbers(found: Any, rows: int, what: str) -> Floats:
 
 
 def median_of(values: Floats, weights: Floats | None) -> float:
-    """The median of the values that are not missing, with weights as repeats; 0 if all are."""
+    """The median of the non-NaN values, or 0 if there are none. Weights act as frequencies."""
     known = ~np.isnan(values)
     if not known.any():
         return 0.0

@@ -1,1 +1,1 @@
-"""Reading a fitted model on data: explanations, partial dependence, the summary, coverage."""
+"""Inspection of a fitted model: explanations, partial dependence, the summary and coverage."""

@@ -1,4 +1,4 @@
-"""Which subsets the training rows reached."""
+"""Coverage: the subsets of criteria whose values enter the integral of some training row."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
@@ -14,8 +14,9 @@ from cvxchoquet._input.types import Floats, Table
 class Coverage:
     """The subsets whose values entered the integral of some row.
 
-    A row reaches each of its level sets {j: x_j >= x_i}. A tie reaches nothing between
-    its members.
+    A row reaches each of its level sets {j: x_j >= x_i}, so tied criteria are only reached
+    together. With several bands, coverage pools them: a subset counts as reached if it is
+    reached in any band.
 
     Attributes
     ----------
@@ -37,11 +38,11 @@ class Coverage:
         self.fraction = len(self.counts) / (2 ** len(scaler.criteria) - 1)
 
     def unreached_share(self, X: Table) -> Floats:
-        """How much of each row rests on subsets that were never reached.
+        """How much of each row's integral depends on subsets that were never reached.
 
-        The integral is the smallest input times the total, plus each gap between consecutive
-        inputs times the value of the criteria above it. This is the share of those gaps that
-        falls on unreached subsets.
+        The integral is the smallest input times the total, plus each difference between
+        consecutive sorted inputs times the value of the criteria above it. This is the sum of
+        the differences that multiply an unreached subset, divided by the sum of all.
 
         Parameters
         ----------
@@ -72,7 +73,10 @@ def _blocks(inputs: Floats) -> list[Floats]:
 
 
 def _level_sets(inputs: Floats) -> tuple[Any, Floats]:
-    """For each row, largest input first: its level set as packed bits, and the gap below it."""
+    """Each input's level set as packed bits, and its difference from the next smaller input.
+
+    Both have shape (n, d), with each row's largest input first. The last difference is 0.
+    """
     levels = -np.sort(-inputs, axis=1)
     drops = np.abs(np.diff(levels, axis=1, append=levels[:, -1:]))
     packed = np.ascontiguousarray(np.packbits(inputs[:, None, :] >= levels[:, :, None], axis=2))

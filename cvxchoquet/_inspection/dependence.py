@@ -16,18 +16,20 @@ _FEW_STEPS, _STRETCH_OF_STEPS = 12, 4
 
 
 class Grid(NamedTuple):
-    """The values at which a column is shown, as the schema reads them.
+    """The values at which a column's partial dependence is evaluated, as the schema reads them.
 
     Attributes
     ----------
     points
-        Numbers ascend, and levels fall in frequency. A gap in numbers is none of them.
+        Numbers in ascending order, or levels from the most frequent down. NaN is not included.
     shares
-        Of all rows, those that are nearest to each point.
-    gap_share
-        Of all rows, those with a gap in numbers.
+        For each point, the fraction of all rows to which it is the nearest.
+    missing_share
+        The fraction of all rows in which the column is NaN.
     hidden
-        The rows beyond the outer points, or of a rarer level.
+        The number of rows that lie beyond the outer points, or whose level is left out.
+    is_discrete
+        Whether the points are shown as categories.
     """
 
     points: Floats
@@ -46,7 +48,7 @@ class Grid(NamedTuple):
 
 
 def grid_of(schema: Schema, name: Hashable, rows: Floats, numbers: int, levels: int) -> Grid:
-    """With at most so many numbers, or so many levels."""
+    """A column's grid, with at most `max_points` numbers or `max_levels` levels."""
     column = schema.values(rows, name)
     known, gap_share = column[np.isfinite(column)], float(np.isnan(column).mean())
     points, counts = np.unique(known, return_counts=True)
@@ -58,7 +60,7 @@ def grid_of(schema: Schema, name: Hashable, rows: Floats, numbers: int, levels: 
         return Grid(points, counts / column.size, gap_share, int(np.isinf(column).sum()), True)
     low, high = usual_range(known)
     points = points[(points >= low) & (points <= high)]
-    if points.size > numbers:  # both where the rows are dense, and across the range
+    if points.size > numbers:  # half quantiles, half evenly spaced
         ranks = np.linspace(0, 1, numbers // 2)
         dense = np.quantile(known.clip(low, high), ranks, method="nearest")
         points = np.union1d(dense, np.linspace(low, high, numbers // 2))
@@ -68,7 +70,7 @@ def grid_of(schema: Schema, name: Hashable, rows: Floats, numbers: int, levels: 
 
 
 def usual_range(values: Floats) -> tuple[float, float]:
-    """The range, without a thin tail that would take up much of it."""
+    """The range of the values, without a tail that is long compared with the rest."""
     low, high = (
         np.quantile(values, _TAIL, method="lower"),
         np.quantile(values, 1 - _TAIL, method="higher"),
@@ -84,7 +86,11 @@ def usual_range(values: Floats) -> tuple[float, float]:
 def partial_dependence(
     model: FittedModel, rows: Floats, places: Sequence[int], grids: Sequence[Grid]
 ) -> Floats:
-    """With an axis for each grid, its gap included. The mean by the grids' shares is 0."""
+    """The mean linear predictor over `rows`, with some columns set to grid points.
+
+    The result has an axis for each grid, along its `points_with_missing`. It is centered, so that
+    its mean is 0 when weighted by the grids' shares.
+    """
     points = np.stack(np.meshgrid(*(grid.with_gap for grid in grids), indexing="ij"), axis=-1)
     mixed = np.tile(rows, (points[..., 0].size, 1))
     mixed[:, places] = np.repeat(points.reshape(-1, len(places)), len(rows), axis=0)

@@ -27,7 +27,7 @@ class Section(NamedTuple):
 
 
 class Document(str):
-    """The text, which also knows itself as HTML."""
+    """A string of plain text that also has an HTML version, which notebooks display."""
 
     _html: str
 
@@ -35,7 +35,7 @@ class Document(str):
     def of(cls, title: str, sections: Sequence[Section]) -> Self:
         document = cls("\n\n".join([title, *map(_text, sections)]))
         parts = [f"<p><strong>{_escaped(title)}</strong></p>", *map(_html, sections)]
-        # The classes keep MathJax, in a notebook, from reading names with dollar signs.
+        # These classes stop a notebook's MathJax from typesetting names with dollar signs.
         opening = '<div class="tex2jax_ignore mathjax_ignore">'
         document._html = "\n".join([opening, *parts, "</div>"])
         return document
@@ -76,5 +76,5 @@ def _html(section: Section) -> str:
 
 
 def _escaped(text: str) -> str:
-    """As ASCII, so that a file of it reads the same in any encoding."""
+    """Escape for HTML, and to ASCII, so that a saved file does not depend on its encoding."""
     return escape(text).encode("ascii", "xmlcharrefreplace").decode()

@@ -1,4 +1,4 @@
-"""Shapley values of predictions, and what is read from them."""
+"""Shapley values of predictions, and the importances and reasons that are derived from them."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -63,7 +63,7 @@ class Explanation:
         Parameters
         ----------
         top : int, default=4
-            The most names for a row. One that does not raise the output is never among them.
+            The maximum number of names per row. Only columns that raise the output are listed.
         lower : bool, default=False
             Give those that lower it instead, as when the output is the logit of a good outcome.
 
@@ -125,11 +125,17 @@ def explain(model: FittedModel, X: Table, background: Table) -> Explanation:
 
 
 def importances(model: FittedModel, rows: Floats, typical: Floats) -> Floats:
-    """By column: the mean absolute deviation of its Shapley values against the typical row."""
+    """For each column, the mean absolute deviation of its Shapley values over `rows`.
+
+    The background is the single row `typical`.
+    """
     return mean_deviations(model.shapley_values(rows, typical[None])[..., 0])
 
 
 def mean_deviations(values: Floats) -> Floats:
-    """By column. A constant has exactly 0, which its own mean would not give."""
+    """Each column's mean absolute deviation from its mean.
+
+    Subtracting the first row makes the result exactly 0 for a constant column.
+    """
     shifted = values - values[0]
     return np.asarray(np.abs(shifted - shifted.mean(axis=0)).mean(axis=0))

@@ -1,4 +1,4 @@
-"""The rows that are explained, and those that they are compared with."""
+"""Reading, sampling and displaying the rows on which a model is inspected."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -35,7 +35,7 @@ def read_many_rows(schema: Schema, table: Table) -> Floats:
 
 
 def as_given(schema: Schema, table: Table, rows: Floats) -> Any:
-    """A copy of the `rows` that were read from the table, with its labels for their codes."""
+    """A copy of `rows` for display, with the labels of `table` in place of their codes."""
     if not (schema.levels or schema.categories or schema.times):
         return rows.copy()
     labelled = schema.levels.keys() | with_flags(schema, table).categories.keys()
@@ -52,7 +52,7 @@ def as_given(schema: Schema, table: Table, rows: Floats) -> Any:
 
 
 def with_flags(schema: Schema, table: Table) -> Schema:
-    """For display: the table's boolean columns get the labels False and True."""
+    """A schema for display, in which boolean columns have the labels False and True."""
 
     def labelled(column: Column, values: Table) -> Column:
         if column.kind == "numbers":
@@ -66,11 +66,14 @@ def with_flags(schema: Schema, table: Table) -> Schema:
 
 
 def row_labels(table: Table) -> Any:
-    return index_of(table) if is_frame(table) else None  # that of one row names the columns
+    return index_of(table) if is_frame(table) else None  # a Series' index names columns
 
 
 def typical_row(schema: Schema, rows: Floats, weights: Floats | None) -> Floats:
-    """Medians and modes of the entries that are there. Flags and ordered labels keep to theirs."""
+    """The mode of each nominal column, and the median of each other, ignoring missing values.
+
+    For an ordered categorical or a 0/1 column, a median between two values is rounded down.
+    """
     typical = np.array([median_of(column, weights) for column in rows.T])
     for place, (name, column) in enumerate(zip(schema.names, rows.T, strict=True)):
         median = typical[place]
@@ -86,14 +89,14 @@ def _is_flag(column: Floats) -> bool:
 
 
 def sample_of(rows: Floats, most: int) -> Floats:
-    """The same rows each time."""
+    """At most `most` rows, sampled with a fixed seed."""
     if len(rows) <= most:
         return rows
     return rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
 
 
 def entry_text(schema: Schema, name: Hashable, code: float) -> str:
-    """An entry that the schema has read, as it is shown."""
+    """The text to display for `code`, which is an entry as the schema reads it."""
     if name in schema.times and not np.isnan(code):
         return time_text(code, schema.times[name])
     labels = schema.levels.get(name) or schema.categories.get(name)
@@ -109,6 +112,7 @@ def value_text(value: Any) -> str:
 
 
 def _mode(codes: Floats, weights: Floats | None, levels: list[Any]) -> int:
+    """The code of the first level with the largest weight. Missing counts only if all rows are."""
     masses = np.bincount(codes.astype(np.intp) + 1, weights, len(levels) + 1)[1:]
     stated = np.where([level is None for level in levels], 0, masses)
     masses = stated if stated.any() else masses

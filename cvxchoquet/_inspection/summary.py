@@ -1,4 +1,4 @@
-"""A fitted model on one page."""
+"""The summary of a fitted model: its features, interactions, constraints and solver status."""
 
 from collections.abc import Hashable, Iterator
 from itertools import combinations
@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-6
 
 
 class _Measured(NamedTuple):
-    """The importances of the columns, and of pairs of them, on so many rows."""
+    """The importances of the columns and of pairs of columns, and the number of rows given."""
 
     rows: int
     importances: Floats
@@ -52,9 +52,15 @@ def summarize(kind: str, model: FittedModel, X: Table) -> Document:
 
 
 def _measure(model: FittedModel, rows: Floats) -> _Measured:
-    """A pair's effect is twice the change in one's Shapley value when the other is made typical.
+    """Measure the importances of the columns and of their pairs on `rows`.
 
-    That is the pair's own interaction, and a share of those of the larger sets that contain it.
+    Let phi_j(x) be column j's Shapley value against the typical row, and m the Möbius transform of
+    that game. The effect of the pair (i, j) is
+
+        2 (phi_j(x) - phi_j(x with x_i typical)) = sum of 2 m(A) / |A| over all A with i and j.
+
+    That is the pair's own interaction, plus a share of those of higher order. The pair's importance
+    is the mean absolute deviation of this effect.
     """
     typical, sample = np.asarray(model.typical_row), sample_of(rows, _PAIR_ROWS)
     sizes, pairs = importances(model, rows, typical), {}
@@ -180,6 +186,7 @@ def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
 
 
 def _indices(capacity: Capacity, names: tuple[Hashable, ...]) -> dict[tuple[int, int], float]:
+    """The non-zero pairwise interaction indices, by the columns' positions in `names`."""
     matrix, places = capacity.interaction(), [names.index(name) for name in capacity.criteria]
     least = _NEGLIGIBLE * np.abs(capacity.shapley()).max()
     pairs = combinations(range(len(places)), 2)
@@ -213,7 +220,7 @@ def _binding(model: FittedModel, name: str) -> tuple[str, str]:
     if name in model.held_monotone:
         signs = {i: sign for i, sign in enumerate(model.held_monotone[name].tolist()) if sign}
         held = model.blocks[0]  # the integral or the tables
-        if isinstance(held, Integral):  # the constraint is on its capacity, whatever the bias does
+        if isinstance(held, Integral):  # the constraint applies to the capacity, not to the bias
             held = msgspec.structs.replace(held, bias=None)
         least = held.least_slopes(signs).items()
         flat = [str(model.schema.names[i]) for i, slope in least if slope <= _NEGLIGIBLE]

@@ -1,4 +1,4 @@
-"""Pictures of how a prediction depends on features, in their own units."""
+"""Partial dependence plots, in the features' raw units."""
 
 from collections.abc import Hashable, Iterable
 from math import ceil
@@ -56,8 +56,9 @@ def shapes(
 ) -> Any:
     """A panel for each feature: its partial dependence in raw units, above the data's distribution.
 
-    That is the mean of what `explain` shares out, with the feature set to each value in a sample
-    of the rows. Each effect averages 0, and all panels have one scale. A thin, long tail is cut.
+    The curve is the output that `explain` decomposes, averaged over a sample of the rows with the
+    feature set to each value in turn. Each effect averages 0, and all panels have one scale.
+    A thin, long tail is cut.
 
     Parameters
     ----------
@@ -67,9 +68,9 @@ def shapes(
     features : name or list of names, optional
         At most 60. By default all, or the 60 most important, by falling importance.
     bootstrap : Bootstrap, optional
-        Of this model and table. It gives pointwise bands.
+        Refits of this model to this table, which give pointwise confidence intervals.
     level : float, default=0.9
-        That of the bands.
+        The confidence level of the intervals.
 
     Returns
     -------
@@ -135,7 +136,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     model : fitted estimator
     X : array-like or DataFrame of shape (n, d)
     a, b : names
-        The features across and up.
+        The features on the horizontal and the vertical axis.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -170,7 +171,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
             )
             dots.append(np.where((column < points[0]) | (column > points[-1]), np.nan, column))
             _label_numbers(axis, schema, name, grid, column)
-            if grid.gap_share:  # a strip of its own, beyond a blank one
+            if grid.gap_share:  # missing values get a strip, after a blank one
                 edges[-1] = np.append(edges[-1], points[-1] + margin * np.array([3, 6]))
                 effect = np.insert(effect, -1, np.nan, axis=index)
                 middle = points[-1] + 4.5 * margin
@@ -198,6 +199,7 @@ def _places(schema: Schema, names: list[Hashable]) -> list[int]:
 
 
 def _chosen(fitted: FittedModel, rows: Floats, features: Any) -> list[int]:
+    """The positions of the features to plot: those given, or else the most important."""
     schema = fitted.schema
     if features is None:
         rows = sample_of(rows, _RANKING_ROWS)
@@ -241,7 +243,7 @@ def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
 
 
 def _settings(model: Any) -> tuple[type, dict[str, Any]]:
-    """Those that can be compared, and change the fit."""
+    """The model's class and scalar parameters, ignoring `verbose`, `n_jobs` and `solver`."""
     given = model.get_params(deep=False).items()
     plain = {name: value for name, value in given if isinstance(value, str | float | int | None)}
     return type(model), plain | dict.fromkeys(("verbose", "n_jobs", "solver"))
@@ -256,7 +258,7 @@ def _draw_curve(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, colum
     centers, counts = np.unique(shown, return_counts=True)
     width = max(0.6 * np.diff(centers).min(), span / 100)
     if centers.size > _BINS:
-        # Bins of whole steps: otherwise they would hold whole numbers in turns of two and three.
+        # The width is a multiple of the data's spacing, so that each bin spans as many values.
         step = np.diff(centers).min()
         width = step * np.ceil(span / _BINS / step)
         counts = np.bincount(((shown - points[0] + step / 2) // width).astype(np.intp))
@@ -283,7 +285,7 @@ def _draw_bars(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, texts:
 
 
 def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> None:
-    """Along the bottom, without a say in the scale of the effects."""
+    """Draw a histogram along the bottom, in axes units so as not to alter the y limits."""
     heights = 0.8 * _DISTRIBUTION_HEIGHT * counts / counts.max()
     heights = np.where(counts > 0, heights.clip(0.008), 0)  # a few rows must not look like none
     corners = [
@@ -298,7 +300,7 @@ def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> Non
 
 
 def _label_numbers(axis: Any, schema: Schema, name: Hashable, grid: Grid, column: Floats) -> None:
-    """In full, as an offset or a power of ten in the corner is easily missed."""
+    """Set ticks that show whole values, as an offset or exponent is easily overlooked."""
 
     def text(x: float, _: object = None) -> str:
         if name in schema.times:

@@ -1,4 +1,4 @@
-"""Pictures of estimators and of their explanations."""
+"""Plots of fitted estimators and of their explanations."""
 
 from collections.abc import Hashable, Iterable
 from numbers import Integral
@@ -70,7 +70,7 @@ def contributions(
 def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     """Each criterion's effect along the common scale: its partial dependence, less the mean.
 
-    Dotted lines mark the edges between levels. Biases and covariates are left out, and a thin,
+    Dotted lines mark the edges between bands. Biases and covariates are left out, and a thin,
     long tail is cut. `shapes` shows the whole model, in raw units.
 
     Parameters
@@ -93,7 +93,7 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
     mean, names = mean_at(sample), criteria_labels(integral.capacity, 40)
     is_new, ax, lines = ax is None, axes_for(ax, 9, 4.5), []
-    shared = usual_range(inputs.ravel())  # or a rare flag would stretch the axis
+    shared = usual_range(inputs.ravel())  # or a rare 0/1 feature would stretch the axis
     for position in range(len(names)):
         low, high = np.clip(usual_range(inputs[:, position]), *shared)
         grid = np.union1d(np.linspace(low, high, 50), edges.clip(low, high))
@@ -122,9 +122,9 @@ def regularization_path(
     parameter: str = "alpha",
     show: str = "values",
 ) -> Axes:
-    """How a capacity shrinks as a regularizer gains weight. The model is fitted once a weight.
+    """How a capacity shrinks as a regularizer gains weight. The model is fitted for each weight.
 
-    The twelve lines that stray furthest from 0 are drawn.
+    The twelve lines with the largest absolute values are drawn.
 
     Parameters
     ----------
@@ -174,7 +174,10 @@ def regularization_path(
 def _subset_labels(
     subsets: list[tuple[Hashable, ...]], capacity: Capacity
 ) -> tuple[list[str], list[str]]:
-    """Subsets by their members' names; if those are too long, by numbers and a key to them."""
+    """The subsets' labels, and a key for the legend's second column.
+
+    Labels list the members' names. If one is too long, all list numbers, which the key explains.
+    """
     criteria = capacity.criteria
     marked = dict(zip(criteria, marked_names(capacity), strict=True))
     names = [", ".join(marked[name] for name in subset) for subset in subsets]

@@ -19,9 +19,15 @@ from cvxchoquet._solving.program import Program, Rewrite
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """`edges` runs from -inf to inf. `shares` are the widths in ranks of the training inputs.
+    """A partition of the common scale into intervals.
 
-    In the inputs' own units, one extreme row would give an outer band nearly all the width.
+    Attributes
+    ----------
+    edges
+        Ascending, from -inf to inf.
+    shares
+        Each band's width in ranks of the training inputs, normalized to sum to 1. In the inputs'
+        own units, one outlier would give an outer band nearly all the width.
     """
 
     edges: Floats
@@ -37,7 +43,7 @@ class Bands:
         if levels == 1:
             return cls.single()
         pooled = None if weights is None else np.tile(weights, inputs.shape[1])
-        # The nudge settles quantiles that fall on a step, which rounding would otherwise decide.
+        # At a jump of the empirical CDF, the offset picks the lower value regardless of rounding.
         cuts = np.arange(1, levels) / levels - 1e-12
         values = inputs.ravel(order="F")
         inner = np.quantile(values, cuts, method="inverted_cdf", weights=pooled)
@@ -52,28 +58,31 @@ class Bands:
         return self.shares.size
 
     def clip(self, inputs: Floats) -> Iterator[Floats]:
-        """The inputs as each band sees them."""
+        """The inputs clipped to each band in turn."""
         return clip_to_bands(inputs, self.edges)
 
 
 def _ranks_of(points: Floats, values: Floats, weights: Floats | None) -> Floats:
-    """The weight of the values below each point, and half of those at it."""
+    """Mid-ranks: the weight of the values below each point, plus half of those equal to it."""
     ends = np.column_stack([points, np.nextafter(points, np.inf)]).ravel()
     below = np.cumsum(np.bincount(np.searchsorted(ends, values, "right"), weights))
     return np.asarray(below[: ends.size].reshape(-1, 2).mean(axis=1))
 
 
 class BandCopies(Rewrite):
-    """A constraint on the stand-in holds in every band, and a term is averaged over the bands.
+    """Replaces the placeholder capacity, in which users write, by the bands' capacities.
 
-    A constraint that integrates rows also holds for the whole model.
+    A constraint on the placeholder is copied for every band, and a term is averaged over the bands.
+    A constraint that contains integrals of rows is also imposed on the whole model.
 
     Parameters
     ----------
     unknowns
-        Each band's coefficients, on which the terms act.
-    separate, joint
-        What stands for a band in a constraint on it alone, and in one on the whole model.
+        Each band's coefficients, as substituted in terms.
+    separate
+        Each band's coefficients, as substituted in a constraint on that band alone.
+    joint
+        Each band's coefficients, as substituted in a constraint on the whole model.
     """
 
     def __init__(
@@ -133,7 +142,11 @@ class BandCopies(Rewrite):
         return is_design_times_variable(part) and part.args[0] is self._stand_in
 
     def _for_whole(self, part: Node) -> Node:
-        """Integrals become those of the model, counted from 0, and the rest that of the average."""
+        """Rewrite an expression or a constraint to refer to the whole model.
+
+        An integral C(x) becomes ``sum_b C_b(clip_b(x) - clip_b(0))`` over the bands b, which is 0
+        at x = 0. Any other use of the placeholder becomes the bands' average, weighted by `shares`.
+        """
 
         def summed(node: Any) -> cp.Expression | None:
             if not self._is_own_integral(node):

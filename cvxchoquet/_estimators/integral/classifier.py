@@ -31,7 +31,7 @@ from cvxchoquet._modeling.constraints import monotone
 
 
 class ChoquisticClassification(Classification, ScalingEstimator):
-    """What `ChoquisticClassifier` shares with its search."""
+    """The common base of `ChoquisticClassifier` and `ChoquisticClassifierCV`."""
 
     _default_direction = "auto"
     _checks: ClassVar[dict[str, Check]] = {"bounded_threshold": check_flag}
@@ -42,7 +42,7 @@ class ChoquisticClassification(Classification, ScalingEstimator):
 
     @property
     def thresholds_(self) -> Floats:
-        """The integrals at which each grade is as likely passed as not; NaN at precision 0."""
+        """For each c, the integral at which P(y > grade c) is 1/2; NaN if the precision is 0."""
         return (self._link.cutpoints - self.intercept_) / (self.precision_ or np.nan)
 
     @property
@@ -72,18 +72,18 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
     scaling : {"quantile", "minmax", "standard", None}, default="quantile"
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default="auto"
-        Whether a feature speaks for ``classes_[1]``, or for better grades, or against.
+        1 if larger values make ``classes_[1]`` or better grades more likely, and -1 if less.
         ``"auto"`` takes the signs of a joint linear model on ranks.
     ordered : bool or list, default=False
         Whether y holds grades. True takes the order of numbers or of an ordered categorical.
         A list gives it, from worst to best.
     covariates : list of names, optional
-        Columns that are no criteria, and enter linearly beside the integral; positions, if X has
+        Columns that are not criteria, but enter linearly beside the integral; positions, if X has
         no names. Text and unordered categories get an effect for each level. `alpha` shrinks
         these effects as it does the criteria's.
     missing : {"error", "learn"}, default="error"
         With ``"learn"``, a missing number counts as its column's training median and adds an
-        offset of its own, and a gap in a categorical covariate is one more level.
+        offset of its own, and a missing category of a covariate is one more level.
     class_weight : "balanced" or mapping from classes to weights, optional
         Multiplies the sample weights.
     bounded_threshold : bool, default=False
@@ -94,8 +94,8 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         the precision, so write a target as ``0.3 * mu.total``.
     penalty_weight : float, default=1.0
     constraints : list of callables, or mapping from names to them, optional
-        Each maps the normalized `mu` to one or several constraints. They are merged over the
-        built-in ``"monotone"``: that name swaps, or with None drops.
+        Each maps the normalized `mu` to one or several constraints. An entry named ``"monotone"``
+        replaces that built-in constraint, or removes it if the entry is None.
     edit : callable, optional
         A function ``(problem, X, y)`` that changes the declared problem in place before each
         solve. X and y are that fit's rows of positive weight, in the types that were given.
@@ -108,7 +108,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
     Attributes
     ----------
     capacity_ : Capacity
-        Normalized. With several levels, their average, each by its share of the training inputs.
+        Normalized. With several bands, their average, weighted by their shares of the inputs.
     precision_ : float
     thresholds_ : ndarray
         Ascending, one for each grade but the best. With two classes, `threshold_` is the one.
@@ -120,9 +120,9 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         The classes from worst to best.
     covariate_effects_ : dict
         For a numeric covariate, its slope in raw units, counted from its training mean. For a
-        categorical one, {level: effect}, with None for a gap. An unseen level has the average.
+        categorical one, {level: effect}, with None for missing. An unseen level has the average.
     missing_effects_ : dict
-        The offset of each numeric column that had gaps in training.
+        The offset of each numeric column that had missing values in training.
     level_capacities_ : list of Capacity
         Their totals tell how steep the model is in each band. Constraints hold for each
         one normalized.

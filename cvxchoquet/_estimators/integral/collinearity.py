@@ -1,8 +1,12 @@
-"""Training inputs without the rounding that a fit could take for a signal.
+"""Removal of rounding error from collinear training inputs, so that a fit cannot exploit it.
 
-Scaling magnifies the rounding of raw values. What is equal but for that is made equal here, as
-the solver can tell an exact dependence but must believe any other. Predictions need none of it:
-with moderate coefficients, rounding moves them by rounding.
+Scaling magnifies the rounding error of raw values. The solver can detect an exact linear dependence
+between columns, but treats an approximate one as real variation, and may fit it with huge
+coefficients. So constants, repeated values and affine relations that hold to within rounding error
+are made exact here. A QR decomposition of a sample of the rows finds candidates for the relations,
+which are then verified on all rows.
+
+Predictions need no such step: with moderate coefficients, their error stays at rounding size.
 """
 
 from collections.abc import Iterator
@@ -40,10 +44,18 @@ _PLAIN = ((0, 1), (0, -1), (1, -1))
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Columns, and the two terms of the rounding error in each.
+    """Columns with a bound on their rounding error, ``relative * abs(value) + absolute``.
 
-    `seen` is a sample of the rows that has each column's ends, and `ascending` has each of its
-    columns sorted. A constant has the `span` 0.
+    Attributes
+    ----------
+    values : shape (n, d)
+    sampled : shape (m, d)
+        A sample of the rows, which includes each column's minimum and maximum.
+    ascending : shape (m, d)
+        The sample, with each column sorted.
+    relative, absolute : shape (d,)
+    span : shape (d,)
+        Each column's range, or 0 if it is constant up to rounding.
     """
 
     values: Floats
@@ -55,37 +67,37 @@ class Columns:
 
     @classmethod
     def of(cls, values: Floats, raw: Floats, sample: Bools, offset: Floats | float) -> Self:
-        """`raw` has the values before scaling, and `offset` what that took off, after scaling."""
+        """`raw` holds the values before scaling, and `offset` is ``abs(center) / width``."""
         rows = np.flatnonzero(sample)
         raw, seen = np.asfortranarray(raw[rows]), np.asfortranarray(values[rows])
         with np.errstate(over="ignore"):
             double = (raw.astype(np.float32) != raw).sum(axis=0)
-        # Some values in double precision fit single precision by chance, but few.
+        # A few doubles are float32 values by chance, so single precision needs over 1 in 11.
         single = rows.size - double
         if single.any():
             single = (relative_rounding(raw) == SINGLE_ROUNDING).sum(axis=0)
         relative = np.where(10 * single > double, SINGLE_ROUNDING, DOUBLE_ROUNDING)
         ascending, quarter = np.sort(seen, axis=0), rows.size // 4
-        spread = (ascending[-1 - quarter] - ascending[quarter]) / 2  # which no outlier inflates
+        spread = (ascending[-1 - quarter] - ascending[quarter]) / 2  # half the interquartile range
         absolute = relative * (2 * offset + spread) + _AGREEMENT * spread
         varies = ~is_constant(raw.min(axis=0), raw.max(axis=0))
         span = varies * (ascending[-1] - ascending[0])
         return cls(values, seen, ascending, relative, absolute, span)
 
     def slack(self, values: Floats, which: int | list[int] | slice) -> Floats:
-        """How far rounding may have moved these values of these columns."""
+        """A bound on the rounding error of `values`, which belong to the columns `which`."""
         error = self.relative[which] * np.abs(values) + self.absolute[which]
         return np.asarray(np.minimum(error, _LARGEST_MISS * self.span[which]))
 
     @cached_property
     def largest_slack(self) -> Floats:
-        """That of each column."""
+        """The largest error bound in each column."""
         sizes = np.maximum(-self.ascending[0], self.ascending[-1])
         return self.slack(sizes, slice(None))
 
     @cached_property
     def order(self) -> list[int]:
-        """The columns that vary, the most precise first."""
+        """The indices of the non-constant columns, from the most precise to the least."""
         varying = np.flatnonzero(self.span)
         errors = self.slack(self.seen, slice(None)).sum(axis=0)[varying] / self.span[varying]
         return list(varying[np.argsort(errors, kind="stable")].tolist())
@@ -93,7 +105,7 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """The column at `position` is `level` plus `slopes` times the `others` less their `centers`."""
+    """The relation ``x[position] = intercept + (x[others] - centers) @ slopes``."""
 
     position: int
     others: list[int]
@@ -109,6 +121,7 @@ class Relation:
         return self.level + (rows[:, self.others] - self.centers) @ self.slopes
 
     def holds(self, columns: Columns, rows: Floats) -> bool:
+        """Whether the residual in every row is within the propagated rounding error."""
         target = rows[:, self.position]
         carried = columns.slack(rows[:, self.others], self.others) @ np.abs(self.slopes)
         slack = columns.slack(target, self.position) + carried
@@ -117,10 +130,11 @@ class Relation:
 
 
 def relations_in(columns: Columns) -> Iterator[Relation]:
-    """For each column that is a function of more precise ones, that function."""
+    """Yield a relation for each column that is an affine function of more precise ones."""
     explained = set()
     for position, earlier in _suspects(columns):
-        # A fitted slope of 1 + 1e-11 would still bend the minimum of a column and its copy.
+        # Try exact copies first. With a fitted slope of 1 + 1e-11, the minimum of a column and its
+        # copy would be slightly nonlinear in the column.
         relation = _plain(columns, position, earlier) or _general(
             columns, position, [other for other in earlier if other not in explained]
         )
@@ -130,7 +144,7 @@ def relations_in(columns: Columns) -> Iterator[Relation]:
 
 
 def copies_in(columns: Columns) -> Iterator[tuple[int, int, float]]:
-    """Each column that is a function of one more precise column, that one, and the slope."""
+    """Yield (copy, original, slope) for each affine function of one more precise column."""
     for position, earlier in _suspects(columns):
         for other in _look_alikes(columns, position, earlier):
             relation = _fitted(columns, columns.seen, position, [other])
@@ -140,6 +154,7 @@ def copies_in(columns: Columns) -> Iterator[tuple[int, int, float]]:
 
 
 def _plain(columns: Columns, position: int, others: list[int]) -> Relation | None:
+    """A relation by which the column is a copy or a reflection of another, if there is one."""
     for other, line in product(_look_alikes(columns, position, others), _PLAIN):
         relation = Relation.plain(position, other, *line)
         if relation.holds(columns, columns.seen) and relation.holds(columns, columns.values):
@@ -148,6 +163,7 @@ def _plain(columns: Columns, position: int, others: list[int]) -> Relation | Non
 
 
 def _general(columns: Columns, position: int, others: list[int]) -> Relation | None:
+    """A least-squares relation that holds up to rounding, unless it is exact already."""
     relation = _fitted(columns, columns.seen, position, others)
     miss = np.abs(relation.at(columns.seen) - columns.seen[:, position]).max()
     if miss <= _EXACT * columns.span[position] or not relation.holds(columns, columns.seen):
@@ -157,7 +173,11 @@ def _general(columns: Columns, position: int, others: list[int]) -> Relation | N
 
 
 def _suspects(columns: Columns) -> list[tuple[int, list[int]]]:
-    """Each column, with the ones before it, of which those leave little more than rounding."""
+    """The columns that may depend on more precise ones, each with the list of those.
+
+    In the QR decomposition of the centered sample, ``abs(R[i, i])`` is the norm of column i's
+    residual on the earlier columns. A candidate's is at most 10 times their summed error bounds.
+    """
     order = columns.order
     if len(order) < 2:
         return []
@@ -171,6 +191,7 @@ def _suspects(columns: Columns) -> list[tuple[int, list[int]]]:
 
 
 def _look_alikes(columns: Columns, position: int, others: list[int]) -> list[int]:
+    """Those of `others` whose absolute correlation with the column exceeds 0.99."""
     seen = _centered(columns, [position, *others])
     seen /= np.linalg.norm(seen, axis=0)
     return [others[i] for i in np.flatnonzero(np.abs(seen[:, 0] @ seen[:, 1:]) > 0.99)]
@@ -182,7 +203,7 @@ def _centered(columns: Columns, which: list[int]) -> Floats:
 
 
 def _fitted(columns: Columns, rows: Floats, position: int, others: list[int]) -> Relation:
-    """Least squares, weighted so that the errors of large entries do not spread to small ones."""
+    """Weighted least squares, in which rows with a large rounding error count for less."""
     target, span = rows[:, position], columns.span[others]
     level, centers = np.median(columns.seen[:, position]), np.median(columns.seen[:, others], 0)
     errors = columns.slack(target, position) / columns.span[position]
@@ -216,7 +237,11 @@ def training_inputs(scaling: Scaling, rows: Floats) -> Floats:
 
 
 def _copy_ranks(ranks: Floats, raw: Columns, directions: Ints) -> None:
-    """Rounding can tie two values in a copy alone, which moves its ranks by far more."""
+    """Give each copy of a column the ranks of its original, in place.
+
+    Rounding can tie two values in the copy only, which changes its ranks by far more than the
+    rounding error.
+    """
     for copy, original, slope in copies_in(raw):
         is_rising = slope * directions[copy] * directions[original] > 0
         exact = ranks[:, original] if is_rising else 1 - ranks[:, original]
@@ -225,7 +250,11 @@ def _copy_ranks(ranks: Floats, raw: Columns, directions: Ints) -> None:
 
 
 def _share_repeated_values(columns: Columns) -> None:
-    """Give one spelling to each value that is repeated: that of the most precise column."""
+    """Replace values that repeat up to rounding by one float, in place.
+
+    The columns are visited from the most precise to the least. Each adds its repeated values to
+    `anchors`, and its entries are set to the nearest anchor if that is within their error bound.
+    """
     anchors = np.zeros(0)
     if (np.diff(columns.ascending, axis=0) > columns.largest_slack).all():
         return

@@ -1,4 +1,4 @@
-"""Whether each criterion speaks for the target or against it."""
+"""The direction of each criterion: 1 if the target rises with it, and -1 if the target falls."""
 
 from collections.abc import Hashable
 from numbers import Real
@@ -50,9 +50,13 @@ def stated_directions(directions: Any, default: int | str, schema: Schema) -> li
 def joint_directions(
     wanted: list[Any], rows: Floats, others: list[Matrix], y: Floats, weights: Floats | None
 ) -> Ints:
-    """For "auto", the sign in a linear model of y's ranks on all criteria's and on `others`.
+    """The directions in `wanted`, with each "auto" replaced by an estimated sign.
 
-    A criterion's own correlation with y can have the wrong sign, borrowed from another feature.
+    It is the sign of the criterion's coefficient in a ridge regression of the ranks of y on the
+    ranks of all criteria and on the design matrices `others`. With the correlations C among these
+    regressors, and c between them and y, the coefficients are ``inv(C + ridge I) c``.
+
+    A marginal correlation with y could have the wrong sign, because other features confound it.
     """
     signs = np.ones(len(wanted), dtype=np.int64)
     if "auto" in wanted:
@@ -81,14 +85,17 @@ def _check_direction(direction: Any, name: Hashable) -> None:
 
 
 def _ranks(column: Floats, weights: Floats | None) -> Floats:
-    """Mid-ranks, less their mean."""
+    """Mid-ranks in [0, 1], centered at 0."""
     places = _bins(column, weights) if column.size > _BINS else None
     places = places_of(column) if places is None else places
     return (mid_ranks(np.bincount(places, weights)) - 0.5)[places]
 
 
 def _bins(column: Floats, weights: Floats | None) -> Ints | None:
-    """Each entry's bin, if taking the bins for ties moves no rank by much."""
+    """Each entry's index among bins of equal width, which approximates its rank without a sort.
+
+    The result is None if treating each bin as a tie could change some rank by too much.
+    """
     low, high = float(column.min()), float(column.max())
     span = high - low
     if is_constant(low, high) or span == np.inf:
@@ -99,6 +106,6 @@ def _bins(column: Floats, weights: Floats | None) -> Ints | None:
     member = np.empty(masses.size)
     member[places] = column
     is_mixed = np.bincount(places, member[places] != column) > 0
-    # A heavy tie that rounding has split lies in two neighbours.
+    # Rounding can also split a large group of ties between two adjacent bins.
     at_stake = np.concatenate([masses[is_mixed], np.minimum(masses[:-1], masses[1:])])
     return places if at_stake.max(initial=0) <= _LARGEST_BIN * masses.sum() else None

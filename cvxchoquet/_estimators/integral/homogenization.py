@@ -1,4 +1,9 @@
-"""Constraints on a normalized capacity, rewritten for a multiple of it."""
+"""Homogenization: constraints on a normalized capacity mu, rewritten for nu = gamma * mu.
+
+The classifier's loss is convex in nu, but users constrain mu = nu / gamma. For gamma > 0, a convex
+constraint g(mu) <= 0 is equivalent to its perspective, gamma g(nu / gamma) <= 0, which is jointly
+convex in nu and gamma.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,9 +29,10 @@ class Quotient(NamedTuple):
 
 
 class Homogenization(Rewrite):
-    """Multiplies each constraint on quotients by their denominator, which makes it convex again.
+    """Replaces each constraint on quotients by its perspective in their denominator.
 
-    The quotients in one constraint share a denominator, and `precision` is that of a range.
+    All quotients in one constraint have the same denominator. That is either a band's total, one of
+    `totals`, or the `precision`, which is their weighted average.
     """
 
     def __init__(
@@ -49,9 +55,11 @@ class Homogenization(Rewrite):
     def apply_to_range(
         self, program: Program, expression: cp.Expression
     ) -> tuple[Program, cp.Expression]:
-        """The Charnes-Cooper transformation, which divides every variable by the precision.
+        """Rewrite for the range of an expression, by the Charnes-Cooper transformation.
 
-        Constraints on the capacity do not notice, and the others are homogenized in its reciprocal.
+        If the expression contains quotients, every variable is divided by the precision, so that
+        the quotients become their numerators. Constraints on the capacity are homogeneous by then,
+        and so keep their meaning. The others are homogenized in a new variable, 1 / precision.
         """
         program = self.apply(program)
         if self._denominator(expression, "The expression") is None:
@@ -67,7 +75,10 @@ class Homogenization(Rewrite):
         )
 
     def _lets_bands_fall(self, program: Program) -> bool:
-        """Whether some criteria are left free, and no constraint needs a band normalized."""
+        """Whether single bands may have negative totals, if the precision is non-negative.
+
+        They may if the capacity is constrained only by monotonicity in some, but not all, criteria.
+        """
         hints = [
             hint_of(constraint)
             for constraint in program.all_constraints()
@@ -90,6 +101,7 @@ class Homogenization(Rewrite):
         return parts
 
     def _denominator(self, part: cp.Expression | cp.Constraint, what: str) -> cp.Expression | None:
+        """The denominator of the quotients in `part`, or None if it has none."""
         variables = variables_of([part])
         quotients = [self._quotients[v.id] for v in variables if v.id in self._quotients]
         if 0 < len(quotients) < len(variables):
@@ -101,10 +113,11 @@ class Homogenization(Rewrite):
 
 
 def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Constraint]:
-    """Constraints on x that hold when x / gamma meets `constraint`, for gamma > 0.
+    """Constraints on x that hold when x / gamma satisfies `constraint`, for gamma > 0.
 
-    In conic form every argument is affine, and gamma f(x / gamma) = f(x) + (gamma - 1) f(0).
-    Auxiliary variables scale along. Polyhedral constraints stay polyhedral.
+    In conic form every argument f is affine, so gamma f(x / gamma) = f(x) + (gamma - 1) f(0).
+    Auxiliary variables are scaled by gamma too. Polyhedral constraints stay polyhedral, and
+    monotonicity is homogeneous already.
     """
     if isinstance(hint_of(constraint), Monotonicity):
         return [constraint]
@@ -113,6 +126,7 @@ def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Cons
 
 
 def _scaled(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:
+    """The perspective of an affine expression f: f(x) + (gamma - 1) f(0)."""
     constant = at_zero(affine)
     if not constant.parameters():
         try:

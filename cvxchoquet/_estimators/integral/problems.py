@@ -205,7 +205,7 @@ def _named(statements: Statements) -> dict[str, Statement | None]:
 class ChoquisticProblem(IntegralProblem):
     """The logit is ``C_nu(x) + intercept``, where nu is the precision times the capacity.
 
-    Constraints on `capacity` bind the normalized capacity. Terms act on nu.
+    Constraints on `capacity` apply to the normalized capacity, but objective terms apply to nu.
 
     Attributes
     ----------
@@ -261,13 +261,14 @@ class ChoquisticProblem(IntegralProblem):
         return certificate
 
     def _idle_columns(self, model: FittedModel, spread: float) -> Idle | None:
-        """Without a signal, the solve has warned already."""
+        """As in the base class, but None at precision 0, where `_optimize` has warned."""
         return super()._idle_columns(model, spread) if self._integral.has_signal() else None
 
     def _find_neutral(self, solver: Solver) -> None:
-        """Find the smallest-ridge capacity that meets the constraints, or name their clash.
+        """Find the capacity to report at precision 0: the feasible one of smallest ridge.
 
-        The problem itself cannot show a clash: at precision 0, all of them hold.
+        This also raises if the constraints on the capacity are infeasible. The main problem cannot
+        detect that, because nu = 0 satisfies all of them once they are homogenized.
         """
         own, self._integral.neutral = self._integral.stated, self._integral.mean()
         stated = {
@@ -288,10 +289,11 @@ class ChoquisticProblem(IntegralProblem):
         self._integral.neutral = value_of(coefficients)
 
     def _check_terms(self) -> None:
-        """Refuse a term that is least at some positive precision, and would draw the fit there.
+        """Refuse a term that is minimized at a positive precision, which would bias the fit.
 
-        A convex term has no such preference if it rises from nu = 0, or is linear along each ray.
-        It is tried along the mean, and along some capacities that favour one criterion.
+        Along a ray ``nu = gamma * mu``, a convex term is accepted if it does not decrease from
+        gamma = 0, or if it is proportional to gamma. The rays that are tested are the arithmetic
+        mean and a few capacities with most of their weight on one criterion.
         """
         own, mean = self._integral.stated, self._integral.mean()
         masses = np.eye(min(own.basis.d, _TRIED_CRITERIA), own.basis.size)

@@ -1,4 +1,4 @@
-"""The two regression models."""
+"""`ChoquetRegressor` and `FuzzyMeasureRegressor`."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -33,7 +33,7 @@ from cvxchoquet._modeling.losses.built_in import LossLike
 
 
 class ChoquetRegression(Regression, ScalingEstimator):
-    """What `ChoquetRegressor` shares with its search."""
+    """The common base of `ChoquetRegressor` and `ChoquetRegressorCV`."""
 
     bias: str | None
 
@@ -58,13 +58,13 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
     alpha : float or "auto", default="auto"
         The weight of `ridge`. It is d! times the ridge paper's lambda. ``"auto"`` is 1 under the
         squared loss, and follows the curvature of any other, so that the unit of y does not
-        matter. It also makes a `QuantileLoss` cover new rows as often as its level says.
+        matter. It also calibrates a `QuantileLoss` to its quantile on new rows.
     levels : int, default=1
         Cut the common scale into this many bands, each with a capacity of its own.
     bias : {"single", "max", "chain", None}, default="single"
-        One intercept; also a deviation for the largest input; also one for each level set
-        of the row; or nothing. ``"max"`` and ``"chain"`` jump where inputs cross, so they are
-        never monotone, and ``"chain"`` overfits on few rows.
+        ``"single"`` is one intercept, and None is no intercept. ``"max"`` adds a deviation for the
+        criterion with the largest input, and ``"chain"`` one for each level set of the row. Both
+        jump where inputs cross, so they are never monotone, and ``"chain"`` overfits on few rows.
     scaling : {"standard", "minmax", "quantile", None}, default="standard"
         How features are put on a common scale, after the directions.
     directions : 1, -1, "auto", sequence or mapping by name, default=1
@@ -72,15 +72,15 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
         Directions only orient the criteria, and **enforce nothing**: for predictions that never
         move against them, pass ``constraints=[cvxchoquet.monotone]``.
     covariates : list of names, optional
-        Columns that are no criteria, and enter linearly beside the integral; positions, if X has
+        Columns that are not criteria, but enter linearly beside the integral; positions, if X has
         no names. Text and unordered categories get an effect for each level. `alpha` shrinks
         these effects as it does the criteria's.
     missing : {"error", "learn"}, default="error"
         With ``"learn"``, a missing number counts as its column's training median and adds an
-        offset of its own, and a gap in a categorical covariate is one more level.
+        offset of its own, and a missing category of a covariate is one more level.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
-        residuals, y less the prediction, to one loss a row.
+        residuals, y less the prediction, to one loss per row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.
     penalty_weight : float, default=1.0
@@ -98,16 +98,16 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
     Attributes
     ----------
     capacity_ : Capacity
-        With several levels, their average, each by its share of the training inputs.
+        With several bands, their average, weighted by their shares of the training inputs.
     intercept_ : float
     bias_ : ndarray
-        Deviations from the intercept: one a criterion for ``"max"``, one a subset in
+        Deviations from the intercept: one per criterion for ``"max"``, one per subset in
         cardinality order for ``"chain"``, and otherwise none.
     covariate_effects_ : dict
         For a numeric covariate, its slope in raw units, counted from its training mean. For a
-        categorical one, {level: effect}, with None for a gap. An unseen level has the average.
+        categorical one, {level: effect}, with None for missing. An unseen level has the average.
     missing_effects_ : dict
-        The offset of each numeric column that had gaps in training.
+        The offset of each numeric column that had missing values in training.
     level_capacities_ : list of Capacity
     level_edges_ : ndarray
         The bands' edges on the common scale, from -inf to inf.
@@ -194,13 +194,13 @@ class FuzzyMeasureRegressor(Regression, IntegralEstimator, DeclaredEstimator):
         The weight of `ridge`, which pulls towards the plain mean. See `ChoquetRegressor`.
     loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
         A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
-        residuals, y less the prediction, to one loss a row.
+        residuals, y less the prediction, to one loss per row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.
     penalty_weight : float, default=1.0
     constraints : list of callables, or mapping from names to them, optional
-        Each maps `mu` to one or several constraints. They are merged over the built-in
-        ``"monotone"`` and ``"normalized"``: those names swap, or with None drop.
+        Each maps `mu` to one or several constraints. An entry named ``"monotone"`` or
+        ``"normalized"`` replaces that built-in constraint, or removes it if the entry is None.
     edit : callable, optional
         A function ``(problem, X, y)`` that changes the declared problem in place before each
         solve. X and y are that fit's rows of positive weight, in the types that were given.

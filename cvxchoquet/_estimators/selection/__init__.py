@@ -1,1 +1,1 @@
-"""Many fits of one model: the search for its size and ridge, and the bootstrap."""
+"""Repeated fits of one model: hyperparameter search by cross-validation, and the bootstrap."""

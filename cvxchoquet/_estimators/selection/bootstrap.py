@@ -1,4 +1,4 @@
-"""Refits on resampled rows, for intervals of whatever is read from a model."""
+"""The nonparametric bootstrap, with percentile intervals for any statistic of a model."""
 
 from collections.abc import Callable
 from functools import partial
@@ -87,7 +87,10 @@ class Bootstrap:
 
 
 class _Sample(NamedTuple):
-    """`units` numbers the groups, or else the distinct rows. It is -1 for a weight of zero."""
+    """The training data, with the index of each row's sampling unit in `units`.
+
+    A unit is a group or, without groups, a row with its copies. Rows of weight zero have -1.
+    """
 
     X: Table
     y: Table
@@ -112,7 +115,7 @@ def bootstrap(
 
     A row that is drawn twice gets twice its weight, so that no search inside the model holds out
     a copy of a training row. An edit, or an earlier step of a pipeline, sees each drawn row once.
-    A constraint that binds narrows an interval: it then shows the rule, and not the evidence.
+    A constraint that binds narrows an interval: it then reflects the constraint, not the data.
 
     Parameters
     ----------
@@ -156,7 +159,7 @@ def bootstrap(
             tasks, sample, (Exception,), parallel, _PER_WORKER if n_jobs else 1
         ):
             if isinstance(outcome, Exception) and not (found.models or found.failures):
-                _fit(clone(model), sample, sample.weights)  # raises if the draw is not to blame
+                _fit(clone(model), sample, sample.weights)  # raises if all rows fail too
             (found.failures if isinstance(outcome, Exception) else found.models).append(outcome)
             bar.update()
     if found.failures:
@@ -206,6 +209,7 @@ def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
 
 
 def _refit(model: Any, seed: int, sample: _Sample) -> Any:
+    """Fit to one resample, in which each unit's weight is multiplied by its number of draws."""
     count = sample.units.max() + 1
     draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
     weights = sample.weights * draws[sample.units]
@@ -221,7 +225,7 @@ def _fit(model: Any, sample: _Sample, weights: Floats) -> Any:
     columns = {"sample_weight": weights}
     if isinstance(last, SearchEstimator | AdditiveEstimator) and sample.groups is not None:
         columns["groups"] = sample.groups
-    if prefix:  # the earlier steps get no weights
+    if prefix:  # a pipeline's earlier steps get no weights, so drop the rows that were not drawn
         drawn = np.flatnonzero(weights)
         X, y = take_rows(X, drawn), take_rows(y, drawn)
         columns = {prefix + name: column[drawn] for name, column in columns.items()}

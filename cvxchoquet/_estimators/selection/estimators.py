@@ -1,4 +1,4 @@
-"""Estimators that choose k, the levels and alpha from the training data."""
+"""Estimators that choose k, the number of bands and alpha by cross-validation."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -36,7 +36,7 @@ _WEAK_ALPHA = 2.0
 
 
 class SearchEstimator(ScalingEstimator):
-    """A search, and then an ordinary fit of the winner."""
+    """A hyperparameter search, followed by a fit of the best candidate to all rows."""
 
     ks: Iterable[int | None]
     levels: Iterable[int]
@@ -133,7 +133,7 @@ class SearchEstimator(ScalingEstimator):
         return problem_of(template.set_params(**context.search.best_parameters()), data, context)
 
     def _solve(self, problem: ModelProblem) -> None:
-        solve_for(self, problem)  # here `verbose` is about the search
+        solve_for(self, problem)  # quietly: `verbose` applies only to the search
 
     def _search(
         self, data: TrainingData, family: Family, template: DeclaredEstimator
@@ -179,16 +179,15 @@ class SearchEstimator(ScalingEstimator):
         """The plain estimator, with the parameters that the search does not choose."""
         shared = self._plain_class().get_params().keys() - {"k", "alpha", "levels", "verbose"}
         parameters = {name: getattr(self, name) for name in shared}
-        if isinstance(
-            family, RegressionFamily
-        ):  # a loss that adapted to each fold would not compare
+        # Fix the loss on all rows. If it adapted to each fold, scores would not be comparable.
+        if isinstance(family, RegressionFamily):
             parameters["loss"] = family.loss
         return self._plain_class(**parameters)
 
     def _alpha_unit(self, data: TrainingData) -> float:
-        """A ridge's effect is relative to the inputs' variance and to the weights."""
+        """The scale of the default alphas: the inputs' variance times a typical row weight."""
         variance = mean_variance(self._scale(data)[1], data.weights)
-        # Whole decades only: small counts as weights then give the grid of repeated rows.
+        # Round to a power of 10, so that small integer weights give the same grid as repeated rows.
         weight = (data.y.size if data.weights is None else data.weights.sum()) / (
             data.units.max() + 1
         )
@@ -198,13 +197,14 @@ class SearchEstimator(ScalingEstimator):
         return np.logspace(-3, 3, 7)
 
     def _has_closed_form(self, data: TrainingData) -> bool:
+        """Whether the search can score by closed-form leave-one-out."""
         return False
 
 
 class ChoquetRegressorCV(ChoquetRegression, SearchEstimator):
-    """`ChoquetRegressor` with k, the levels and alpha chosen from the training data.
+    """`ChoquetRegressor` with `k`, `levels` and `alpha` chosen from the training data.
 
-    The search starts from the smallest model and raises k or the levels, whichever helps
+    The search starts from the smallest model and raises `k` or `levels`, whichever helps
     more, while the score improves; the first step must gain more than chance explains. With the
     squared loss, and without constraints, a penalty, `edit`, `cv`, `scoring` or groups, it scores
     by closed-form leave-one-out.
@@ -217,9 +217,9 @@ class ChoquetRegressorCV(ChoquetRegression, SearchEstimator):
     levels : sequence of int, default=(1, 8)
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs and the loss's
-        curvature. A `QuantileLoss` then covers new rows as often as its level says.
+        curvature. A `QuantileLoss` is then calibrated to its quantile on new rows.
     penalty_weights : sequence of float, optional
-        The values of `penalty_weight` to choose from. All are tried for each k and levels.
+        The values of `penalty_weight` to choose from. All are tried for each `k` and `levels`.
     max_coefficients : int, default=1000
         Do not grow the model beyond this size.
     cv : int, splitter or list of splits, optional
@@ -312,9 +312,9 @@ edit, solver, solver_options
 
 
 class ChoquisticClassifierCV(ChoquisticClassification, SearchEstimator):
-    """`ChoquisticClassifier` with k, the levels and alpha chosen from the training data.
+    """`ChoquisticClassifier` with `k`, `levels` and `alpha` chosen from the training data.
 
-    The search starts from the smallest model and raises k or the levels, whichever helps
+    The search starts from the smallest model and raises `k` or `levels`, whichever helps
     more, while the cross-validated score improves; the first step must gain more than chance
     explains.
 
@@ -327,7 +327,7 @@ class ChoquisticClassifierCV(ChoquisticClassification, SearchEstimator):
     alphas : sequence of float, optional
         By default a logarithmic grid, times the variance of the scaled inputs.
     penalty_weights : sequence of float, optional
-        The values of `penalty_weight` to choose from. All are tried for each k and levels.
+        The values of `penalty_weight` to choose from. All are tried for each `k` and `levels`.
     max_coefficients : int, default=500
         Do not grow the model beyond this size.
     cv : int, splitter or list of splits, optional

@@ -23,13 +23,14 @@ from cvxchoquet._input.types import Ints
 
 @dataclass(frozen=True)
 class Fold:
-    """Row numbers, without those of weight zero."""
+    """The indices of the training and test rows. Rows of weight zero are in neither."""
 
     train: Ints
     test: Ints
 
 
 def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
+    """The folds for the parameter `cv`. If it is None, there are at most `default`."""
     used = np.arange(data.y.size) if data.weights is None else np.flatnonzero(data.weights)
     groups = None if data.groups is None else np.unique(data.groups, return_inverse=True)[1]
     if cv is not None and not isinstance(cv, Integral):
@@ -54,7 +55,7 @@ def _given_folds(cv: Any, data: TrainingData, used: Ints) -> list[Fold]:
     groups = [] if data.groups is None else [data.groups]
     try:
         splitter, X = check_cv(cv, classifier=data.classes is not None), as_matrix(X)[0]
-        # A user's splitter need not know its count.
+        # A custom splitter may not implement get_n_splits.
         if type(splitter).__module__.startswith("sklearn"):
             _check_splits(splitter.get_n_splits(X, y, *groups), data)
         splits = list(splitter.split(X, y, *groups))
@@ -87,7 +88,7 @@ def _grouped_folds(
 
 
 def _folds_of_units(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
-    """Copies go where their first row goes, unless that leaves too few rows to split."""
+    """Folds that keep copies of a row together, unless that leaves too few to split."""
     units = data.drop_zero_weights().units
     first = np.unique(units, return_index=True)[1]
     grades = np.zeros(used.size, np.intp) if data.classes is None else data.y[used].astype(np.intp)
@@ -101,7 +102,10 @@ def _folds_of_units(cv: Any, default: int, data: TrainingData, used: Ints) -> li
 
 
 def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
-    """They are shuffled with a fixed seed, since real tables are often sorted."""
+    """K-fold splits of the rows `used`, stratified for a classifier.
+
+    The rows are shuffled with a fixed seed, since real tables are often sorted.
+    """
     y = data.y[used]
     sizes = np.unique(y, return_counts=True)[1] if data.classes is not None else np.array([y.size])
     count = min(default, y.size if sizes.size > 2 else sizes.min())
@@ -110,7 +114,8 @@ def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> lis
         raise ValueError("Cross-validation needs more than 1 sample of each class.")
     _check_splits(min(int(count), y.size), data)
     if sizes.size > 2 and count <= y.size:
-        # Dealt in turn, as StratifiedKFold objects to rare grades. Those come first, and so apart.
+        # StratifiedKFold warns or fails on rare grades, so the rows are assigned round-robin.
+        # Sorting by frequency puts the rows of the rarest grades in different folds.
         frequency = np.bincount(y.astype(np.intp))[y.astype(np.intp)]
         order = np.lexsort([np.random.default_rng(0).permutation(y.size), y, frequency])
         turns = np.argsort(order) % count

@@ -1,4 +1,4 @@
-"""How a search scores a fit on held-out rows."""
+"""Scoring a fit on held-out rows, by the model's own loss or by a scikit-learn scorer."""
 
 from abc import ABC, abstractmethod
 from inspect import signature
@@ -27,14 +27,14 @@ class InfiniteLossError(ValueError):
 class Scoring(ABC):
     @abstractmethod
     def score(self, estimator: Estimator, rows: Ints) -> float:
-        """Higher is better."""
+        """The score on the rows with these indices. Higher is better."""
 
     def perfect(self, rows: Ints) -> float:
-        """The best that any predictions could score."""
+        """The best score that any predictions could reach on these rows."""
         return 0.0
 
     def distance(self, score: float, perfect: float) -> float:
-        """What an improvement on this score is a share of."""
+        """The distance from a perfect score, relative to which improvements are measured."""
         return abs(perfect - score)
 
 
@@ -61,7 +61,11 @@ class FamilyScoring(Scoring):
 
 
 class ScorerScoring(Scoring):
-    """A scikit-learn scorer, or the name of one."""
+    """Scoring by a scikit-learn scorer, or by the name of one.
+
+    If a held-out fold lacks a grade, a scorer of probabilities gets those of the other grades,
+    normalized to sum to 1.
+    """
 
     def __init__(self, scoring: Any, data: TrainingData) -> None:
         self._scorer, self._data = get_scorer(scoring), data
@@ -69,11 +73,14 @@ class ScorerScoring(Scoring):
         self._takes_weights = data.weights is not None and _takes_weights(self._scorer)
         classes = data.classes
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
-        # Text has no distances, which an error such as the absolute one needs.
+        # Metrics such as the absolute error need numbers, so other grades are scored by position.
         self._by_places = has_grades and not _are_numbers(cast(Classes, classes))
 
     def distance(self, score: float, perfect: float) -> float:
-        """Scorers are negated errors, or reach 1. Of a function, only its value tells which."""
+        """The distance from 1 for a score such as accuracy, and from 0 for a negated error.
+
+        The kind follows from the scorer's name, or else from whether the score lies in (0, 1].
+        """
         return abs(1 - score if self._reaches_one or 0 < score <= 1 else score)
 
     def score(self, estimator: Estimator, rows: Ints) -> float:
@@ -88,7 +95,7 @@ class ScorerScoring(Scoring):
         except ValueError:
             if data.classes is None or not 2 <= np.unique(y).size < estimator.classes_.size:
                 raise
-        # Scorers of probabilities need every class among the rows.
+        # Scorers of probabilities fail if a class is absent from y, so retry without such classes.
         return self._call(_GivenGrades(estimator, np.unique(y)), X, y, weights)
 
     def _with_readable_classes(self, estimator: Estimator, classes: Classes) -> Any:
@@ -107,7 +114,7 @@ class ScorerScoring(Scoring):
 
 
 class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A model's probabilities, given that the grade is one of some."""
+    """A classifier whose probabilities are conditional on the grade being one of `grades`."""
 
     def __init__(self, model: Any, grades: Any) -> None:
         self.model, self.grades, self.classes_ = model, grades, grades
@@ -122,7 +129,11 @@ class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _takes_weights(scorer: Any) -> bool:
-    """By its metadata request if routing is on, and otherwise as in scikit-learn's searches."""
+    """Whether to pass `sample_weight` to the scorer.
+
+    Its metadata request decides, if routing is enabled and it has one. Otherwise its signature
+    does.
+    """
     if get_config()["enable_metadata_routing"] and hasattr(scorer, "get_metadata_routing"):
         request = scorer.get_metadata_routing().score.requests.get("sample_weight")
         if request is not None:

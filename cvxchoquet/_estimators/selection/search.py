@@ -1,4 +1,12 @@
-"""The greedy search over k, levels, alpha and the penalty's weight."""
+"""Greedy forward search over k, the number of bands, alpha and the penalty's weight.
+
+1. Fit the smallest feasible model, and tune alpha and the penalty's weight by coordinate search.
+2. Score the next larger k and the next larger number of bands, at the current alpha.
+3. Tune the better of the two, if its score is close to the best so far.
+4. If it improves on that score by a margin, accept it and go to step 2. Otherwise stop.
+
+Improvements are relative: fractions of the distance from the best score so far to a perfect one.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -40,21 +48,24 @@ _PROMISING = 1e-2
 
 
 class Shape(NamedTuple):
+    """The size of a model: its k and its number of bands."""
+
     k: int
     levels: int
 
 
 class Candidate(NamedTuple):
     shape: Shape
-    alpha: int  # a place in the grid
-    penalty_weight: int
+    alpha: int  # an index into Grid.alphas
+    penalty_weight: int  # an index into Grid.penalty_weights
 
 
 class Grid(NamedTuple):
-    """Ascending values. Without `penalty_weights`, the model keeps its own.
+    """The values to search, each in ascending order.
 
-    `sizes` has each k, with the number of coefficients in one level.
-    The first `weak_alphas` all but interpolate the rows, and can win leave-one-out by chance.
+    `sizes` maps each k to the number of coefficients in one band. If `penalty_weights` is empty,
+    the model keeps its own. The first `weak_alphas` alphas nearly interpolate the rows, so they can
+    get the best leave-one-out score by chance.
     """
 
     sizes: dict[int, int]
@@ -71,7 +82,11 @@ class Grid(NamedTuple):
 
 
 class Search:
-    """Grows the model while the score improves. Without folds, it scores by leave-one-out."""
+    """One run of the search. If `folds` is None, it scores by closed-form leave-one-out.
+
+    `scores` maps each candidate to its mean score, and to the standard deviation over the folds or
+    the standard error of leave-one-out.
+    """
 
     def __init__(
         self,
@@ -113,6 +128,7 @@ class Search:
         return best
 
     def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
+        """The best candidate of the shapes that are within the size limit, or `best` if none is."""
         sizes = self._grid.sizes
         fitting = [s for s in shapes if 0 < sizes.get(s.k, 0) * s.levels <= max_coefficients]
         rival = max((self._entry(s, best.alpha) for s in fitting), key=self._score, default=best)
@@ -134,8 +150,11 @@ class Search:
         raise self._failures[first]
 
     def _entry(self, shape: Shape, alpha: int) -> Candidate:
-        """A shape at the alpha that has served so far, or at its best if all come at once."""
-        # All weights, as a penalty may matter in one shape only. The heaviest wins a tie.
+        """Score a shape at this alpha, and return the best candidate of that shape so far.
+
+        Leave-one-out scores all alphas at once, so the result may have another alpha.
+        """
+        # Try all weights, as a penalty may matter in one shape only. Ties go to the largest.
         weights = reversed(range(len(self._grid.penalty_weights) or 1))
         candidates = [Candidate(shape, alpha, weight) for weight in weights]
         for candidate in candidates:
@@ -144,7 +163,7 @@ class Search:
         return max(scored, key=self._score, default=candidates[-1])
 
     def _tuned(self, best: Candidate) -> Candidate:
-        """Choose alpha and the penalty's weight in turn, until the weight stays."""
+        """Optimize alpha and the penalty's weight in turn, until no other weight is better."""
         while True:
             walked = self._along_alphas(best)
             best = self._entry(walked.shape, walked.alpha)
@@ -152,7 +171,7 @@ class Search:
                 return walked
 
     def _along_alphas(self, best: Candidate) -> Candidate:
-        """Walk while the score improves."""
+        """Step to larger alphas, or else to smaller ones, while the score improves enough."""
         for direction in (1, -1):
             start = best
             while 0 <= best.alpha + direction < self._grid.alphas.size:
@@ -167,10 +186,12 @@ class Search:
         return best
 
     def _beats(self, rival: Candidate, best: Candidate, margin: float) -> bool:
+        """Whether the challenger's relative improvement on `best` exceeds `margin`."""
         score = self._score(best)
         return self._score(rival) > score + margin * self._scoring.distance(score, self._perfect)
 
     def _score(self, candidate: Candidate) -> float:
+        """The mean score, which is computed only once. It is -inf if a fit failed."""
         if candidate not in self.scores and candidate not in self._failures:
             try:
                 self._evaluate(candidate)
@@ -192,7 +213,7 @@ class Search:
     def _leave_one_out(self, model: DeclaredEstimator, shape: Shape) -> Candidate:
         """Score every alpha of a shape at once, and return the best."""
         data = self._data.drop_zero_weights()
-        with without_fit_warnings():  # the final fit gives its own
+        with without_fit_warnings():  # the final fit issues its own warnings
             problem = problem_of(model, data, FitContext(model))
         errors, spreads = leave_one_out(problem, data, self._grid.alphas / float(model.alpha))
         first = self._grid.weak_alphas
@@ -213,7 +234,7 @@ class Search:
         models = fit_folds(model, self._data, folds, starts, self._parallel)
         scores, fits = [], []
         for fold, fitted in zip(folds, models, strict=True):
-            # Here and not in the workers: scikit-learn's scorers are not safe in threads.
+            # Score here, not in the workers, because scikit-learn's scorers are not thread-safe.
             scores.append(self._scoring.score(fitted, fold.test))
             fits.append(fitted_model(fitted))
             tick()
@@ -223,7 +244,7 @@ class Search:
         self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
 
     def _nearest_fits(self, candidate: Candidate) -> list[Any] | None:
-        """Each fold's fit of the most similar candidate that this one can express."""
+        """Warm starts: each fold's fit of the most similar candidate that is no larger."""
         k, levels = candidate.shape
         usable = [
             other for other in self._fits if other.shape.k <= k and other.shape.levels <= levels
@@ -250,10 +271,17 @@ def _after(values: list[int], value: int) -> int:
 def leave_one_out(
     problem: ModelProblem, data: TrainingData, ratios: Floats
 ) -> tuple[Floats, Floats]:
-    """The squared error's mean and its standard error, with the ridge term times each ratio.
+    """The leave-one-out mean squared error of ridge regression, and its standard error.
 
-    In coordinates where loss plus ridge has unit curvature and the ridge is diagonal,
-    every weighting of the two is diagonal.
+    Both have an entry for each of the `ratios`, which multiply the problem's ridge term. With the
+    design X, row weights W and ridge matrix R, the held-out residual of row i is
+
+        (y_i - x_i' b) / (1 - w_i x_i' M x_i),   M = inv(X'WX + ratio R),   b = M X'W y.
+
+    Here w_i is the total weight of the row and its copies, which are left out together.
+
+    One eigendecomposition serves all ratios. In coordinates where X'WX + R is the identity and R is
+    diag(s), M is diag(1 / (1 - s + ratio s)).
     """
     split = SplitObjective(problem.to_cvxpy().objective.expr, Progress())
     if not split.losses:
@@ -277,7 +305,7 @@ def leave_one_out(
     totals, sums = np.bincount(data.units, weights), np.zeros((2, ratios.size))
     for rows, block in loss.rows.blocks():
         features = block.T @ directions
-        leverage = totals[data.units[rows], None] * (features**2 @ inverse)  # with its copies
+        leverage = totals[data.units[rows], None] * (features**2 @ inverse)  # copies included
         errors = (data.y[rows, None] - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
         sums += [weights[rows] @ errors**2, weights[rows] @ errors**4]
     mean, square = sums / weights.sum()

@@ -1,4 +1,4 @@
-"""Many fits, with the same outcome on every back end of joblib."""
+"""Running fits in parallel, with the same results and errors on every joblib backend."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,12 +38,13 @@ def outcomes(
     parallel: Parallel,
     per_worker: int = 1,
 ) -> Iterator[Result | Exception]:
-    """Each task's result or failure, in order: joblib would raise the quickest.
+    """Yield each task's result, or its error if that is one of `failures`, in the tasks' order.
 
-    They are made a round at a time, since not every back end hands over results as they come.
+    Errors are returned because joblib would raise whichever occurs first in time. The tasks run in
+    batches of `per_worker` for each worker, since not every backend can stream its results.
     """
     waiting, workers = iter(tasks), effective_n_jobs(parallel.n_jobs)
-    if workers == 1:  # scikit-learn's workers swap the warning filters, which all threads share
+    if workers == 1:  # skip Parallel, which changes the warning filters that all threads share
         yield from (_attempt(task, failures, 0, data)() for task in waiting)
     while batch := list(islice(waiting, per_worker * workers)):
         calls = (_portable(partial(_attempt, task, failures, next_id())) for task in batch)
@@ -58,7 +59,7 @@ def fit_folds(
     starts: Sequence[FittedModel | None],
     parallel: Parallel,
 ) -> Iterator[DeclaredEstimator]:
-    """Each fold's fit, in order, up to the first that fails. `starts` are similar fits."""
+    """Yield each fold's fit in order, and raise at the first failure. `starts` are warm starts."""
     tasks = (partial(_fit_fold, clone(model), *pair) for pair in zip(folds, starts, strict=True))
     for outcome in outcomes(tasks, data, FIT_FAILURES, parallel):
         if isinstance(outcome, Exception):
@@ -72,12 +73,13 @@ def _attempt(
     ids: int,
     data: Data,
 ) -> Callable[[], Any]:
-    skip_ids_below(ids)  # the model's functions may hold variables or parameters
+    """Run a task, and return a picklable function that gives its result or error."""
+    skip_ids_below(ids)  # new CVXPY ids must differ from those that the task brings along
     try:
-        with without_fit_warnings():  # the fit to all rows gives its own
+        with without_fit_warnings():  # the fit to all rows issues its own warnings
             outcome = task(data)
     except failures as error:
-        outcome = error.with_traceback(None)  # whose frames would keep the problem alive
+        outcome = error.with_traceback(None)  # a traceback would keep the problem in memory
     return _portable(lambda: outcome)
 
 
@@ -96,6 +98,6 @@ def _fit_fold(
 
 
 def _portable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The multiprocessing back end uses plain pickles, which cannot hold a model's lambdas."""
+    """Wrap for cloudpickle, since the multiprocessing backend cannot pickle a model's lambdas."""
     wrapped: Callable[..., Any] = wrap_non_picklable_objects(function, keep_wrapper=False)
     return wrapped
