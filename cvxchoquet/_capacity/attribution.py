@@ -24,16 +24,18 @@ from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
-# The entries of a table that is held, and of one that is to stay in the cache.
-_HELD_ENTRIES, _CACHED_ENTRIES = 2**23, 2**17
+# Background rows and coalitions are taken in chunks whose tables have about this many entries.
+_MAX_TABLE_ENTRIES = 2**23
+# Rows are looked up in chunks of this many entries, which stay in the processor's cache.
+_MAX_LOOKUP_ENTRIES = 2**17
 
 
 def shapley_matrix(size: int) -> Floats:
     """The (size, 2^size) matrix from a game's worths, in binary order, to Shapley values."""
     coalitions = np.arange(2**size)
     inside = (coalitions >> np.arange(size)[:, None]) & 1
-    chance = np.array([_chance(others, size) for others in range(size)])
-    return np.asarray((2 * inside - 1) * chance[np.bitwise_count(coalitions) - inside])
+    weights = np.array([_shapley_weight(others, size) for others in range(size)])
+    return np.asarray((2 * inside - 1) * weights[np.bitwise_count(coalitions) - inside])
 
 
 def slices(count: int, most: int) -> Iterator[slice]:
@@ -43,16 +45,16 @@ def slices(count: int, most: int) -> Iterator[slice]:
 
 
 def integral_shapley_values(
-    levels: Sequence[Capacity], inner_edges: Floats, inputs: Floats, background: Floats
+    capacities: Sequence[Capacity], inner_edges: Floats, inputs: Floats, background: Floats
 ) -> Floats:
     """Shapley values, of shape (n, d), of the sum of the bands' integrals.
 
     Each capacity integrates the inputs clipped to its band. `inner_edges` separate the bands.
     """
-    subsets = coordinates_of(levels[0]).basis.subsets
-    masses = np.column_stack([coordinates_of(level).masses for level in levels])
+    subsets = coordinates_of(capacities[0]).basis.subsets
+    masses = np.column_stack([coordinates_of(capacity).masses for capacity in capacities])
     result, inclusion = np.zeros(inputs.shape), subsets.inclusion()
-    for part in slices(len(background), _HELD_ENTRIES // (len(subsets) * subsets.d)):
+    for part in slices(len(background), _MAX_TABLE_ENTRIES // (len(subsets) * subsets.d)):
         game = _Game(subsets, inclusion, masses, inner_edges, background[part])
         result += game.shapley_values(inputs) * (len(background[part]) / len(background))
     return result
@@ -78,8 +80,8 @@ class _Game:
         self._knots = np.union1d(background, inner_edges)
         self._starts = np.concatenate([self._knots[:1], self._knots])
         self._bands = np.searchsorted(inner_edges, [-np.inf, *self._knots], "right")
-        places, intervals = np.searchsorted(self._knots, background.T), self._starts.size
-        least = np.vstack([places[members].min(axis=1) for members in subsets.members.values()])
+        positions, intervals = np.searchsorted(self._knots, background.T), self._starts.size
+        least = np.vstack([positions[members].min(axis=1) for members in subsets.members.values()])
         least += intervals * np.arange(len(subsets))[:, None]
         counts = np.bincount(least.ravel(), minlength=len(subsets) * intervals)
         shares = counts.reshape(-1, intervals) / len(background)
@@ -88,18 +90,22 @@ class _Game:
 
     def shapley_values(self, inputs: Floats) -> Floats:
         subsets, columns = self._subsets, np.ascontiguousarray(inputs.T)
-        places = np.searchsorted(self._knots, columns)
+        positions = np.searchsorted(self._knots, columns)
         # The empty coalition's worth in the game A enters each member's value times -1 / |A|.
         worth = (self._masses[:, self._bands] * self._above)[:, :-1] @ np.diff(self._starts)
         result = np.tile(-(worth / subsets.sizes) @ subsets.incidence, (len(inputs), 1))
         for size, members in subsets.members.items():
             supersets = np.diff(self._inclusion.indptr)[subsets.of_size(size)].max()
             width = 1 if size == subsets.k else max(supersets, subsets.d)
-            for batch in slices(len(members), _HELD_ENTRIES // (8 * width * self._starts.size)):
-                self._add_shares(result, members[batch], columns, places)
+            for batch in slices(
+                len(members), _MAX_TABLE_ENTRIES // (8 * width * self._starts.size)
+            ):
+                self._add_coalitions(result, members[batch], columns, positions)
         return result
 
-    def _add_shares(self, result: Floats, coalitions: Ints, columns: Floats, places: Ints) -> None:
+    def _add_coalitions(
+        self, result: Floats, coalitions: Ints, columns: Floats, positions: Ints
+    ) -> None:
         """Add the terms of these coalitions, which have one size, to the Shapley values.
 
         A coalition's worth enters its members' values with a positive weight (`gains`), and those
@@ -108,22 +114,24 @@ class _Game:
         count, intervals = len(coalitions), self._starts.size
         is_member = np.zeros((count, self._subsets.d), bool)
         np.put_along_axis(is_member, coalitions, True, axis=1)
-        gain_slopes, losers, loss_slopes = self._slopes(coalitions)
+        gain_slopes, non_members, loss_slopes = self._slopes(coalitions)
         gains, losses = self._integrated(gain_slopes), self._integrated(loss_slopes)
         members = sp.csr_array(is_member.T, dtype=np.float64)
-        for rows in slices(len(result), _CACHED_ENTRIES // count):
+        for rows in slices(len(result), _MAX_LOOKUP_ENTRIES // count):
             least = columns[:, rows][coalitions].min(axis=1)
-            place = places[:, rows][coalitions].min(axis=1)
-            least -= self._starts[place]
-            place += intervals * np.arange(count)[:, None]
-            result[rows] += (members @ (gains.take(place) + gain_slopes.take(place) * least)).T
+            position = positions[:, rows][coalitions].min(axis=1)
+            least -= self._starts[position]
+            position += intervals * np.arange(count)[:, None]
+            result[rows] += (
+                members @ (gains.take(position) + gain_slopes.take(position) * least)
+            ).T
             if losses.size:
-                layout = place.T.ravel(), np.arange(0, place.size + 1, count)
-                for factors, table in ((np.ones(place.shape), losses), (least, loss_slopes)):
+                layout = position.T.ravel(), np.arange(0, position.size + 1, count)
+                for factors, table in ((np.ones(position.shape), losses), (least, loss_slopes)):
                     design = sp.csr_array(
-                        (factors.T.ravel(), *layout), (place.shape[1], gains.size)
+                        (factors.T.ravel(), *layout), (position.shape[1], gains.size)
                     )
-                    result[rows, losers] -= design @ table.reshape(gains.size, -1)
+                    result[rows, non_members] -= design @ table.reshape(gains.size, -1)
 
     def _slopes(self, coalitions: Ints) -> tuple[Floats, Ints, Floats]:
         """The slopes of the coalitions' weighted worths, summed over the games that contain them.
@@ -139,20 +147,22 @@ class _Game:
         """
         subsets, (count, size) = self._subsets, coalitions.shape
         own = subsets.index(coalitions)
-        gains = _chance(size - 1, size) * self._masses[own][:, self._bands]
+        gains = _shapley_weight(size - 1, size) * self._masses[own][:, self._bands]
         owners, games = self._inclusion[own].nonzero()
         outsiders = subsets.incidence[games] - subsets.incidence[own[owners]]
-        losers, more = np.unique(outsiders.indices), np.diff(outsiders.indptr)
-        losses = np.zeros((count * losers.size, self._starts.size))
+        non_members, more = np.unique(outsiders.indices), np.diff(outsiders.indptr)
+        losses = np.zeros((count * non_members.size, self._starts.size))
         for extra in np.unique(more[more > 0]).tolist():
             kept = np.flatnonzero(more == extra)
             absent = np.sort(outsiders[kept].indices.reshape(-1, extra))
             worth = self._masses[games[kept]][:, self._bands] * self._above[subsets.index(absent)]
-            gains += _chance(size - 1, size + extra) * _sums(worth, owners[kept, None], count)
-            cells = owners[kept, None] * losers.size + np.searchsorted(losers, absent)
-            losses += _chance(size, size + extra) * _sums(worth, cells, len(losses))
-        by_loser = losses.reshape(count, losers.size, self._starts.size)
-        return gains, losers, np.ascontiguousarray(by_loser.transpose(0, 2, 1))
+            gains += _shapley_weight(size - 1, size + extra) * _scatter_add(
+                worth, owners[kept, None], count
+            )
+            cells = owners[kept, None] * non_members.size + np.searchsorted(non_members, absent)
+            losses += _shapley_weight(size, size + extra) * _scatter_add(worth, cells, len(losses))
+        by_non_member = losses.reshape(count, non_members.size, self._starts.size)
+        return gains, non_members, np.ascontiguousarray(by_non_member.transpose(0, 2, 1))
 
     def _integrated(self, slopes: Floats) -> Floats:
         """The integral of the slopes from the lowest knot to the start of each interval."""
@@ -162,13 +172,13 @@ class _Game:
         return values
 
 
-def _sums(rows: Floats, targets: Ints, count: int) -> Floats:
+def _scatter_add(rows: Floats, targets: Ints, count: int) -> Floats:
     """A scatter-add into `count` rows: ``rows[i]`` is added to every row in ``targets[i]``."""
     pointers = np.arange(0, targets.size + 1, targets.shape[1])
     spread = sp.csc_array((np.ones(targets.size), targets.ravel(), pointers), (count, len(rows)))
     return np.asarray(spread @ rows)
 
 
-def _chance(earlier: int, players: int) -> float:
+def _shapley_weight(earlier: int, players: int) -> float:
     """The probability that exactly a given set of `earlier` players precedes a given player."""
     return 1 / (players * comb(players - 1, earlier))

@@ -21,7 +21,7 @@ from cvxchoquet._fitted.scaling import Scaling
 from cvxchoquet._input.records import Record
 from cvxchoquet._input.types import Floats, Matrix
 
-# The most operations for Shapley values, which take a few minutes.
+# The limit on the operations for Shapley values. That many take a few minutes.
 _MAX_OPERATIONS = 2 * 10**10
 # Pairs of a row and a background row are taken in chunks of this many operations.
 _CHUNK_OPERATIONS = 2**21
@@ -74,10 +74,10 @@ def bias_design(model: str, inputs: Floats) -> Matrix:
         largest = inputs == inputs.max(axis=1, keepdims=True)
         return sp.csr_array(largest / largest.sum(axis=1, keepdims=True))
     bits = 1 << np.arange(d)
-    level_sets = [(inputs >= level[:, None]) @ bits for level in inputs.T]
+    level_sets = [(inputs >= threshold[:, None]) @ bits for threshold in inputs.T]
     masks = np.column_stack([np.zeros(rows, dtype=np.int64), *level_sets])
-    places = np.argsort(masks_in("cardinality", d))[masks]
-    entries = (np.ones(places.size), (np.repeat(np.arange(rows), d + 1), places.ravel()))
+    indices = np.argsort(masks_in("cardinality", d))[masks]
+    entries = (np.ones(indices.size), (np.repeat(np.arange(rows), d + 1), indices.ravel()))
     return sp.csr_array(entries, shape=(rows, 2**d)).minimum(1)
 
 
@@ -100,8 +100,8 @@ def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
     floor = np.minimum(present, absent).max(axis=1, keepdims=True)
     heights = np.sort(np.maximum(np.maximum(present, absent), floor), axis=1)
     heights = np.hstack([floor, heights])
-    rows, places = np.nonzero(np.diff(heights, axis=1, prepend=-np.inf))
-    height = heights[rows, places, None]
+    rows, indices = np.nonzero(np.diff(heights, axis=1, prepend=-np.inf))
+    height = heights[rows, indices, None]
     # Each of a criterion's two inputs is below (0), at (1) or above (2) the height. They are never
     # both above it, which leaves 8 states. Criteria in the same state share their factor.
     when_present, when_absent = (
@@ -117,15 +117,15 @@ def _max_game(deviations: Floats, present: Floats, absent: Floats) -> Floats:
     (q, u), weights = np.meshgrid(rules[0][0], rules[1][0]), np.outer(rules[1][1], rules[0][1])
     q, u, (inside, outside) = q.ravel(), u.ravel(), np.divmod(np.arange(8), 3)
 
-    def chance_and_slope(of_side: Floats) -> tuple[Floats, Floats]:
+    def mean_and_slope(of_side: Floats) -> tuple[Floats, Floats]:
         """The expectation of a function of below, at or above, and its derivative in q."""
         return q * of_side[inside] + (1 - q) * of_side[outside], of_side[inside] - of_side[outside]
 
-    allows, allows_slope = chance_and_slope(np.stack([np.ones_like(u), u, np.zeros_like(u)]))
-    leads, leads_slope = chance_and_slope(np.array([[0.0], [1.0], [0.0]]))
-    all_allow = np.exp(counts @ np.log(allows)) * weights.ravel()
-    through_others = (all_allow * (sums @ (leads / allows))) @ (allows_slope / allows).T
-    through_own = all_allow @ ((leads_slope - leads * allows_slope / allows) / allows).T
+    factor, factor_slope = mean_and_slope(np.stack([np.ones_like(u), u, np.zeros_like(u)]))
+    at_height, at_height_slope = mean_and_slope(np.array([[0.0], [1.0], [0.0]]))
+    product = np.exp(counts @ np.log(factor)) * weights.ravel()
+    through_others = (product * (sums @ (at_height / factor))) @ (factor_slope / factor).T
+    through_own = product @ ((at_height_slope - at_height * factor_slope / factor) / factor).T
     shares = through_others.take(states) + deviations * through_own.take(states)
     return np.add.reduceat(shares, np.searchsorted(rows, np.arange(n)))
 

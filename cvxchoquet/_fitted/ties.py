@@ -9,14 +9,15 @@ import numpy as np
 
 from cvxchoquet._input.types import Bools, Floats, Ints
 
-# The relative error that a few operations leave, in each precision.
+# The relative rounding error after a few operations in double precision.
 DOUBLE_ROUNDING = 8 * float(np.finfo(np.float64).eps)
+# The same in single precision.
 SINGLE_ROUNDING = 2 * float(np.finfo(np.float32).eps)
-# A subtraction leaves the rounding of its larger operands: up to this share of the result's scale.
+# The error from cancellation in an earlier subtraction, relative to the scale of the results.
 CANCELLATION = 1e-11
-# However coarse the numbers, a tie is no wider than this share of a column's range.
+# The maximum width of a tie, as a fraction of the column's range.
 WIDEST_TIE = 1e-3
-# The relative error of a sum over many columns, such as that of shares which add up to 1.
+# The relative error of a sum over many columns, such as proportions that add up to 1.
 _SUM_ROUNDING = 1e-14
 
 
@@ -46,53 +47,53 @@ def tie_groups(values: Floats) -> Ints:
     """For distinct, ascending values, the index 0, 1, ... of each one's group of ties."""
     if is_constant(values[0], values[-1]):
         return np.zeros(values.size, dtype=np.int64)
-    gaps = np.diff(values)
-    joined = _joined_by_rounding(values, gaps) | _joined_by_isolation(values, gaps)
+    steps = np.diff(values)
+    joined = _joined_by_rounding(values, steps) | _joined_by_isolation(values, steps)
     return np.concatenate([[0], np.cumsum(~joined)]) if joined.any() else np.arange(values.size)
 
 
-def places_of(column: Floats) -> Ints:
+def dense_ranks(column: Floats) -> Ints:
     """Each entry's dense rank, from 0. Entries that differ only by rounding share a rank."""
-    values, places = np.unique(column, return_inverse=True)
-    return tie_groups(values)[places]
+    values, inverse = np.unique(column, return_inverse=True)
+    return tie_groups(values)[inverse]
 
 
-def with_exact_ties(inputs: Floats, slack: Floats) -> Floats:
+def with_exact_ties(inputs: Floats, tolerances: Floats) -> Floats:
     """A copy of the inputs, of shape (n, d), with near ties within each row made exact.
 
     Two neighbours in a sorted row are tied if they differ by at most the larger of their
     `tolerances`. Each run of ties is set to its smallest value.
     """
     order = np.argsort(inputs, axis=1)
-    ascending, slack = (np.take_along_axis(x, order, axis=1) for x in (inputs, slack))
-    tied = np.diff(ascending, axis=1) <= np.maximum(slack[:, :-1], slack[:, 1:])
-    for place in range(tied.shape[1]):
-        ascending[tied[:, place], place + 1] = ascending[tied[:, place], place]
+    ascending, tolerances = (np.take_along_axis(x, order, axis=1) for x in (inputs, tolerances))
+    tied = np.diff(ascending, axis=1) <= np.maximum(tolerances[:, :-1], tolerances[:, 1:])
+    for position in range(tied.shape[1]):
+        ascending[tied[:, position], position + 1] = ascending[tied[:, position], position]
     result = np.empty_like(inputs)
     np.put_along_axis(result, order, ascending, axis=1)
     return result
 
 
-def _joined_by_rounding(values: Floats, gaps: Floats) -> Bools:
+def _joined_by_rounding(values: Floats, steps: Floats) -> Bools:
     """For each pair of neighbours, whether they are tied by relative rounding error.
 
     A run of such pairs counts only if its total width is at most twice that error.
     """
-    close = gaps <= 2 * SINGLE_ROUNDING * np.abs(values[1:])
+    close = steps <= 2 * SINGLE_ROUNDING * np.abs(values[1:])
     near = np.flatnonzero(close)  # few, even in a long column
     if not near.size:
         return close
     ends = np.array([values[near], values[near + 1]])
-    slack = (relative_rounding(ends) * np.abs(ends)).max(axis=0)
-    slack = np.minimum(slack, WIDEST_TIE * (values[-1] - values[0]))
-    close[near] = gaps[near] <= slack
+    tolerances = (relative_rounding(ends) * np.abs(ends)).max(axis=0)
+    tolerances = np.minimum(tolerances, WIDEST_TIE * (values[-1] - values[0]))
+    close[near] = steps[near] <= tolerances
     first, last = _runs(close)
-    narrow = values[last] - values[first] <= 2 * slack[np.searchsorted(near, first)]
+    narrow = values[last] - values[first] <= 2 * tolerances[np.searchsorted(near, first)]
     close[close] = np.repeat(narrow, last - first)  # many small steps are real variation
     return close
 
 
-def _joined_by_isolation(values: Floats, gaps: Floats) -> Bools:
+def _joined_by_isolation(values: Floats, steps: Floats) -> Bools:
     """For each pair of neighbours, whether they are tied by cancellation error.
 
     A relative test misses ties such as 0 and 0.1 + 0.2 - 0.3. Here, a run of values is tied if its
@@ -100,12 +101,12 @@ def _joined_by_isolation(values: Floats, gaps: Floats) -> Bools:
     be negligible compared with the column's typical magnitude. Otherwise one huge outlier would
     make all other values a tie.
     """
-    if gaps.min() > CANCELLATION * gaps.max():
-        return np.zeros(gaps.size, dtype=bool)
+    if steps.min() > CANCELLATION * steps.max():
+        return np.zeros(steps.size, dtype=bool)
     sizes = np.abs(values)
-    close = gaps <= CANCELLATION * max(float(np.median(sizes)), min(float(sizes.max()), 1.0))
+    close = steps <= CANCELLATION * max(float(np.median(sizes)), min(float(sizes.max()), 1.0))
     first, last = _runs(close)
-    outer = np.concatenate([[np.inf], gaps, [np.inf]])
+    outer = np.concatenate([[np.inf], steps, [np.inf]])
     distance = np.minimum(outer[first], outer[last + 1])
     isolated = np.isfinite(distance) & (values[last] - values[first] <= CANCELLATION * distance)
     close[close] = np.repeat(isolated, last - first)

@@ -14,6 +14,11 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
+# Dates are counted from this day.
+_EPOCH = np.datetime64("1970-01-01")
+# The unit in which dates and durations are read.
+_DAY = np.timedelta64(1, "D")
+
 
 class NotNumericError(TypeError, ValueError):
     """An entry that is not a number."""
@@ -42,14 +47,14 @@ def read_column(
     if array.dtype.kind in "mM":
         raise NotNumericError(f"{where} holds dates or durations. Convert them to numbers.")
     if labels is not None:
-        places = {label: place for place, label in enumerate(labels)}
-        array = np.array([_place(entry, places, where) for entry in array.tolist()])
+        positions = {label: position for position, label in enumerate(labels)}
+        array = np.array([_position(entry, positions, where) for entry in array.tolist()])
     elif array.dtype.kind not in "biuf":
         entries = array.tolist()
         if texts := [entry for entry in entries if isinstance(entry, str | bytes)]:
-            obstacle = next((text for text in texts if not spells_number(text)), texts[0])
+            example = next((text for text in texts if not spells_number(text)), texts[0])
             raise UnorderedError(
-                f"{where} holds text, such as {obstacle!r}. Convert it to numbers "
+                f"{where} holds text, such as {example!r}. Convert it to numbers "
                 "or to an ordered categorical."
             )
         array = np.array([_number(entry, where) for entry in entries])
@@ -89,13 +94,13 @@ def spells_number(label: Any) -> bool:
     return True
 
 
-def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
+def _position(entry: Hashable, positions: Mapping[Hashable, int], where: str) -> float:
     if is_missing(entry):
         return np.nan
     entry = plain_label(entry)
-    if entry not in places:
-        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
-    return places[entry]
+    if entry not in positions:
+        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(positions)}.")
+    return positions[entry]
 
 
 def _number(entry: Any, where: str) -> float:
@@ -103,9 +108,6 @@ def _number(entry: Any, where: str) -> float:
         return np.nan if is_missing(entry) else float(entry)
     except (TypeError, ValueError) as error:
         raise NotNumericError(f"{where} holds {entry!r}: {error}.") from error
-
-
-_EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 
 
 def time_kind(column: Table) -> Literal["dates", "durations"] | None:
@@ -121,7 +123,7 @@ def read_days(column: Table, where: str, kind: str) -> Floats:
     for entry in entries:
         if not is_missing(entry) and _kind(entry) != kind:
             raise ValueError(f"{where} holds {entry!r} among {kind}. Convert it to {kind}.")
-    return np.array([np.nan if is_missing(e) else _days(_in_numpy(e)) for e in entries], float)
+    return np.array([np.nan if is_missing(e) else _days(_as_numpy_time(e)) for e in entries], float)
 
 
 def time_text(days: float, kind: str) -> str:
@@ -136,7 +138,7 @@ def _kind(entry: object) -> Literal["dates", "durations"] | None:
     return "durations" if isinstance(entry, timedelta | np.timedelta64) else None
 
 
-def _in_numpy(entry: Any) -> Any:
+def _as_numpy_time(entry: Any) -> Any:
     if isinstance(entry, datetime) and entry.tzinfo:
         entry = entry.astimezone(UTC).replace(tzinfo=None)
     return np.datetime64(entry) if _kind(entry) == "dates" else np.timedelta64(entry)

@@ -139,8 +139,8 @@ def whole_table(table: Table) -> Table:
 def _by_codes(labels: Any, codes: Any) -> Any:
     """``labels[codes]``, where the code -1 gives a missing value."""
     if (codes < 0).any():
-        has_own = labels.dtype.kind in "fmM"
-        labels = np.append(labels, np.array([None], labels.dtype if has_own else object))
+        has_missing_value = labels.dtype.kind in "fmM"
+        labels = np.append(labels, np.array([None], labels.dtype if has_missing_value else object))
     return labels[codes]
 
 

@@ -29,9 +29,9 @@ class Classes(NamedTuple):
     order: Ints
     stated: list[Hashable]
 
-    def of(self, places: Floats) -> Any:
+    def of(self, positions: Floats) -> Any:
         """The labels at these positions in the order, encoded by `readable_classes`."""
-        return readable_classes(self.labels)[self.order[places.astype(np.intp)]]
+        return readable_classes(self.labels)[self.order[positions.astype(np.intp)]]
 
 
 def label_array(y: Table, count: int, name: str = "y") -> Any:
@@ -55,7 +55,7 @@ def label_array(y: Table, count: int, name: str = "y") -> Any:
 
 def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
     """The classes, and the position of each row's class in their order."""
-    classes, positions = np.unique(label_array(y, count), return_inverse=True)
+    classes, indices = np.unique(label_array(y, count), return_inverse=True)
     own = order_of(single_column(y, "y"))
     # Fractions such as 2.5 can be grades: if listed, categorical, or on two rows each on average.
     are_grades = is_collection(ordered) or (ordered and (own or classes.size <= count / 2))
@@ -70,7 +70,7 @@ def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
     else:
         _check_binary(classes, own or [])
         stated, order = [], np.arange(classes.size)
-    return Classes(classes, order, stated), np.argsort(order)[positions].astype(np.float64)
+    return Classes(classes, order, stated), np.argsort(order)[indices].astype(np.float64)
 
 
 def is_ordinal(ordered: Any) -> bool:
@@ -96,9 +96,9 @@ def readable_classes(classes: Any) -> Any:
 
 def _order_by(grades: list[Hashable], classes: Any) -> Ints:
     """The indices that sort `classes` into the order of `grades`."""
-    places = {grade: place for place, grade in enumerate(grades)}
+    positions = {grade: position for position, grade in enumerate(grades)}
     labels = [_plain(label) for label in classes]
-    unknown = [label for label in labels if label not in places]
+    unknown = [label for label in labels if label not in positions]
     if unknown:
         advice = (
             " If a tool such as cross_val_predict has recoded y, give it each grade's place in the "
@@ -108,7 +108,7 @@ def _order_by(grades: list[Hashable], classes: Any) -> Ints:
             f"y holds {listing(unknown, 5)}, but ordered lists only the grades {listing(grades)}."
             + advice
         )
-    return np.argsort([places[label] for label in labels])
+    return np.argsort([positions[label] for label in labels])
 
 
 def _numeric_order(classes: Any) -> Ints:

@@ -40,7 +40,7 @@ def holds_named_rows(table: Table) -> bool:
     if not (is_objects or (isinstance(table, Sequence) and is_collection(table))):
         return False
     kinds = dict(zip(map(type, table), table, strict=True)).values()
-    return any(by_name(x) is not None or holds_named_rows(x) for x in kinds if not _is_entry(x))
+    return any(by_name(x) is not None or holds_named_rows(x) for x in kinds if not _is_scalar(x))
 
 
 def column_names(table: Table) -> Names | None:
@@ -75,7 +75,7 @@ def matching(names: Names, criteria: Names, what: str, may_count: bool = False) 
     may_count = may_count and only_counts(names)
     if len(names) != len(criteria) and (may_count or only_counts(criteria)):
         raise ValueError(f"{what} has {len(names)} columns for {len(criteria)} criteria.")
-    if may_count or _agree_in_place(names, criteria):
+    if may_count or _agree_by_position(names, criteria):
         return names
     if only_counts(criteria) and all(match is None for match in found):
         warn(
@@ -97,8 +97,8 @@ def check_same_rows(parts: Mapping[str, Table]) -> None:
     Rows are paired by position, so such inputs are probably misaligned.
     """
     indexes = [(what, index_of(part)) for what, part in parts.items() if index_of(part) is not None]
-    for place, (what, index) in enumerate(indexes):
-        for other, theirs in indexes[:place]:
+    for position, (what, index) in enumerate(indexes):
+        for other, theirs in indexes[:position]:
             if not _is_reordering(index, theirs):
                 continue
             message = (
@@ -111,7 +111,7 @@ def check_same_rows(parts: Mapping[str, Table]) -> None:
             warn(message)
 
 
-def _is_entry(item: object) -> bool:
+def _is_scalar(item: object) -> bool:
     return isinstance(item, Number | str)
 
 
@@ -125,14 +125,14 @@ def _spelling(name: Hashable) -> Hashable:
     return str(name) if isinstance(name, Integral) else name
 
 
-def _placeholder(place: int) -> str:
+def _placeholder(position: int) -> str:
     """The field name that a named tuple substitutes for an invalid identifier."""
-    return f"_{place}"
+    return f"_{position}"
 
 
-def _agree_in_place(names: Names, criteria: Names) -> bool:
+def _agree_by_position(names: Names, criteria: Names) -> bool:
     """Whether the names equal the criteria in order, apart from placeholders."""
     return len(names) == len(criteria) and all(
-        name == criterion or _placeholder(place) in (name, criterion)
-        for place, (name, criterion) in enumerate(zip(names, criteria, strict=True))
+        name == criterion or _placeholder(position) in (name, criterion)
+        for position, (name, criterion) in enumerate(zip(names, criteria, strict=True))
     )

@@ -14,13 +14,13 @@ from cvxchoquet._input.columns import MissingValueError, NotNumericError, spells
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
-# Text with so few distinct values, each on two rows on average, is levels whatever it stands for.
-_FEW_LEVELS = 20
-# The share of distinct values that marks an identifier.
-_MOST_DISTINCT = 0.8
+# Text with at most this many distinct values, on two rows each on average, is always accepted.
+_MAX_UNCHECKED_LEVELS = 20
+# Text is refused as an identifier if it has more distinct values than this fraction of the rows.
+_MAX_DISTINCT_FRACTION = 0.8
 # An amount or a date: it begins with a digit, after any sign or symbol, or it ends in a year.
 _NUMERAL = re.compile(r"\W*\d.*|.*\d,? (19|20)\d\d")
-# What the text of a date or an interval owes to its resolution, or to a type of number.
+# A ".0" or a time of 00:00:00, which in a date's or interval's text depends only on its dtype.
 _ZEROS = re.compile(r"\.0+(?!\d)|[T ]00:00:00(\.0+)?$")
 
 
@@ -38,25 +38,27 @@ def levels_of(column: Table, where: str) -> list[Hashable]:
     counts: Counter[Hashable] = Counter()
     for entry, count in Counter(_entries(column, where)).items():
         counts[as_level(entry)] += count
-    gap = [None] if counts.pop(None, 0) else []
+    missing = [None] if counts.pop(None, 0) else []
     if not is_categorical(column):
         _check_are_labels(counts, where)
     levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
     _warn_of_spellings(levels, levels, where)
-    return [*levels, *gap]
+    return [*levels, *missing]
 
 
 def read_levels(column: Table, where: str, levels: list[Hashable], allows_missing: bool) -> Floats:
     """Each entry's position in `levels`, or -1 for a level that is not among them."""
-    entries, places = _entries(column, where), {level: i for i, level in enumerate(levels)}
+    entries, positions = _entries(column, where), {level: i for i, level in enumerate(levels)}
     found = {entry: as_level(entry) for entry in dict.fromkeys(entries)}
     if not allows_missing and None in found.values():
         row = next(row for row, entry in enumerate(entries) if found[entry] is None)
         raise MissingValueError(f"{where} contains NaN (a missing value) at row {row}.")
-    if not places.keys() >= set(found.values()):
+    if not positions.keys() >= set(found.values()):
         alike = {_without_zeros(level): level for level in levels}
-        found = {e: v if v in places else alike.get(_without_zeros(v), v) for e, v in found.items()}
-    unseen = [level for level in found.values() if level is not None and level not in places]
+        found = {
+            e: v if v in positions else alike.get(_without_zeros(v), v) for e, v in found.items()
+        }
+    unseen = [level for level in found.values() if level is not None and level not in positions]
     kinds = {isinstance(level, str) for level in levels if level is not None}
     for level in unseen:
         if isinstance(level, str) not in kinds:
@@ -65,7 +67,7 @@ def read_levels(column: Table, where: str, levels: list[Hashable], allows_missin
                 f"{listing(levels, 5)}. Convert it to theirs."
             )
     if len(unseen) > 1 and not any(
-        level in places for level in found.values() if level is not None
+        level in positions for level in found.values() if level is not None
     ):
         warn(
             f"{where} holds {listing(unseen, 5)}, and none of the training levels "
@@ -73,16 +75,16 @@ def read_levels(column: Table, where: str, levels: list[Hashable], allows_missin
         )
     else:
         _warn_of_spellings(unseen, levels, where)
-    codes = {entry: places.get(level, -1) for entry, level in found.items()}
+    codes = {entry: positions.get(level, -1) for entry, level in found.items()}
     return np.fromiter(map(codes.__getitem__, entries), np.float64, len(entries))
 
 
 def _entries(column: Table, where: str) -> list[Any]:
     array = entries_of(column)
     if array.dtype.kind == "M":
-        dates, places = np.unique(array, return_inverse=True)
+        dates, inverse = np.unique(array, return_inverse=True)
         texts = [None if np.isnat(date) else _ZEROS.sub("", str(date)) for date in dates]
-        array = np.array(texts, dtype=object)[places]
+        array = np.array(texts, dtype=object)[inverse]
     entries: list[Any] = array.astype(object).tolist()
     if not all(issubclass(kind, Hashable) for kind in set(map(type, entries))):
         raise NotNumericError(f"{where} holds lists or other objects that are no labels.")
@@ -110,17 +112,17 @@ def _without_zeros(level: Hashable) -> Hashable:
 
 def _check_are_labels(counts: Counter[Hashable], where: str) -> None:
     """Refuse text that appears to hold unparsed numbers or dates, or identifiers."""
-    if len(counts) <= min(_FEW_LEVELS, counts.total() / 2):
+    if len(counts) <= min(_MAX_UNCHECKED_LEVELS, counts.total() / 2):
         return
     remedy = "If these are labels, make the column a categorical."
     numerals = [label for label in counts if _NUMERAL.fullmatch(str(label))]
     if 2 * sum(counts[label] for label in numerals) > counts.total():
-        obstacle = max(counts, key=lambda label: not spells_number(label))
+        example = max(counts, key=lambda label: not spells_number(label))
         raise NotNumericError(
-            f"{where} is text, but mostly numbers or dates, among them {obstacle!r}. Convert it, "
+            f"{where} is text, but mostly numbers or dates, among them {example!r}. Convert it, "
             f"as read_csv does with decimal, thousands, na_values and parse_dates. {remedy}"
         )
-    if len(counts) > max(_FEW_LEVELS, _MOST_DISTINCT * counts.total()):
+    if len(counts) > max(_MAX_UNCHECKED_LEVELS, _MAX_DISTINCT_FRACTION * counts.total()):
         raise ValueError(
             f"{where} has {len(counts):,} distinct values in {counts.total():,} rows, as an "
             f"identifier does. Drop it. {remedy}"
@@ -131,9 +133,9 @@ def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where
     """Warn if a label differs from a level only in case, spacing or the like."""
     known = {_spelling(level): level for level in levels if isinstance(level, str)}
     for label in labels:
-        if isinstance(label, str) and (twin := known.get(_spelling(label), label)) != label:
+        if isinstance(label, str) and (similar := known.get(_spelling(label), label)) != label:
             warn(
-                f"{where} holds {label!r}, which differs from the level {twin!r} only in case, "
+                f"{where} holds {label!r}, which differs from the level {similar!r} only in case, "
                 "spaces or the like, and counts as another. If they are one, spell them alike."
             )
             return

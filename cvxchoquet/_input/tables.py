@@ -236,6 +236,7 @@ def median_of(values: Floats, weights: Floats | None) -> float:
         return 0.0
     if weights is None:
         return float(np.median(values[known]))
-    levels = 0.5 - 1e-12, 0.5 + 1e-12  # if the weights split evenly, these give both middle values
-    middle = np.quantile(values[known], levels, method="inverted_cdf", weights=weights[known])
+    # If the weights split evenly, these two quantiles are the two middle values.
+    quantiles = 0.5 - 1e-12, 0.5 + 1e-12
+    middle = np.quantile(values[known], quantiles, method="inverted_cdf", weights=weights[known])
     return float(middle.mean())

@@ -31,9 +31,9 @@ class Coverage:
         self._scaler = scaler
         self._counts: Counter[bytes] = Counter()
         for block in _blocks(inputs):
-            keys, drops = _level_sets(scaler.scaling.tied(block))
-            drops[:, -1] = 1  # every row reaches the full set
-            self._counts.update(keys[drops > 0].tolist())
+            keys, differences = _level_sets(scaler.scaling.tied(block))
+            differences[:, -1] = 1  # every row reaches the full set
+            self._counts.update(keys[differences > 0].tolist())
         self.counts = _by_name(self._counts, scaler.criteria)
         self.fraction = len(self.counts) / (2 ** len(scaler.criteria) - 1)
 
@@ -56,12 +56,12 @@ class Coverage:
         """
         shares = []
         for block in _blocks(np.atleast_2d(self._scaler.transform(X))):
-            keys, drops = _level_sets(self._scaler.scaling.tied(block))
+            keys, differences = _level_sets(self._scaler.scaling.tied(block))
             unreached = np.reshape(
                 [k not in self._counts for k in keys.ravel().tolist()], keys.shape
             )
-            spans = drops.sum(axis=1)
-            shares.append((drops * unreached).sum(axis=1) / np.where(spans > 0, spans, 1))
+            spans = differences.sum(axis=1)
+            shares.append((differences * unreached).sum(axis=1) / np.where(spans > 0, spans, 1))
         return np.concatenate(shares)
 
     def __repr__(self) -> str:
@@ -77,10 +77,10 @@ def _level_sets(inputs: Floats) -> tuple[Any, Floats]:
 
     Both have shape (n, d), with each row's largest input first. The last difference is 0.
     """
-    levels = -np.sort(-inputs, axis=1)
-    drops = np.abs(np.diff(levels, axis=1, append=levels[:, -1:]))
-    packed = np.ascontiguousarray(np.packbits(inputs[:, None, :] >= levels[:, :, None], axis=2))
-    return packed.view(f"V{packed.shape[-1]}")[..., 0], drops
+    descending = -np.sort(-inputs, axis=1)
+    differences = np.abs(np.diff(descending, axis=1, append=descending[:, -1:]))
+    packed = np.ascontiguousarray(np.packbits(inputs[:, None, :] >= descending[:, :, None], axis=2))
+    return packed.view(f"V{packed.shape[-1]}")[..., 0], differences
 
 
 def _by_name(counts: Mapping[bytes, int], criteria: Criteria) -> dict[tuple[Hashable, ...], int]:

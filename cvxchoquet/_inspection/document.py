@@ -7,17 +7,18 @@ from typing import NamedTuple, Self
 
 from cvxchoquet._capacity.summary import text_table
 
-_WIDTH = 100
+# Notes in plain text are wrapped at this many characters.
+_NOTE_WIDTH = 100
 
 
-class Column(NamedTuple):
+class TextColumn(NamedTuple):
     heading: str
     cells: Sequence[str]
     is_numeric: bool = False
 
 
 class Section(NamedTuple):
-    columns: Sequence[Column]
+    columns: Sequence[TextColumn]
     notes: Sequence[str] = ()
 
     @property
@@ -53,7 +54,7 @@ class Document(str):
 def _text(section: Section) -> str:
     sides = "".join(">" if column.is_numeric else "<" for column in section.columns)
     lines = [[" ".join(cell.splitlines()) for cell in line] for line in section.lines]
-    notes = [textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in section.notes]
+    notes = [textwrap.fill(note, _NOTE_WIDTH, subsequent_indent="  ") for note in section.notes]
     return "\n".join([text_table(lines, sides), *notes] if lines else notes)
 
 

@@ -12,8 +12,8 @@ from cvxchoquet._input.arguments import check_count, check_flag, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._inspection.rows import as_given, read_some_rows, row_labels
 
-# A solver leaves weights of up to this share on features that the model does not use.
-_NEGLIGIBLE = 1e-7
+# A Shapley value of at most this fraction of its row's largest is solver error, and not a reason.
+_MIN_REASON_FRACTION = 1e-7
 
 
 class Explanation:
@@ -74,7 +74,7 @@ class Explanation:
         """
         values = -self.values if check_flag(lower, "lower") else self.values
         order = np.argsort(-values, axis=1, kind="stable")[:, : check_count(top, "top")]
-        least = _NEGLIGIBLE * np.abs(values).max(axis=1, keepdims=True)
+        least = _MIN_REASON_FRACTION * np.abs(values).max(axis=1, keepdims=True)
         counts = (values > least).sum(axis=1)
         rows = zip(order.tolist(), counts.tolist(), strict=True)
         return [[self.feature_names[i] for i in row[:count]] for row, count in rows]

@@ -40,14 +40,14 @@ def as_given(schema: Schema, table: Table, rows: Floats) -> Any:
         return rows.copy()
     labelled = schema.levels.keys() | with_flags(schema, table).categories.keys()
     shown, columns = rows.astype(object), split_columns(table, schema.names, "X").columns
-    for place, name in enumerate(schema.names):
+    for position, name in enumerate(schema.names):
         if name in labelled:
-            entries = as_objects(entries_of(columns[place])).tolist()
-            gaps = set(filter(is_missing, set(entries)))
-            shown[:, place] = [np.nan if entry in gaps else entry for entry in entries]
+            entries = as_objects(entries_of(columns[position])).tolist()
+            missing = set(filter(is_missing, set(entries)))
+            shown[:, position] = [np.nan if entry in missing else entry for entry in entries]
         elif name in schema.times:
-            days = rows[:, place].tolist()
-            shown[:, place] = [d if np.isnan(d) else entry_text(schema, name, d) for d in days]
+            days = rows[:, position].tolist()
+            shown[:, position] = [d if np.isnan(d) else entry_text(schema, name, d) for d in days]
     return shown
 
 
@@ -75,12 +75,12 @@ def typical_row(schema: Schema, rows: Floats, weights: Floats | None) -> Floats:
     For an ordered categorical or a 0/1 column, a median between two values is rounded down.
     """
     typical = np.array([median_of(column, weights) for column in rows.T])
-    for place, (name, column) in enumerate(zip(schema.names, rows.T, strict=True)):
-        median = typical[place]
+    for position, (name, column) in enumerate(zip(schema.names, rows.T, strict=True)):
+        median = typical[position]
         if name in schema.levels:
-            typical[place] = _mode(column, weights, schema.levels[name])
+            typical[position] = _mode(column, weights, schema.levels[name])
         elif name in schema.categories or (median == 0.5 and _is_flag(column)):
-            typical[place] = column[column <= median].max(initial=0)
+            typical[position] = column[column <= median].max(initial=0)
     return typical
 
 

@@ -14,7 +14,7 @@ from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.tables import Tables
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._inspection.document import Column, Document, Section
+from cvxchoquet._inspection.document import Document, Section, TextColumn
 from cvxchoquet._inspection.explanation import importances, mean_deviations
 from cvxchoquet._inspection.rows import (
     entry_text,
@@ -24,11 +24,16 @@ from cvxchoquet._inspection.rows import (
     with_flags,
 )
 
-_SHOWN_PAIRS = 10
-# Interactions are measured on so many rows, between each of so many features and all others.
-_PAIR_ROWS, _PAIR_FEATURES = 2_000, 15
-# A slope or an interaction below this share of the largest effect is a solver's zero.
-_NEGLIGIBLE = 1e-6
+# The most interactions that are listed.
+_MAX_SHOWN_PAIRS = 10
+# The most rows on which interactions are measured.
+_MAX_PAIR_ROWS = 2_000
+# Interactions are measured for pairs that include one of this many most important features.
+_MAX_PAIR_FEATURES = 15
+# An interaction of at most this fraction of the largest importance is solver error.
+_INTERACTION_RTOL = 1e-6
+# A slope within this of 0, relative to the largest coefficient, counts as flat.
+_SLOPE_RTOL = 1e-6
 
 
 class _Measured(NamedTuple):
@@ -48,7 +53,7 @@ def summarize(kind: str, model: FittedModel, X: Table) -> Document:
             model = msgspec.structs.replace(model, typical_row=typical_row(schema, rows, None))
         measured = _measure(model, rows)
     sections = [_features(model, schema, measured), _interactions(model, measured)]
-    return Document.of(_title(kind, model), [*sections, _constraints(model), _solve(model)])
+    return Document.of(_title(kind, model), [*sections, _constraints(model), _solver_status(model)])
 
 
 def _measure(model: FittedModel, rows: Floats) -> _Measured:
@@ -62,14 +67,14 @@ def _measure(model: FittedModel, rows: Floats) -> _Measured:
     That is the pair's own interaction, plus a share of those of higher order. The pair's importance
     is the mean absolute deviation of this effect.
     """
-    typical, sample = np.asarray(model.typical_row), sample_of(rows, _PAIR_ROWS)
+    typical, sample = np.asarray(model.typical_row), sample_of(rows, _MAX_PAIR_ROWS)
     sizes, pairs = importances(model, rows, typical), {}
     values = model.shapley_values(sample, typical[None])
-    for column in np.argsort(-sizes, kind="stable")[:_PAIR_FEATURES].tolist():
+    for column in np.argsort(-sizes, kind="stable")[:_MAX_PAIR_FEATURES].tolist():
         without = np.where(np.arange(typical.size) == column, typical, sample)
         changes = values - model.shapley_values(without, typical[None])
         strengths = mean_deviations(2 * changes[..., 0])
-        for other in np.flatnonzero(strengths > _NEGLIGIBLE * sizes.max()).tolist():
+        for other in np.flatnonzero(strengths > _INTERACTION_RTOL * sizes.max()).tolist():
             if other != column:
                 pairs[min(column, other), max(column, other)] = float(strengths[other])
     return _Measured(len(rows), sizes, pairs)
@@ -104,7 +109,7 @@ def _counted(count: int, noun: str) -> str:
 
 def _features(model: FittedModel, schema: Schema, measured: _Measured | None) -> Section:
     (capacity, directions), output = _capacity(model), model.link.output
-    columns = [Column("feature", list(map(str, schema.names)))]
+    columns = [TextColumn("feature", list(map(str, schema.names)))]
     notes = ['monotone: "held" is by a constraint, at all inputs but missing ones.']
     if output.name != output.reported:
         notes.append(
@@ -113,15 +118,15 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
     order = np.arange(len(schema.names))
     if capacity is not None:
         words = {1: "+1", -1: "-1 (reversed)", 0: "covariate"}
-        columns.append(Column("direction", [words[directions.get(n, 0)] for n in schema.names]))
-    columns.append(Column("monotone", _monotonicity(model)))
+        columns.append(TextColumn("direction", [words[directions.get(n, 0)] for n in schema.names]))
+    columns.append(TextColumn("monotone", _monotonicity(model)))
     if model.typical_row is not None:
         entries = zip(schema.names, model.typical_row, strict=True)
-        columns.append(Column("typical", [entry_text(schema, *pair) for pair in entries], True))
+        columns.append(TextColumn("typical", [entry_text(schema, *pair) for pair in entries], True))
     if measured is None:
         notes.append("For importances on data, which the model does not keep, call summary(X).")
     else:
-        columns.append(Column("importance", format_numbers(measured.importances), True))
+        columns.append(TextColumn("importance", format_numbers(measured.importances), True))
         notes.append(
             f"importance: the mean absolute deviation of its part in the {output.name}, "
             f"over the {measured.rows:,} rows given."
@@ -129,7 +134,7 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
         order = np.argsort(-measured.importances, kind="stable")
     if capacity is not None:
         shown = dict(zip(capacity.criteria, format_numbers(capacity.shapley()), strict=True))
-        columns.append(Column("Shapley", [shown.get(name, "") for name in schema.names], True))
+        columns.append(TextColumn("Shapley", [shown.get(name, "") for name in schema.names], True))
         notes.append("Shapley: its weight on the common scale, however few rows vary in it.")
     return Section([c._replace(cells=[c.cells[i] for i in order.tolist()]) for c in columns], notes)
 
@@ -139,58 +144,64 @@ def _monotonicity(model: FittedModel) -> list[str]:
     ordered = [i for i, column in enumerate(schema.columns) if column.kind != "levels"]
     least = {sign: model.least_slopes(dict.fromkeys(ordered, sign)) for sign in (1, -1)}
 
-    def status(place: int, name: Hashable) -> str:
+    def status(position: int, name: Hashable) -> str:
         if name in schema.levels:
             return "no order"
         words = {1: "rising", -1: "falling"}
         if held := next(
-            (int(signs[place]) for signs in model.held_monotone.values() if signs[place]), 0
+            (int(signs[position]) for signs in model.held_monotone.values() if signs[position]), 0
         ):
-            return "no: the bias jumps" if np.isinf(least[held][place]) else f"held {words[held]}"
-        found = [sign for sign in (1, -1) if least[sign][place] >= -_NEGLIGIBLE]
+            return (
+                "no: the bias jumps" if np.isinf(least[held][position]) else f"held {words[held]}"
+            )
+        found = [sign for sign in (1, -1) if least[sign][position] >= -_SLOPE_RTOL]
         if len(found) == 1:
             return f"{words[found[0]]} as fitted"
         return "flat as fitted" if found else "no"
 
-    return [status(place, name) for place, name in enumerate(schema.names)]
+    return [status(position, name) for position, name in enumerate(schema.names)]
 
 
 def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
     names, (capacity, directions) = model.schema.names, _capacity(model)
     if measured is None and capacity is None:
         terms = [" & ".join(map(str, term)) for term in _interaction_terms(model)]
-        more = f", and {len(terms) - _SHOWN_PAIRS} more" if terms[_SHOWN_PAIRS:] else ""
-        listed = "; ".join(terms[:_SHOWN_PAIRS]) or "none"
+        more = f", and {len(terms) - _MAX_SHOWN_PAIRS} more" if terms[_MAX_SHOWN_PAIRS:] else ""
+        listed = "; ".join(terms[:_MAX_SHOWN_PAIRS]) or "none"
         return Section([], [f"Interaction tables, not ranked without data: {listed}{more}."])
     indices = {} if capacity is None else _indices(capacity, names)
     strengths = (
         {pair: abs(i) for pair, i in indices.items()} if measured is None else measured.pairs
     )
-    pairs = sorted(strengths, key=lambda pair: (-strengths[pair], pair))[:_SHOWN_PAIRS]
+    pairs = sorted(strengths, key=lambda pair: (-strengths[pair], pair))[:_MAX_SHOWN_PAIRS]
     if not pairs:
         return Section([], ["No interactions."])
     marked = [f"{name}{' (reversed)' * (directions.get(name, 1) < 0)}" for name in names]
-    columns = [Column("strongest interactions", [f"{marked[a]} & {marked[b]}" for a, b in pairs])]
+    columns = [
+        TextColumn("strongest interactions", [f"{marked[a]} & {marked[b]}" for a, b in pairs])
+    ]
     notes = []
     if measured is not None:
         columns.append(
-            Column("importance", format_numbers(np.array([*map(strengths.get, pairs)])), True)
+            TextColumn("importance", format_numbers(np.array([*map(strengths.get, pairs)])), True)
         )
         notes.append("importance: the same, for what the two do only together.")
     if capacity is not None:
         own = np.array([indices.get(pair, 0.0) for pair in pairs])
-        columns.append(Column("index", format_numbers(own), True))
-        columns.append(Column("", [interaction_label(index) if index else "" for index in own]))
+        columns.append(TextColumn("index", format_numbers(own), True))
+        columns.append(TextColumn("", [interaction_label(index) if index else "" for index in own]))
         notes.append("index: the capacity's, on the common scale and after the directions.")
     return Section(columns, notes)
 
 
 def _indices(capacity: Capacity, names: tuple[Hashable, ...]) -> dict[tuple[int, int], float]:
     """The non-zero pairwise interaction indices, by the columns' positions in `names`."""
-    matrix, places = capacity.interaction(), [names.index(name) for name in capacity.criteria]
-    least = _NEGLIGIBLE * np.abs(capacity.shapley()).max()
-    pairs = combinations(range(len(places)), 2)
-    return {(places[a], places[b]): matrix[a, b] for a, b in pairs if abs(matrix[a, b]) > least}
+    matrix, positions = capacity.interaction(), [names.index(name) for name in capacity.criteria]
+    least = _INTERACTION_RTOL * np.abs(capacity.shapley()).max()
+    pairs = combinations(range(len(positions)), 2)
+    return {
+        (positions[a], positions[b]): matrix[a, b] for a, b in pairs if abs(matrix[a, b]) > least
+    }
 
 
 def _constraints(model: FittedModel) -> Section:
@@ -199,10 +210,10 @@ def _constraints(model: FittedModel) -> Section:
         return Section([], ["No constraints."])
     binds, duals = zip(*(_binding(model, name) for name in report.violations), strict=True)
     columns = [
-        Column("constraint", list(report.violations)),
-        Column("dual", duals, True),
-        Column("violation", [f"{size:.1g}" for size in report.violations.values()], True),
-        Column("binds", binds),
+        TextColumn("constraint", list(report.violations)),
+        TextColumn("dual", duals, True),
+        TextColumn("violation", [f"{size:.1g}" for size in report.violations.values()], True),
+        TextColumn("binds", binds),
     ]
     note = "dual: what the objective gains for each unit of loosening; of several, the largest."
     if any(dual.startswith("-") for dual in duals):
@@ -223,7 +234,7 @@ def _binding(model: FittedModel, name: str) -> tuple[str, str]:
         if isinstance(held, Integral):  # the constraint applies to the capacity, not to the bias
             held = msgspec.structs.replace(held, bias=None)
         least = held.least_slopes(signs).items()
-        flat = [str(model.schema.names[i]) for i, slope in least if slope <= _NEGLIGIBLE]
+        flat = [str(model.schema.names[i]) for i, slope in least if slope <= _SLOPE_RTOL]
         more = f" and {len(flat) - 3} more" if flat[3:] else ""
         where += [f"for {', '.join(flat[:3])}{more}"] * bool(flat)
     dual = f"{duals[np.abs(duals).argmax()]:.4g}" if duals.size else ""
@@ -238,7 +249,7 @@ def _arrays_in(dual: Any) -> Iterator[Floats]:
         yield np.ravel(dual)
 
 
-def _solve(model: FittedModel) -> Section:
+def _solver_status(model: FittedModel) -> Section:
     report = model.report
     terms = ", ".join(f"{name} {value:.6g}" for name, value in report.terms.items())
     gap = "not recorded" if report.gap is None else f"{report.gap:.1g}"

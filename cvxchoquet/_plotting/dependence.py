@@ -18,7 +18,7 @@ from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Table
-from cvxchoquet._inspection.dependence import Grid, grid_of, partial_dependence
+from cvxchoquet._inspection.dependence import FeatureGrid, grid_of, partial_dependence
 from cvxchoquet._inspection.explanation import importances
 from cvxchoquet._inspection.rows import (
     entry_text,
@@ -37,11 +37,26 @@ from cvxchoquet._plotting.style import (
     slant_ticks,
 )
 
-_MOST_PANELS, _MOST_LEVELS = 60, 12
-# The rows that are averaged, and the points on an axis: for a curve, and for a map.
-_CURVE_ROWS, _CURVE_POINTS, _MAP_ROWS, _MAP_POINTS = 300, 50, 150, 36
-_RANKING_ROWS = _DOTTED_ROWS = 2_000
-_BINS, _PANEL_CHARACTERS = 30, 36
+# The most features in one figure.
+_MAX_PANELS = 60
+# The most categories on one axis.
+_MAX_LEVELS = 12
+# The most rows over which a curve is averaged.
+_CURVE_ROWS = 300
+# The most grid points of a curve.
+_CURVE_POINTS = 50
+# The most rows over which a heat map is averaged.
+_MAP_ROWS = 150
+# The most grid points on each axis of a heat map.
+_MAP_POINTS = 36
+# The most rows on which the features are ranked by importance.
+_RANKING_ROWS = 2_000
+# The most rows that are drawn as dots on a heat map.
+_DOTTED_ROWS = 2_000
+# A histogram is grouped into about this many bins, if it has more distinct values.
+_HISTOGRAM_BINS = 30
+# The number of characters of tick labels that fit across a panel.
+_PANEL_CHARACTERS = 36
 # The share of a panel's height that the data's distribution may fill.
 _DISTRIBUTION_HEIGHT = 0.22
 
@@ -82,43 +97,43 @@ def shapes(
     check_between(level, "level", 0, 1)
     if bootstrap is not None:
         _check_bootstrap(bootstrap, model)
-    places, sample = _chosen(fitted, rows, features), sample_of(rows, _CURVE_ROWS)
-    lines = ceil(len(places) / (4 if len(places) <= 24 else 5))
-    columns = ceil(len(places) / lines)
+    positions, sample = _chosen(fitted, rows, features), sample_of(rows, _CURVE_ROWS)
+    lines = ceil(len(positions) / (4 if len(positions) <= 24 else 5))
+    columns = ceil(len(positions) / lines)
     figure = plt.figure(
         figsize=(max(1 + 3.2 * columns, 6), 1 + 2.7 * lines),
         layout="constrained",
     )
     panels: list[Axes] = []
     titles = labels(schema.names, 32)
-    for index, place in enumerate(places):
-        name = schema.names[place]
-        grid = grid_of(schema, name, rows, _CURVE_POINTS, _MOST_LEVELS)
+    for panel, position in enumerate(positions):
+        name = schema.names[position]
+        grid = grid_of(schema, name, rows, _CURVE_POINTS, _MAX_LEVELS)
 
-        def effect_in(fit: Any, place: int = place, grid: Grid = grid) -> Floats:
+        def effect_in(fit: Any, position: int = position, grid: FeatureGrid = grid) -> Floats:
             return fitted.link.output.sign * partial_dependence(
-                fitted_model(fit), sample, [place], [grid]
+                fitted_model(fit), sample, [position], [grid]
             )
 
         effect = effect_in(model)
-        band = None if bootstrap is None else np.array(bootstrap.interval(effect_in, level))
-        ax = figure.add_subplot(lines, columns, index + 1, sharey=panels[0] if panels else None)
+        interval = None if bootstrap is None else np.array(bootstrap.interval(effect_in, level))
+        ax = figure.add_subplot(lines, columns, panel + 1, sharey=panels[0] if panels else None)
         if grid.is_discrete:
-            _draw_bars(ax, grid, effect, band, _tick_texts(schema, name, grid))
+            _draw_bars(ax, grid, effect, interval, _tick_texts(schema, name, grid))
         else:
             _label_numbers(ax.xaxis, schema, name, grid, schema.values(rows, name))
-            _draw_curve(ax, grid, effect, band, schema.values(rows, name))
+            _draw_curve(ax, grid, effect, interval, schema.values(rows, name))
         ax.axhline(0, color=NEUTRAL, linewidth=0.6, zorder=1)
-        ax.set_title(titles[place], size="medium")
+        ax.set_title(titles[position], size="medium")
         ax.set_xlabel(_hidden_text(grid), size="x-small", color="#555555")
-        ax.tick_params(labelsize="small", labelleft=index % columns == 0)
+        ax.tick_params(labelsize="small", labelleft=panel % columns == 0)
         ax.spines[["top", "right"]].set_visible(False)
         panels.append(ax)
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(low - _DISTRIBUTION_HEIGHT * (high - low), high)
     notes = ["grey: the data", *[f"bands: {100 * level:.4g}% intervals"] * (bootstrap is not None)]
-    if features is None and len(places) < len(schema.names):
-        notes.append(f"{len(places)} of {len(schema.names)} features")
+    if features is None and len(positions) < len(schema.names):
+        notes.append(f"{len(positions)} of {len(schema.names)} features")
     figure.suptitle(
         f"Effect on the {label(fitted.link.output.reported, 50)}\n{'; '.join(notes)}", size="medium"
     )
@@ -145,10 +160,10 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     """
     fitted = fitted_model(model)
     rows, schema = read_many_rows(fitted.schema, X), with_flags(fitted.schema, X)
-    places = _places(schema, [a, b])
-    grids = [grid_of(schema, name, rows, _MAP_POINTS, _MOST_LEVELS) for name in (a, b)]
+    positions = _positions(schema, [a, b])
+    grids = [grid_of(schema, name, rows, _MAP_POINTS, _MAX_LEVELS) for name in (a, b)]
     effect = fitted.link.output.sign * partial_dependence(
-        fitted, sample_of(rows, _MAP_ROWS), places, grids
+        fitted, sample_of(rows, _MAP_ROWS), positions, grids
     )
     ax, dotted, dots, edges = axes_for(ax, 8, 6), sample_of(rows, _DOTTED_ROWS), [], []
     jitter = np.random.default_rng(0).uniform(-0.35, 0.35, (2, len(dotted)))
@@ -157,9 +172,9 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     ):
         column = schema.values(dotted, name)
         if grid.is_discrete:
-            cells = np.arange(grid.with_gap.size)
+            cells = np.arange(grid.points_with_missing.size)
             edges.append(np.append(cells, cells.size) - 0.5)
-            matches = np.isclose(column[:, None], grid.with_gap, 0, 0, equal_nan=True)
+            matches = np.isclose(column[:, None], grid.points_with_missing, 0, 0, equal_nan=True)
             dots.append(
                 np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan) + jitter[index]
             )
@@ -171,12 +186,12 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
             )
             dots.append(np.where((column < points[0]) | (column > points[-1]), np.nan, column))
             _label_numbers(axis, schema, name, grid, column)
-            if grid.gap_share:  # missing values get a strip, after a blank one
+            if grid.missing_share:  # missing values get a strip, after a blank one
                 edges[-1] = np.append(edges[-1], points[-1] + margin * np.array([3, 6]))
                 effect = np.insert(effect, -1, np.nan, axis=index)
                 middle = points[-1] + 4.5 * margin
                 dots[-1] = np.where(np.isnan(column), middle + 3 * margin * jitter[index], dots[-1])
-                _add_gap_tick(axis, points, middle)
+                _add_missing_tick(axis, points, middle)
         axis.set_label_text("\n".join(filter(None, [label(name, 50), _hidden_text(grid)])))
     limit = np.nanmax(np.abs(effect)) or 1.0
     mesh = ax.pcolormesh(*edges, effect.T, cmap="RdBu", vmin=-limit, vmax=limit)
@@ -188,7 +203,7 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     return ax
 
 
-def _places(schema: Schema, names: list[Hashable]) -> list[int]:
+def _positions(schema: Schema, names: list[Hashable]) -> list[int]:
     unknown = [n for n in names if is_collection(n) and not isinstance(n, tuple)]
     if unknown := unknown or [name for name in names if name not in schema.names]:
         raise UnknownNameError(
@@ -204,16 +219,16 @@ def _chosen(fitted: FittedModel, rows: Floats, features: Any) -> list[int]:
     if features is None:
         rows = sample_of(rows, _RANKING_ROWS)
         sizes = importances(fitted, rows, typical_row(schema, rows, None))
-        return [*np.argsort(-sizes, kind="stable")[:_MOST_PANELS]]
+        return [*np.argsort(-sizes, kind="stable")[:_MAX_PANELS]]
     is_one = not is_collection(features) or (
         isinstance(features, tuple) and features in schema.names
     )
-    places = _places(schema, [features] if is_one else list(features))
-    if not places:
+    positions = _positions(schema, [features] if is_one else list(features))
+    if not positions:
         raise ValueError("features is empty: at least one is needed.")
-    if len(places) > _MOST_PANELS:
-        raise TooLargeError(f"features has {len(places)} names; the limit is {_MOST_PANELS}.")
-    return places
+    if len(positions) > _MAX_PANELS:
+        raise TooLargeError(f"features has {len(positions)} names; the limit is {_MAX_PANELS}.")
+    return positions
 
 
 def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
@@ -249,39 +264,46 @@ def _settings(model: Any) -> tuple[type, dict[str, Any]]:
     return type(model), plain | dict.fromkeys(("verbose", "n_jobs", "solver"))
 
 
-def _draw_curve(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, column: Floats) -> None:
+def _draw_curve(
+    ax: Axes, grid: FeatureGrid, effect: Floats, interval: Floats | None, column: Floats
+) -> None:
     points, span = grid.points, np.ptp(grid.points)
     ax.plot(points, effect[: points.size], color=POSITIVE)
-    if band is not None:
-        ax.fill_between(points, *band[:, : points.size], color=POSITIVE, alpha=0.2, linewidth=0)
+    if interval is not None:
+        ax.fill_between(points, *interval[:, : points.size], color=POSITIVE, alpha=0.2, linewidth=0)
     shown = column[(column >= points[0]) & (column <= points[-1])]
     centers, counts = np.unique(shown, return_counts=True)
     width = max(0.6 * np.diff(centers).min(), span / 100)
-    if centers.size > _BINS:
+    if centers.size > _HISTOGRAM_BINS:
         # The width is a multiple of the data's spacing, so that each bin spans as many values.
         step = np.diff(centers).min()
-        width = step * np.ceil(span / _BINS / step)
+        width = step * np.ceil(span / _HISTOGRAM_BINS / step)
         counts = np.bincount(((shown - points[0] + step / 2) // width).astype(np.intp))
         centers = points[0] + (width - step) / 2 + width * np.arange(counts.size)
-    if grid.gap_share:
-        place = points[-1] + 0.22 * span
-        ax.plot([place], effect[-1:], "D", color=POSITIVE, markersize=5)
-        if band is not None:
-            ax.vlines(place, *band[:, -1], color=POSITIVE)
-        _add_gap_tick(ax.xaxis, points, place)
-        centers, counts = np.append(centers, place), np.append(counts, grid.gap_share * column.size)
+    if grid.missing_share:
+        missing_x = points[-1] + 0.22 * span
+        ax.plot([missing_x], effect[-1:], "D", color=POSITIVE, markersize=5)
+        if interval is not None:
+            ax.vlines(missing_x, *interval[:, -1], color=POSITIVE)
+        _add_missing_tick(ax.xaxis, points, missing_x)
+        centers, counts = (
+            np.append(centers, missing_x),
+            np.append(counts, grid.missing_share * column.size),
+        )
     _draw_distribution(ax, centers, counts, width)
 
 
-def _draw_bars(ax: Axes, grid: Grid, effect: Floats, band: Floats | None, texts: list[str]) -> None:
-    places = np.arange(effect.size)
-    ax.bar(places, effect, 0.6, color=POSITIVE, zorder=2)
-    if band is not None:
-        ax.vlines(places, *band, color="black", linewidth=1, zorder=3)
-    ax.set_xticks(places, texts)
+def _draw_bars(
+    ax: Axes, grid: FeatureGrid, effect: Floats, interval: Floats | None, texts: list[str]
+) -> None:
+    positions = np.arange(effect.size)
+    ax.bar(positions, effect, 0.6, color=POSITIVE, zorder=2)
+    if interval is not None:
+        ax.vlines(positions, *interval, color="black", linewidth=1, zorder=3)
+    ax.set_xticks(positions, texts)
     ax.use_sticky_edges = False
     _slant_if_crowded(ax, _PANEL_CHARACTERS)
-    _draw_distribution(ax, places, grid.shares_with_gap, 0.6)
+    _draw_distribution(ax, positions, grid.shares_with_missing, 0.6)
 
 
 def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> None:
@@ -299,7 +321,9 @@ def _draw_distribution(ax: Axes, centers: Any, counts: Any, width: float) -> Non
     ax.update_datalim([(centers.min() - width / 2, 0), (centers.max() + width / 2, 0)])
 
 
-def _label_numbers(axis: Any, schema: Schema, name: Hashable, grid: Grid, column: Floats) -> None:
+def _label_numbers(
+    axis: Any, schema: Schema, name: Hashable, grid: FeatureGrid, column: Floats
+) -> None:
     """Set ticks that show whole values, as an offset or exponent is easily overlooked."""
 
     def text(x: float, _: object = None) -> str:
@@ -317,15 +341,17 @@ def _label_numbers(axis: Any, schema: Schema, name: Hashable, grid: Grid, column
     axis.set_major_formatter(FuncFormatter(text))
 
 
-def _add_gap_tick(axis: Any, points: Floats, place: float) -> None:
+def _add_missing_tick(axis: Any, points: Floats, missing_x: float) -> None:
     ticks = axis.get_major_locator().tick_values(points[0], points[-1])
     ticks = ticks[(ticks >= points[0]) & (ticks <= points[-1] - 0.03 * np.ptp(points))]
     formatter = axis.get_major_formatter()
-    axis.set_ticks([*ticks, place], [*map(formatter, ticks), "missing"])
+    axis.set_ticks([*ticks, missing_x], [*map(formatter, ticks), "missing"])
 
 
-def _tick_texts(schema: Schema, name: Hashable, grid: Grid) -> list[str]:
-    return labels((entry_text(schema, name, code) for code in grid.with_gap), 20, lines=1)
+def _tick_texts(schema: Schema, name: Hashable, grid: FeatureGrid) -> list[str]:
+    return labels(
+        (entry_text(schema, name, code) for code in grid.points_with_missing), 20, lines=1
+    )
 
 
 def _slant_if_crowded(ax: Axes, characters: int) -> None:
@@ -334,7 +360,7 @@ def _slant_if_crowded(ax: Axes, characters: int) -> None:
         slant_ticks(ax)
 
 
-def _hidden_text(grid: Grid) -> str:
+def _hidden_text(grid: FeatureGrid) -> str:
     rows = f"{grid.hidden:,} row{'s' * (grid.hidden > 1)}"
     where = "of other levels" if grid.is_discrete else "beyond this range"
     return f"not shown: {rows} {where}" if grid.hidden else ""

@@ -30,7 +30,12 @@ from cvxchoquet._plotting.style import (
     ranked_bars,
 )
 
-_MOST_LINES, _MOST_ROWS = 12, 500
+# The most lines in a regularization path.
+_MAX_LINES = 12
+# The most rows over which `effects` averages.
+_MAX_ROWS = 500
+# The most bars in the plot of an explanation.
+_MAX_BARS = 40
 
 
 def contributions(
@@ -90,7 +95,7 @@ def effects(model: Any, X: Table, ax: Axes | None = None) -> Axes:
     def mean_at(points: Floats) -> float:
         return float(np.mean(integral.at_inputs(points)))
 
-    sample = inputs[:: 1 + len(inputs) // _MOST_ROWS]
+    sample = inputs[:: 1 + len(inputs) // _MAX_ROWS]
     mean, names = mean_at(sample), criteria_labels(integral.capacity, 40)
     is_new, ax, lines = ax is None, axes_for(ax, 9, 4.5), []
     shared = usual_range(inputs.ravel())  # or a rare 0/1 feature would stretch the axis
@@ -153,7 +158,7 @@ def regularization_path(
         raise ValueError("The model has no penalty whose weight could vary.")
     path = [clone(model).set_params(**{parameter: weight}).fit(X, y).capacity_ for weight in grid]
     lines = np.array([_quantities(capacity, show) for capacity in path])
-    strongest = np.argsort(-np.abs(lines).max(axis=0), kind="stable")[:_MOST_LINES]
+    strongest = np.argsort(-np.abs(lines).max(axis=0), kind="stable")[:_MAX_LINES]
     subsets = path[0].subsets
     names, key = _subset_labels([subsets[i] for i in strongest], path[0])
     is_new, ax, drawn = ax is None, axes_for(ax, 11 if key else 8.5, 4.5), []
@@ -164,7 +169,7 @@ def regularization_path(
     ax.set(xlabel=parameter, ylabel=quantity)
     for entry in key:
         drawn += ax.plot([], [], linestyle="", label=entry)
-    title = f"largest {_MOST_LINES} of {lines.shape[1]}" if lines.shape[1] > _MOST_LINES else None
+    title = f"largest {_MAX_LINES} of {lines.shape[1]}" if lines.shape[1] > _MAX_LINES else None
     legend_beside(ax, drawn, [*names, *key], title, 1 + bool(key))
     if is_new:
         fit_height_to_legend(ax)
@@ -195,9 +200,6 @@ def _quantities(capacity: Capacity, show: str) -> Floats:
     if show == "values":
         return np.array([capacity[subset] for subset in capacity.subsets])
     return capacity.shapley() if show == "shapley" else capacity.moebius()
-
-
-_MOST_BARS = 40
 
 
 def explanation(explanation: Explanation, row: int | None = None, ax: Axes | None = None) -> Axes:
@@ -235,8 +237,8 @@ def explanation(explanation: Explanation, row: int | None = None, ax: Axes | Non
         values, base = explanation.values[row], explanation.base_values[row]
         start, end = format_numbers(np.array([base, base + values.sum()]), beside=values)
         quantity, title = f"effect on the {output}", f"{end}, from {start} for the background"
-    if len(names) > _MOST_BARS:
-        kept, others = np.split(np.argsort(-np.abs(values), kind="stable"), [_MOST_BARS - 1])
+    if len(names) > _MAX_BARS:
+        kept, others = np.split(np.argsort(-np.abs(values), kind="stable"), [_MAX_BARS - 1])
         names = [*(names[i] for i in kept), f"{others.size} others, summed"]
         values = np.append(values[kept], values[others].sum())
     ax = ranked_bars(ax, names, values, quantity)

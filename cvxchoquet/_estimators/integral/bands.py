@@ -87,14 +87,18 @@ class BandCopies(Rewrite):
 
     def __init__(
         self,
-        stand_in: SymbolicCoordinates,
+        placeholder: SymbolicCoordinates,
         bands: Bands,
         unknowns: Sequence[cp.Variable],
         separate: Sequence[cp.Variable],
         joint: Sequence[cp.Variable],
     ) -> None:
         super().__init__()
-        self._stand_in, self._basis, self._bands = stand_in.coefficients, stand_in.basis, bands
+        self._placeholder, self._basis, self._bands = (
+            placeholder.coefficients,
+            placeholder.basis,
+            bands,
+        )
         self._unknowns, self._separate, self._joint = unknowns, separate, joint
 
     def apply(self, program: Program) -> Program:
@@ -113,22 +117,22 @@ class BandCopies(Rewrite):
     def apply_to_range(
         self, program: Program, expression: cp.Expression
     ) -> tuple[Program, cp.Expression]:
-        return self.apply(program), self._for_whole(expression)
+        return self.apply(program), self._for_whole_model(expression)
 
     def _copies_of(self, constraint: cp.Constraint) -> list[cp.Constraint]:
-        if not mentions(constraint, self._stand_in):
+        if not mentions(constraint, self._placeholder):
             return [constraint]
-        copies = [substitute(constraint, {self._stand_in.id: band}) for band in self._separate]
+        copies = [substitute(constraint, {self._placeholder.id: band}) for band in self._separate]
         if len(self._bands) > 1 and self._integrates_rows(constraint):
-            copies.append(self._for_whole(constraint))
+            copies.append(self._for_whole_model(constraint))
         for copy in copies:
             self._record(constraint, copy)
         return copies
 
     def _averaged(self, term: cp.Expression) -> cp.Expression:
-        if not mentions(term, self._stand_in):
+        if not mentions(term, self._placeholder):
             return term
-        copies = [substitute(term, {self._stand_in.id: band}) for band in self._unknowns]
+        copies = [substitute(term, {self._placeholder.id: band}) for band in self._unknowns]
         return cast(
             cp.Expression, copies[0] if len(copies) == 1 else total_of(copies) / len(copies)
         )
@@ -139,9 +143,9 @@ class BandCopies(Rewrite):
         )
 
     def _is_own_integral(self, part: Any) -> bool:
-        return is_design_times_variable(part) and part.args[0] is self._stand_in
+        return is_design_times_variable(part) and part.args[0] is self._placeholder
 
-    def _for_whole(self, part: Node) -> Node:
+    def _for_whole_model(self, part: Node) -> Node:
         """Rewrite an expression or a constraint to refer to the whole model.
 
         An integral C(x) becomes ``sum_b C_b(clip_b(x) - clip_b(0))`` over the bands b, which is 0
@@ -159,4 +163,4 @@ class BandCopies(Rewrite):
 
         shares = zip(self._bands.shares, self._joint, strict=True)
         average = total_of(share * band for share, band in shares)
-        return substitute(part, {self._stand_in.id: average}, summed)
+        return substitute(part, {self._placeholder.id: average}, summed)

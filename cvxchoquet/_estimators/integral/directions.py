@@ -9,21 +9,21 @@ import numpy as np
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.linear_fit import covariances
-from cvxchoquet._fitted.ties import SINGLE_ROUNDING, is_constant, mid_ranks, places_of
+from cvxchoquet._fitted.ties import SINGLE_ROUNDING, dense_ranks, is_constant, mid_ranks
 from cvxchoquet._input.arguments import is_collection
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
-# Added to the correlations' diagonal. Copies of a column then share their sign, and with few rows
-# the noise in the difference of two like columns counts for less.
+# The ridge on the correlation matrix. It gives copies of a column the same sign, and stabilizes
+# the signs of highly correlated columns.
 _RIDGE = 0.01
-# A coefficient of standardized ranks that is below this is rounding.
-_ZERO = 1e-10
-# A column of more rows than this is ranked by as many bins, which spares a sort.
-_BINS = 2**16
-# A bin that mixes distinct values may hold this share of the weight.
-_LARGEST_BIN = 1e-3
+# A standard deviation or a standardized coefficient of at most this magnitude counts as 0.
+_ZERO_TOLERANCE = 1e-10
+# A column with more rows than this is ranked by at most this many bins, which avoids a sort.
+_MAX_BINS = 2**16
+# The largest fraction of the total weight in a bin that contains distinct values.
+_MAX_MIXED_BIN_FRACTION = 1e-3
 
 
 def stated_directions(directions: Any, default: int | str, schema: Schema) -> list[Any]:
@@ -65,11 +65,11 @@ def joint_directions(
             ranks[:, position] = _ranks(np.ascontiguousarray(column), weights)
         moments = covariances(ranks, others, weights)
         deviations = np.sqrt(np.diagonal(moments))
-        moments /= np.outer(*[np.where(deviations > _ZERO, deviations, np.inf)] * 2)
+        moments /= np.outer(*[np.where(deviations > _ZERO_TOLERANCE, deviations, np.inf)] * 2)
         slopes = np.linalg.solve(
             moments[1:, 1:] + _RIDGE * np.eye(len(moments) - 1), moments[0, 1:]
         )
-        signs[slopes[: len(wanted)] < -_ZERO] = -1
+        signs[slopes[: len(wanted)] < -_ZERO_TOLERANCE] = -1
     return np.array([s if d == "auto" else int(d) for s, d in zip(signs, wanted, strict=True)])
 
 
@@ -86,9 +86,9 @@ def _check_direction(direction: Any, name: Hashable) -> None:
 
 def _ranks(column: Floats, weights: Floats | None) -> Floats:
     """Mid-ranks in [0, 1], centered at 0."""
-    places = _bins(column, weights) if column.size > _BINS else None
-    places = places_of(column) if places is None else places
-    return (mid_ranks(np.bincount(places, weights)) - 0.5)[places]
+    groups = _bins(column, weights) if column.size > _MAX_BINS else None
+    groups = dense_ranks(column) if groups is None else groups
+    return (mid_ranks(np.bincount(groups, weights)) - 0.5)[groups]
 
 
 def _bins(column: Floats, weights: Floats | None) -> Ints | None:
@@ -100,12 +100,14 @@ def _bins(column: Floats, weights: Floats | None) -> Ints | None:
     span = high - low
     if is_constant(low, high) or span == np.inf:
         return None
-    bins = min(_BINS, span / (2 * SINGLE_ROUNDING * max(-low, high)))  # none narrower than a tie
-    places = ((column - low) / span * bins).astype(np.int64)
-    masses = np.bincount(places, weights)
+    bins = min(
+        _MAX_BINS, span / (2 * SINGLE_ROUNDING * max(-low, high))
+    )  # none narrower than a tie
+    groups = ((column - low) / span * bins).astype(np.int64)
+    masses = np.bincount(groups, weights)
     member = np.empty(masses.size)
-    member[places] = column
-    is_mixed = np.bincount(places, member[places] != column) > 0
+    member[groups] = column
+    is_mixed = np.bincount(groups, member[groups] != column) > 0
     # Rounding can also split a large group of ties between two adjacent bins.
-    at_stake = np.concatenate([masses[is_mixed], np.minimum(masses[:-1], masses[1:])])
-    return places if at_stake.max(initial=0) <= _LARGEST_BIN * masses.sum() else None
+    misranked = np.concatenate([masses[is_mixed], np.minimum(masses[:-1], masses[1:])])
+    return groups if misranked.max(initial=0) <= _MAX_MIXED_BIN_FRACTION * masses.sum() else None

@@ -45,10 +45,10 @@ class Homogenization(Rewrite):
 
     def apply(self, program: Program) -> Program:
         constraints = {
-            name: [part for c in group for part in self._multiplied(c, f"The constraint {name!r}")]
+            name: [part for c in group for part in self._homogenized(c, f"The constraint {name!r}")]
             for name, group in program.constraints.items()
         }
-        totals = [self._precision] if self._lets_bands_fall(program) else self._totals
+        totals = [self._precision] if self._allows_negative_totals(program) else self._totals
         implied = [*program.implied, *(total >= 0 for total in totals)]
         return replace(program, constraints=constraints, implied=implied)
 
@@ -74,7 +74,7 @@ class Homogenization(Rewrite):
             expression, self._numerators
         )
 
-    def _lets_bands_fall(self, program: Program) -> bool:
+    def _allows_negative_totals(self, program: Program) -> bool:
         """Whether single bands may have negative totals, if the precision is non-negative.
 
         They may if the capacity is constrained only by monotonicity in some, but not all, criteria.
@@ -87,7 +87,7 @@ class Homogenization(Rewrite):
         held = [hint for hint in hints if isinstance(hint, Monotonicity)]
         return 0 < len(held) == len(hints) and all(len(h.positions) < h.basis.d for h in held)
 
-    def _multiplied(self, constraint: cp.Constraint, what: str) -> list[cp.Constraint]:
+    def _homogenized(self, constraint: cp.Constraint, what: str) -> list[cp.Constraint]:
         denominator = self._denominator(constraint, what)
         if denominator is None:
             return [constraint]
@@ -122,10 +122,10 @@ def _homogenize(constraint: cp.Constraint, gamma: cp.Expression) -> list[cp.Cons
     if isinstance(hint_of(constraint), Monotonicity):
         return [constraint]
     conic = cone_constraints(constraint)
-    return [with_args(part, [_scaled(arg, gamma) for arg in part.args]) for part in conic]
+    return [with_args(part, [_perspective(arg, gamma) for arg in part.args]) for part in conic]
 
 
-def _scaled(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:
+def _perspective(affine: cp.Expression, gamma: cp.Expression) -> cp.Expression:
     """The perspective of an affine expression f: f(x) + (gamma - 1) f(0)."""
     constant = at_zero(affine)
     if not constant.parameters():

@@ -25,9 +25,10 @@ from cvxchoquet._input.tables import as_array, as_matrix, read_weights, single_c
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._solving.solvers import progress_bar
 
-_MOST_REFITS = 100_000
-# So many refits for each worker in a round, at whose end the others wait for the slowest.
-_PER_WORKER = 8
+# The limit on the number of refits.
+_MAX_REFITS = 100_000
+# Refits per worker in a batch. After each batch, all workers wait for the slowest.
+_REFITS_PER_WORKER = 8
 
 
 class Bootstrap:
@@ -145,8 +146,8 @@ def bootstrap(
         If some refits failed, or lacked a class. Their own warnings are not shown.
     """
     refuse_unsaved(vars(_last_step(model)[0]))
-    if check_count(n, "n", 2) > _MOST_REFITS:
-        raise TooLargeError(f"n is {n:,}; the limit is {_MOST_REFITS:,} refits.")
+    if check_count(n, "n", 2) > _MAX_REFITS:
+        raise TooLargeError(f"n is {n:,}; the limit is {_MAX_REFITS:,} refits.")
     sample = _read(X, y, sample_weight, groups)
     seeds = np.random.default_rng(random_state).integers(2**63, size=n).tolist()
     tasks = (partial(_refit, clone(model), seed) for seed in seeds)
@@ -156,7 +157,7 @@ def bootstrap(
         progress_bar("bootstrap", n, check_flag(verbose, "verbose")) as bar,
     ):
         for outcome in outcomes(
-            tasks, sample, (Exception,), parallel, _PER_WORKER if n_jobs else 1
+            tasks, sample, (Exception,), parallel, _REFITS_PER_WORKER if n_jobs else 1
         ):
             if isinstance(outcome, Exception) and not (found.models or found.failures):
                 _fit(clone(model), sample, sample.weights)  # raises if all rows fail too

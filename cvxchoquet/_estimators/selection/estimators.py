@@ -31,8 +31,8 @@ from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.families.regression import RegressionFamily
 from cvxchoquet._modeling.losses.built_in import LossLike
 
-# In units of the default alphas, over the number of rows.
-_WEAK_ALPHA = 2.0
+# A default alpha is weak if its relative value times the number of distinct rows is below this.
+_WEAK_ALPHA_LIMIT = 2.0
 
 
 class SearchEstimator(ScalingEstimator):
@@ -172,7 +172,7 @@ class SearchEstimator(ScalingEstimator):
         data = data.drop_zero_weights()
         relative = self._relative_alphas(data)
         alphas = relative * self._alpha_unit(data) * family.relative_curvature()
-        weak_alphas = int(np.sum(relative < _WEAK_ALPHA / (data.units.max() + 1)))
+        weak_alphas = int(np.sum(relative < _WEAK_ALPHA_LIMIT / (data.units.max() + 1)))
         return Grid(sizes, levels, alphas, weights, weak_alphas)
 
     def _template(self, family: Family) -> DeclaredEstimator:

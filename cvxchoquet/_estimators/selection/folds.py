@@ -94,14 +94,14 @@ def _folds_of_units(cv: Any, default: int, data: TrainingData, used: Ints) -> li
     grades = np.zeros(used.size, np.intp) if data.classes is None else data.y[used].astype(np.intp)
     least = np.minimum(np.bincount(grades), default if cv is None else check_count(cv, "cv", 2))
     if first.size == used.size or (np.bincount(grades[first], None, least.size) < least).any():
-        return _counted_folds(cv, default, data, used)
+        return _shuffled_folds(cv, default, data, used)
     tests = (
-        np.isin(used[first][units], f.test) for f in _counted_folds(cv, default, data, used[first])
+        np.isin(used[first][units], f.test) for f in _shuffled_folds(cv, default, data, used[first])
     )
     return [Fold(used[~is_test], used[is_test]) for is_test in tests]
 
 
-def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
+def _shuffled_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> list[Fold]:
     """K-fold splits of the rows `used`, stratified for a classifier.
 
     The rows are shuffled with a fixed seed, since real tables are often sorted.
@@ -118,8 +118,8 @@ def _counted_folds(cv: Any, default: int, data: TrainingData, used: Ints) -> lis
         # Sorting by frequency puts the rows of the rarest grades in different folds.
         frequency = np.bincount(y.astype(np.intp))[y.astype(np.intp)]
         order = np.lexsort([np.random.default_rng(0).permutation(y.size), y, frequency])
-        turns = np.argsort(order) % count
-        return [Fold(used[turns != turn], used[turns == turn]) for turn in range(count)]
+        fold_of_row = np.argsort(order) % count
+        return [Fold(used[fold_of_row != fold], used[fold_of_row == fold]) for fold in range(count)]
     splitter = (KFold if data.classes is None else StratifiedKFold)(
         count, shuffle=True, random_state=0
     )

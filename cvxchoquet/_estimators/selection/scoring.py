@@ -74,7 +74,7 @@ class ScorerScoring(Scoring):
         classes = data.classes
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Metrics such as the absolute error need numbers, so other grades are scored by position.
-        self._by_places = has_grades and not _are_numbers(cast(Classes, classes))
+        self._by_position = has_grades and not _are_numbers(cast(Classes, classes))
 
     def distance(self, score: float, perfect: float) -> float:
         """The distance from 1 for a score such as accuracy, and from 0 for a negated error.
@@ -88,7 +88,7 @@ class ScorerScoring(Scoring):
         X, y = as_matrix(take_rows(data.source[0], rows))[0], data.y[rows]
         if data.classes is not None:
             estimator = self._with_readable_classes(estimator, data.classes)
-            y = y if self._by_places else data.classes.of(y)
+            y = y if self._by_position else data.classes.of(y)
         weights = None if data.weights is None else data.weights[rows]
         try:
             return self._call(estimator, X, y, weights)
@@ -96,13 +96,13 @@ class ScorerScoring(Scoring):
             if data.classes is None or not 2 <= np.unique(y).size < estimator.classes_.size:
                 raise
         # Scorers of probabilities fail if a class is absent from y, so retry without such classes.
-        return self._call(_GivenGrades(estimator, np.unique(y)), X, y, weights)
+        return self._call(_ConditionalOnGrades(estimator, np.unique(y)), X, y, weights)
 
     def _with_readable_classes(self, estimator: Estimator, classes: Classes) -> Any:
         model = fitted_model(estimator)
         link = cast(CumulativeLogit, model.link)
         labels, grades = readable_classes(classes.labels), link.grades
-        if self._by_places:
+        if self._by_position:
             labels, grades = np.arange(labels.size), np.argsort(classes.order)[grades]
         link = CumulativeLogit.of(labels, grades, link.cutpoints[1:])
         return with_model(estimator, msgspec.structs.replace(model, link=link))
@@ -113,7 +113,7 @@ class ScorerScoring(Scoring):
         return float(self._scorer(model, X, y, sample_weight=weights))
 
 
-class _GivenGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _ConditionalOnGrades(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A classifier whose probabilities are conditional on the grade being one of `grades`."""
 
     def __init__(self, model: Any, grades: Any) -> None:

@@ -36,15 +36,17 @@ from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import precondition
 from cvxchoquet._solving.solvers import Progress, progress_bar
 
-# Gains are shares of the distance from the best score so far to a perfect one. A smaller is none.
-_WORTHWHILE = 1e-3
-# The step from the smallest model must gain this over the number of held-out rows, as chance may
-# give it that much. Even on the fewest rows, a fit that is all but exact wins.
-_CHARGE, _LARGEST_CHARGE = 20.0, 0.99
-# A weak alpha pays that charge too, up to this.
-_LARGEST_ALPHA_CHARGE = 0.25
-# A larger model is tuned only if it comes this close to winning as it is.
-_PROMISING = 1e-2
+# The search continues only after a relative improvement of more than this.
+_MIN_IMPROVEMENT = 1e-3
+# The margin for the first larger model is this divided by the number of held-out rows, since a
+# smaller improvement can occur by chance.
+_FIRST_MARGIN_FACTOR = 20.0
+# The cap on that margin, so that a nearly exact fit is accepted even on very few rows.
+_MAX_FIRST_MARGIN = 0.99
+# Weak alphas count only if one beats all other alphas by that margin, capped at this.
+_MAX_WEAK_ALPHA_MARGIN = 0.25
+# A larger model is tuned only if its untuned score is worse by less than this relative amount.
+_MAX_UNTUNED_SHORTFALL = 1e-2
 
 
 class Shape(NamedTuple):
@@ -54,7 +56,7 @@ class Shape(NamedTuple):
     levels: int
 
 
-class Candidate(NamedTuple):
+class GridPoint(NamedTuple):
     shape: Shape
     alpha: int  # an index into Grid.alphas
     penalty_weight: int  # an index into Grid.penalty_weights
@@ -74,7 +76,7 @@ class Grid(NamedTuple):
     penalty_weights: list[float]
     weak_alphas: int = 0
 
-    def parameters(self, candidate: Candidate) -> dict[str, Any]:
+    def parameters(self, candidate: GridPoint) -> dict[str, Any]:
         found = candidate.shape._asdict() | {"alpha": float(self.alphas[candidate.alpha])}
         if self.penalty_weights:
             found["penalty_weight"] = self.penalty_weights[candidate.penalty_weight]
@@ -107,70 +109,74 @@ class Search:
             if folds
             else data.drop_zero_weights().units
         )
-        self._charge = min(max(_CHARGE / held_out.size, _WORTHWHILE), _LARGEST_CHARGE)
-        self.scores: dict[Candidate, tuple[float, float]] = {}
-        self._failures: dict[Candidate, Exception] = {}
-        self._fits: dict[Candidate, list[FittedModel]] = {}
+        self._first_margin = min(
+            max(_FIRST_MARGIN_FACTOR / held_out.size, _MIN_IMPROVEMENT), _MAX_FIRST_MARGIN
+        )
+        self.scores: dict[GridPoint, tuple[float, float]] = {}
+        self._failures: dict[GridPoint, Exception] = {}
+        self._fits: dict[GridPoint, list[FittedModel]] = {}
 
-    def run(self, max_coefficients: int) -> Candidate:
+    def run(self, max_coefficients: int) -> GridPoint:
         ks, levels = list(self._grid.sizes), self._grid.levels
-        best, margin = self._first(ks, levels[0]), self._charge
+        best, margin = self._smallest_feasible(ks, levels[0]), self._first_margin
         while True:
             k, count = best.shape
-            larger = [Shape(_after(ks, k), count), Shape(k, _after(levels, count))]
-            rival = self._best_of(larger, best, max_coefficients)
-            if not self._beats(rival, best, margin):
+            larger = [Shape(_next_larger(ks, k), count), Shape(k, _next_larger(levels, count))]
+            challenger = self._best_of(larger, best, max_coefficients)
+            if not self._beats(challenger, best, margin):
                 break
-            best, margin = rival, _WORTHWHILE
+            best, margin = challenger, _MIN_IMPROVEMENT
         for candidate, error in self._failures.items():
             if isinstance(error, SolverFailedError | InfiniteLossError):
                 warn(f"The search skipped {self._label(candidate)}: {error}")
         return best
 
-    def _best_of(self, shapes: list[Shape], best: Candidate, max_coefficients: int) -> Candidate:
+    def _best_of(self, shapes: list[Shape], best: GridPoint, max_coefficients: int) -> GridPoint:
         """The best candidate of the shapes that are within the size limit, or `best` if none is."""
         sizes = self._grid.sizes
         fitting = [s for s in shapes if 0 < sizes.get(s.k, 0) * s.levels <= max_coefficients]
-        rival = max((self._entry(s, best.alpha) for s in fitting), key=self._score, default=best)
-        close = rival != best and self._beats(rival, best, -_PROMISING)
-        return self._tuned(rival) if close else rival
+        challenger = max(
+            (self._best_at_alpha(s, best.alpha) for s in fitting), key=self._score, default=best
+        )
+        close = challenger != best and self._beats(challenger, best, -_MAX_UNTUNED_SHORTFALL)
+        return self._tuned(challenger) if close else challenger
 
-    def _first(self, ks: list[int], levels: int) -> Candidate:
+    def _smallest_feasible(self, ks: list[int], levels: int) -> GridPoint:
         """The smallest model that can be fitted: constraints on interactions rule out k=1."""
         for k in ks:
-            first = self._entry(Shape(k, levels), self._grid.alphas.size // 2)
+            first = self._best_at_alpha(Shape(k, levels), self._grid.alphas.size // 2)
             while isinstance(self._failures.get(first), InfiniteLossError):
                 if first.alpha + 1 == self._grid.alphas.size:
                     break
-                first = self._entry(first.shape, first.alpha + 1)
+                first = self._best_at_alpha(first.shape, first.alpha + 1)
             if first in self.scores:
                 return self._tuned(first)
             if not isinstance(self._failures[first], InfeasibleError):
                 break
         raise self._failures[first]
 
-    def _entry(self, shape: Shape, alpha: int) -> Candidate:
+    def _best_at_alpha(self, shape: Shape, alpha: int) -> GridPoint:
         """Score a shape at this alpha, and return the best candidate of that shape so far.
 
         Leave-one-out scores all alphas at once, so the result may have another alpha.
         """
         # Try all weights, as a penalty may matter in one shape only. Ties go to the largest.
         weights = reversed(range(len(self._grid.penalty_weights) or 1))
-        candidates = [Candidate(shape, alpha, weight) for weight in weights]
+        candidates = [GridPoint(shape, alpha, weight) for weight in weights]
         for candidate in candidates:
             self._score(candidate)
         scored = [candidate for candidate in self.scores if candidate.shape == shape]
         return max(scored, key=self._score, default=candidates[-1])
 
-    def _tuned(self, best: Candidate) -> Candidate:
+    def _tuned(self, best: GridPoint) -> GridPoint:
         """Optimize alpha and the penalty's weight in turn, until no other weight is better."""
         while True:
-            walked = self._along_alphas(best)
-            best = self._entry(walked.shape, walked.alpha)
-            if self._score(best) <= self._score(walked):
-                return walked
+            tuned = self._tune_alpha(best)
+            best = self._best_at_alpha(tuned.shape, tuned.alpha)
+            if self._score(best) <= self._score(tuned):
+                return tuned
 
-    def _along_alphas(self, best: Candidate) -> Candidate:
+    def _tune_alpha(self, best: GridPoint) -> GridPoint:
         """Step to larger alphas, or else to smaller ones, while the score improves enough."""
         for direction in (1, -1):
             start = best
@@ -179,18 +185,20 @@ class Search:
                 if self._score(neighbour) <= self._score(best):
                     break
                 best, previous = neighbour, best
-                if not self._beats(best, previous, _WORTHWHILE):
+                if not self._beats(best, previous, _MIN_IMPROVEMENT):
                     break
             if best != start:
                 break
         return best
 
-    def _beats(self, rival: Candidate, best: Candidate, margin: float) -> bool:
+    def _beats(self, challenger: GridPoint, best: GridPoint, margin: float) -> bool:
         """Whether the challenger's relative improvement on `best` exceeds `margin`."""
         score = self._score(best)
-        return self._score(rival) > score + margin * self._scoring.distance(score, self._perfect)
+        return self._score(challenger) > score + margin * self._scoring.distance(
+            score, self._perfect
+        )
 
-    def _score(self, candidate: Candidate) -> float:
+    def _score(self, candidate: GridPoint) -> float:
         """The mean score, which is computed only once. It is -inf if a fit failed."""
         if candidate not in self.scores and candidate not in self._failures:
             try:
@@ -199,7 +207,7 @@ class Search:
                 self._failures[candidate] = error
         return self.scores.get(candidate, (-np.inf, 0))[0]
 
-    def _evaluate(self, candidate: Candidate) -> None:
+    def _evaluate(self, candidate: GridPoint) -> None:
         with progress_bar(self._label(candidate), len(self._folds or [None]), self._verbose) as bar:
             model = clone(self._model).set_params(**self._grid.parameters(candidate))
             if self._folds is None:
@@ -210,23 +218,31 @@ class Search:
             bar.set_description_str(self._label(candidate), refresh=False)
             bar.set_postfix_str(f"score {self.scores[candidate][0]:.5g}", refresh=False)
 
-    def _leave_one_out(self, model: DeclaredEstimator, shape: Shape) -> Candidate:
+    def _leave_one_out(self, model: DeclaredEstimator, shape: Shape) -> GridPoint:
         """Score every alpha of a shape at once, and return the best."""
         data = self._data.drop_zero_weights()
         with without_fit_warnings():  # the final fit issues its own warnings
             problem = problem_of(model, data, FitContext(model))
-        errors, spreads = leave_one_out(problem, data, self._grid.alphas / float(model.alpha))
+        errors, standard_errors = leave_one_out(
+            problem, data, self._grid.alphas / float(model.alpha)
+        )
         first = self._grid.weak_alphas
-        if errors.min() < (1 - min(self._charge, _LARGEST_ALPHA_CHARGE)) * errors[first:].min():
+        if (
+            errors.min()
+            < (1 - min(self._first_margin, _MAX_WEAK_ALPHA_MARGIN)) * errors[first:].min()
+        ):
             first = 0
-        for place in range(first, errors.size):
-            self.scores[Candidate(shape, place, 0)] = -float(errors[place]), float(spreads[place])
-        return Candidate(shape, first + int(np.argmin(errors[first:])), 0)
+        for index in range(first, errors.size):
+            self.scores[GridPoint(shape, index, 0)] = (
+                -float(errors[index]),
+                float(standard_errors[index]),
+            )
+        return GridPoint(shape, first + int(np.argmin(errors[first:])), 0)
 
     def _cross_validate(
         self,
         model: DeclaredEstimator,
-        candidate: Candidate,
+        candidate: GridPoint,
         folds: list[Fold],
         tick: Callable[[], Any],
     ) -> None:
@@ -243,7 +259,7 @@ class Search:
         self._fits[candidate] = fits
         self.scores[candidate] = float(np.mean(scores)), float(np.std(scores))
 
-    def _nearest_fits(self, candidate: Candidate) -> list[Any] | None:
+    def _nearest_fits(self, candidate: GridPoint) -> list[Any] | None:
         """Warm starts: each fold's fit of the most similar candidate that is no larger."""
         k, levels = candidate.shape
         usable = [
@@ -252,18 +268,18 @@ class Search:
         if not usable:
             return None
 
-        def nearness(other: Candidate) -> tuple[Shape, int]:
+        def similarity(other: GridPoint) -> tuple[Shape, int]:
             weights = abs(other.penalty_weight - candidate.penalty_weight)
             return other.shape, -abs(other.alpha - candidate.alpha) - weights
 
-        return self._fits[max(usable, key=nearness)]
+        return self._fits[max(usable, key=similarity)]
 
-    def _label(self, candidate: Candidate) -> str:
+    def _label(self, candidate: GridPoint) -> str:
         named = self._grid.parameters(candidate).items()
         return ", ".join(f"{name}={value:.3g}" for name, value in named)
 
 
-def _after(values: list[int], value: int) -> int:
+def _next_larger(values: list[int], value: int) -> int:
     """The next larger value, or 0 if there is none."""
     return next((other for other in values if other > value), 0)
 
@@ -292,12 +308,12 @@ def leave_one_out(
     check_memory(4 * height * ratios.size, f"Scoring {ratios.size:,} alphas", "Use fewer alphas.")
     preconditioner = precondition(split, unconstrained=True)
     ridge = preconditioner.expand(np.zeros(split.layout.size), []).hessian
-    shares, axes = scipy.linalg.eigh(ridge, driver="evd")
+    eigenvalues, eigenvectors = scipy.linalg.eigh(ridge, driver="evd")
     directions = (
         preconditioner.transform if preconditioner.directions is None else preconditioner.directions
-    ) @ axes
-    shares = shares.clip(0, 1)[:, None]
-    inverse = 2 / preconditioner.scale / np.maximum(1 - shares + shares * ratios, 1e-12)
+    ) @ eigenvectors
+    eigenvalues = eigenvalues.clip(0, 1)[:, None]
+    inverse = 2 / preconditioner.scale / np.maximum(1 - eigenvalues + eigenvalues * ratios, 1e-12)
 
     weights = np.ones(data.y.size) if data.weights is None else data.weights
     moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())

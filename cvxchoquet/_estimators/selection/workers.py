@@ -47,7 +47,7 @@ def outcomes(
     if workers == 1:  # skip Parallel, which changes the warning filters that all threads share
         yield from (_attempt(task, failures, 0, data)() for task in waiting)
     while batch := list(islice(waiting, per_worker * workers)):
-        calls = (_portable(partial(_attempt, task, failures, next_id())) for task in batch)
+        calls = (_picklable(partial(_attempt, task, failures, next_id())) for task in batch)
         for outcome in parallel(delayed(operator.call)(call, data) for call in calls):
             yield outcome()
 
@@ -70,17 +70,17 @@ def fit_folds(
 def _attempt(
     task: Callable[[Data], Any],
     failures: tuple[type[Exception], ...],
-    ids: int,
+    first_free_id: int,
     data: Data,
 ) -> Callable[[], Any]:
     """Run a task, and return a picklable function that gives its result or error."""
-    skip_ids_below(ids)  # new CVXPY ids must differ from those that the task brings along
+    skip_ids_below(first_free_id)  # new CVXPY ids must differ from those that the task brings along
     try:
         with without_fit_warnings():  # the fit to all rows issues its own warnings
             outcome = task(data)
     except failures as error:
         outcome = error.with_traceback(None)  # a traceback would keep the problem in memory
-    return _portable(lambda: outcome)
+    return _picklable(lambda: outcome)
 
 
 def _fit_fold(
@@ -97,7 +97,7 @@ def _fit_fold(
     return fitted
 
 
-def _portable(function: Callable[..., Any]) -> Callable[..., Any]:
+def _picklable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap for cloudpickle, since the multiprocessing backend cannot pickle a model's lambdas."""
     wrapped: Callable[..., Any] = wrap_non_picklable_objects(function, keep_wrapper=False)
     return wrapped
