@@ -29,15 +29,15 @@ X = survey[["chronic", "age", "school"]].assign(
 ALLOWED_RATIO = 1.1
 
 
-def small_insurance_gap(problem, X, y):
+def limit_insurance_ratio(problem, X, y):
     """Limit the ratio of predicted visits, insured to uninsured, in geometric mean."""
     log_visits = problem.prediction
-    gap = cp.mean(log_visits(X[X["insured"]])) - cp.mean(log_visits(X[~X["insured"]]))
-    problem.constraints["insurance gap"] = gap <= np.log(ALLOWED_RATIO)
+    log_ratio = cp.mean(log_visits(X[X["insured"]])) - cp.mean(log_visits(X[~X["insured"]]))
+    problem.constraints["insurance ratio"] = log_ratio <= np.log(ALLOWED_RATIO)
 
 
 free = cc.ChoquetRegressor(loss="poisson", alpha=100, scaling="quantile").fit(X, visits)
-ruled = clone(free).set_params(edit=small_insurance_gap).fit(X, visits)
+ruled = clone(free).set_params(edit=limit_insurance_ratio).fit(X, visits)
 
 folds = KFold(5, shuffle=True, random_state=0)
 print(f"{len(X):,} people    insured/uninsured  objective  held-out deviance")
@@ -48,7 +48,7 @@ for name, model in [("without the rule", free), ("with the rule", ruled)]:
     print(f"{name:<16}{ratio:>17.3f}{objective:>11.1f}{-scores.mean():>19.3f}")
 
 cost = ruled.report_.objective - free.report_.objective
-price = ruled.report_.duals["insurance gap"]
+price = ruled.report_.duals["insurance ratio"]
 print(f"\nThe rule costs {cost:.1f} in penalized log-likelihood.")
 print(f"Its shadow price is {price:.0f}: a ratio 1% higher would win back about {price / 100:.1f}.")
 

@@ -42,7 +42,7 @@ def equal_means(problem, X, y):
     problem.constraints["parity"] = cp.mean(married) == cp.mean(single)
 
 
-print("1. Who will default on a loan? The table has text and gaps.\n")
+print("1. Who will default on a loan? The table has text and missing values.\n")
 X, X_test, y, y_test = read("credit_data", "Status")
 y, y_test = y == "bad", y_test == "bad"
 models = {
@@ -55,9 +55,10 @@ models = {
 print(f"{'':<24}held-out log loss    AUC   single less married, in training")
 for name, model in models.items():
     risks, scores = model.fit(X, y).predict_proba(X_test)[:, 1], model.decision_function(X)
-    gap = scores[X.Marital == "single"].mean() - scores[X.Marital == "married"].mean()
+    difference = scores[X.Marital == "single"].mean() - scores[X.Marital == "married"].mean()
     print(
-        f"{name:<24}{log_loss(y_test, risks):17.3f}{roc_auc_score(y_test, risks):7.3f}{gap:z8.3f}"
+        f"{name:<24}{log_loss(y_test, risks):17.3f}{roc_auc_score(y_test, risks):7.3f}"
+        f"{difference:z8.3f}"
     )
 
 

@@ -101,9 +101,11 @@ def _order_by(grades: list[Hashable], classes: Any) -> Ints:
     unknown = [label for label in labels if label not in positions]
     if unknown:
         advice = (
-            " If a tool such as cross_val_predict has recoded y, give it each grade's place in the "
-            "order instead, and pass ordered=True."
-        ) * (labels == list(range(len(labels))))
+            " If a tool such as cross_val_predict has recoded y, give it each grade's position in "
+            "the order instead, and pass ordered=True."
+            if labels == list(range(len(labels)))
+            else ""
+        )
         raise ValueError(
             f"y holds {listing(unknown, 5)}, but ordered lists only the grades {listing(grades)}."
             + advice

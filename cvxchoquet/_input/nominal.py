@@ -87,7 +87,7 @@ def _entries(column: Table, where: str) -> list[Any]:
         array = np.array(texts, dtype=object)[inverse]
     entries: list[Any] = array.astype(object).tolist()
     if not all(issubclass(kind, Hashable) for kind in set(map(type, entries))):
-        raise NotNumericError(f"{where} holds lists or other objects that are no labels.")
+        raise NotNumericError(f"{where} holds lists or other objects that are not labels.")
     return entries
 
 
@@ -136,7 +136,8 @@ def _warn_of_spellings(labels: Iterable[Hashable], levels: list[Hashable], where
         if isinstance(label, str) and (similar := known.get(_spelling(label), label)) != label:
             warn(
                 f"{where} holds {label!r}, which differs from the level {similar!r} only in case, "
-                "spaces or the like, and counts as another. If they are one, spell them alike."
+                "spaces or the like, but counts as another level. If they are the same, spell "
+                "them alike."
             )
             return
 

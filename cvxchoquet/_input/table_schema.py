@@ -90,7 +90,7 @@ class Column(Record, frozen=True):
         if self.role == "feature" and outside.size:
             raise ValueError(
                 f"{where} holds {outside[0]:g}. Give the labels {listing(labels)}, or their "
-                f"places from 0 to {len(labels) - 1}."
+                f"positions from 0 to {len(labels) - 1}."
             )
         return positions
 
@@ -100,7 +100,7 @@ class Column(Record, frozen=True):
         entries = [e if e in known or as_level(e) is not None else None for e in entries]
         if new := [e for e in dict.fromkeys(entries) if e is not None and e not in known]:
             warn(
-                f"{where} holds {listing(new, 5)}, with no place in its order "
+                f"{where} holds {listing(new, 5)}, outside its ordered categories "
                 f"{listing(known)}. Such rows get the average effect."
             )
         return np.array([np.nan if e is None else known.get(e, np.inf) for e in entries], float)
@@ -201,7 +201,7 @@ class Schema(Record, frozen=True):
         ]
         if not self.missing or len(wanted) == len(self.covariates):
             return ""
-        return f" For an effect a level, fit with covariates=[{listing(wanted)}]."
+        return f" For one effect per level, fit with covariates=[{listing(wanted)}]."
 
 
 def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]:
@@ -211,7 +211,7 @@ def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]
         isinstance(covariates, tuple) and covariates in names
     )
     if not is_one_name and iter(covariates) is covariates:
-        raise ValueError("covariates is an iterator, which one fit would spend. Pass a list.")
+        raise ValueError("covariates is an iterator, which one fit would exhaust. Pass a list.")
     given = [covariates] if is_one_name else list(covariates)
     unknown = [name for name in given if isinstance(name, bool | np.bool_) or name not in names]
     if unknown:

@@ -44,11 +44,11 @@ class FeatureGrid(NamedTuple):
 
     @property
     def points_with_missing(self) -> Floats:
-        return np.append(self.points, [np.nan] * (self.missing_share > 0))
+        return np.append(self.points, [np.nan] if self.missing_share > 0 else [])
 
     @property
     def shares_with_missing(self) -> Floats:
-        return np.append(self.shares, [self.missing_share] * (self.missing_share > 0))
+        return np.append(self.shares, [self.missing_share] if self.missing_share > 0 else [])
 
 
 def grid_of(
@@ -79,10 +79,8 @@ def grid_of(
 
 def usual_range(values: Floats) -> tuple[float, float]:
     """The range of the values, without a tail that is long compared with the rest."""
-    low, high = (
-        np.quantile(values, _TAIL_FRACTION, method="lower"),
-        np.quantile(values, 1 - _TAIL_FRACTION, method="higher"),
-    )
+    low = np.quantile(values, _TAIL_FRACTION, method="lower")
+    high = np.quantile(values, 1 - _TAIL_FRACTION, method="higher")
     max_length = (
         _MAX_TAIL_LENGTH
         if np.unique(values).size > _MAX_DISCRETE_VALUES
@@ -90,9 +88,9 @@ def usual_range(values: Floats) -> tuple[float, float]:
     )
     limit = max_length * (high - low) or np.inf
     least, most = values.min(), values.max()
-    return float(low if low - least > limit else least), float(
-        high if most - high > limit else most
-    )
+    start = low if low - least > limit else least
+    end = high if most - high > limit else most
+    return float(start), float(end)
 
 
 def partial_dependence(

@@ -86,7 +86,9 @@ def _title(kind: str, model: FittedModel) -> str:
         facts.append(_counted(len(_interaction_terms(model)), "interaction table"))
     for integral in model.blocks_of(Integral):
         bands = len(integral.bands)
-        facts += [f"k={integral.capacity.k}", *[f"{bands} levels"] * (bands > 1)]
+        facts.append(f"k={integral.capacity.k}")
+        if bands > 1:
+            facts.append(f"{bands} levels")
     return f"{kind} for the {model.link.output.name}: {', '.join(facts)}"
 
 
@@ -104,7 +106,7 @@ def _capacity(model: FittedModel) -> tuple[Capacity | None, dict[Hashable, int]]
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _features(model: FittedModel, schema: Schema, measured: _Measured | None) -> Section:
@@ -112,9 +114,7 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
     columns = [TextColumn("feature", list(map(str, schema.names)))]
     notes = ['monotone: "held" is by a constraint, at all inputs but missing ones.']
     if output.name != output.reported:
-        notes.append(
-            f"explain and the plots of it speak of the {output.reported}: signs are opposite."
-        )
+        notes.append(f"explain and its plots report the {output.reported}: signs are opposite.")
     order = np.arange(len(schema.names))
     if capacity is not None:
         words = {1: "+1", -1: "-1 (reversed)", 0: "covariate"}
@@ -176,7 +176,7 @@ def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
     pairs = sorted(strengths, key=lambda pair: (-strengths[pair], pair))[:_MAX_SHOWN_PAIRS]
     if not pairs:
         return Section([], ["No interactions."])
-    marked = [f"{name}{' (reversed)' * (directions.get(name, 1) < 0)}" for name in names]
+    marked = [f"{name} (reversed)" if directions.get(name, 1) < 0 else f"{name}" for name in names]
     columns = [
         TextColumn("strongest interactions", [f"{marked[a]} & {marked[b]}" for a, b in pairs])
     ]
@@ -227,7 +227,7 @@ def _binding(model: FittedModel, name: str) -> tuple[str, str]:
     if not duals.size and name not in model.held_monotone:
         return "not known", ""
     count = int(np.count_nonzero(duals))
-    where = [f"in {count:,} of {duals.size:,} entries"] * (count > 0 and duals.size > 1)
+    where = [f"in {count:,} of {duals.size:,} entries"] if count > 0 and duals.size > 1 else []
     if name in model.held_monotone:
         signs = {i: sign for i, sign in enumerate(model.held_monotone[name].tolist()) if sign}
         held = model.blocks[0]  # the integral or the tables
@@ -236,7 +236,8 @@ def _binding(model: FittedModel, name: str) -> tuple[str, str]:
         least = held.least_slopes(signs).items()
         flat = [str(model.schema.names[i]) for i, slope in least if slope <= _SLOPE_RTOL]
         more = f" and {len(flat) - 3} more" if flat[3:] else ""
-        where += [f"for {', '.join(flat[:3])}{more}"] * bool(flat)
+        if flat:
+            where.append(f"for {', '.join(flat[:3])}{more}")
     dual = f"{duals[np.abs(duals).argmax()]:.4g}" if duals.size else ""
     return ", ".join(["yes", *where]) if count or where else "no", dual
 

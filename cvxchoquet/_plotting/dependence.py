@@ -131,7 +131,9 @@ def shapes(
         panels.append(ax)
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(low - _DISTRIBUTION_HEIGHT * (high - low), high)
-    notes = ["grey: the data", *[f"bands: {100 * level:.4g}% intervals"] * (bootstrap is not None)]
+    notes = ["grey: the data"]
+    if bootstrap is not None:
+        notes.append(f"bands: {100 * level:.4g}% intervals")
     if features is None and len(positions) < len(schema.names):
         notes.append(f"{len(positions)} of {len(schema.names)} features")
     figure.suptitle(
@@ -241,7 +243,7 @@ def _check_bootstrap(bootstrap: Bootstrap, model: Any) -> None:
         if isinstance(refit, Pipeline):
             raise TypeError(
                 "bootstrap holds pipelines, whose steps may give other units in each refit. "
-                "For bands, bootstrap the last step, on rows as that gets them."
+                "For intervals, bootstrap the last step alone, on the transformed rows."
             )
         own = fitted_model(refit).schema
         if (own.names, own.levels, own.categories) != (
@@ -361,6 +363,6 @@ def _slant_if_crowded(ax: Axes, characters: int) -> None:
 
 
 def _hidden_text(grid: FeatureGrid) -> str:
-    rows = f"{grid.hidden:,} row{'s' * (grid.hidden > 1)}"
+    rows = f"{grid.hidden:,} {'rows' if grid.hidden > 1 else 'row'}"
     where = "of other levels" if grid.is_discrete else "beyond this range"
     return f"not shown: {rows} {where}" if grid.hidden else ""

@@ -80,7 +80,9 @@ def _check_direction(direction: Any, name: Hashable) -> None:
     advice = (
         " A feature with no direction belongs in covariates; or keep it a criterion, and leave "
         "it out of cvxchoquet.monotone(mu, criteria=[...])."
-    ) * (is_number and direction == 0)
+        if is_number and direction == 0
+        else ""
+    )
     raise ValueError(f"directions must be 1, -1 or 'auto', got {direction!r} for {name!r}.{advice}")
 
 

@@ -107,7 +107,7 @@ class Homogenization(Rewrite):
         if 0 < len(quotients) < len(variables):
             raise NotConvexError(
                 f"{what} mixes the normalized capacity with other variables, which is not convex "
-                "in this model. Speak of the capacity alone, or of prediction(X) and precision."
+                "in this model. Use the capacity alone, or prediction(X) and precision."
             )
         return quotients[0].denominator if quotients else None
 

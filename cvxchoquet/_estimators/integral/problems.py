@@ -307,8 +307,8 @@ class ChoquisticProblem(IntegralProblem):
                 _prefers_a_precision(p, self._placeholder, ray) for p in own_parts for ray in rays
             ):
                 raise NotConvexError(
-                    f"The term {name!r} acts on the capacity times the precision, and would draw "
-                    "the precision to a value of its own. To pull towards a capacity, such as the "
+                    f"The term {name!r} acts on the capacity times the precision, and would bias "
+                    "the precision towards one value. To pull towards a capacity, such as the "
                     "plain mean, use cvxchoquet.distance(mu, reference). Write a target as "
                     "0.3 * mu.total, and not as 0.3."
                 )

@@ -45,7 +45,9 @@ def make_folds(cv: Any, default: int, data: TrainingData) -> list[Fold]:
             "number of folds, or as a splitter such as GroupKFold."
         )
     if data.classes is not None and any(np.unique(data.y[f.train]).size < 2 for f in folds):
-        remedy = "Use a stratified splitter." if groups is None else "Each needs several groups."
+        remedy = (
+            "Use a stratified splitter." if groups is None else "Each class needs several groups."
+        )
         raise ValueError(f"A training fold of cv has only one class. {remedy}")
     return folds
 
@@ -70,7 +72,7 @@ def _given_folds(cv: Any, data: TrainingData, used: Ints) -> list[Fold]:
     ]
     folds = [fold for fold in folds if fold.test.size]
     if not folds:
-        raise ValueError("cv gave no splits. An iterator is spent by one fit: pass a list.")
+        raise ValueError("cv gave no splits. One fit exhausts an iterator: pass a list.")
     return folds
 
 

@@ -70,7 +70,7 @@ def test_what_is_unseen_gets_the_average_effect(model):
     for name, unseen in [("job", "pilot"), ("owner", None)]:
         average = model.predict(row.assign(**{name: X[name]})).mean()
         assert model.predict(row[:1].assign(**{name: unseen}))[0] == pytest.approx(average)
-    with pytest.warns(cc.FitWarning, match="'size' of X holds 'huge', with no place"):
+    with pytest.warns(cc.FitWarning, match="'size' of X holds 'huge', outside its ordered"):
         huge = model.predict(row[:1].assign(size="huge"))
     assert huge[0] == pytest.approx(model.predict(row.assign(size=X["size"])).mean(), abs=0.02)
 
@@ -141,7 +141,7 @@ def test_bad_parameters(parameters, message):
 
 
 def test_bad_rows(model):
-    with pytest.raises(ValueError, match=r"'size' of X holds 3.*places from 0 to 2"):
+    with pytest.raises(ValueError, match=r"'size' of X holds 3.*positions from 0 to 2"):
         model.predict(X.assign(size=3))
     with pytest.raises(ValueError, match=r"'age' of X holds text.*held numbers in training"):
         model.predict(X.assign(age="old"))
