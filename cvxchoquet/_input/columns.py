@@ -1,4 +1,7 @@
-"""From one column of numbers, ordered labels, dates or durations to floats."""
+"""Conversion of one column of numbers, ordered labels, dates or durations to floats.
+
+The argument `where` names the column in error messages.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -11,13 +14,18 @@ from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
+# Dates are counted from this day.
+_EPOCH = np.datetime64("1970-01-01")
+# The unit in which dates and durations are read.
+_DAY = np.timedelta64(1, "D")
+
 
 class NotNumericError(TypeError, ValueError):
     """An entry that is not a number."""
 
 
 class UnorderedError(NotNumericError):
-    """A label that has no place in an order."""
+    """Text or categories without an order, where numbers or ordered labels are needed."""
 
 
 class MissingValueError(ValueError):
@@ -27,7 +35,7 @@ class MissingValueError(ValueError):
 def read_column(
     column: Table, where: str, labels: Sequence[Hashable] | None, allows_missing: bool = False
 ) -> Floats:
-    """With `labels`, each entry counts as its place among them."""
+    """The column as floats. With `labels`, each entry becomes its position in that list."""
     if labels is None and is_categorical(column) and not order_of(column):
         raise UnorderedError(
             f"{where} is an unordered categorical. Give its categories an order, "
@@ -39,14 +47,14 @@ def read_column(
     if array.dtype.kind in "mM":
         raise NotNumericError(f"{where} holds dates or durations. Convert them to numbers.")
     if labels is not None:
-        places = {label: place for place, label in enumerate(labels)}
-        array = np.array([_place(entry, places, where) for entry in array.tolist()])
+        positions = {label: position for position, label in enumerate(labels)}
+        array = np.array([_position(entry, positions, where) for entry in array.tolist()])
     elif array.dtype.kind not in "biuf":
         entries = array.tolist()
         if texts := [entry for entry in entries if isinstance(entry, str | bytes)]:
-            obstacle = next((text for text in texts if not spells_number(text)), texts[0])
+            example = next((text for text in texts if not spells_number(text)), texts[0])
             raise UnorderedError(
-                f"{where} holds text, such as {obstacle!r}. Convert it to numbers "
+                f"{where} holds text, such as {example!r}. Convert it to numbers "
                 "or to an ordered categorical."
             )
         array = np.array([_number(entry, where) for entry in entries])
@@ -61,7 +69,10 @@ def read_column(
 
 
 def labels_as_numbers(column: Any) -> Floats | None:
-    """The numbers that a categorical's labels are or spell: polars has only text for labels."""
+    """A categorical's entries as floats, or None if one is not a number.
+
+    Text such as "1.5" is parsed, because the categories of polars are always strings.
+    """
     entries = entries_of(column)
     if entries.dtype.kind in "biuf":
         return np.asarray(entries, dtype=np.float64)
@@ -83,13 +94,13 @@ def spells_number(label: Any) -> bool:
     return True
 
 
-def _place(entry: Hashable, places: Mapping[Hashable, int], where: str) -> float:
+def _position(entry: Hashable, positions: Mapping[Hashable, int], where: str) -> float:
     if is_missing(entry):
         return np.nan
     entry = plain_label(entry)
-    if entry not in places:
-        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(places)}.")
-    return places[entry]
+    if entry not in positions:
+        raise ValueError(f"{where} holds {entry!r}, but its categories are {listing(positions)}.")
+    return positions[entry]
 
 
 def _number(entry: Any, where: str) -> float:
@@ -99,22 +110,20 @@ def _number(entry: Any, where: str) -> float:
         raise NotNumericError(f"{where} holds {entry!r}: {error}.") from error
 
 
-_EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
-
-
 def time_kind(column: Table) -> Literal["dates", "durations"] | None:
-    """By its first entry that is not missing."""
+    """Whether the column holds dates or durations, judged by its first non-missing entry."""
     return _kind(next((entry for entry in entries_of(column) if not is_missing(entry)), None))
 
 
 def read_days(column: Table, where: str, kind: str) -> Floats:
+    """Dates as days since 1970-01-01, or durations as days. Missing entries become NaN."""
     entries = entries_of(column)
     if entries.dtype.kind == ("M" if kind == "dates" else "m"):
         return _days(entries)
     for entry in entries:
         if not is_missing(entry) and _kind(entry) != kind:
             raise ValueError(f"{where} holds {entry!r} among {kind}. Convert it to {kind}.")
-    return np.array([np.nan if is_missing(e) else _days(_in_numpy(e)) for e in entries], float)
+    return np.array([np.nan if is_missing(e) else _days(_as_numpy_time(e)) for e in entries], float)
 
 
 def time_text(days: float, kind: str) -> str:
@@ -129,13 +138,13 @@ def _kind(entry: object) -> Literal["dates", "durations"] | None:
     return "durations" if isinstance(entry, timedelta | np.timedelta64) else None
 
 
-def _in_numpy(entry: Any) -> Any:
+def _as_numpy_time(entry: Any) -> Any:
     if isinstance(entry, datetime) and entry.tzinfo:
         entry = entry.astimezone(UTC).replace(tzinfo=None)
     return np.datetime64(entry) if _kind(entry) == "dates" else np.timedelta64(entry)
 
 
 def _days(times: Any) -> Floats:
-    """By way of microseconds, so that every resolution gives the same digits."""
+    """Times as days. Converting to microseconds first gives the same floats for every time unit."""
     elapsed = times - _EPOCH if times.dtype.kind == "M" else times
     return np.asarray(elapsed.astype("timedelta64[us]") / _DAY)

@@ -1,4 +1,4 @@
-"""The names that input carries, and how they are matched."""
+"""Finding the column names of any input, and matching them to the criteria."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral, Number
@@ -25,23 +25,26 @@ def by_name(item: Table) -> dict[Hashable, Any] | None:
         if not item.index.is_unique:
             refuse_duplicates(item.index, "labels in the index")
         return dict(item.items())
-    # All that dict() takes as a mapping, such as a database's row; but one sparse format is a dict.
+    # Anything with keys(), such as a database row, except frames and SciPy's sparse DOK format.
     if hasattr(item, "keys") and not (is_frame(item) or sp.issparse(item)):
         return dict(item)
     return columns_of(item)
 
 
 def holds_named_rows(table: Table) -> bool:
-    """Whether it is a list with names at any depth. One item speaks for all of its type."""
+    """Whether `table` is a sequence with named rows, such as dicts, at any depth.
+
+    For speed, only one item of each type is examined.
+    """
     is_objects = isinstance(table, np.ndarray) and table.dtype == object and table.ndim == 1
     if not (is_objects or (isinstance(table, Sequence) and is_collection(table))):
         return False
     kinds = dict(zip(map(type, table), table, strict=True)).values()
-    return any(by_name(x) is not None or holds_named_rows(x) for x in kinds if not _is_entry(x))
+    return any(by_name(x) is not None or holds_named_rows(x) for x in kinds if not _is_scalar(x))
 
 
 def column_names(table: Table) -> Names | None:
-    """The names along a table's last axis: in a list of rows, those of the first that has any."""
+    """The names along a table's last axis, or None. In a list, the first named row decides."""
     if is_frame(table):
         return tuple(names_of(table))
     items = table if holds_named_rows(table) else [table]
@@ -51,13 +54,15 @@ def column_names(table: Table) -> Names | None:
 
 
 def only_counts(names: Names) -> bool:
+    """Whether the names are 0, 1, 2, ..., as for a table without names."""
     return names == tuple(range(len(names)))
 
 
 def matching(names: Names, criteria: Names, what: str, may_count: bool = False) -> Names:
-    """For each criterion, the name that stands for it.
+    """For each criterion, the entry of `names` that matches it.
 
-    `may_count` lets 0, 1, ... be no names at all, as in the default index of a Series.
+    With `may_count`, the names 0, 1, ... may be the default index of a Series, and are matched by
+    position if they do not match by name.
     """
     present = set(names)
     if present.issuperset(criteria):
@@ -70,7 +75,7 @@ def matching(names: Names, criteria: Names, what: str, may_count: bool = False) 
     may_count = may_count and only_counts(names)
     if len(names) != len(criteria) and (may_count or only_counts(criteria)):
         raise ValueError(f"{what} has {len(names)} columns for {len(criteria)} criteria.")
-    if may_count or _agree_in_place(names, criteria):
+    if may_count or _agree_by_position(names, criteria):
         return names
     if only_counts(criteria) and all(match is None for match in found):
         warn(
@@ -87,23 +92,26 @@ def matching(names: Names, criteria: Names, what: str, may_count: bool = False) 
 
 
 def check_same_rows(parts: Mapping[str, Table]) -> None:
-    """Rows are paired by position, which a pandas index may contradict."""
+    """Raise or warn if two pandas indexes hold the same labels in different orders.
+
+    Rows are paired by position, so such inputs are probably misaligned.
+    """
     indexes = [(what, index_of(part)) for what, part in parts.items() if index_of(part) is not None]
-    for place, (what, index) in enumerate(indexes):
-        for other, theirs in indexes[:place]:
+    for position, (what, index) in enumerate(indexes):
+        for other, theirs in indexes[:position]:
             if not _is_reordering(index, theirs):
                 continue
             message = (
                 f"{what} has the index of {other} in another order, but rows are paired by "
                 f"position. Reorder it with .loc[{other}.index], or pass an array to keep it."
             )
-            # A default index is often just what a new Series or DataFrame was given.
+            # Only warn if one is the default index 0, 1, ..., which may not identify the rows.
             if not any(np.array_equal(i, np.arange(len(i))) for i in (index, theirs)):
                 raise ValueError(message)
             warn(message)
 
 
-def _is_entry(item: object) -> bool:
+def _is_scalar(item: object) -> bool:
     return isinstance(item, Number | str)
 
 
@@ -117,14 +125,14 @@ def _spelling(name: Hashable) -> Hashable:
     return str(name) if isinstance(name, Integral) else name
 
 
-def _placeholder(place: int) -> str:
-    """What a named tuple puts for a name that is no identifier."""
-    return f"_{place}"
+def _placeholder(position: int) -> str:
+    """The field name that a named tuple substitutes for an invalid identifier."""
+    return f"_{position}"
 
 
-def _agree_in_place(names: Names, criteria: Names) -> bool:
-    """Whether they differ only where a named tuple could not hold the name."""
+def _agree_by_position(names: Names, criteria: Names) -> bool:
+    """Whether the names equal the criteria in order, apart from placeholders."""
     return len(names) == len(criteria) and all(
-        name == criterion or _placeholder(place) in (name, criterion)
-        for place, (name, criterion) in enumerate(zip(names, criteria, strict=True))
+        name == criterion or _placeholder(position) in (name, criterion)
+        for position, (name, criterion) in enumerate(zip(names, criteria, strict=True))
     )

@@ -1,4 +1,4 @@
-"""The columns that a model reads, and how each becomes floats."""
+"""The schema of a table: the columns that a model reads, and their conversion to floats."""
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
@@ -56,7 +56,7 @@ class Column(Record, frozen=True):
 
     @classmethod
     def of(cls, name: Hashable, role: Role, values: Table) -> Self:
-        """The column that has these training values."""
+        """Infer the column's kind and labels from its training values."""
         is_empty = role == "feature" and all(map(is_missing, entries_of(values)))
         if is_empty or (role != "criterion" and is_nominal(values)):
             return cls(name, role, "levels", levels_of(values, column_name(name)))
@@ -66,9 +66,9 @@ class Column(Record, frozen=True):
         return cls(name, role) if order is None else cls(name, role, "ordered", order)
 
     def read(self, values: Table, where: str, allows_missing: bool) -> Floats:
-        """`where` names the column in messages."""
+        """The values as floats. `where` names the column in error messages."""
         if self.kind == "levels":
-            if self.role == "feature" and self.labels == [None]:  # it was empty, so any type fits
+            if self.role == "feature" and self.labels == [None]:  # all missing in training
                 return np.zeros(len(values))
             return read_levels(values, where, self.labels, allows_missing)
         if self.kind in ("dates", "durations"):
@@ -85,12 +85,12 @@ class Column(Record, frozen=True):
             return self._read_with_new_labels(values, where)
         if all_numbers(labels) or not has_numbers:
             return read_column(values, where, labels, allows_missing)
-        positions = read_column(values, where, None, allows_missing)  # given instead of the words
+        positions = read_column(values, where, None, allows_missing)  # codes in place of labels
         outside = positions[(positions < 0) | (positions > len(labels) - 1)]
         if self.role == "feature" and outside.size:
             raise ValueError(
                 f"{where} holds {outside[0]:g}. Give the labels {listing(labels)}, or their "
-                f"places from 0 to {len(labels) - 1}."
+                f"positions from 0 to {len(labels) - 1}."
             )
         return positions
 
@@ -100,17 +100,17 @@ class Column(Record, frozen=True):
         entries = [e if e in known or as_level(e) is not None else None for e in entries]
         if new := [e for e in dict.fromkeys(entries) if e is not None and e not in known]:
             warn(
-                f"{where} holds {listing(new, 5)}, with no place in its order "
+                f"{where} holds {listing(new, 5)}, outside its ordered categories "
                 f"{listing(known)}. Such rows get the average effect."
             )
         return np.array([np.nan if e is None else known.get(e, np.inf) for e in entries], float)
 
 
 class Schema(Record, frozen=True):
-    """Reads a table as *rows*: floats of shape (..., number of columns).
+    """Converts a table to *rows*, which are floats of shape (..., number of columns).
 
-    With `missing` set to "learn", a missing number is read as NaN, and otherwise it is refused.
-    None is for a model that has no such option, so that no message recommends it.
+    If `missing` is "learn", a missing number is read as NaN. Otherwise it is an error. `missing` is
+    None for a model without that parameter, so that error messages do not recommend it.
     """
 
     columns: list[Column]
@@ -132,7 +132,7 @@ class Schema(Record, frozen=True):
 
     @cached_property
     def numeric(self) -> Names:
-        """The names of the columns that have an order."""
+        """The names of all columns but the nominal ones."""
         return tuple(column.name for column in self.columns if column.kind != "levels")
 
     @cached_property
@@ -145,7 +145,7 @@ class Schema(Record, frozen=True):
 
     @cached_property
     def levels(self) -> Labels:
-        """The labels of each column that has no order."""
+        """The levels of each nominal column."""
         return {column.name: column.labels for column in self.columns if column.kind == "levels"}
 
     @cached_property
@@ -162,11 +162,11 @@ class Schema(Record, frozen=True):
         return [position for position, column in enumerate(self.columns) if column.role == role]
 
     def values(self, rows: Floats, name: Hashable) -> Floats:
-        """One column of rows that were read."""
+        """The named column of `rows`, which is a result of `read`."""
         return rows[..., self.names.index(name)]
 
     def read(self, table: Table) -> Floats:
-        """The result may share memory with `table`."""
+        """The table as rows. The result may share memory with `table`."""
         split, allows_missing = split_columns(table, self.names, "X"), self.missing == "learn"
         is_numeric = not (self.categories or self.levels or self.times)
         if is_numeric and (numbers := split.as_floats(allows_missing)) is not None:
@@ -201,17 +201,17 @@ class Schema(Record, frozen=True):
         ]
         if not self.missing or len(wanted) == len(self.covariates):
             return ""
-        return f" For an effect a level, fit with covariates=[{listing(wanted)}]."
+        return f" For one effect per level, fit with covariates=[{listing(wanted)}]."
 
 
 def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]:
-    """The columns that the parameter `covariates` does not name are criteria."""
+    """Each column's role: covariate if `covariates` names it, otherwise criterion."""
     covariates = [] if covariates is None else covariates
     is_one_name = not is_collection(covariates) or (
         isinstance(covariates, tuple) and covariates in names
     )
     if not is_one_name and iter(covariates) is covariates:
-        raise ValueError("covariates is an iterator, which one fit would spend. Pass a list.")
+        raise ValueError("covariates is an iterator, which one fit would exhaust. Pass a list.")
     given = [covariates] if is_one_name else list(covariates)
     unknown = [name for name in given if isinstance(name, bool | np.bool_) or name not in names]
     if unknown:

@@ -7,17 +7,18 @@ from typing import NamedTuple, Self
 
 from cvxchoquet._capacity.summary import text_table
 
-_WIDTH = 100
+# Notes in plain text are wrapped at this many characters.
+_NOTE_WIDTH = 100
 
 
-class Column(NamedTuple):
+class TextColumn(NamedTuple):
     heading: str
     cells: Sequence[str]
     is_numeric: bool = False
 
 
 class Section(NamedTuple):
-    columns: Sequence[Column]
+    columns: Sequence[TextColumn]
     notes: Sequence[str] = ()
 
     @property
@@ -27,7 +28,7 @@ class Section(NamedTuple):
 
 
 class Document(str):
-    """The text, which also knows itself as HTML."""
+    """A string of plain text that also has an HTML version, which notebooks display."""
 
     _html: str
 
@@ -35,7 +36,7 @@ class Document(str):
     def of(cls, title: str, sections: Sequence[Section]) -> Self:
         document = cls("\n\n".join([title, *map(_text, sections)]))
         parts = [f"<p><strong>{_escaped(title)}</strong></p>", *map(_html, sections)]
-        # The classes keep MathJax, in a notebook, from reading names with dollar signs.
+        # These classes stop a notebook's MathJax from typesetting names with dollar signs.
         opening = '<div class="tex2jax_ignore mathjax_ignore">'
         document._html = "\n".join([opening, *parts, "</div>"])
         return document
@@ -53,7 +54,7 @@ class Document(str):
 def _text(section: Section) -> str:
     sides = "".join(">" if column.is_numeric else "<" for column in section.columns)
     lines = [[" ".join(cell.splitlines()) for cell in line] for line in section.lines]
-    notes = [textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in section.notes]
+    notes = [textwrap.fill(note, _NOTE_WIDTH, subsequent_indent="  ") for note in section.notes]
     return "\n".join([text_table(lines, sides), *notes] if lines else notes)
 
 
@@ -76,5 +77,5 @@ def _html(section: Section) -> str:
 
 
 def _escaped(text: str) -> str:
-    """As ASCII, so that a file of it reads the same in any encoding."""
+    """Escape for HTML, and to ASCII, so that a saved file does not depend on its encoding."""
     return escape(text).encode("ascii", "xmlcharrefreplace").decode()

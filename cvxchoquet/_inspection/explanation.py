@@ -1,4 +1,4 @@
-"""Shapley values of predictions, and what is read from them."""
+"""Shapley values of predictions, and the importances and reasons that are derived from them."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -12,8 +12,8 @@ from cvxchoquet._input.arguments import check_count, check_flag, listing
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._inspection.rows import as_given, read_some_rows, row_labels
 
-# A solver leaves weights of up to this share on features that the model does not use.
-_NEGLIGIBLE = 1e-7
+# A Shapley value of at most this fraction of its row's largest is solver error, and not a reason.
+_MIN_REASON_FRACTION = 1e-7
 
 
 class Explanation:
@@ -63,7 +63,7 @@ class Explanation:
         Parameters
         ----------
         top : int, default=4
-            The most names for a row. One that does not raise the output is never among them.
+            The maximum number of names per row. Only columns that raise the output are listed.
         lower : bool, default=False
             Give those that lower it instead, as when the output is the logit of a good outcome.
 
@@ -74,7 +74,7 @@ class Explanation:
         """
         values = -self.values if check_flag(lower, "lower") else self.values
         order = np.argsort(-values, axis=1, kind="stable")[:, : check_count(top, "top")]
-        least = _NEGLIGIBLE * np.abs(values).max(axis=1, keepdims=True)
+        least = _MIN_REASON_FRACTION * np.abs(values).max(axis=1, keepdims=True)
         counts = (values > least).sum(axis=1)
         rows = zip(order.tolist(), counts.tolist(), strict=True)
         return [[self.feature_names[i] for i in row[:count]] for row, count in rows]
@@ -125,11 +125,17 @@ def explain(model: FittedModel, X: Table, background: Table) -> Explanation:
 
 
 def importances(model: FittedModel, rows: Floats, typical: Floats) -> Floats:
-    """By column: the mean absolute deviation of its Shapley values against the typical row."""
+    """For each column, the mean absolute deviation of its Shapley values over `rows`.
+
+    The background is the single row `typical`.
+    """
     return mean_deviations(model.shapley_values(rows, typical[None])[..., 0])
 
 
 def mean_deviations(values: Floats) -> Floats:
-    """By column. A constant has exactly 0, which its own mean would not give."""
+    """Each column's mean absolute deviation from its mean.
+
+    Subtracting the first row makes the result exactly 0 for a constant column.
+    """
     shifted = values - values[0]
     return np.asarray(np.abs(shifted - shifted.mean(axis=0)).mean(axis=0))
