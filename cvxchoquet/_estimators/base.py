@@ -21,7 +21,7 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.report import Report
 from cvxchoquet._input.arguments import check_flag
-from cvxchoquet._input.names import column_names, only_counts
+from cvxchoquet._input.names import are_default_names, column_names
 from cvxchoquet._input.tables import as_matrix
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._inspection.explanation import Explanation, explain
@@ -251,7 +251,7 @@ def rows_of(estimator: Estimator, X: Table) -> Floats:
     """A table as the fitted model's schema reads it, of shape (n, d)."""
     schema = fitted_model(estimator).schema
     X, (_, d) = as_matrix(X)
-    if d != len(schema.names) and (only_counts(schema.names) or column_names(X) is None):
+    if d != len(schema.names) and (are_default_names(schema.names) or column_names(X) is None):
         raise ValueError(
             f"X has {d} features, but {type(estimator).__name__} is expecting "
             f"{len(schema.names)} features as input."

@@ -13,7 +13,7 @@ from cvxchoquet._estimators.base import Estimator, fitted_model
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.links import CumulativeLogit
 from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.labels import Classes, is_ordinal, label_array, readable_classes
+from cvxchoquet._input.labels import Classes, is_ordinal, label_array, sklearn_classes
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Table
@@ -99,7 +99,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
             read_weights(sample_weight, predicted.size),
         )
         check_same_rows({"X": X, "y": y, "sample_weight": sample_weight})
-        if readable_classes(self.classes_) is self.classes_:
+        if sklearn_classes(self.classes_) is self.classes_:
             return float(accuracy_score(labels, predicted, sample_weight=weights))
         if not np.isin(labels, self.classes_).any():
             raise ValueError(f"y holds none of the classes {listing(self.classes_)}.")

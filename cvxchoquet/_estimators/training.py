@@ -12,7 +12,7 @@ from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_grades
 from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._input.frames import as_column, is_indexed_series
-from cvxchoquet._input.labels import Classes, label_array, read_labels, readable_classes
+from cvxchoquet._input.labels import Classes, label_array, read_labels, sklearn_classes
 from cvxchoquet._input.names import Names, check_same_rows, column_names
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.tables import (
@@ -129,7 +129,7 @@ def read_training(
 
 def _for_splitters(y: Table, targets: Floats, classes: Classes | None) -> Table:
     """The target in a type that scikit-learn accepts, as the user's own Series where possible."""
-    is_readable = classes is None or readable_classes(classes.labels) is classes.labels
+    is_readable = classes is None or sklearn_classes(classes.labels) is classes.labels
     if is_indexed_series(y) and y.dtype.kind in "biuf" and is_readable:
         return y
     return targets if classes is None else classes.of(targets)

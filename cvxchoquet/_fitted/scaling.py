@@ -9,14 +9,14 @@ import numpy as np
 from cvxchoquet._capacity.attribution import slices
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._fitted.ties import (
-    CANCELLATION,
+    CANCELLATION_RTOL,
     DOUBLE_ROUNDING,
+    MAX_TIE_FRACTION,
     SINGLE_ROUNDING,
-    WIDEST_TIE,
     relative_rounding,
     with_exact_ties,
 )
-from cvxchoquet._input.names import by_name, column_names, only_counts
+from cvxchoquet._input.names import are_default_names, by_name, column_names
 from cvxchoquet._input.records import Record, require, require_ascending, require_size
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
@@ -81,11 +81,11 @@ class Scaling(Record, frozen=True):
         is_scaled = (self.center != 0) | (self.width != 1) | bool(self.knots)
         ascending = np.sort(inputs, axis=1)
         sizes, steps = np.maximum(-ascending[:, :1], ascending[:, -1:]), np.diff(ascending, axis=1)
-        widest = WIDEST_TIE * is_scaled.any() + SINGLE_ROUNDING * sizes
+        widest = MAX_TIE_FRACTION * is_scaled.any() + SINGLE_ROUNDING * sizes
         near = np.flatnonzero(((steps > 0) & (steps <= widest)).any(axis=1))
         if not near.size:
             return inputs
-        narrowest = CANCELLATION * is_scaled + DOUBLE_ROUNDING * sizes[near]
+        narrowest = CANCELLATION_RTOL * is_scaled + DOUBLE_ROUNDING * sizes[near]
         tolerances = np.clip(self._rounding_errors(inputs[near]), narrowest, widest[near])
         result = inputs.copy()
         result[near] = with_exact_ties(inputs[near], tolerances)
@@ -130,7 +130,12 @@ class Scaler:
         """
         schema, named = self.schema, by_name(X)
         names = column_names(X) if named is None else tuple(named)
-        if schema.covariates and names and not only_counts(names) and not only_counts(schema.names):
+        if (
+            schema.covariates
+            and names
+            and not are_default_names(names)
+            and not are_default_names(schema.names)
+        ):
             criteria = [schema.columns[i] for i in schema.positions("criterion")]
             schema = msgspec.structs.replace(schema, columns=criteria)
         return self.apply(select_columns(schema.read(X), schema.positions("criterion")))

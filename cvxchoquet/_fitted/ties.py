@@ -14,9 +14,9 @@ DOUBLE_ROUNDING = 8 * float(np.finfo(np.float64).eps)
 # The same in single precision.
 SINGLE_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 # The error from cancellation in an earlier subtraction, relative to the scale of the results.
-CANCELLATION = 1e-11
+CANCELLATION_RTOL = 1e-11
 # The maximum width of a tie, as a fraction of the column's range.
-WIDEST_TIE = 1e-3
+MAX_TIE_FRACTION = 1e-3
 # The relative error of a sum over many columns, such as proportions that add up to 1.
 _SUM_ROUNDING = 1e-14
 
@@ -85,7 +85,7 @@ def _joined_by_rounding(values: Floats, steps: Floats) -> Bools:
         return close
     ends = np.array([values[near], values[near + 1]])
     tolerances = (relative_rounding(ends) * np.abs(ends)).max(axis=0)
-    tolerances = np.minimum(tolerances, WIDEST_TIE * (values[-1] - values[0]))
+    tolerances = np.minimum(tolerances, MAX_TIE_FRACTION * (values[-1] - values[0]))
     close[near] = steps[near] <= tolerances
     first, last = _runs(close)
     narrow = values[last] - values[first] <= 2 * tolerances[np.searchsorted(near, first)]
@@ -101,14 +101,16 @@ def _joined_by_isolation(values: Floats, steps: Floats) -> Bools:
     be negligible compared with the column's typical magnitude. Otherwise one huge outlier would
     make all other values a tie.
     """
-    if steps.min() > CANCELLATION * steps.max():
+    if steps.min() > CANCELLATION_RTOL * steps.max():
         return np.zeros(steps.size, dtype=bool)
     sizes = np.abs(values)
-    close = steps <= CANCELLATION * max(float(np.median(sizes)), min(float(sizes.max()), 1.0))
+    close = steps <= CANCELLATION_RTOL * max(float(np.median(sizes)), min(float(sizes.max()), 1.0))
     first, last = _runs(close)
     outer = np.concatenate([[np.inf], steps, [np.inf]])
     distance = np.minimum(outer[first], outer[last + 1])
-    isolated = np.isfinite(distance) & (values[last] - values[first] <= CANCELLATION * distance)
+    isolated = np.isfinite(distance) & (
+        values[last] - values[first] <= CANCELLATION_RTOL * distance
+    )
     close[close] = np.repeat(isolated, last - first)
     return close
 

@@ -12,7 +12,7 @@ from cvxchoquet._input.types import Table
 
 
 def is_frame(table: Table) -> bool:
-    return not _is_plain(table) and bool(nw.dependencies.is_into_dataframe(whole_table(table)))
+    return not _is_plain(table) and bool(nw.dependencies.is_into_dataframe(batch_as_table(table)))
 
 
 def is_lazy(table: Table) -> bool:
@@ -130,7 +130,7 @@ def plain_label(label: Hashable) -> Hashable:
     return label if isinstance(label, str | int | float | np.number) else str(label)
 
 
-def whole_table(table: Table) -> Table:
+def batch_as_table(table: Table) -> Table:
     """Convert an Arrow RecordBatch, which narwhals does not accept, to an Arrow Table."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
@@ -153,7 +153,7 @@ def _decoded(dictionary: Any) -> Any:
 
 def _frame(table: Table) -> Any:
     try:
-        return nw.from_native(whole_table(table), eager_only=True)
+        return nw.from_native(batch_as_table(table), eager_only=True)
     except DuplicateError:
         refuse_duplicates(getattr(table, "column_names", table.columns), "column names")
         raise

@@ -30,8 +30,8 @@ class Classes(NamedTuple):
     stated: list[Hashable]
 
     def of(self, positions: Floats) -> Any:
-        """The labels at these positions in the order, encoded by `readable_classes`."""
-        return readable_classes(self.labels)[self.order[positions.astype(np.intp)]]
+        """The labels at these positions in the order, encoded by `sklearn_classes`."""
+        return sklearn_classes(self.labels)[self.order[positions.astype(np.intp)]]
 
 
 def label_array(y: Table, count: int, name: str = "y") -> Any:
@@ -87,7 +87,7 @@ def given_order(ordered: Any) -> list[Hashable]:
     return grades
 
 
-def readable_classes(classes: Any) -> Any:
+def sklearn_classes(classes: Any) -> Any:
     """The classes, or their indices if scikit-learn rejects them (intervals, fractions)."""
     kind = classes.dtype.kind
     is_known = _are_whole(classes) if kind == "f" else kind != "O" or isinstance(classes[0], str)

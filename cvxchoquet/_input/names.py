@@ -53,15 +53,17 @@ def column_names(table: Table) -> Names | None:
     return None if names == placeholders else names
 
 
-def only_counts(names: Names) -> bool:
+def are_default_names(names: Names) -> bool:
     """Whether the names are 0, 1, 2, ..., as for a table without names."""
     return names == tuple(range(len(names)))
 
 
-def matching(names: Names, criteria: Names, what: str, may_count: bool = False) -> Names:
+def match_names(
+    names: Names, criteria: Names, what: str, allow_default_index: bool = False
+) -> Names:
     """For each criterion, the entry of `names` that matches it.
 
-    With `may_count`, the names 0, 1, ... may be the default index of a Series, and are matched by
+    With `allow_default_index`, the names 0, 1, ... may be the default index of a Series, and are matched by
     position if they do not match by name.
     """
     present = set(names)
@@ -72,12 +74,12 @@ def matching(names: Names, criteria: Names, what: str, may_count: bool = False) 
     found = [name if name in present else spelled.get(_spelling(name)) for name in criteria]
     if None not in found and len(set(found)) == len(found):
         return tuple(found)
-    may_count = may_count and only_counts(names)
-    if len(names) != len(criteria) and (may_count or only_counts(criteria)):
+    allow_default_index = allow_default_index and are_default_names(names)
+    if len(names) != len(criteria) and (allow_default_index or are_default_names(criteria)):
         raise ValueError(f"{what} has {len(names)} columns for {len(criteria)} criteria.")
-    if may_count or _agree_by_position(names, criteria):
+    if allow_default_index or _agree_by_position(names, criteria):
         return names
-    if only_counts(criteria) and all(match is None for match in found):
+    if are_default_names(criteria) and all(match is None for match in found):
         warn(
             f"{what} has the names {listing(names, 5)}, but the criteria have none, so it is "
             "matched by position. Name the criteria, as a fit on a DataFrame does, "

@@ -17,7 +17,7 @@ from cvxchoquet._input.columns import (
     time_kind,
 )
 from cvxchoquet._input.frames import entries_of, is_missing, order_of, plain_label
-from cvxchoquet._input.names import Names, only_counts
+from cvxchoquet._input.names import Names, are_default_names
 from cvxchoquet._input.nominal import as_level, is_nominal, levels_of, read_levels
 from cvxchoquet._input.records import Record, require
 from cvxchoquet._input.tables import split_columns
@@ -215,7 +215,7 @@ def roles_with_covariates(names: Names, covariates: Any) -> dict[Hashable, Role]
     given = [covariates] if is_one_name else list(covariates)
     unknown = [name for name in given if isinstance(name, bool | np.bool_) or name not in names]
     if unknown:
-        how = "has no names, so give positions:" if only_counts(names) else "has the columns"
+        how = "has no names, so give positions:" if are_default_names(names) else "has the columns"
         raise UnknownNameError(
             f"covariates names {listing(unknown)}, but X {how} {listing(names)}."
         )

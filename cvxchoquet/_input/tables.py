@@ -16,6 +16,7 @@ from cvxchoquet._input.columns import labels_as_numbers, read_column
 from cvxchoquet._input.frames import (
     as_column,
     as_objects,
+    batch_as_table,
     columns_of,
     entries_of,
     is_categorical,
@@ -25,14 +26,13 @@ from cvxchoquet._input.frames import (
     is_struct_column,
     names_of,
     order_of,
-    whole_table,
 )
 from cvxchoquet._input.names import (
     Names,
     by_name,
     check_same_rows,
     holds_named_rows,
-    matching,
+    match_names,
 )
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -67,7 +67,7 @@ class SplitTable(NamedTuple):
 def split_columns(table: Table, names: Names, what: str) -> SplitTable:
     frame = columns_of(table, names)
     if frame is not None:
-        keys = matching(tuple(frame), names, what)
+        keys = match_names(tuple(frame), names, what)
         return SplitTable(keys, [frame[key] for key in keys], (len(frame[keys[0]]), len(names)))
     array = as_array(_in_order(table, names, what, {}), what)
     if array.shape[-1:] != (len(names),):
@@ -166,7 +166,7 @@ def read_weights(weights: Table | None, length: int) -> Floats | None:
 def take_rows(table: Table, rows: Ints) -> Table:
     """These rows of a table or a column, in its own type. Other array-likes become arrays."""
     frame = nw.from_native(
-        whole_table(table), eager_only=True, allow_series=True, pass_through=True
+        batch_as_table(table), eager_only=True, allow_series=True, pass_through=True
     )
     if isinstance(frame, nw.DataFrame | nw.Series):
         return frame[rows].to_native()
@@ -207,7 +207,7 @@ def _in_order(table: Table, criteria: Names, what: str, known: dict[Names, Names
         return [_in_order(item, criteria, what, known) for item in table]
     names = tuple(named)
     if names not in known:
-        known[names] = matching(names, criteria, what, is_indexed_series(table))
+        known[names] = match_names(names, criteria, what, is_indexed_series(table))
     entries = [named[name] for name in known[names]]
     if not any(map(is_collection, entries)):
         return entries

@@ -26,7 +26,7 @@ from cvxchoquet._cvxpy.trees import hint_of, hinted
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._input.arguments import check_count, listing
 from cvxchoquet._input.frames import is_frame, is_indexed_series
-from cvxchoquet._input.names import Names, by_name, matching
+from cvxchoquet._input.names import Names, by_name, match_names
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Matrix, Table
 from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
@@ -111,7 +111,9 @@ class SymbolicCoordinates(Coordinates):
         if len(capacity.criteria) != len(self.criteria):
             raise self._criteria_mismatch(capacity, what)
         try:
-            names = matching(capacity.criteria, self.criteria.names, what, may_count=True)
+            names = match_names(
+                capacity.criteria, self.criteria.names, what, allow_default_index=True
+            )
         except ValueError:
             raise self._criteria_mismatch(capacity, what) from None
         if names == capacity.criteria:
@@ -345,7 +347,7 @@ def _aligned_operand(other: Any, names: Names) -> Any:
     if isinstance(other, cp.Expression) or (named := by_name(other)) is None:
         return other
     may_have_default_index = is_indexed_series(other) or is_frame(other)
-    keys = matching(tuple(named), names, "The other operand", may_have_default_index)
+    keys = match_names(tuple(named), names, "The other operand", may_have_default_index)
     entries = [_aligned_operand((other if is_frame(other) else named)[key], names) for key in keys]
     has_expressions = any(isinstance(entry, cp.Expression) for entry in entries)
     return cp.hstack(entries) if has_expressions else np.array(entries, dtype=np.float64).T

@@ -20,8 +20,8 @@ import numpy as np
 from cvxchoquet._fitted.scaling import Scaling
 from cvxchoquet._fitted.ties import (
     DOUBLE_ROUNDING,
+    MAX_TIE_FRACTION,
     SINGLE_ROUNDING,
-    WIDEST_TIE,
     is_constant,
     relative_rounding,
 )
@@ -271,7 +271,9 @@ def _merge_repeated_values(columns: RoundedColumns) -> None:
         return
 
     def error_bound(values: Floats, position: int) -> Floats:
-        return columns.error_bound(values, position).clip(max=WIDEST_TIE * columns.span[position])
+        return columns.error_bound(values, position).clip(
+            max=MAX_TIE_FRACTION * columns.span[position]
+        )
 
     def snapped(values: Floats, position: int) -> Floats:
         if not anchors.size:

@@ -63,7 +63,7 @@ class IntegralProblem(ModelProblem):
     Attributes
     ----------
     capacity : CapacityVariable
-        With several levels it stands for each of them: a constraint on it holds in every band,
+        With several bands it stands for each of them: a constraint on it holds in every band,
         a term is averaged over the bands, and its value is their average, as in `capacity_`.
     variables : dict of str to cvxpy.Variable
         ``"capacity"``, and where the model has them ``"intercept"``, ``"bias"``, ``"covariates"``,

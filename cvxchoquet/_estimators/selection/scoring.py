@@ -14,7 +14,7 @@ from cvxchoquet._errors import warn
 from cvxchoquet._estimators.base import Estimator, fitted_model, with_model
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.links import CumulativeLogit
-from cvxchoquet._input.labels import Classes, readable_classes
+from cvxchoquet._input.labels import Classes, sklearn_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.families.base import Family
@@ -101,7 +101,7 @@ class ScorerScoring(Scoring):
     def _with_readable_classes(self, estimator: Estimator, classes: Classes) -> Any:
         model = fitted_model(estimator)
         link = cast(CumulativeLogit, model.link)
-        labels, grades = readable_classes(classes.labels), link.grades
+        labels, grades = sklearn_classes(classes.labels), link.grades
         if self._by_position:
             labels, grades = np.arange(labels.size), np.argsort(classes.order)[grades]
         link = CumulativeLogit.of(labels, grades, link.cutpoints[1:])
@@ -147,4 +147,4 @@ def _takes_weights(scorer: Any) -> bool:
 
 def _are_numbers(classes: Classes) -> bool:
     labels = classes.labels
-    return labels.dtype.kind in "iuf" and readable_classes(labels) is labels
+    return labels.dtype.kind in "iuf" and sklearn_classes(labels) is labels
