@@ -6,7 +6,7 @@ it is both statistically significant and large enough to matter.
 
 The test of a direction is a test of a partial correlation. The correlation is weighted, but each
 row counts as one observation whatever its weight. The other two tests use Kish's effective sample
-size. None of them merges repeated rows or allows for groups.
+size. In all three, the copies of a row count as one observation.
 """
 
 from collections.abc import Hashable, Sequence
@@ -111,7 +111,7 @@ def warn_of_contradictions(
             "the scale of the inputs, or use ChoquetRegressor(constraints=[cvxchoquet.monotone])."
         )
     elif weak is not None:
-        _check_signs(residuals, fitted, weak, data.weights)
+        _check_signs(residuals, fitted, weak, data)
 
 
 def _loss_derivatives(term: LossTerm, predictions: Floats, step: float) -> Floats:
@@ -126,9 +126,7 @@ def _loss_derivatives(term: LossTerm, predictions: Floats, step: float) -> Float
     return np.asarray(slopes if term.rows is None else np.bincount(term.rows, slopes))
 
 
-def _check_signs(
-    residuals: Floats, fitted: Floats, weak: WeakFeatures, weights: Floats | None
-) -> None:
+def _check_signs(residuals: Floats, fitted: Floats, weak: WeakFeatures, data: TrainingData) -> None:
     """Warn of the weak features for which the data favor a negative slope.
 
     `residuals` are the working residuals, and ``residuals + fitted`` is the working response.
@@ -136,12 +134,12 @@ def _check_signs(
     # Either response alone can mislead. The residuals may only offset an effect that the ridge
     # gave to the feature. The working response may only reflect another feature's nonlinear effect.
     responses = [residuals, residuals + fitted]
-    opposed = _have_negative_correlation(responses, weak.inputs, weak.mask, weak.others, weights)
+    opposed = _have_negative_correlation(responses, weak.inputs, weak.mask, weak.others, data)
     if weak.are_scores and opposed.any():
         # A poor score often has a negative partial correlation given better scores. So its marginal
         # correlation must be negative too.
         opposed = _have_negative_correlation(
-            responses[1:], weak.inputs * opposed, opposed, [], weights
+            responses[1:], weak.inputs * opposed, opposed, [], data
         )
     if opposed.any():
         names = [name for name, found in zip(weak.names, opposed, strict=True) if found]
@@ -156,14 +154,14 @@ def _have_negative_correlation(
     inputs: Floats,
     tested: Bools,
     others: list[Matrix],
-    weights: Floats | None,
+    data: TrainingData,
 ) -> Bools:
     """Which `tested` inputs have a significantly negative partial correlation with every response.
 
     The correlation is given the untested inputs and the `others`, but not the other tested inputs.
     Its t-test uses a sandwich standard error, with degrees of freedom from the number of rows.
     """
-    shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
+    shares = _shares(data)
     columns = np.column_stack([*responses, inputs[:, tested]])
     residuals = partial_residuals(columns, inputs[:, ~tested], others, shares)
     is_negative, own = tested.copy(), residuals[:, len(responses) :]
@@ -176,16 +174,20 @@ def _have_negative_correlation(
         slopes = covariances / np.where(variances > 0, variances, 1)
         errors = np.linalg.norm(shares[:, None] * own * (response[:, None] - slopes * own), axis=0)
         threshold = _MIN_CORRELATION * np.sqrt((shares @ response**2) * variances)
-        is_negative[tested] &= (-covariances > threshold) & (-covariances / critical_value > errors)
+        is_negative[tested] &= -covariances > threshold
+        if not is_negative.any():
+            break
+        errors *= np.sqrt(data.copies_per_row)
+        is_negative[tested] &= -covariances / critical_value > errors
     return is_negative
 
 
 def _needs_rescaling(residuals: Floats, fitted: Floats, data: TrainingData) -> bool:
     """Whether shifting and scaling the predictions would remove most of the squared residuals."""
-    shares, count = _shares_and_count(data)
+    shares = _shares(data)
     rest = _least_squares_residuals(fitted[:, None], residuals[:, None], shares)[:, 0]
     unexplained = float(shares @ rest**2 / (shares @ residuals**2))
-    return bool(unexplained < 1 - _MIN_REMOVED_ERROR and _is_significant(unexplained, count, 2))
+    return bool(unexplained < 1 - _MIN_REMOVED_ERROR and _is_significant(unexplained, data, 2))
 
 
 def _check_grades(data: TrainingData) -> None:
@@ -196,7 +198,7 @@ def _check_grades(data: TrainingData) -> None:
     the stated order: equally spaced ones, and isotonic regressions of the optimal scores.
     """
     assert data.classes is not None
-    (shares, count), design = _shares_and_count(data), linear_design(data)
+    shares, design = _shares(data), linear_design(data)
     present, grades = np.unique(data.y.astype(np.intp), return_inverse=True)
     masses, indicators = np.bincount(grades, shares), np.eye(present.size)[grades]
     residuals = _least_squares_residuals(design, indicators, shares)
@@ -209,7 +211,7 @@ def _check_grades(data: TrainingData) -> None:
     unexplained = (1 - best[-1]) / max(1 - best_ordered, 1e-12)
     dof = design.shape[1] + present.size
     if best_ordered < (1 - _MIN_LOST_VARIANCE) * best[-1] and _is_significant(
-        unexplained, count, dof
+        unexplained, data, dof
     ):
         stated = data.classes.labels[data.classes.order[present]]
         found = stated[np.argsort(free if free[0] < free[-1] else -free)]
@@ -228,16 +230,17 @@ def _least_squares_residuals(design: Floats, targets: Floats, shares: Floats) ->
     return np.asarray(targets - design @ slopes)
 
 
-def _shares_and_count(data: TrainingData) -> tuple[Floats, float]:
-    """Each row's share of the weight, and Kish's effective number of rows."""
+def _shares(data: TrainingData) -> Floats:
+    """Each row's share of the weight."""
     weights = np.ones(data.y.size) if data.weights is None else data.weights
-    return (shares := weights / weights.sum()), float(1 / (shares @ shares))
+    return np.asarray(weights / weights.sum())
 
 
-def _is_significant(unexplained: float, count: float, dof: int) -> bool:
+def _is_significant(unexplained: float, data: TrainingData, dof: int) -> bool:
     """A likelihood-ratio test for the ratio `unexplained` of two residual variances.
 
     With a Bartlett-type correction, ``-(count - 1 - dof) log(unexplained)`` is compared with the
     chi-squared distribution with `dof` degrees of freedom.
     """
+    count = 1 / np.sum(_shares(data) ** 2) / data.copies_per_row
     return bool(-(count - 1 - dof) * np.log(max(unexplained, 1e-16)) > chdtri(dof, _MAX_P_VALUE))

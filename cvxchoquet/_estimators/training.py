@@ -76,6 +76,12 @@ class TrainingData:
         return sampling_units(self.rows.T, self.y, weights)
 
     @cached_property
+    def copies_per_row(self) -> float:
+        """The mean, over the rows, of how often a row occurs other than by chance."""
+        sizes = np.bincount(replace(self, groups=None).units)
+        return float(sizes @ sizes / sizes.sum())
+
+    @cached_property
     def medians(self) -> dict[int, float]:
         """The median that replaces missing values, by position. Empty if they are not allowed."""
         columns = enumerate(self.schema.columns) if self.schema.missing == "learn" else ()

@@ -127,3 +127,15 @@ class TestContradictions:
 
     def test_labels_are_a_target_for_scores(self):
         assert cc.FuzzyMeasureRegressor().fit(X, LABELS).score(X, LABELS) > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_copies_do_not_make_chance_a_contradiction(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.random((40, 6))
+    y = rows[:, 0] + 0.3 * rng.normal(size=40)
+    copies, targets = np.tile(rows, (100, 1)), np.tile(y, 100)
+    model = cc.ChoquetRegressor(k=1, constraints=[cc.monotone]).fit(copies, targets)  # no warning
+    assert model.capacity_.shapley().min() < 1e-6
+    with pytest.warns(cc.FitWarning, match="opposite direction"):
+        model.fit(copies, targets - 3 * copies[:, 1])
