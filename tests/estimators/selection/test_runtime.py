@@ -143,24 +143,36 @@ def overlaps(monkeypatch):
     return watch
 
 
+PLAIN = [
+    cc.ChoquetRegressor(k=None, levels=2, constraints=[cc.monotone]),
+    cc.ChoquisticClassifier(),
+]
+
+
+@pytest.mark.parametrize("model", PLAIN)
+def test_threads_leave_the_warning_filters_alone(model, overlaps):
+    """On arrays. Scorers, splitters and narwhals change the filters themselves."""
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        _, clashes = overlaps(lambda: list(pool.map(lambda _: output(fit(model)), range(4))))
+    assert clashes == []
+    assert warnings.filters == before
+
+
 @pytest.mark.parametrize(
     "model",
     [
-        cc.ChoquetRegressor(k=None, levels=2, constraints=[cc.monotone]),
-        cc.ChoquisticClassifier(),
+        *PLAIN,
         cc.ChoquisticClassifierCV(**SMALL, scoring="roc_auc"),
         cc.ChoquisticClassifierCV(**SMALL | {"cv": StratifiedKFold(2)}),
     ],
 )
-def test_threads_leave_the_warning_filters_alone(model, overlaps):
+def test_threads_give_the_same_results(model):
     def run(_):
         with joblib.parallel_config(backend="threading"):
             return output(fit(model, NULLABLE), NULLABLE)
 
-    expected, before = run(None), list(warnings.filters)
+    expected = run(None)
     with ThreadPoolExecutor(4) as pool:
-        results, clashes = overlaps(lambda: list(pool.map(run, range(4))))
-    assert clashes == []
-    assert warnings.filters == before
-    for found in results:
-        assert_allclose(found, expected, rtol=1e-9)
+        for found in pool.map(run, range(4)):
+            assert_allclose(found, expected, rtol=1e-9)
