@@ -63,8 +63,8 @@ def match_names(
 ) -> Names:
     """For each criterion, the entry of `names` that matches it.
 
-    With `allow_default_index`, the names 0, 1, ... may be the default index of a Series, and are matched by
-    position if they do not match by name.
+    With `allow_default_index`, the names 0, 1, ... may be the default index of a Series, and are
+    matched by position if they do not match by name.
     """
     present = set(names)
     if present.issuperset(criteria):

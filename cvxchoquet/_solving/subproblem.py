@@ -73,7 +73,7 @@ class Goal:
     fixed: Sequence[cp.Variable] = ()
 
 
-class Solution(NamedTuple):
+class SolveResult(NamedTuple):
     """The result of `Subproblem.solve`, apart from the values of the variables.
 
     Attributes
@@ -205,7 +205,7 @@ class Subproblem:
         solver: Solver,
         reported: list[cp.Constraint],
         ignored: Sequence[cp.Constraint],
-    ) -> Solution:
+    ) -> SolveResult:
         """Set the variables to the best answer found. The caller must check its gap.
 
         Duals are returned for the `reported` constraints. The `ignored` ones, which must be
@@ -259,7 +259,7 @@ class Subproblem:
         value += _SUM_RTOL * (abs(value) + np.abs(z) @ (own.magnitudes @ np.abs(x) + np.abs(own.b)))
         if not (tiebreaks or self.goal.objective.is_constant()):
             gap = max(gap, objective_mismatch(self.goal.objective, value, size))
-        return Solution(gap, duals, u if change is None else change @ u, value, size)
+        return SolveResult(gap, duals, u if change is None else change @ u, value, size)
 
     def _reused_answer(
         self, program: ConicProgram, estimates: Estimates, solver: Solver, step: Step | None

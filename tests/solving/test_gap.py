@@ -14,7 +14,7 @@ from cvxchoquet._cvxpy.conic_form import Point
 from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.conic.answer import Estimates
 from cvxchoquet._solving.conic.refinement import measured_answer
-from cvxchoquet._solving.conic.scaling import Scaling, guesses
+from cvxchoquet._solving.conic.scaling import ProgramScaling, guesses
 from cvxchoquet._solving.solvers import Solver
 
 LOSSES = {
@@ -69,7 +69,7 @@ def wrong_sizes(program, rng):
 
 
 def answer_under(program, sizes, point):
-    scaling, units = Scaling(program, sizes), np.eye(point.z.size)
+    scaling, units = ProgramScaling(program, sizes), np.eye(point.z.size)
     to_original = np.column_stack([scaling.original(Point(point.x, unit)).z for unit in units])
     own = Point(point.x / sizes, np.linalg.solve(to_original, point.z))
     least = guesses(program, np.zeros(sizes.size))[1]

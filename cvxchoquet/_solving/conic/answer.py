@@ -19,7 +19,7 @@ from cvxchoquet._cvxpy.conic_form import Cones, ConicProgram, Point, largest_in_
 from cvxchoquet._input.types import Bools, Floats
 from cvxchoquet._solving.conic import drivers
 from cvxchoquet._solving.conic.gap import Errors, GapScales, measure_errors
-from cvxchoquet._solving.conic.scaling import Scaling
+from cvxchoquet._solving.conic.scaling import ProgramScaling
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.tolerances import TARGET_ACCURACY
 
@@ -94,7 +94,7 @@ class Answer:
         A bound on how much violations of the fixed rows have lowered the objective.
     """
 
-    scaling: Scaling
+    scaling: ProgramScaling
     point: Point
     radii: Floats
     deltas: Floats
@@ -169,7 +169,7 @@ def polished(answer: Answer, always: bool) -> Answer:
         b=slack[rows] + margins,
         cones=Cones(cones.zero, rows.size - cones.zero),
     )
-    scaling = Scaling(near, np.full(x.size, worst))
+    scaling = ProgramScaling(near, np.full(x.size, worst))
     result = drivers.run(scaling.program, worst**2, answer.solver.auxiliary())
     if (
         result.point is None
@@ -275,7 +275,7 @@ def _next_stage(stage: _Stage, fixed: Bools) -> _Stage | None:
 
     restricted, order = program.with_equalities(fixed)
     curvatures = np.maximum(program.P.diagonal(), _LARGE_PER_UNIT * unit)
-    scaling = Scaling(restricted, np.sqrt(_LARGE_PER_UNIT * unit / curvatures))
+    scaling = ProgramScaling(restricted, np.sqrt(_LARGE_PER_UNIT * unit / curvatures))
     result = drivers.run(
         scaling.program,
         unit,

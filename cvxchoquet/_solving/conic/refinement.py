@@ -19,7 +19,7 @@ from cvxchoquet._solving.conic.answer import Answer, Estimates, polished, refine
 from cvxchoquet._solving.conic.drivers import Result
 from cvxchoquet._solving.conic.gap import deltas_and_radii, gap_scales, measure_errors
 from cvxchoquet._solving.conic.scaling import (
-    Scaling,
+    ProgramScaling,
     objective_unit,
     observed_sizes,
     sizes_for_far_rows,
@@ -86,7 +86,7 @@ def solve_refined(program: ConicProgram, estimates: Estimates, solver: Solver) -
         for _ in range(_MAX_ROUNDS):
             if center is not None or not is_unscaled:
                 center = _center_near_far_rows(program, sizes, center, solver)
-            scaling = Scaling(program, sizes, center)
+            scaling = ProgramScaling(program, sizes, center)
             unit = estimates.unit or objective_unit(scaling.program)
             result = drivers.run(scaling.program, unit, solver, proximal)
             if solver.name != "CLARABEL" and result.outcome != cp.OPTIMAL:
@@ -131,7 +131,7 @@ def answer_if_optimal(
     program: ConicProgram, estimates: Estimates, solver: Solver, guess: Point
 ) -> Answer | None:
     """A given point as an answer to a polyhedral program, or None if it misses the target gap."""
-    scaling = Scaling(program, estimates.guesses[0], guess.x)
+    scaling = ProgramScaling(program, estimates.guesses[0], guess.x)
     point, unit = Point(0 * guess.x, scaling.scaled_duals(guess.z)), objective_unit(scaling.program)
     answer = measured_answer(program, estimates, scaling, point, solver, estimates.unit or unit)
     return answer if answer.finest_gap <= _target(program) else None
@@ -140,7 +140,7 @@ def answer_if_optimal(
 def measured_answer(
     program: ConicProgram,
     estimates: Estimates,
-    scaling: Scaling,
+    scaling: ProgramScaling,
     point: Point,
     solver: Solver,
     unit: float,
@@ -175,7 +175,7 @@ def _center_near_far_rows(
         enlarged = sizes_for_far_rows(program, sizes, center)
         if enlarged is sizes:
             break
-        own = (scaling := Scaling(program, enlarged, center)).program
+        own = (scaling := ProgramScaling(program, enlarged, center)).program
         weights = np.where(program.columns.declared, enlarged / sizes, 0)
         result = drivers.run(own, objective_unit(own), solver.auxiliary(), weights)
         if result.point is None or result.outcome in (cp.INFEASIBLE, cp.UNBOUNDED):
@@ -232,7 +232,7 @@ def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Sol
     else:
         sizes, center = answer.scaling.sizes * answer.deltas, answer.original().x
     estimates = replace(estimates, guesses=[sizes, *estimates.guesses])
-    scaling = Scaling(program, sizes, center)
+    scaling = ProgramScaling(program, sizes, center)
     scales = gap_scales(
         scaling.program, 0 * sizes, np.ones(sizes.size), estimates.reducible_loss, False
     )
@@ -240,7 +240,7 @@ def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Sol
     unit = _INTEGER_UNIT_FRACTION * finest if finest < np.inf else 1.0
     answer = _solve_and_check_integers(program, estimates, scaling, unit, solver)
     if answer.gap > GAP_TOLERANCE:
-        scaling = Scaling(program, answer.scaling.sizes, answer.original().x)
+        scaling = ProgramScaling(program, answer.scaling.sizes, answer.original().x)
         unit = min(unit, _INTEGER_UNIT_FRACTION * answer.scales.required)
         answer = _solve_and_check_integers(program, estimates, scaling, unit, solver)
     largest, entries = np.abs(scaling.program.c).max(), np.abs(scaling.program.A.data)
@@ -263,7 +263,11 @@ def solve_with_integers(program: ConicProgram, estimates: Estimates, solver: Sol
 
 
 def _solve_and_check_integers(
-    program: ConicProgram, estimates: Estimates, scaling: Scaling, unit: float, solver: Solver
+    program: ConicProgram,
+    estimates: Estimates,
+    scaling: ProgramScaling,
+    unit: float,
+    solver: Solver,
 ) -> Answer:
     """Run the mixed-integer solver, fix its rounded integers, and solve for the other columns."""
     result = drivers.run(scaling.program, unit, solver)

@@ -114,7 +114,7 @@ def fitted_sizes(program: ConicProgram, known: Floats) -> Floats:
     return np.where(deltas > 0, deltas, 1)
 
 
-class Scaling:
+class ProgramScaling:
     """A scaled copy of a program, in `program`, and the map back to the original.
 
     The scaled variable u satisfies ``x = center + sizes * u``, except that integer columns are

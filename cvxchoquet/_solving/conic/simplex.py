@@ -8,7 +8,7 @@ import numpy as np
 from cvxchoquet._cvxpy.conic_form import ConicProgram, Point
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.conic.gap import deltas_and_radii, measure_errors
-from cvxchoquet._solving.conic.scaling import Scaling, guesses
+from cvxchoquet._solving.conic.scaling import ProgramScaling, guesses
 
 # The options of HiGHS. Presolve is off, so that each solve starts from the last basis.
 _OPTIONS: dict[str, bool | float | str] = {
@@ -30,7 +30,7 @@ class Simplex:
 
     def __init__(self, program: ConicProgram) -> None:
         sizes, self._min_radii = guesses(program, np.zeros(program.c.size))
-        self._program, self._scaling = program, Scaling(program, sizes[0])
+        self._program, self._scaling = program, ProgramScaling(program, sizes[0])
         self._size, self._radii = 0.0, np.zeros(0)
         own, lp = self._scaling.program, highspy.HighsLp()
         free = np.full(own.c.size, np.inf)

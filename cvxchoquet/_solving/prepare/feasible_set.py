@@ -22,7 +22,7 @@ from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.hints import Monotonicity, NoDuals
 from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.subproblem import Goal, Solution, Subproblem
+from cvxchoquet._solving.subproblem import Goal, SolveResult, Subproblem
 
 # Constraint generation is used if the lattice has more than this many edges for each coefficient.
 _MIN_EDGES_PER_COEFFICIENT = 10
@@ -64,7 +64,7 @@ class FeasibleSet:
         solver: Solver,
         step: Step | None = None,
         ignored: Sequence[cp.Constraint] = (),
-    ) -> Solution:
+    ) -> SolveResult:
         """Set the variables to the best answer found. The caller must check its gap.
 
         No duals are returned for monotonicity, since the solver may see only some of its rows.

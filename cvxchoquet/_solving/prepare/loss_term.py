@@ -117,7 +117,7 @@ class AffineRows:
         return part.toarray() if sp.issparse(part) else part
 
 
-class LossTerm:
+class StackedLoss:
     """A weighted loss ``weight * sum(w[i] * loss(prediction[i], y[i]))`` of affine predictions.
 
     The spread of an input is its standard deviation over the rows.
@@ -206,7 +206,7 @@ class LossTerm:
         """The term's value if every prediction is the profile's constant `center`."""
         return self.at(np.full(self.rows.size, self.profile.center), slice(None))[0]
 
-    def surrogate(self, fraction: float = 1.0, counted: Bools | None = None) -> "LossTerm":
+    def surrogate(self, fraction: float = 1.0, counted: Bools | None = None) -> "StackedLoss":
         """The quadratic ``curvature / 2 * (prediction - response)^2`` of the loss's profile.
 
         The response is shrunk towards the center, to this `fraction` of its distance. Rows outside
@@ -227,7 +227,7 @@ class LossTerm:
         other.loss = checked(SquaredLoss(), response, weights)
         return other
 
-    def times(self, factor: float) -> "LossTerm":
+    def times(self, factor: float) -> "StackedLoss":
         other = copy.copy(self)
         other.weight = factor * self.weight
         return other

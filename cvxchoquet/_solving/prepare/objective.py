@@ -18,7 +18,7 @@ from cvxchoquet._cvxpy.values import Layout, has_only_bounds
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
+from cvxchoquet._solving.prepare.loss_term import AffineRows, StackedLoss
 from cvxchoquet._solving.solvers import Progress
 
 # The fewest rows in a subsample of the data.
@@ -72,8 +72,8 @@ class SplitObjective:
             known, self.layout = [], Layout([])
         self._progress = progress
         self.rest = [part for part in parts if not any(part is other for other in known)]
-        self.losses: list[LossTerm] = []
-        self.nonsmooth: list[LossTerm] = []
+        self.losses: list[StackedLoss] = []
+        self.nonsmooth: list[StackedLoss] = []
         self._ridges: list[tuple[Matrix, Matrix, Any]] = []
         for part in known:
             hint = hint_of(part.expression)
@@ -82,16 +82,16 @@ class SplitObjective:
                 self._ridges.append((2 * part.weight * hint.matrix, rows.matrix(), rows.constant))
             elif isinstance(hint, RowLoss) and not hint.loss.is_smooth:
                 self.rest.append(part)
-                self.nonsmooth.append(LossTerm(part, self.layout))
+                self.nonsmooth.append(StackedLoss(part, self.layout))
             elif isinstance(hint, RowLoss):
-                self.losses.append(LossTerm(part, self.layout))
+                self.losses.append(StackedLoss(part, self.layout))
 
     @property
-    def all_losses(self) -> list[LossTerm]:
+    def all_losses(self) -> list[StackedLoss]:
         return [*self.losses, *self.nonsmooth]
 
     @property
-    def surrogates(self) -> list[LossTerm]:
+    def surrogates(self) -> list[StackedLoss]:
         return [loss.surrogate() for loss in self.all_losses]
 
     @property
@@ -106,7 +106,7 @@ class SplitObjective:
         least = max(_MIN_SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
         return 1 if self.is_quadratic and not self.nonsmooth else max(1, rows // least)
 
-    def without_derivatives(self, loss: LossTerm) -> "SplitObjective":
+    def without_derivatives(self, loss: StackedLoss) -> "SplitObjective":
         """A copy in which this loss is treated as nonsmooth, and so belongs to the rest."""
         other = copy.copy(self)
         if loss in self.losses:
@@ -121,7 +121,7 @@ class SplitObjective:
     def expand(
         self,
         x: Floats,
-        losses: Iterable[LossTerm],
+        losses: Iterable[StackedLoss],
         *,
         directions: Floats | None = None,
         curvature: bool = True,
@@ -154,7 +154,9 @@ class SplitObjective:
                 sizes[key] = max(reach / spread, sizes.get(key, 0))
         return sizes
 
-    def _row_blocks(self, x: Floats, losses: Iterable[LossTerm], stride: int) -> Iterator[RowBlock]:
+    def _row_blocks(
+        self, x: Floats, losses: Iterable[StackedLoss], stride: int
+    ) -> Iterator[RowBlock]:
         for loss in losses:
             for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
                 yield RowBlock(block, *loss.at(block.T @ x + loss.rows.constant_at(rows), rows))

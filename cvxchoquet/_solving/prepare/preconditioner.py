@@ -14,7 +14,7 @@ import scipy.linalg
 from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, total_of
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.conic.steps import Step
-from cvxchoquet._solving.prepare.loss_term import LossTerm
+from cvxchoquet._solving.prepare.loss_term import StackedLoss
 from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, sum_blocks
 from cvxchoquet._solving.subproblem import Goal
 
@@ -96,7 +96,7 @@ class Preconditioner:
         return float(max(ratios, default=1))
 
     def expand(
-        self, x: Floats, losses: Iterable[LossTerm], *, curvature: bool = True, stride: int = 1
+        self, x: Floats, losses: Iterable[StackedLoss], *, curvature: bool = True, stride: int = 1
     ) -> Expansion:
         """`SplitObjective.expand` in these coordinates and units."""
         found = self.split.expand(
@@ -142,7 +142,7 @@ def precondition(
 
 def _precondition(
     split: SplitObjective,
-    losses: list[LossTerm],
+    losses: list[StackedLoss],
     unconstrained: bool,
     typical: dict[int, float] | None,
     max_growth: float,
@@ -184,7 +184,7 @@ def _precondition(
 
 def _whiten(
     split: SplitObjective,
-    losses: list[LossTerm],
+    losses: list[StackedLoss],
     scale: float,
     scaled_hessian: Floats,
     columns: Floats,

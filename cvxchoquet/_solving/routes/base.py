@@ -14,7 +14,7 @@ from cvxchoquet._solving.prepare.objective import SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.subproblem import Solution
+from cvxchoquet._solving.subproblem import SolveResult
 
 
 class NotConvergedError(SolverFailedError):
@@ -40,7 +40,7 @@ class Optimum:
     """
 
     preconditioner: Preconditioner
-    solution: Solution
+    solution: SolveResult
     diverges: bool = False
     relaxations: Iterable[list[Summand]] = ()
 

@@ -27,7 +27,7 @@ from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.checked import Kink
 from cvxchoquet._solving.line_search import backtrack
-from cvxchoquet._solving.prepare.loss_term import LossTerm
+from cvxchoquet._solving.prepare.loss_term import StackedLoss
 from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import remove_rounding
@@ -86,7 +86,7 @@ class Relaxation:
         Rows with different labels are never in one group, even if they are in the same range.
     """
 
-    loss: LossTerm
+    loss: StackedLoss
     residuals: Floats
     slopes: Floats
     is_near: Bools
@@ -94,14 +94,14 @@ class Relaxation:
     labels: Ints
 
     @classmethod
-    def around(cls, loss: LossTerm, residuals: Floats, smoothed: Kink, count: int) -> Self:
+    def around(cls, loss: StackedLoss, residuals: Floats, smoothed: Kink, count: int) -> Self:
         """Activate the `count` distinct residuals nearest 0, and all in the smoothed zone."""
         distances, labels = np.abs(residuals), np.zeros(residuals.size, dtype=np.int64)
         is_near = distances <= max(_width_for(distances, count), smoothed.width)
         return cls(loss, residuals, smoothed.slopes(residuals), is_near, count, labels)
 
     @classmethod
-    def row_by_row(cls, loss: LossTerm, residuals: Floats, is_near: Bools) -> Self:
+    def row_by_row(cls, loss: StackedLoss, residuals: Floats, is_near: Bools) -> Self:
         """A relaxation with one group for each active row, and tangents of the unsmoothed loss."""
         slopes = cast(Kink, loss.loss.kink).slopes(residuals)
         return cls(loss, residuals, slopes, is_near, 1, np.arange(residuals.size))
@@ -186,7 +186,7 @@ class Smoothing:
 
     residuals: Floats
 
-    def __init__(self, route: Route, preconditioner: Preconditioner, loss: LossTerm) -> None:
+    def __init__(self, route: Route, preconditioner: Preconditioner, loss: StackedLoss) -> None:
         self._route, self._preconditioner, self._loss = route, preconditioner, loss
         self._split = split = preconditioner.split
         self._goal = preconditioner.goal([part for part in split.rest if part is not loss.summand])
@@ -309,10 +309,10 @@ class KinkRoute(Route):
         )
 
     def replaced_terms(self, objective: SplitObjective) -> list[Summand]:
-        return [cast(LossTerm, self._longest_kinked(objective)).summand]
+        return [cast(StackedLoss, self._longest_kinked(objective)).summand]
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
-        loss = cast(LossTerm, self._longest_kinked(preconditioner.split))
+        loss = cast(StackedLoss, self._longest_kinked(preconditioner.split))
         split, kink = preconditioner.split.without_derivatives(loss), cast(Kink, loss.loss.kink)
         preconditioner, count = replace(preconditioner, split=split), _active_set_size(split)
         smoothing = Smoothing(self, preconditioner, loss)
@@ -359,7 +359,7 @@ class KinkRoute(Route):
         near.restore()
         raise _too_many_near_kink()
 
-    def _longest_kinked(self, split: SplitObjective) -> LossTerm | None:
+    def _longest_kinked(self, split: SplitObjective) -> StackedLoss | None:
         """The loss with the most rows among those that this route accepts."""
         low, high = (limit * split.layout.size for limit in self._curved_rows_range)
         kinked = (
@@ -385,7 +385,7 @@ def _too_many_near_kink() -> NotConvergedError:
 
 
 def _relaxation_at_optimum(
-    split: SplitObjective, loss: LossTerm, residuals: Floats, most: int
+    split: SplitObjective, loss: StackedLoss, residuals: Floats, most: int
 ) -> Iterator[list[Summand]]:
     """A small relaxation for the tie-break, in which only the rows on the kink are active.
 
@@ -397,7 +397,7 @@ def _relaxation_at_optimum(
         yield Relaxation.row_by_row(loss, residuals, is_on).rest_of(split)
 
 
-def _is_within_limit(split: SplitObjective, loss: LossTerm, rows: int) -> bool:
+def _is_within_limit(split: SplitObjective, loss: StackedLoss, rows: int) -> bool:
     return loss.rows.is_sparse or rows * split.layout.size <= MAX_MATRIX_ENTRIES
 
 

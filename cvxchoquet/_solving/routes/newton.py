@@ -31,7 +31,7 @@ from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
-from cvxchoquet._solving.subproblem import Solution
+from cvxchoquet._solving.subproblem import SolveResult
 
 # The limit on the number of Newton steps.
 _MAX_STEPS = 200
@@ -119,7 +119,7 @@ class ProximalNewton:
         self._self_concordant = all(p.is_self_concordant or p.is_quadratic for p in profiles)
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
         # The last subproblem's solution. At convergence, its duals are those of the optimum.
-        self._solution = Solution(np.inf, {}, np.zeros(0))
+        self._solution = SolveResult(np.inf, {}, np.zeros(0))
 
     def reach_feasible_point(self, start: Floats | None) -> None:
         """Move to a feasible point with a finite loss. All later iterates stay feasible."""

@@ -109,7 +109,7 @@ class Atoms:
         return np.array(chosen, dtype=np.int64)
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """A mixture. `x` holds the free unknowns and then the weights of `atoms`, which ascend."""
 
     atoms: Ints
@@ -127,12 +127,12 @@ class Point(NamedTuple):
         return self.x[self.x.size - self.atoms.size :]
 
 
-def point_of(atoms: Ints, x: Floats) -> Point:
-    """A `Point` of the atoms that have a positive weight in x."""
+def iterate_of(atoms: Ints, x: Floats) -> Iterate:
+    """A `Iterate` of the atoms that have a positive weight in x."""
     free = x.size - atoms.size
     kept = np.flatnonzero(x[free:] > 0)
     kept = kept[np.argsort(atoms[kept])]
-    return Point(atoms[kept], np.r_[x[:free], x[free + kept]])
+    return Iterate(atoms[kept], np.r_[x[:free], x[free + kept]])
 
 
 class Objective:
@@ -151,10 +151,10 @@ class Objective:
         self._image = sp.csc_array(structure.image_rows)
         self.costs = (np.arange(len(self.atoms)) >= self.atoms.d) * structure.lasso / self.scale
 
-    def masses(self, point: Point) -> Floats:
+    def masses(self, point: Iterate) -> Floats:
         return np.asarray(self.atoms.masses(point.atoms) @ point.weights)
 
-    def predictions(self, point: Point) -> Floats:
+    def predictions(self, point: Iterate) -> Floats:
         found = (
             point.x[: self.free] @ self.structure.other_columns + self.structure.loss.rows.constant
         )
@@ -173,7 +173,7 @@ class Objective:
             np.broadcast_to(second / self.scale, first.shape),
         )
 
-    def penalties(self, point: Point) -> float:
+    def penalties(self, point: Iterate) -> float:
         rooted = self._root @ self.masses(point)
         return float(rooted @ rooted / 2 + self.costs[point.atoms] @ point.weights)
 
@@ -187,7 +187,7 @@ class Objective:
         return sp.block_diag([sp.eye_array(self.free), own], "csr") if self.free else own.tocsr()
 
     def reduced_costs(
-        self, point: Point, derivatives: Floats, image_duals: Floats
+        self, point: Iterate, derivatives: Floats, image_duals: Floats
     ) -> tuple[Floats, Floats]:
         """The gradient of the Lagrangian in the free unknowns, and in the weights of all atoms.
 
@@ -214,7 +214,7 @@ class Model:
     with each row of data multiplied by the square root of its curvature.
     """
 
-    def __init__(self, objective: Objective, center: Point, predictions: Floats) -> None:
+    def __init__(self, objective: Objective, center: Iterate, predictions: Floats) -> None:
         self.objective, self.center = objective, center
         _, self._derivatives, curvatures = objective.expansion(predictions)
         self._roots = np.sqrt(curvatures)

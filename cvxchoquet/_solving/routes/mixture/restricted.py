@@ -17,7 +17,7 @@ from cvxchoquet._errors import InfeasibleError
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
-from cvxchoquet._solving.routes.mixture.model import Model, Objective, Point, point_of
+from cvxchoquet._solving.routes.mixture.model import Iterate, Model, Objective, iterate_of
 from cvxchoquet._solving.routes.mixture.structure import Structure, UnsuitedError
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import Goal, ensure_optimal
@@ -43,13 +43,13 @@ class Restricted(NamedTuple):
         The duals of the program's constraints, in the units of the original objective.
     """
 
-    point: Point
+    point: Iterate
     image_duals: Floats
     duals: Duals
     gap: float
 
 
-def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -> Restricted:
+def solve_whitened(model: Model, center: Iterate, guess: Floats, solver: Solver) -> Restricted:
     """Solve the restricted problem in the few dimensions that the other terms and bounds involve.
 
     With ``gram = LL'`` and the unconstrained minimizer x0, the model is ``|L'(x - x0)|^2 / 2`` plus
@@ -84,7 +84,7 @@ def solve_whitened(model: Model, center: Point, guess: Floats, solver: Solver) -
         bounded = np.union1d(bounded, objective.free + negative)
 
 
-def solve_bounded(model: Model, center: Point, solver: Solver) -> Restricted:
+def solve_bounded(model: Model, center: Iterate, solver: Solver) -> Restricted:
     """Solve the restricted problem in all weights, each with its bound.
 
     This is slower than `solve_whitened`, but also works if the atoms are linearly dependent.
@@ -123,11 +123,11 @@ def _solve_linked(
     return -solution.duals[link.id][0], duals, solution.gap
 
 
-def _without_rounding(model: Model, x: Floats) -> Point:
+def _without_rounding(model: Model, x: Floats) -> Iterate:
     """The point x, with weights that are 0 up to rounding error removed."""
     weights = x[model.objective.free :]
     weights[weights <= _ZERO_WEIGHT_RTOL * np.abs(weights).max()] = 0
-    return point_of(model.atoms, x)
+    return iterate_of(model.atoms, x)
 
 
 def feasible_atoms(objective: Objective, atoms: Ints, solver: Solver) -> Ints:

@@ -32,10 +32,10 @@ from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.preconditioner import cholesky
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.mixture.model import (
+    Iterate,
     Model,
     Objective,
-    Point,
-    point_of,
+    iterate_of,
     positive_minimum,
 )
 from cvxchoquet._solving.routes.mixture.restricted import (
@@ -137,7 +137,7 @@ class _ColumnGeneration:
         most = structure.basis.size // 2 if self._has_fallback else _MAX_ATOMS
         self._max_atoms = min(most, _MAX_DESIGN_ENTRIES // structure.loss.rows.size)
         self._variables = variables_of([structure.rest, *structure.constraints.values()])
-        self._point = Point(np.zeros(0, dtype=np.int64), np.zeros(objective.free))
+        self._point = Iterate(np.zeros(0, dtype=np.int64), np.zeros(objective.free))
         self._predictions, self._value = objective.predictions(self._point), np.inf
         self._model = Model(objective, self._point, self._predictions)
         self._kept: Ints = np.arange(objective.atoms.d)
@@ -165,7 +165,7 @@ class _ColumnGeneration:
 
     def _first(self, guess: Floats) -> Restricted:
         """A first feasible solution: on the atoms of the guess, or else after phase one."""
-        start = point_of(self._model.atoms, guess)
+        start = iterate_of(self._model.atoms, guess)
         with suppress(*_FAILURES):
             return self._solve(start.atoms, start)
         self._kept = feasible_atoms(self._objective, self._kept, self._solver)
@@ -191,7 +191,7 @@ class _ColumnGeneration:
             return found
         raise UnsuitedError("no step on its working set lowered the objective")
 
-    def _solve(self, atoms: Ints, guess: Point) -> Restricted:
+    def _solve(self, atoms: Ints, guess: Iterate) -> Restricted:
         self._model.restrict(atoms if atoms.size else self._kept[:1])
         return solve_whitened(self._model, self._point, guess.on(self._model.atoms), self._solver)
 
@@ -205,7 +205,7 @@ class _ColumnGeneration:
         except InfeasibleError as error:  # a solver error, since a feasible mixture exists
             raise SolverFailedError(str(error)) from error
 
-    def _search(self, image_duals: Floats, reduced_costs: Floats, gap: float) -> Point:
+    def _search(self, image_duals: Floats, reduced_costs: Floats, gap: float) -> Iterate:
         """Propose a working set without calling a solver.
 
         Each step adds atoms with negative reduced costs, minimizes the model, and drops the atoms
@@ -257,7 +257,7 @@ class _ColumnGeneration:
             value += (image_duals + multipliers) @ (image @ x - target) / 2
             if value >= lowest:
                 break
-            point, lowest = point_of(model.atoms, x), value
+            point, lowest = iterate_of(model.atoms, x), value
             _, reduced_costs = objective.reduced_costs(point, model.derivatives_at(x), multipliers)
             reduced_costs[point.atoms] = 0
             model.restrict(point.atoms)
@@ -278,7 +278,7 @@ class _ColumnGeneration:
         def is_acceptable(t: float) -> bool:
             here.blend(there, t)
             x = (1 - t) * start.on(atoms) + t * found.point.on(atoms)
-            self._move_to(point_of(atoms, x), origin + t * move)
+            self._move_to(iterate_of(atoms, x), origin + t * move)
             return self._value <= before + _TARGET_GAP * self._gap_scale()
 
         if backtrack(is_acceptable, 1 if is_quadratic else _MAX_TRIALS):
@@ -287,7 +287,7 @@ class _ColumnGeneration:
         self._move_to(start, origin)
         return False
 
-    def _move_to(self, point: Point, predictions: Floats) -> None:
+    def _move_to(self, point: Iterate, predictions: Floats) -> None:
         objective, self._point, self._predictions = self._objective, point, predictions
         self._loss = objective.expansion(predictions)[0]
         with np.errstate(all="ignore"):
@@ -330,7 +330,7 @@ class _ColumnGeneration:
         reducible = loss.reducible_loss({key: 0.0 for key, _ in loss.input_spreads}, 1) / loss.scale
         return min(reducible, max(self._loss, _MIN_OBJECTIVE_FRACTION * reducible))
 
-    def _radius(self, point: Point) -> float:
+    def _radius(self, point: Iterate) -> float:
         """The largest total weight that the gap covers: twice the current or the typical one."""
         loss = self._structure.loss
         typical = loss.robust_spread / dict(loss.input_spreads)[self._structure.capacity.id]

@@ -25,7 +25,7 @@ from cvxchoquet._cvxpy.values import Layout, is_discrete, is_plain
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Lasso, Monotonicity, Ridge, monotonicity_in
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import AffineRows, LossTerm
+from cvxchoquet._solving.prepare.loss_term import AffineRows, StackedLoss
 from cvxchoquet._solving.program import Program
 
 # With fewer criteria, the routes that form the whole Hessian are as fast.
@@ -67,7 +67,7 @@ class Structure:
 
     capacity: cp.Variable
     basis: Basis
-    loss: LossTerm
+    loss: StackedLoss
     inputs: Floats
     others: Layout
     other_columns: Floats
@@ -118,7 +118,7 @@ def structure_of(program: Program) -> Structure:
 
 def _loss_of(
     parts: list[Summand], capacity: cp.Variable
-) -> tuple[LossTerm, Floats, Layout, Floats]:
+) -> tuple[StackedLoss, Floats, Layout, Floats]:
     """The single loss, the integral's inputs, and the other variables with their design."""
     unsuited = UnsuitedError("its loss is not one squared or logistic loss of the integral")
     hint = hint_of(parts[0].expression) if len(parts) == 1 and parts[0].weight > 0 else None
@@ -127,7 +127,7 @@ def _loss_of(
     others = Layout(v for v in hint.argument.variables() if v is not capacity)
     if others.size > _MAX_OTHER_UNKNOWNS or not all(map(is_plain, others.variables)):
         raise UnsuitedError("its loss has bounded or too many other variables")
-    loss = LossTerm(parts[0], Layout([capacity, *others.variables]))
+    loss = StackedLoss(parts[0], Layout([capacity, *others.variables]))
     own = [part for part in loss.rows.maps if part.variable_id == capacity.id]
     is_integral = len(own) == 1 and own[0].sign == 1 and isinstance(own[0].linear, Integrals)
     if not (is_integral and (loss.profile.is_quadratic or loss.profile.is_self_concordant)):
