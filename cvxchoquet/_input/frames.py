@@ -57,7 +57,7 @@ def columns_of(table: Table, wanted: Collection[Hashable] = ()) -> dict[Hashable
         return None
     frame = _frame(table)
     names = {*names_of(frame), *wanted}
-    return {name: as_column(frame.get_column(name)) for name in frame.columns if name in names}
+    return {name: _frame_column(frame, name) for name in frame.columns if name in names}
 
 
 def as_column(vector: Table) -> Any:
@@ -134,6 +134,14 @@ def batch_as_table(table: Table) -> Table:
     """Convert an Arrow RecordBatch, which narwhals does not accept, to an Arrow Table."""
     arrow = nw.dependencies.get_pyarrow()
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
+
+
+def _frame_column(frame: Any, name: Hashable) -> Any:
+    """A column of NumPy's own numbers becomes an array, which is far quicker to inspect."""
+    column = frame.get_column(name)
+    dtype = getattr(native := column.to_native(), "dtype", None)
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return native.to_numpy() if is_plain else as_column(column)
 
 
 def _by_codes(labels: Any, codes: Any) -> Any:
