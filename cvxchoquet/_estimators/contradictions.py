@@ -25,6 +25,7 @@ from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.families.base import LossTerm
+from cvxchoquet._modeling.losses.profile import Profile
 
 # A feature is weak if its importance is at most this fraction of the mean importance.
 _MAX_WEAK_IMPORTANCE = 0.25
@@ -87,6 +88,7 @@ def has_no_effect(importances: Floats, effect_sizes: Floats, spread: float) -> B
 def warn_of_contradictions(
     data: TrainingData,
     term: LossTerm,
+    profile: Profile,
     model: FittedModel,
     weak: WeakFeatures | None,
     is_fixed: bool,
@@ -97,13 +99,14 @@ def warn_of_contradictions(
         _check_grades(data.take(sample))
     if weak is None and not is_fixed:
         return
-    profile, predictions = term.row_loss.loss.profile(), value_of(term.row_loss.argument)
+    predictions = value_of(term.row_loss.argument)
     slopes = _loss_derivatives(term, predictions, _DIFFERENCE_STEP * profile.spread)
     residuals = -slopes[sample] / profile.curvature
     if not np.sqrt(np.mean(residuals**2)) > _RESIDUAL_RTOL * profile.spread:
         return
     data = data.take(sample)
-    fitted = model.linear_predictor(data.rows)[:, 0]
+    # With cutpoints, the loss has other predictions than the linear predictor.
+    fitted = predictions[sample] if term.rows is None else model.linear_predictor(data.rows)[:, 0]
     if is_fixed and _needs_rescaling(residuals, fitted, data):
         warn(
             f"No fuzzy measure reaches y, which runs from {data.y.min():.3g} to {data.y.max():.3g} "

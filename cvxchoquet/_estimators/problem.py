@@ -156,9 +156,10 @@ class ModelProblem(Problem):
                 )
         # Evaluating a loss that has variables of its own would take further solves.
         elif len(own.expression.variables()) <= len(self._predictor.unknowns):
-            weak = self._weak_features(model, own.row_loss.loss.profile().spread)
+            profile = own.row_loss.loss.profile()
+            weak = self._weak_features(model, profile.spread)
             is_fixed = "normalized" in self.constraints and "intercept" not in self.variables
-            warn_of_contradictions(self._data, own, model, weak, is_fixed)
+            warn_of_contradictions(self._data, own, profile, model, weak, is_fixed)
 
     def _current_report(self) -> Report:
         if not self._is_solved():
