@@ -52,7 +52,8 @@ class Column(Record, frozen=True):
 
     def __post_init__(self) -> None:
         refuse_duplicates(self.labels, f"labels of {self.name!r}")
-        require(None not in self.labels[:-1], "only the last of the labels may be null")
+        present = self.labels[:-1] if self.kind == "levels" else self.labels
+        require(None not in present, "of the labels, only the last level may be null")
 
     @classmethod
     def of(cls, name: Hashable, role: Role, values: Table) -> Self:
