@@ -2,7 +2,8 @@ import json
 import os
 from pathlib import Path
 
-# Tests run in several processes, which BLAS threads would only slow down.
+# Tests run in several processes, which the threads of BLAS and OpenMP would only slow down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SCIPY_ARRAY_API", "1")  # or scikit-learn skips one of its checks

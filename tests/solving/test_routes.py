@@ -130,12 +130,14 @@ def test_ctrl_c_stops_cleanly(solver):
     X, y, _ = reference.sample(3000, d=12)
     model = cc.FuzzyMeasureRegressor(k=None, solver=solver).fit(X[:, :3], y)
     timer = threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, before)
     assert not hasattr(model, "capacity_")
     assert model.fit(X[:, :3], y).report_.status == "optimal"
 
