@@ -26,7 +26,7 @@ _BACKGROUND_ENTRIES = 2**21
 
 
 class TableSum:
-    """Evaluates all tables with the same number of axes together, which makes few rows fast."""
+    """Evaluates all tables with the same number of axes together, which is fast for few rows."""
 
     def __init__(self, tables: Sequence[GridTable]) -> None:
         self._tables = tables
@@ -44,7 +44,7 @@ class TableSum:
         return result
 
     def shapley_values(self, rows: Floats, background: Floats) -> Floats:
-        """Rows by columns. A table is a game whose players are its own features.
+        """Of shape (n, d). A table is a game whose players are its own features.
 
         A coalition's worth is the table's mean value when the coalition's features come from the
         row, and the others from each background row.
@@ -134,7 +134,7 @@ class _AxisStack:
 class _TableStack(NamedTuple):
     """Tables with k axes each. `axes` and `strides` are k by tables.
 
-    `values` has those of all tables in a row, and `offsets` says where each table starts.
+    `values` concatenates the tables' values, and `offsets` says where each table starts.
     """
 
     axes: Ints
@@ -156,7 +156,7 @@ class _TableStack(NamedTuple):
         return [Location(*(part.take(own, axis=1) for part in located)) for own in self.axes]
 
     def interpolate(self, locations: Sequence[Location]) -> Floats:
-        """Rows by tables. A table is 0 for a row that has an entry which it does not know."""
+        """Rows by tables. A table is 0 where an entry has no grid position, as for a new level."""
         corners = cell_corners(locations, self.strides)
         result: Any = sum(weight * self.values.take(self.offsets + at) for at, weight in corners)
         for location in locations:
@@ -167,7 +167,7 @@ class _TableStack(NamedTuple):
 def _averaged_shapley_values(
     tables: Sequence[GridTable], rows: Floats, background: Floats
 ) -> Floats:
-    """For many background rows, at a cost for each row that does not grow with their number.
+    """`TableSum.shapley_values` for many background rows, without a loop over pairs of rows.
 
     A table's value is ``integral from 0 to 1 of values[c(t)] dt``, where the corner c(t) has taken
     its step on each axis whose fraction is above 1 - t. In a mixed row, the row gives one part of
@@ -206,7 +206,7 @@ def _paths(weights: Matrix) -> tuple[Ints, Floats]:
 
 
 def _step_functions(background: Matrix, values: Floats) -> tuple[Floats, Floats]:
-    """Each t at which a background row changes its corner, and from there on the summed values."""
+    """The t at which any background row changes corner, and the summed values after each t."""
     corners, ends = _paths(background)
     changes = np.vstack([np.zeros_like(ends[:1]), ends])
     breaks, numbers = np.unique(changes, return_inverse=True)

@@ -32,10 +32,10 @@ from cvxchoquet._solving.problem import Contents
 
 
 class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
-    """Its state is its parameters and, after a fit, one `FittedModel`.
+    """The base of all estimators. Its state is its parameters and, after a fit, a `FittedModel`.
 
-    The fitted attributes are read-only views of that model, so parameters that are changed after
-    the fit do not affect them.
+    The fitted attributes are properties that read that model, so later changes to the parameters
+    do not affect them.
     """
 
     edit: Edit | None
@@ -87,7 +87,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def problem(self, X: Table, y: Table, sample_weight: Table = None) -> ModelProblem:
         """The problem that `fit` would solve, open for editing. The estimator is not changed.
 
-        `edit` has been applied to it. `fit` calls this method, so an override of it counts.
+        `edit` has been applied to it. `fit` calls this method, so a subclass may override it.
 
         Parameters
         ----------
@@ -104,7 +104,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return self._problem(self._read(X, y, sample_weight), context)
 
     def linear_predictor(self, X: Table) -> Floats:
-        """The model's sum before any link, to which `explain` adds up.
+        """The model's output before any link. This is what `explain` divides among the columns.
 
         For two classes it is the logit of ``classes_[1]``, and for more that of a grade above
         the worst.
@@ -130,8 +130,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         ----------
         X : array-like or DataFrame of shape (n, d), or one row
         background : one or more raw rows, optional
-            Absent columns take these rows' values, averaged. By default one typical row:
-            the medians and modes of the training data.
+            The rows to compare with. The result is the mean of the Shapley values against each.
+            By default one typical row: the medians and modes of the training data.
 
         Returns
         -------
@@ -146,7 +146,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         ----------
         X : array-like or DataFrame of shape (n, d), optional
             The rows on which importances and interactions are measured, such as the training
-            rows. Without them there are only a capacity's own indices, if the model has one.
+            rows. Without them, only the indices of the model's capacity are shown, if it has one.
 
         Returns
         -------
@@ -168,7 +168,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _new_context(self) -> FitContext:
-        """Check the parameters, and copy them, so that later changes do not reach the fit."""
+        """Check the parameters, and make the shallow copy of the estimator that gets the fit."""
         refuse_unsaved(vars(self))
         for kind in type(self).__mro__:
             for name, check in vars(kind).get("_checks", {}).items():
@@ -182,17 +182,17 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def _family(self, data: TrainingData) -> Family:
-        """For rows of positive weight."""
+        """The family for `data`, which has only rows of positive weight."""
 
     @abstractmethod
     def _problem(self, data: TrainingData, context: FitContext) -> ModelProblem: ...
 
     def _ordering(self) -> Any:
-        """A classifier's `ordered`. None says that y holds numbers."""
+        """A classifier's `ordered` parameter, or None for a regressor."""
         return None
 
     def _weighted(self, data: TrainingData) -> TrainingData:
-        """The data with the weights that the loss gets."""
+        """The data, with any class weights multiplied into its weights."""
         return data
 
     def _solve(self, problem: ModelProblem) -> None:
@@ -222,7 +222,7 @@ class DeclaredEstimator(Estimator):
         return problem
 
 
-# The package's own ways into an estimator. As methods they would be part of its public interface.
+# Internal accessors. They are functions, since methods would be part of the public interface.
 
 
 def problem_of(estimator: Estimator, data: TrainingData, context: FitContext) -> ModelProblem:

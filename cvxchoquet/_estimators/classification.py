@@ -38,8 +38,8 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
     def decision_function(self, X: Table) -> Floats:
         """The logit of ``classes_[1]``; with more classes, a score for each.
 
-        That score is how far `linear_predictor` lies inside the grade's interval. It rises with
-        the grade's probability, and is positive for the grade that `predict` gives.
+        That score is the distance from `linear_predictor` to the grade's nearer cutpoint. It is
+        positive for the grade that `predict` gives, and negative for the others.
 
         Parameters
         ----------

@@ -25,22 +25,22 @@ class BlockVariable(ABC):
     Attributes
     ----------
     variables
-        What it adds to the problem's `variables`, in which users state their rules.
+        The variables, by name, that users can constrain through `problem.variables`.
     """
 
     variables: dict[str, cp.Variable]
 
     @property
     def unknowns(self) -> list[cp.Variable]:
-        """The variables that the solver finds. They differ only where there are `rewrites`."""
+        """The variables that are solved for: `variables`, unless `rewrites` replace those."""
         return list(self.variables.values())
 
     @abstractmethod
     def expressions(self, rows: Floats) -> list[cp.Expression]:
-        """Its value for each row, as any number of summands."""
+        """Expressions whose sum is the block's value for each row."""
 
     def training_expressions(self, rows: Floats, selection: Ints | None) -> list[cp.Expression]:
-        """`expressions` for a selection of the training `rows`, which it may have prepared."""
+        """`expressions` at ``rows[selection]``. An override may use cached training inputs."""
         return self.expressions(rows if selection is None else rows[selection])
 
     @abstractmethod
@@ -48,10 +48,10 @@ class BlockVariable(ABC):
         """The blocks at the current values of the variables."""
 
     def start_from(self, model: FittedModel) -> None:  # noqa: B027
-        """Set the unknowns from an earlier fit to the same rows, of a model that is no larger."""
+        """Warm-start from a model of the same or a smaller size, fitted to the same rows."""
 
     def rewrites(self) -> list[Rewrite]:
-        """The steps from a problem in its `variables` to one in its `unknowns`."""
+        """The rewrites that replace its `variables` by its `unknowns`."""
         return []
 
     def tiebreaks(self) -> list[cp.Expression]:
@@ -60,7 +60,7 @@ class BlockVariable(ABC):
 
 
 class InterceptVariable(BlockVariable):
-    """It is fixed at 0 unless it `is_free`."""
+    """The intercept. It is 0 unless `is_free`."""
 
     def __init__(self, is_free: bool = True) -> None:
         self.variables = {"intercept": cp.Variable(name="intercept")} if is_free else {}
@@ -78,7 +78,7 @@ class InterceptVariable(BlockVariable):
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """What a `FittedModel` is before the solve."""
+    """The counterpart of `FittedModel` whose coefficients are still CVXPY variables."""
 
     schema: Schema
     blocks: Sequence[BlockVariable]

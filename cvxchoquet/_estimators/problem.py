@@ -1,4 +1,4 @@
-"""An estimator's problem: a `Problem` that knows its predictions, and becomes a fitted model."""
+"""An estimator's `Problem`, which also gives predictions as expressions, and the fitted model."""
 
 import copy
 from abc import abstractmethod
@@ -35,11 +35,12 @@ class FitContext:
     Attributes
     ----------
     estimator
-        An unfitted one. A copy of it gets the fitted model.
+        `to_estimator` returns a copy of it that holds the fitted model.
     start
         A similar fit, for a warm start.
     is_for_scoring
-        Whether the fit only scores held-out rows, and so needs no tie-break or typical row.
+        Whether the fit only scores held-out rows. It then has a looser tolerance and no typical
+        row, and its quantile is not calibrated.
     has_default_alphas
         Whether a search has chosen alpha from its default grid.
     search, typical_row
@@ -73,6 +74,9 @@ class ModelProblem(Problem):
     def prediction(self, X: Table) -> cp.Expression:
         """The model's output for raw rows, before any link: the logit, or the log of a count.
 
+        A classifier's is the logit of a grade above ``grades_[0]``. If `ordered` reverses the
+        sorted order of two classes, that is minus `linear_predictor`.
+
         Parameters
         ----------
         X : array-like or DataFrame of shape (n, d) or (d,)
@@ -96,8 +100,8 @@ class ModelProblem(Problem):
         If the problem was edited by hand, the model refuses a refit, which would drop the edits.
         To keep them, write them as the estimator's `edit`.
 
-        The problem may also have been solved through `to_cvxpy`. Those values are measured
-        against a solve of its own, which replaces them only if they fall just short of it.
+        If it was solved through `to_cvxpy`, it is solved again to check your values. They are kept
+        if they are optimal, replaced if they are slightly off, and otherwise refused.
 
         Returns
         -------
@@ -141,10 +145,10 @@ class ModelProblem(Problem):
 
     @abstractmethod
     def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
-        """None if there are none. `spread` is the typical one of the predictions."""
+        """Monotone features with almost no effect, or None. `spread` is in prediction units."""
 
     def _check_fit(self, model: FittedModel) -> None:
-        """Warn if the model does not predict what was fitted, or the data contradict its rules."""
+        """Warn if a replaced loss may not match the model, or the data contradict a constraint."""
         own, term = self._loss, self.objective.get("loss", cp.Constant(0.0))
         if not own.is_part_of(term):
             has_link = any(part.loss.has_link for part in [own.row_loss, *row_losses(term)])

@@ -78,12 +78,12 @@ def calibrated(
     data: TrainingData,
     declare: Callable[[TrainingData, FitContext, Family], ModelProblem],
 ) -> Family:
-    """For a quantile, the family with y shifted so that the fit covers new rows as it should.
+    """For a `QuantileLoss`, the family with y shifted to give the nominal coverage on new rows.
 
     A quantile fit passes through about as many rows as it has `unknowns`. So its coverage of new
-    rows falls short by up to ``|quantile - 1/2| * unknowns / rows``. The shift is the quantile of
-    the cross-validated residuals, where `declare` gives each fold's problem. It is added to y and
-    not to the predictions, so that all constraints hold for the final model.
+    rows is biased towards 1/2, by up to ``|quantile - 1/2| * unknowns / rows``. The shift is the
+    quantile of the cross-validated residuals, where `declare` gives each fold's problem. It is
+    added to y and not to the predictions, so that all constraints hold for the final model.
     """
     if not (isinstance(family, RegressionFamily) and isinstance(family.loss, QuantileLoss)):
         return family

@@ -153,7 +153,7 @@ def column_of(name: Hashable, role: Role, levels: Any, categories: Any) -> Colum
 
 
 def bias_of(deviations: Floats, d: int) -> Bias | None:
-    """The number of deviations told the model."""
+    """Old formats do not name the bias model, so it is inferred from the number of deviations."""
     return Bias("max" if deviations.size == d else "chain", deviations) if deviations.size else None
 
 

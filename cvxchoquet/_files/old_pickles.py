@@ -62,7 +62,7 @@ def register() -> None:
 
 
 def _find(name: str) -> Any:
-    """What replaces the class or function of this name; or else itself, wherever it now is."""
+    """The replacement of an old class or function, or else the current one of that name."""
     if name in ("Axis", "FittedTables", "RawSchema", "Schema"):
         return SimpleNamespace  # it takes any attributes, which their owner then converts
     if name == "GridTable":

@@ -26,7 +26,7 @@ def write_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_parameter(value: Any) -> Any:
-    """It raises a ValueError or a TypeError for what `write_parameters` cannot have written."""
+    """Decode one value of `write_parameters`. A malformed one raises ValueError or TypeError."""
     match value:
         case list():
             return list(map(read_parameter, value))
@@ -58,7 +58,7 @@ def _write(value: Any) -> Any:
         return value
     if isinstance(value, list | range):
         return [_write(item) for item in value]
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):  # it is read by its names
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):  # a named tuple acts as a mapping
         return _write(value._asdict())
     if isinstance(value, tuple):
         return {"tuple": _write(list(value))}

@@ -52,8 +52,8 @@ _FIRST_RECORD_FORMAT = 6
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
     """Write a capacity or a fitted estimator as JSON.
 
-    An existing file is replaced only by a complete new one. Functions among an estimator's
-    parameters are not stored: the loaded model predicts, and asks for them before a refit.
+    An existing file is replaced atomically. Parameters that are functions are not stored: the
+    loaded model predicts, but refuses a refit until you set them again.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged, too large, or of a newer format.
+        If the file is damaged, edited, too large, or of a newer format.
     """
     if Path(path).stat().st_size > _MAX_BYTES:
         raise TooLargeError(f"Cannot load {path}: it is larger than {_MAX_BYTES:,} bytes.")
@@ -158,7 +158,7 @@ def _read(content: Any) -> Any:
             model = _field(content, "model", FittedModel)
         model.report.duals.update({name: _read_dual(d) for name, d in model.report.duals.items()})
         result = with_model(_unfitted(kind, _field(content, "parameters", dict)), model)
-    if not is_old:  # it comes last, since the checks above can say where the damage is
+    if not is_old:  # checked last, since the checks above can say where the damage is
         is_intact = content.pop("checksum", None) == _checksum(content)
         require(is_intact, "its checksum does not match, so it was damaged or edited")
     return result
@@ -200,9 +200,9 @@ def _read_dual(dual: Any) -> Any:
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    """Of the content and not the text, so that it survives any editor or JSON tool.
+    """A hash of the content, which does not depend on how the JSON is formatted.
 
-    Such a tool may reorder keys, and write 1.0 as 1 or -0.0 as 0.
+    An editor or JSON tool may reorder keys, and write 1.0 as 1 or -0.0 as 0.
     """
 
     def number(text: str) -> float:
@@ -213,7 +213,7 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON gets for an object that it does not know."""
+    """The `default` of `json.dumps`: it converts NumPy values, and refuses other objects."""
     if isinstance(value, np.ndarray | np.integer | np.bool_):
         return value.tolist()
     raise ValueError(
@@ -233,7 +233,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _layout(value: Any, indent: str = "") -> str:
-    """Objects with one field a line, but lists of numbers on one."""
+    """JSON text with one line for each field. A list of numbers stays on one line."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
         lines = [f"{inner}{_layout(key)}: {_layout(item, inner)}" for key, item in value.items()]

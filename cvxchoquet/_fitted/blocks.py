@@ -1,4 +1,4 @@
-"""The summands of a fitted linear predictor: their interface, and those of a single column."""
+"""Blocks, the summands of a linear predictor: their interface, and the simple ones."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
@@ -17,8 +17,9 @@ Signs: TypeAlias = Mapping[int, int]
 class Block(Record, frozen=True, kw_only=True, tag_field="block"):
     """One summand of one `output` of the linear predictor.
 
-    `rows` and `background` are as the schema reads them, of shape (n, d). Columns are known by
-    their positions. A subclass gives a `tag`, which is its name in files.
+    `rows` and `background` are as the schema reads them, of shape (n, d). Columns are referred to
+    by position. A subclass gives a `tag`, which is its name in files. Every estimator so far has
+    one output.
     """
 
     output: int = 0
@@ -29,20 +30,21 @@ class Block(Record, frozen=True, kw_only=True, tag_field="block"):
 
     @abstractmethod
     def add_shapley_values(self, result: Floats, rows: Floats, background: Floats) -> None:
-        """Add each column's share of its value, less its mean over the background, to `result`."""
+        """Add the block's Shapley values against `background` to `result`, of shape (n, d)."""
 
     def check(self, schema: Schema) -> None:
-        """Raise a ValueError if it does not fit these columns."""
+        """Raise a ValueError if the block is inconsistent with the schema."""
 
     def least_slopes(self, signs: Signs) -> dict[int, float]:
-        """For those of the columns that it depends on, a lower bound on the slope times the sign.
+        """Lower bounds on ``sign * slope``, by column, from which the summary reads monotonicity.
 
-        The bounds are relative: only their signs, and whether they are near 0, have a meaning.
+        A column on which the block does not depend may be left out. The bounds have no unit: only
+        their signs, and whether they are near 0, matter.
         """
         return {}
 
     def restricted_to(self, columns: Collection[int]) -> Self:
-        """The block, possibly without parts that depend on none of these columns."""
+        """The block, less any parts that are constant in all these columns. It may keep them."""
         return self
 
 
@@ -97,9 +99,9 @@ class Slope(ColumnBlock, frozen=True, tag="slope"):
 
 
 class LevelEffects(ColumnBlock, frozen=True, tag="level_effects"):
-    """An effect for each of a column's levels. It is None for one that had no training row.
+    """An effect for each level of a column, or None if the level had no training row.
 
-    Such a level, and a new one, get the effect `unseen`.
+    Those levels, and new ones, get the effect `unseen`.
     """
 
     effects: list[float | None]

@@ -27,13 +27,13 @@ class Integral(Block, frozen=True, tag="integral"):
     columns
         The positions of the criteria.
     average
-        The capacity that users see: the average of the bands', by their shares of the inputs.
+        `capacity_`: the average of the bands' capacities, weighted by their shares of the inputs.
     bands
-        The coefficients of each band's capacity C_b, in the coordinates of the `average`.
+        The coefficients of each band's capacity C_b, in the basis of `average`.
     inner_edges
         The edges between the bands. The outer ones are infinite.
     precision
-        1, unless the capacity is normalized for a classifier.
+        A classifier's gamma, and 1 for a regressor.
     """
 
     columns: list[int]

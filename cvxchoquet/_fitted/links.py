@@ -17,7 +17,11 @@ _ABSENT_SCORE = -745.0
 
 
 class Output(NamedTuple):
-    """The `name` of the sum of the blocks. Users get `sign` times it, by the name `reported`."""
+    """Labels for display. `name` describes the sum of the blocks.
+
+    `linear_predictor` and `explain` return `sign` times that sum, which `reported` describes. The
+    sign is -1 only if `ordered` reverses the sorted order of two classes.
+    """
 
     name: str
     reported: str
@@ -120,13 +124,13 @@ class CumulativeLogit(Link, frozen=True, tag="cumulative_logit"):
         return self.classes[self.grades[np.searchsorted(self.cutpoints, linear[:, 0])]]
 
     def probabilities(self, linear: Floats) -> Floats:
-        """Rows by classes, by the product in `log_probabilities`."""
+        """Of shape (n, classes). `log_probabilities` explains the formula."""
         lower, upper = grade_intervals(self.cutpoints)
         product = expit(linear - lower) * expit(upper - linear) * -np.expm1(lower - upper)
         return self._by_class(product, 0.0)
 
     def scores(self, linear: Floats) -> Floats:
-        """Rows by classes: how far the row lies inside each grade's interval, or else outside."""
+        """Of shape (n, classes): the distance to the grade's nearer cutpoint, negative outside."""
         lower, upper = grade_intervals(self.cutpoints)
         return self._by_class(np.minimum(linear - lower, upper - linear), _ABSENT_SCORE)
 

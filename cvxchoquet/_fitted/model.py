@@ -1,4 +1,4 @@
-"""Everything that a fit leaves."""
+"""`FittedModel`, the result of a fit."""
 
 from functools import cached_property
 from typing import Any, Self, TypeAlias, TypeVar
@@ -24,7 +24,7 @@ BlockT = TypeVar("BlockT", bound=Block)
 
 # Rows are predicted in chunks of this size, which bounds the memory.
 _CHUNK_ROWS = 2**16
-# A Shapley value below this share of the sum of its row's sizes is a rounding error.
+# A Shapley value below this fraction of its row's sum of absolute values is rounding error.
 _SHAPLEY_ROUNDING = 1e-13
 
 
@@ -54,16 +54,16 @@ class SearchResults(Record, frozen=True):
 
 
 class FittedModel(Record, frozen=True):
-    """The `schema` reads rows, the `blocks` sum to the linear predictor, and the `link` follows.
+    """The `schema` reads rows, the `blocks` sum to the linear predictor, and the `link` predicts.
 
     Attributes
     ----------
     typical_row
-        The training medians and modes. A model from a file of format 4 or lower has none.
+        The training medians and modes. None in a search's folds, and in files of format 1 to 4.
     held_monotone
         For each constraint that makes the model monotone, a sign for each column, or 0.
     search
-        If the parameters were chosen by one.
+        The cross-validation results, or None if no search chose the parameters.
     """
 
     schema: Schema
@@ -107,10 +107,10 @@ class FittedModel(Record, frozen=True):
         return result
 
     def shapley_values(self, rows: Floats, background: Floats) -> Floats:
-        """Of shape (n, d, outputs). An absent column takes each background row's value in turn.
+        """Shapley values of shape (n, d, outputs), averaged over the background rows.
 
-        They sum to the linear predictor, less its mean over the background. A column that changes
-        nothing gets exactly 0.
+        They sum to the linear predictor, less its mean over the background. An entry that equals
+        that of every background row gets exactly 0.
         """
         result = np.zeros((*rows.shape, self.outputs))
         for block in self.blocks:
@@ -122,7 +122,7 @@ class FittedModel(Record, frozen=True):
         return result
 
     def least_slopes(self, signs: Signs) -> dict[int, float]:
-        """As `Block.least_slopes`, for the whole model."""
+        """For each column in `signs`, the minimum of the blocks' `least_slopes`."""
         bounds = [block.least_slopes(signs) for block in self.blocks]
         return {i: min((own[i] for own in bounds if i in own), default=0.0) for i in signs}
 

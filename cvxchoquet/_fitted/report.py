@@ -27,8 +27,8 @@ class Report:
         ``expr == t``. Monotonicity is left out, and is None in a list with other constraints.
         Problems with integer variables have none.
     gap : float or None
-        How far `objective` may be above the optimum, as a share of what the variables can change
-        of it. It is measured from the duals, and is at most 1e-6. It is None if a file lacked it.
+        The duality gap: a bound on how far `objective` is above the optimum, relative to how much
+        the variables can change the objective. At most 1e-6. None if an old file lacked it.
     """
 
     solver: str

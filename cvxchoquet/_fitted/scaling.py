@@ -32,7 +32,7 @@ _INVERSION_ERROR = 1e-13
 
 
 class Scaling(Record, frozen=True):
-    """Each field has an entry for each criterion.
+    """The map to the common scale. Each field has an entry for each criterion.
 
     A missing value is replaced by its median, if there are `medians`. The input is then
     ``(direction * x - center) / width``. With quantile scaling, that is interpolated from the
@@ -60,7 +60,7 @@ class Scaling(Record, frozen=True):
             require((np.diff(ranks, prepend=0, append=1) >= 0).all(), "ranks must rise from 0 to 1")
 
     def apply(self, rows: Floats) -> Floats:
-        """A new array of inputs. The last axis of `rows` has the criteria alone."""
+        """A new array of inputs. The last axis of `rows` must hold only the criteria."""
         inputs = np.empty(rows.shape, order="F")
         for chunk in slices(len(rows), _TRANSPOSED_ROWS):
             inputs[chunk] = rows[chunk]
@@ -145,7 +145,7 @@ class Scaler:
 
 
 def select_columns(rows: Floats, positions: list[int]) -> Floats:
-    """Without a copy, if the ascending `positions` are those of all columns."""
+    """The columns at the ascending `positions`. If those are all columns, no copy is made."""
     return rows if len(positions) == rows.shape[-1] else rows[..., positions]
 
 
@@ -154,7 +154,7 @@ def reversed_criteria(scaler: Scaler) -> list[Hashable]:
 
 
 def _interpolated(column: Floats, knots: Floats, ranks: Floats) -> Floats:
-    """`numpy.interp` searches from its last hit, so it is faster on nearly sorted chunks."""
+    """`numpy.interp`, on roughly sorted chunks, as it starts each search from the last result."""
     span = knots[-1] - knots[0]
     is_large = min(column.size, 10 * knots.size) >= _MIN_SORTED_ROWS
     if column.ndim != 1 or not is_large or not 0 < span < np.inf:

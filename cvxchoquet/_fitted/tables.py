@@ -66,7 +66,7 @@ class Tables(Block, frozen=True, tag="tables"):
             require(fits, f"the knots and labels of an axis do not fit the column {column.name!r}")
 
     def least_slopes(self, signs: Signs) -> dict[int, float]:
-        """As shares of the largest value in any table."""
+        """The bounds are relative to the largest absolute value in any table."""
         size = max((np.abs(table.values).max() for table in self.tables), default=0) or 1
         result = {}
         for feature, sign in signs.items():
@@ -82,7 +82,7 @@ class Tables(Block, frozen=True, tag="tables"):
 
 
 def least_rises(tables: Sequence[GridTable], feature: int, sign: int) -> tuple[Floats, Floats]:
-    """A feature's merged knots, and between each two a lower bound on the sum's rise times `sign`.
+    """A feature's merged knots, and for each interval a lower bound on `sign` times the rise.
 
     The bound adds each table's least rise over the grid points of its other axes. All the tables
     must vary with the feature.
@@ -96,5 +96,5 @@ def least_rises(tables: Sequence[GridTable], feature: int, sign: int) -> tuple[F
 
 
 def basis_between(grids: Iterable[Sequence[Axis]], d: int) -> Basis:
-    """That of the capacity between two rows. Its k is the most axes of a table."""
+    """The basis of `capacity_between`. Its k is the largest number of axes of a table."""
     return stored_basis(d, max(map(len, grids), default=1))

@@ -17,7 +17,7 @@ _MIN_REASON_FRACTION = 1e-7
 
 
 class Explanation:
-    """Each prediction, shared out among the columns. An estimator's `explain` makes it.
+    """The Shapley values of predictions, as an estimator's `explain` returns them.
 
     Attributes
     ----------

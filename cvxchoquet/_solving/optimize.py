@@ -169,9 +169,8 @@ def find_optimum(
     start = layout.read() if warm_start and known and not split.is_quadratic else None
 
     for variable in variables:
-        if (
-            variable.id not in layout.places
-        ):  # a variable that only has terms of weight 0 stays at 0
+        # A variable that only has terms of weight 0 stays at 0.
+        if variable.id not in layout.places:
             store_projected(variable, np.zeros(variable.shape))
     route, optimum = _first_converging(routes, precondition(split, unconstrained), start)
     if not (optimum.diverges or unconstrained):

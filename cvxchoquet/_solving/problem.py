@@ -103,12 +103,12 @@ class Problem:
         solver : str, default="CLARABEL"
             Any installed CVXPY solver.
         shortcuts : bool, default=True
-            Allow faster routes to the same optimum. Without them the solver gets every row
-            of the data and of the lattice, and each loss as its CVXPY expression.
+            Allow faster routes to the same optimum. Without them the solver gets all rows of the
+            data, all monotonicity inequalities, and each loss as its CVXPY expression.
         verbose : bool, default=False
             Print progress. ``solver_verbose=True`` prints the solver's own log.
         warm_start : bool, default=False
-            Start Newton's method, where a loss takes it, from the variables' current values.
+            If Newton's method is used, start it from the variables' current values.
         **options
             The solver's settings, as `cvxpy.Problem.solve` takes them.
 
@@ -162,7 +162,7 @@ class Problem:
     def bounds(
         self, expression: cp.Expression, solver: str = "CLARABEL", **options: Any
     ) -> tuple[Any, Any]:
-        """The least and greatest value of an expression over all that meets the constraints.
+        """The minimum and maximum of an expression over the feasible set.
 
         The objective plays no part, and the variables keep their values.
 
@@ -211,7 +211,7 @@ class Problem:
         Warns
         -----
         FitWarning
-            If a margin or slack variable, which only the objective holds, voids constraints.
+            If a margin or slack variable makes constraints void, since the objective is ignored.
         """
         check_affine(scores, "scores")
         if scores.ndim != 1:
@@ -228,14 +228,14 @@ class Problem:
         n: int,
         random_state: int | np.random.Generator | None = None,
     ) -> Draws:
-        """Capacities that are uniform on all that the constraints allow.
+        """Capacities drawn uniformly from those that meet the constraints.
 
-        The objective plays no part, and other variables may take any values that fit.
+        The objective plays no part, and other variables may take any feasible values.
 
         Parameters
         ----------
         mu : CapacityVariable
-            The constraints must hold it in a bounded polytope, which may be thin or flat.
+            Its feasible set must be a bounded polytope, which need not have full dimension.
         n : int
         random_state : int or numpy.random.Generator, optional
 

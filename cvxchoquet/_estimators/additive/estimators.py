@@ -99,8 +99,8 @@ class AdditiveEstimator(DeclaredEstimator):
     def capacity_between(self, low: Table, high: Table) -> Capacity:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``.
 
-        f is the prediction before any link: for a classifier, the logit. So `total` is the
-        difference between the two rows, and `shapley` shares it out among the features.
+        f is the prediction before any link: for a classifier, the logit of a grade above
+        ``grades_[0]``. So `total` is f(high) - f(low), and `shapley` divides it among the features.
 
         Parameters
         ----------

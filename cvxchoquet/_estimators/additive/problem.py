@@ -42,7 +42,7 @@ _MAX_SHAPLEY_ROWS = 2_000
 class AdditiveProblem(ModelProblem):
     """The problem that an additive model solves, open for editing.
 
-    Its terms are ``"loss"`` and ``"ridge"``, and its only own constraint is ``"monotone"``.
+    Its terms are ``"loss"`` and ``"ridge"``, and its only built-in constraint is ``"monotone"``.
 
     Attributes
     ----------
@@ -114,7 +114,7 @@ class AdditiveProblem(ModelProblem):
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
-        if not warm:  # start from the estimate that was found with the prior
+        if not warm:  # start from the approximate optimum that `choose_prior` found
             start = {
                 "intercept": np.array(self._prior.intercept),
                 "cutpoints": self._prior.cutpoints,

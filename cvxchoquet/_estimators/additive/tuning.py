@@ -15,8 +15,8 @@ class Tuning:
 
     # --- The prior of one feature's effect ---
 
-    # The time of a value in the Brownian motion is this fraction of its rank plus the remaining
-    # fraction of the value itself, both scaled to [0, 1].
+    # The prior is a Brownian motion. Its time is a weighted mean of the feature's rank and value,
+    # both scaled to [0, 1]. This is the weight of the rank.
     rank_fraction: float = 0.8
     # The prior variance of a missing value's effect. The difference between the effects at the two
     # ends of the feature's range has variance 1.
@@ -127,8 +127,8 @@ class Tuning:
 
     # --- The average of the stages, which overfits small samples less than the last stage does ---
 
-    # With n effective observations, a stage's error is raised by this / n of itself for each
-    # earlier stage.
+    # With n effective observations, the error of stage s = 0, 1, ... is raised by the factor
+    # 1 + s * this / n.
     stage_penalty: float = 8.0
     # A stage's weight is proportional to this power of its raised error.
     averaging_power: float = -4.0

@@ -1,4 +1,4 @@
-"""What the estimators share that learn one capacity on a common scale."""
+"""The bases of the estimators that learn one capacity on a common scale."""
 
 from collections.abc import Hashable
 from typing import Any, ClassVar
@@ -66,17 +66,16 @@ class IntegralEstimator(Estimator):
     def contributions(self, X: Table, baseline: Table = None) -> Floats:
         """Each criterion's exact Shapley contribution to each row's integral.
 
-        A row's contributions add up to its prediction before any link, less the integral at the
-        baseline, less the row's bias and the effects of its covariates and missing values. For a
-        classifier, that is the logit of a grade above ``grades_[0]``. A missing criterion
-        contributes as its training median does.
+        A row's contributions add up to its integral less the baseline's, times a classifier's
+        `precision_`. Unlike `explain`, they leave out the bias and the effects of covariates and
+        missing values. A missing criterion counts as its training median.
 
         Parameters
         ----------
         X : array-like or DataFrame of shape (n, d)
         baseline : one raw row, optional
-            Where absent criteria sit. By default at their training means under
-            ``scaling="standard"``, and otherwise at their medians.
+            The row to compare with. By default the training means under ``scaling="standard"``,
+            and otherwise the medians.
 
         Returns
         -------
@@ -86,7 +85,7 @@ class IntegralEstimator(Estimator):
         return integral_of(self).contributions(inputs_of(self, X), baseline_of(self, baseline))
 
     def coverage(self, X: Table) -> Coverage:
-        """Which subsets these rows reach. The model keeps no rows: pass the training ones.
+        """Which subsets' values these rows' integrals use. Pass the training rows.
 
         Parameters
         ----------
@@ -99,7 +98,7 @@ class IntegralEstimator(Estimator):
         return Coverage(self.scaler_, inputs_of(self, X))
 
     def _basis(self, data: TrainingData, k: int | None, levels: int) -> Basis:
-        """That of each band's capacity, within the size limits. `interactions` replaces k."""
+        """The basis of each band's capacity, after a size check. `interactions` replaces k."""
         if self.interactions is None:
             return learned_basis(len(data.schema.criteria), k, levels)
         basis = chosen_basis(Criteria(data.schema.criteria), self.interactions, "interactions")
@@ -108,14 +107,14 @@ class IntegralEstimator(Estimator):
 
 
 class ScalingEstimator(IntegralEstimator):
-    """One that also scales its criteria, and has an intercept, covariates and missing values."""
+    """An `IntegralEstimator` with scaling, an intercept, covariates and missing values."""
 
     scaling: str | None
     directions: Any
     covariates: Any
     missing: Any
 
-    # That of a criterion which a mapping of directions does not name.
+    # The direction of a criterion that a mapping of `directions` leaves out.
     _default_direction: ClassVar[int | str] = 1
     _checks: ClassVar[dict[str, Check]] = {
         "scaling": one_of(*SCALINGS),

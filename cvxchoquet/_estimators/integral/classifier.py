@@ -88,7 +88,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         Multiplies the sample weights.
     bounded_threshold : bool, default=False
         Keep the thresholds in [0, 1], as the constraint ``"threshold"``. With inputs in [0, 1]
-        this forces P >= 0.5 at the best corner, which fits rare positives badly.
+        this forces P >= 0.5 where all inputs are 1, which fits rare positives badly.
     penalty : callable, optional
         A function of `mu` that returns a convex expression. It acts on the capacity times
         the precision, so write a target as ``0.3 * mu.total``.
@@ -111,7 +111,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         Normalized. With several bands, their average, weighted by their shares of the inputs.
     precision_ : float
     thresholds_ : ndarray
-        Ascending, one for each grade but the best. With two classes, `threshold_` is the one.
+        Ascending, one for each grade but the best. With two classes, use `threshold_`.
     intercept_ : float
         ``-precision_ * thresholds_[0]``.
     classes_ : ndarray
@@ -124,8 +124,8 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
     missing_effects_ : dict
         The offset of each numeric column that had missing values in training.
     level_capacities_ : list of Capacity
-        Their totals tell how steep the model is in each band. Constraints hold for each
-        one normalized.
+        One for each band. Their totals tell how steep the model is there. Constraints hold for
+        each one divided by its total.
     level_edges_ : ndarray
         The bands' edges on the common scale, from -inf to inf.
     scaler_ : object

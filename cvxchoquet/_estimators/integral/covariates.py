@@ -57,7 +57,7 @@ class MissingVariable(LinearVariable):
 
 
 class CovariateVariable(LinearVariable):
-    """If `centered`, as beside an intercept, each effect averages 0 over the training rows."""
+    """The covariates' effects. If `centered`, each averages 0 over the training rows."""
 
     def __init__(self, data: TrainingData, centered: bool) -> None:
         schema = data.schema
@@ -121,7 +121,7 @@ class _Numeric:
 
 
 class _Nominal:
-    """An indicator for each level of the training rows. Any other level gets their means."""
+    """An indicator for each level of the training rows. Any other level gets the mean effect."""
 
     def __init__(self, data: TrainingData, column: int, centered: bool) -> None:
         self.column, count = column, len(data.schema.columns[column].labels)

@@ -8,7 +8,7 @@ from cvxchoquet._input.types import Floats, Ints
 
 SCALINGS = ("standard", "minmax", "quantile", None)
 
-# Quantile scaling keeps about this many knots, so no rank is off by much more than the inverse.
+# Quantile scaling keeps about this many knots, so a rank's error is about 1 / this at most.
 _MAX_KNOTS = 10_000
 
 

@@ -42,7 +42,7 @@ Statements: TypeAlias = Mapping[str, Statement | None] | Iterable[Statement] | N
 _SMALL_PRECISION = 1e-3
 # The relative rounding error of those values.
 _TERM_ROUNDING = 1e-7
-# That is done for the mean, and for capacities that favour each of this many criteria.
+# It is evaluated at the arithmetic mean, and at this many capacities that favour one criterion.
 _TRIED_CRITERIA = 3
 
 
@@ -74,9 +74,8 @@ class IntegralProblem(ModelProblem):
         super().__init__(predictor, data, context)
         integral = self._integral = cast(IntegralVariable, predictor.blocks[0])
         self.capacity = ModelCapacity(integral.stated, integral.scaler)
-        if (
-            len(predictor.blocks) == 1
-        ):  # with no scaling or intercept, mu's integrals are predictions
+        # With no scaling or intercept, mu's integrals are predictions.
+        if len(predictor.blocks) == 1:
             self._prediction_parts += integral.band_coefficients
         if context.start is not None and "intercept" in self.variables:
             # With other bands, the integral differs by a constant that depends on their edges.
@@ -107,11 +106,11 @@ class IntegralProblem(ModelProblem):
             self.objective["penalty"] = float(estimator.penalty_weight) * penalty
 
     def _auto_alpha(self) -> float:
-        """The ridge weighs as much as one row does, whatever the loss and the unit of y.
+        """Half the loss's curvature, so that the ridge has the weight of one row in any unit of y.
 
-        Weights that are all below 0.1, or mostly 10 and more, are not counts of rows, so alpha
-        follows their order of magnitude. Under the squared loss it never exceeds 1, which is the
-        default of scikit-learn's `Ridge`.
+        If all sample weights are at most 0.1, or their median is 10 or more, they are not taken as
+        counts of rows, and alpha is multiplied by their order of magnitude. Under the squared loss
+        it never exceeds 1, the default of scikit-learn's `Ridge`.
         """
         loss, weights = self._loss.row_loss.loss, self._data.weights
         weights = np.ones(1) if weights is None else weights

@@ -58,7 +58,7 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
     alpha : float or "auto", default="auto"
         The weight of `ridge`. It is d! times the ridge paper's lambda. ``"auto"`` is 1 under the
         squared loss, and follows the curvature of any other, so that the unit of y does not
-        matter. It also calibrates a `QuantileLoss` to its quantile on new rows.
+        matter. It also corrects a `QuantileLoss`, so that its coverage holds on new rows.
     levels : int, default=1
         Cut the common scale into this many bands, each with a capacity of its own.
     bias : {"single", "max", "chain", None}, default="single"

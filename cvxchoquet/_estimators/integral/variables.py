@@ -1,4 +1,4 @@
-"""The Choquet integral as a block in variables, with a capacity in each band."""
+"""The Choquet integral as a `BlockVariable`, with a capacity in each band."""
 
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,7 @@ from cvxchoquet._solving.program import Rewrite
 _MAX_CHAIN_CRITERIA = 12
 # A precision that moves no logit by more than this is zero to the solvers' accuracy.
 _ZERO_LOGIT = 1e-6
-# Coefficients of mixed signs count as zero up to this many times the limit for their total.
+# A band counts as zero if its total does, and no coefficient exceeds this multiple of that limit.
 _CANCELLATION = 100
 
 
@@ -42,10 +42,10 @@ class IntegralVariable(BlockVariable):
     inputs
         The training rows on the common scale.
     capacities
-        That of each band.
+        The capacity of each band.
     stated
-        The capacity in which users state their rules. With several bands it is a placeholder,
-        which `BandCopies` replaces by each band's.
+        The `mu` of users' constraints and penalties. With several bands, or in the classifier, it
+        is a placeholder, which `BandCopies` replaces by each band's capacity.
     """
 
     def __init__(
@@ -134,7 +134,7 @@ class IntegralVariable(BlockVariable):
         return [*self.at_inputs(inputs), *bias]
 
     def _solved(self) -> tuple[Capacity, list[Capacity], float]:
-        """The average capacity, that of each band, and the precision."""
+        """The average capacity, the bands' capacities, and the precision."""
         return self.stated.solved(), [capacity.solved() for capacity in self.capacities], 1.0
 
     def _stated(self) -> SymbolicCoordinates:

@@ -1,1 +1,1 @@
-"""A family joins a loss to its link. Fits, priors, searches and predictions read from it."""
+"""A family is a loss with its link. Fits, the additive model's prior and searches use it."""

@@ -12,7 +12,7 @@ from cvxchoquet._fitted.model import AnyLink
 from cvxchoquet._input.types import Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.checked import RowLoss
 
-# The noise counts as at least this share of the unit, which keeps exact fits well conditioned.
+# A floor on the noise, in a `Likelihood`'s units, which keeps exact fits well conditioned.
 MIN_NOISE = 1e-4
 
 # The linear predictor at a selection of the training rows; at all of them for None.
@@ -23,7 +23,7 @@ TrainingPredictor: TypeAlias = Callable[[Ints | None], cp.Expression]
 class LossTerm:
     """A family's loss, summed over the training rows.
 
-    If a row enters it more than once, `rows` has the training row of each of its predictions.
+    An ordinal loss uses some rows twice. `rows` then has the training row of each prediction.
     """
 
     expression: cp.Expression
@@ -31,7 +31,7 @@ class LossTerm:
 
     @property
     def row_loss(self) -> RowLoss:
-        """The summand that has the predictions."""
+        """The hint of the first summand, which is the loss of the predictions."""
         return row_losses(self.expression)[0]
 
     def is_part_of(self, term: cp.Expression) -> bool:
@@ -44,16 +44,16 @@ def row_losses(term: cp.Expression) -> list[RowLoss]:
 
 
 class Derivatives(NamedTuple):
-    """Those of a `Likelihood` with n rows and m offsets.
+    """The derivatives of a `Likelihood` with n rows and m offsets.
 
     Attributes
     ----------
     first, second : shape (n,)
-        Of each row's loss in its effect. The second may be one number for all rows.
+        Of each row's loss, with respect to its effect. `second` may be one number for all rows.
     gradient, hessian : shapes (m,) and (m, m)
-        Of the weighted sum of the losses in the offsets.
+        Of the weighted sum of the losses, with respect to the offsets.
     cross : sparse, shape (n, m)
-        Of that sum in a row's effect and an offset.
+        Of that sum, with respect to a row's effect and an offset.
     """
 
     first: Floats
@@ -88,15 +88,15 @@ class Likelihood(ABC):
 
     @abstractmethod
     def losses(self, effects: Floats, offsets: Floats) -> Floats:
-        """Each row's loss, less the least that it can have: half its deviance."""
+        """Half of each row's deviance: its loss, less the minimum of that loss."""
 
     @abstractmethod
     def derivatives(self, effects: Floats, offsets: Floats, noise: float) -> Derivatives:
-        """A loss with a kink is smoothed over `noise`, the standard error of a row's effect."""
+        """Finite differences, if needed, start from the step `noise`, in units of the effects."""
 
     @abstractmethod
     def dispersion(self, derivatives: Derivatives, freedom: float, design_effect: float) -> float:
-        """The estimate after a fit with so many degrees of freedom.
+        """The estimated dispersion, after a fit with `freedom` degrees of freedom.
 
         `design_effect` is the factor by which unequal weights raise the variance of a sum.
         """
@@ -112,9 +112,9 @@ class Family(ABC):
     Attributes
     ----------
     variables
-        Those of the link, which a fit solves for beside the linear predictor's.
+        The link's own variables, such as the cutpoints.
     is_smooth, has_kink
-        Whether the loss has derivatives, and whether it is linear on both sides of one point.
+        Whether the loss has derivatives, and whether it is the absolute, quantile or Huber loss.
     """
 
     y: Floats | Ints
@@ -125,7 +125,7 @@ class Family(ABC):
 
     @abstractmethod
     def term(self, predictor: TrainingPredictor) -> LossTerm:
-        """What a fit minimizes."""
+        """The objective's term ``"loss"``."""
 
     @abstractmethod
     def link(self) -> AnyLink:
@@ -133,7 +133,7 @@ class Family(ABC):
 
     @abstractmethod
     def likelihood(self, rows: Ints, weights: Floats) -> Likelihood:
-        """That of some of the training rows, with these weights."""
+        """The likelihood of the training rows with these indices and weights."""
 
     @abstractmethod
     def losses(self, link: AnyLink, linear: Floats, y: Floats) -> Floats:

@@ -33,7 +33,7 @@ from cvxchoquet._modeling.losses.standard import LogisticLoss, WidthBarrier
 
 
 class OrdinalFamily(Family):
-    """`ranks` has each row's position in the order of the `classes`.
+    """The cumulative logit. `ranks` has the position of each row's class in ``classes.order``.
 
     Attributes
     ----------
@@ -102,7 +102,7 @@ class OrdinalFamily(Family):
         return sp.eye_array(self.best, self.best - 1, k=-1, format="csr")
 
     def _barriers(self) -> cp.Expression:
-        """Each inner grade's width is measured in the width that it has in the null model."""
+        """The barriers. Each inner grade's width is relative to its width in the null model."""
         masses = np.bincount(self.y, self.weights).astype(np.float64)
         inner, below, above = masses[1:-1], np.cumsum(masses)[:-2], np.cumsum(masses[::-1])[-3::-1]
         units = np.log1p(inner / below) + np.log1p(inner / above)

@@ -1,4 +1,4 @@
-"""The family of a regressor, which is that of any `Loss`."""
+"""The family of a regressor, for any `Loss`."""
 
 import copy
 from functools import cached_property
@@ -24,9 +24,9 @@ from cvxchoquet._modeling.losses.profile import row_minima
 
 # A target is an outlier from this many robust standard deviations on.
 _OUTLIER_DISTANCE = 5.0
-# The least width over which a loss is smoothed, as a share of the unit.
+# The smallest initial step of the central differences, in the likelihood's `unit`.
 _MIN_SMOOTHING = 1e-3
-# The multiples of that width that are tried: longer to reach a kink, shorter to stay in the domain.
+# The multiples of that step that are tried: longer to reach a kink, shorter to stay in the domain.
 _SMOOTHING_FACTORS = (1, 2, 4, 8, 32, 256, *0.25 ** np.arange(1, 20))
 
 
@@ -51,7 +51,7 @@ class RegressionFamily(Family):
         return self._checked.values(linear[:, 0], y)
 
     def least_losses(self, y: Floats) -> Floats:
-        """A loss may include any constant, and under a robust one no fit follows an outlier."""
+        """Each row's minimum loss. Under a robust loss, the prediction for an outlier is capped."""
         loss, profile = self._checked, self._checked.profile()
         if loss.kink:
             reach = _OUTLIER_DISTANCE * self._spread_and_curvature[0]
@@ -79,11 +79,12 @@ def link_of(loss: Loss) -> AnyLink:
 
 
 class QuasiLikelihood(Likelihood):
-    """The only offset is the intercept.
+    """A regression loss as a likelihood. The only offset is the intercept.
 
     An M-estimator behaves as least squares with the noise variance ``E[first^2] / E[second]^2``,
-    which is the sandwich formula. Without a link, every row gets the mean second derivative. That
-    comes from central differences, so it also exists for a loss with a kink.
+    which is the sandwich formula. Exact derivatives are used for a quadratic loss, and for a smooth
+    one with a link. Otherwise they are central differences, which also exist at a kink, and every
+    row gets the mean second derivative.
     """
 
     typical_curvature = 2.0
