@@ -23,7 +23,7 @@ from cvxchoquet._estimators.linear_fit import linear_design, partial_residuals
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import listing
-from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
+from cvxchoquet._input.types import Bools, Floats, Matrix
 from cvxchoquet._modeling.families.base import LossTerm
 from cvxchoquet._modeling.losses.profile import Profile
 
@@ -74,9 +74,9 @@ class WeakFeatures(NamedTuple):
     are_scores: bool = False
 
 
-def sampled_rows(count: int) -> Ints:
-    """The indices of the evenly spaced rows on which the tests are run."""
-    return np.arange(0, count, 1 + count // _MAX_SAMPLE_ROWS)
+def sampled_rows(count: int) -> slice:
+    """The evenly spaced rows on which the tests are run."""
+    return slice(None, None, 1 + count // _MAX_SAMPLE_ROWS)
 
 
 def has_no_effect(importances: Floats, effect_sizes: Floats, spread: float) -> Bools:

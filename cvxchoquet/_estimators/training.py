@@ -52,9 +52,9 @@ class TrainingData:
     kept: Ints | None = None
     groups: Any = None
 
-    def take(self, keep: Ints) -> "TrainingData":
+    def take(self, keep: Ints | slice) -> "TrainingData":
         weights = None if self.weights is None else self.weights[keep]
-        kept = keep if self.kept is None else self.kept[keep]
+        kept = (np.arange(self.y.size) if self.kept is None else self.kept)[keep]
         return replace(self, rows=self.rows[keep], y=self.y[keep], weights=weights, kept=kept)
 
     def with_groups(self, groups: Table) -> "TrainingData":
