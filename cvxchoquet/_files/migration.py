@@ -61,7 +61,7 @@ class _Covariate(_Old):
     slope: float | None = None
     center: float | None = None
     levels: list[Hashable] | None = None
-    effects: list[float | None] | None = None
+    effects: list[float] | None = None
     unseen: float | None = None
 
 
@@ -129,15 +129,15 @@ def migrate_capacity(content: dict[str, Any]) -> CapacityRecord:
     return _capacity(from_content(own, _Capacity), flipped)
 
 
-def migrate_model(kind: str, version: int, content: Any) -> FittedModel:
-    """`content` is the file's field "fitted"."""
+def migrate_model(kind: str, version: int, content: Any, scaling: Any) -> FittedModel:
+    """`content` is the file's field "fitted", and `scaling` the parameter of that name."""
     fit: _Fit
     if "GAM" in kind:
         fit = from_content(content, _AdditiveFit)
         schema, blocks = _additive(fit)
     else:
         fit = from_content(content, _IntegralFit)
-        schema, blocks = _integral(fit, kind)
+        schema, blocks = _integral(fit, kind, scaling == "standard")
     if kind != "FuzzyMeasureRegressor":
         blocks.insert(1, Intercept(_needed(fit, "intercept")))
     link = _cumulative_logit(fit) if "Classifier" in kind else _link(fit, version)
@@ -204,7 +204,7 @@ def _additive(fit: _AdditiveFit) -> tuple[Schema, list[AnyBlock]]:
     return schema, [Tables(tables, fit.mean_of_tables)]
 
 
-def _integral(fit: _IntegralFit, kind: str) -> tuple[Schema, list[AnyBlock]]:
+def _integral(fit: _IntegralFit, kind: str, is_standard: bool) -> tuple[Schema, list[AnyBlock]]:
     features = {feature.name: feature for feature in fit.features}
     covariates = {covariate.name: covariate for covariate in fit.covariates or ()}
     listed = fit.columns or [_Column(name) for name in features]
@@ -219,7 +219,7 @@ def _integral(fit: _IntegralFit, kind: str) -> tuple[Schema, list[AnyBlock]]:
     schema = Schema(columns, None if kind == "FuzzyMeasureRegressor" else missing)
     require(tuple(features) == schema.criteria, "the features do not match the columns")
     medians = [_needed(c, "median") for c in listed if c.name in features and missing == "learn"]
-    blocks: list[AnyBlock] = [_integral_block(fit, kind, schema, medians)]
+    blocks: list[AnyBlock] = [_integral_block(fit, kind, schema, medians, is_standard)]
     for i in schema.positions("covariate"):
         old = covariates[schema.names[i]]
         if old.levels is None:
@@ -232,7 +232,9 @@ def _integral(fit: _IntegralFit, kind: str) -> tuple[Schema, list[AnyBlock]]:
     return schema, blocks + [MissingOffset(schema.names.index(o.name), o.effect) for o in known]
 
 
-def _integral_block(fit: _IntegralFit, kind: str, schema: Schema, medians: list[float]) -> Integral:
+def _integral_block(
+    fit: _IntegralFit, kind: str, schema: Schema, medians: list[float], is_standard: bool
+) -> Integral:
     features = fit.features
     has_knots = any(f.knots is not None or f.ranks is not None for f in features)
     scaling = Scaling(
@@ -242,6 +244,7 @@ def _integral_block(fit: _IntegralFit, kind: str, schema: Schema, medians: list[
         [_needed(feature, "knots") for feature in features if has_knots],
         [_needed(feature, "ranks") for feature in features if has_knots],
         np.array(medians) if medians else None,
+        is_standard,
     )
     average = _capacity(fit.capacity, [f.name for f in features if f.direction < 0])
     bands = [_capacity(band, []) for band in fit.level_capacities or [fit.capacity]]

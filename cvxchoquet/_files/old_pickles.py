@@ -9,6 +9,7 @@ from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity, capacity_from_record, record_of, with_reversed
@@ -167,7 +168,7 @@ def _integral(old: dict[str, Any]) -> Integral:
     bias: Bias | None = bias_of(deviations, len(scaler.criteria))
     return Integral(
         scaler.schema.positions("criterion"),
-        scaler.scaling,
+        msgspec.structs.replace(scaler.scaling, is_standard=old.get("scaling") == "standard"),
         record_of(with_reversed(old["capacity_"], reversed_criteria(scaler))),
         [record_of(band).coefficients for band in old["level_capacities_"]],
         old["level_edges_"][1:-1],

@@ -18,10 +18,7 @@ _LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered", 
 def write_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
     given = {n: _as_list(value) if n in _LISTS else value for n, value in parameters.items()}
     if isinstance(given.get("interactions"), list | tuple | Set):
-        given["interactions"] = [
-            list(subset) if isinstance(subset, Set) else _as_list(subset)
-            for subset in given["interactions"]
-        ]
+        given["interactions"] = list(map(_as_list, given["interactions"]))
     return {name: _write(value) for name, value in given.items()}
 
 
@@ -51,12 +48,13 @@ def _as_list(value: Any) -> Any:
 
 
 def _write(value: Any) -> Any:
+    value = value if is_indexed_series(value) else _as_list(value)
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, float) and not np.isfinite(value):
         return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, list | range):
+    if isinstance(value, list | range | Set):
         return [_write(item) for item in value]
     if isinstance(value, tuple) and hasattr(value, "_asdict"):  # a named tuple acts as a mapping
         return _write(value._asdict())

@@ -152,12 +152,14 @@ def _read(content: Any) -> Any:
         )
         result = capacity_from_record(record)
     else:
+        parameters = _field(content, "parameters", dict)
         if is_old:
-            model = migrate_model(kind, version, _field(content, "fitted", dict))
+            fitted = _field(content, "fitted", dict)
+            model = migrate_model(kind, version, fitted, parameters.get("scaling"))
         else:
             model = _field(content, "model", FittedModel)
         model.report.duals.update({name: _read_dual(d) for name, d in model.report.duals.items()})
-        result = with_model(_unfitted(kind, _field(content, "parameters", dict)), model)
+        result = with_model(_unfitted(kind, parameters), model)
     if not is_old:  # checked last, since the checks above can say where the damage is
         is_intact = content.pop("checksum", None) == _checksum(content)
         require(is_intact, "its checksum does not match, so it was damaged or edited")

@@ -32,11 +32,12 @@ _INVERSION_ERROR = 1e-13
 
 
 class Scaling(Record, frozen=True):
-    """The map to the common scale. Each field has an entry for each criterion.
+    """The map to the common scale. Each array has an entry for each criterion.
 
     A missing value is replaced by its median, if there are `medians`. The input is then
     ``(direction * x - center) / width``. With quantile scaling, that is interpolated from the
-    `knots` to their `ranks`; otherwise those lists are empty.
+    `knots` to their `ranks`; otherwise those lists are empty. If it `is_standard`, the input 0
+    is the training mean.
     """
 
     directions: Ints
@@ -45,6 +46,7 @@ class Scaling(Record, frozen=True):
     knots: list[Floats] = []  # noqa: RUF012
     ranks: list[Floats] = []  # noqa: RUF012
     medians: Floats | None = None
+    is_standard: bool = False
 
     def __post_init__(self) -> None:
         d = self.directions.size
@@ -58,6 +60,8 @@ class Scaling(Record, frozen=True):
             require_ascending(knots, "knots")
             require_size(ranks, knots.size or 1, "ranks")
             require((np.diff(ranks, prepend=0, append=1) >= 0).all(), "ranks must rise from 0 to 1")
+        for array in (self.directions, self.center, self.width, *self.knots, *self.ranks):
+            array.flags.writeable = False  # `scaler_` hands them to users
 
     def apply(self, rows: Floats) -> Floats:
         """A new array of inputs. The last axis of `rows` must hold only the criteria."""

@@ -151,9 +151,9 @@ def _monotonicity(model: FittedModel) -> list[str]:
         if held := next(
             (int(signs[position]) for signs in model.held_monotone.values() if signs[position]), 0
         ):
-            return (
-                "no: the bias jumps" if np.isinf(least[held][position]) else f"held {words[held]}"
-            )
+            if np.isfinite(least[held][position]):
+                return f"held {words[held]}"
+            return "no: the bias jumps" if any(b.bias for b in model.blocks_of(Integral)) else "no"
         found = [sign for sign in (1, -1) if least[sign][position] >= -_SLOPE_RTOL]
         if len(found) == 1:
             return f"{words[found[0]]} as fitted"

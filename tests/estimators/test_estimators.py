@@ -24,9 +24,17 @@ each_model = pytest.mark.parametrize(("model", "y"), CASES, ids=[m.__name__ for 
 
 
 @pytest.mark.filterwarnings("ignore::cvxchoquet.FitWarning")  # the checks' labels are often noise
-@pytest.mark.parametrize("model", [*dict(CASES), cc.ChoquetRegressorCV, cc.ChoquisticClassifierCV])
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(kind() for kind in dict(CASES)),
+        cc.ChoquetRegressorCV(),
+        cc.ChoquisticClassifierCV(ks=(1, 2), levels=1, alphas=(0.01, 1), cv=2),  # for speed
+    ],
+    ids=lambda model: type(model).__name__,
+)
 def test_check_estimator(model):
-    assert {result["status"] for result in check_estimator(model())} == {"passed"}
+    assert {result["status"] for result in check_estimator(model)} == {"passed"}
 
 
 @pytest.mark.filterwarnings("ignore::cvxchoquet.FitWarning")

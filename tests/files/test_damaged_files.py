@@ -90,7 +90,7 @@ def test_junk_in_an_old_file_is_refused_or_harmless(name, path):
     content = json.loads((OLD / f"{name}.json").read_bytes())
     for node, key in places(content):
         original = node[key]
-        for junk in (None, [], {}, float("nan")):
+        for junk in (None, [], {}, float("nan"))[key == "effect" :]:  # where null is a valid value
             node[key] = junk
             path.write_text(json.dumps(content))
             try:

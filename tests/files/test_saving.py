@@ -51,6 +51,7 @@ FITS = [
     (cc.FuzzyMeasureRegressor(loss=cc.QuantileLoss(np.float32(0.25))), X, Y),
     (cc.ChoquetRegressorCV(), FRAME.assign(b=pd.cut(FRAME["b"], 3)), Y),
     (cc.ChoquisticClassifierCV(ks=[1], cv=2, alphas=[0.1]), X, LABELS),
+    (cc.ChoquetRegressor(covariates={"b"}, directions=pd.Index([1, -1])), FRAME, Y),
     (cc.ChoquetRegressorCV(alphas=pd.Series([0.5, 5.0])), X, Y),
     (cc.ChoquetGAMRegressor(monotone={"b": -1}, interactions=[("b", "town")]), WIDER, Y),
     (cc.ChoquetGAMRegressor(loss=cc.PoissonLoss(), monotone=1, k=1), X, Y),

@@ -84,9 +84,13 @@ def test_each_output_has_its_own_blocks():
 def test_fitted_attributes_cannot_be_changed():
     X = np.random.default_rng(0).random((20, 2))
     model = cc.ChoquetRegressor(bias="max").fit(X, X.max(axis=1))
-    expected = model.predict(X)
+    expected, contributions = model.predict(X), model.contributions(X)
     with pytest.raises(AttributeError):
         model.intercept_ = 0.0
     for array in (model.bias_, model.directions_, model.level_edges_):
         array *= 2
+    with pytest.raises(ValueError, match="read-only"):
+        model.scaler_.center[:] = 0
+    model.set_params(scaling="minmax")
     assert (model.predict(X) == expected).all()
+    assert (model.contributions(X) == contributions).all()

@@ -94,9 +94,8 @@ class AdditiveProblem(ModelProblem):
         if not signs.any():
             return None
         rows, shapley_rows = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _MAX_SHAPLEY_ROWS]
-        values = model.shapley_values(shapley_rows, typical_row(schema, shapley_rows, None)[None])[
-            ..., 0
-        ]
+        background = typical_row(schema, shapley_rows, None)[None]
+        values = model.shapley_values(shapley_rows, background)[..., 0]
         effect_sizes = values[:, is_ordered].std(axis=0)
         if not (mask := (signs != 0) & has_no_effect(effect_sizes, effect_sizes, spread)).any():
             return None

@@ -191,7 +191,7 @@ def baseline_of(estimator: IntegralEstimator, baseline: Table) -> Floats:
     integral, typical = integral_of(estimator), fitted_model(estimator).typical_row
     if baseline is not None:
         inputs = estimator.scaler_.transform(baseline)
-    elif typical is None or getattr(estimator, "scaling", None) == "standard":
+    elif typical is None or integral.scaling.is_standard:
         inputs = np.zeros(len(integral.columns))
     else:
         inputs = integral.inputs(typical[None])

@@ -18,7 +18,7 @@ from cvxchoquet._estimators.integral.problems import (
     Penalty,
     Statement,
     Statements,
-    with_rules,
+    with_constraints_and_penalties,
 )
 from cvxchoquet._estimators.integral.variables import NormalizedIntegralVariable
 from cvxchoquet._estimators.parameters import Check, check_alpha
@@ -193,4 +193,6 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
             )
             best = family.logits(at_one, np.array([family.best - 1]))
             built_in["threshold"] = lambda _: [at_zero <= 0, best >= 0]
-        return with_rules(ChoquisticProblem(predictor, data, context), self, built_in)
+        return with_constraints_and_penalties(
+            ChoquisticProblem(predictor, data, context), self, built_in
+        )

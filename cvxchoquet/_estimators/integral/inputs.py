@@ -37,7 +37,7 @@ def fit_scaling(
             deviations = (column - center[i]) / (high - low)
             width[i] = (high - low) * np.sqrt(np.average(deviations**2, weights=weights))
     knots, ranks = [pair[0] for pair in quantiles], [pair[1] for pair in quantiles]
-    return Scaling(directions, center, width, knots, ranks, medians)
+    return Scaling(directions, center, width, knots, ranks, medians, method == "standard")
 
 
 def mean_variance(inputs: Floats, weights: Floats | None) -> float:

@@ -84,7 +84,9 @@ class IntegralProblem(ModelProblem):
             shift = before - number_of(total_of(integral.at_inputs(zero)))
             store(intercept, value_of(intercept) + shift)
 
-    def _add_rules(self, estimator: Any, built_in: Mapping[str, Statement]) -> None:
+    def _add_constraints_and_penalties(
+        self, estimator: Any, built_in: Mapping[str, Statement]
+    ) -> None:
         """Add the estimator's constraints, ridges and penalty."""
         for name, statement in _merged(built_in, estimator.constraints).items():
             try:
@@ -160,10 +162,10 @@ class IntegralProblem(ModelProblem):
         return WeakFeatures(names, inputs[sample], is_weak, others, advice)
 
 
-def with_rules(
+def with_constraints_and_penalties(
     problem: IntegralProblem, estimator: Any, built_in: Mapping[str, Statement]
 ) -> IntegralProblem:
-    problem._add_rules(estimator, built_in)  # noqa: SLF001
+    problem._add_constraints_and_penalties(estimator, built_in)  # noqa: SLF001
     return problem
 
 

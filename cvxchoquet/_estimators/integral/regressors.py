@@ -14,7 +14,7 @@ from cvxchoquet._estimators.integral.problems import (
     IntegralProblem,
     Penalty,
     Statements,
-    with_rules,
+    with_constraints_and_penalties,
 )
 from cvxchoquet._estimators.integral.variables import IntegralVariable
 from cvxchoquet._estimators.parameters import Check, check_alpha, is_auto, one_of
@@ -174,7 +174,7 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
             unknowns = sum(variable.size for block in blocks for variable in block.unknowns)
             family = calibrated(self, family, unknowns, data, self._declare_with)
         problem = IntegralProblem(Predictor(data.schema, blocks, family), data, context)
-        return with_rules(problem, self, {})
+        return with_constraints_and_penalties(problem, self, {})
 
 
 class FuzzyMeasureRegressor(Regression, IntegralEstimator, DeclaredEstimator):
@@ -263,4 +263,4 @@ class FuzzyMeasureRegressor(Regression, IntegralEstimator, DeclaredEstimator):
         integral = IntegralVariable(scaler, inputs, basis, Bands.single())
         problem = IntegralProblem(Predictor(data.schema, [integral], family), data, context)
         built_in = {"monotone": monotone, "normalized": lambda mu: mu.total == 1}
-        return with_rules(problem, self, built_in)
+        return with_constraints_and_penalties(problem, self, built_in)

@@ -95,7 +95,7 @@ class Likelihood(ABC):
         """Finite differences, if needed, start from the step `noise`, in units of the effects."""
 
     @abstractmethod
-    def dispersion(self, derivatives: Derivatives, freedom: float, design_effect: float) -> float:
+    def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
         """The estimated dispersion, after a fit with `freedom` degrees of freedom.
 
         `design_effect` is the factor by which unequal weights raise the variance of a sum.

@@ -160,7 +160,7 @@ class OrdinalLikelihood(Likelihood):
             -(parts[0] + parts[1]),
         )
 
-    def dispersion(self, derivatives: Derivatives, freedom: float, design_effect: float) -> float:
+    def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
         return max(design_effect, MIN_NOISE)
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:

@@ -119,9 +119,9 @@ class QuasiLikelihood(Likelihood):
         gradient = np.array([np.sum(self.weights * first)])
         return Derivatives(first, second, gradient, cross.sum(0)[None], sp.csr_array(cross))
 
-    def dispersion(self, derivatives: Derivatives, freedom: float, design_effect: float) -> float:
+    def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
         count, curvature = self.weights.sum(), derivatives.hessian.item()
-        found = self.weights @ derivatives.first**2 / curvature * count / max(count - freedom, 1)
+        found = self.weights @ derivatives.first**2 / curvature * count / max(count - dof, 1)
         return float(max(found * max(design_effect, 1), MIN_NOISE**2 * curvature / count))
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
