@@ -19,6 +19,7 @@ from cvxchoquet._cvxpy.values import Duals, Snapshot, store_projected
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
     HeavyRowsError,
+    InfeasibleError,
     LimitReachedError,
     SolverFailedError,
     TooLargeError,
@@ -41,7 +42,7 @@ from cvxchoquet._solving.subproblem import ensure_optimal, objective_mismatch
 from cvxchoquet._solving.tolerances import GAP_TOLERANCE, MAX_WEIGHT_RATIO
 from cvxchoquet._solving.verify.diagnosis import explained
 from cvxchoquet._solving.verify.feasibility import ensure_feasible, is_feasible
-from cvxchoquet._solving.verify.plain import solve_plain, solve_plain_if_better
+from cvxchoquet._solving.verify.plain import is_small, solve_plain, solve_plain_if_better
 from cvxchoquet._solving.verify.tiebreak import (
     break_ties,
     clear_removed_masses,
@@ -102,7 +103,10 @@ def _optimize_part(program: Program, solver: Solver, shortcuts: bool, warm: bool
         optimum, gap = _certified_optimum(program, feasible_set, solver, shortcuts, warm)
     except (HeavyRowsError, LimitReachedError, UnsuitableSolverError):
         raise
-    except SolverFailedError:
+    except (SolverFailedError, InfeasibleError) as error:
+        # A claim of infeasibility may be an artifact of scaling, which a plain solve disproves.
+        if isinstance(error, InfeasibleError) and not is_small(program):
+            raise
         if (plain := solve_plain(program, solver)) is None:
             raise
         preconditioner = precondition(SplitObjective(program.objective, solver.progress), False)

@@ -159,3 +159,14 @@ class TestWhenNoRouteGivesACertifiedAnswer:
         X, y = table("softmax")[0][:, 0], np.linspace(0, 0.5, 40)
         with pytest.raises(cc.SolverFailedError, match="It stalled"):
             self.problem(units[0] * X, units[1] * y).solve()
+
+
+def test_a_false_claim_of_infeasibility_is_checked_by_a_plain_solve(monkeypatch):
+    def infeasible(*_):
+        raise cc.InfeasibleError("PrimalInfeasible")
+
+    x = cp.Variable()
+    monkeypatch.setattr("cvxchoquet._solving.optimize.find_optimum", infeasible)
+    assert cc.Problem({"fit": cp.abs(x - 1)}, {"floor": x >= 3}).solve().objective == pytest.approx(
+        2
+    )

@@ -42,7 +42,7 @@ _MAX_DATA_SCALE = 1e3
 _LARGE_BOUND = 1e6
 # A solution this many times larger than all data, and than 1, is compared with a plain solve.
 _MAX_SOLUTION_RATIO = 100.0
-# That comparison is skipped for a problem with more entries, for which it costs too much.
+# A cross-check is skipped for a problem with more entries, for which it costs too much.
 _MAX_COMPARED_ENTRIES = 200_000
 # A user's solution within this relative distance of the optimum is replaced by it. First-order
 # solvers leave about this error under CVXPY's default settings.
@@ -73,9 +73,9 @@ def solve_plain_if_better(program: Program, solver: Solver) -> tuple[float, Dual
     objective can keep decreasing far beyond them.
     """
     size = max((magnitude_of(v.value) for v in program.variables if v.value is not None), default=0)
-    if size < _MAX_SOLUTION_RATIO or entries_of(parts := _parts(program)) > _MAX_COMPARED_ENTRIES:
+    if size < _MAX_SOLUTION_RATIO or not is_small(program):
         return None
-    if size < _MAX_SOLUTION_RATIO * data_scales(parts).max(initial=0):
+    if size < _MAX_SOLUTION_RATIO * data_scales(_parts(program)).max(initial=0):
         return None
     before, own = Snapshot(program.variables), number_of(program.objective)
     found = solve_plain(program, solver)
@@ -83,6 +83,11 @@ def solve_plain_if_better(program: Program, solver: Solver) -> tuple[float, Dual
         return found
     before.restore()
     return None
+
+
+def is_small(program: Program) -> bool:
+    """Whether a plain solve is cheap enough to serve as a cross-check."""
+    return entries_of(_parts(program)) <= _MAX_COMPARED_ENTRIES
 
 
 def _solve_unscaled(program: Program, solver: Solver) -> tuple[float, Duals]:
