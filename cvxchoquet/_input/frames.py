@@ -56,8 +56,8 @@ def columns_of(table: Table, wanted: Collection[Hashable] = ()) -> dict[Hashable
     if not is_frame(table):
         return None
     frame = _frame(table)
-    names = {*names_of(frame), *wanted}
-    return {name: _frame_column(frame, name) for name in frame.columns if name in names}
+    names, native = {*names_of(frame), *wanted}, frame.to_native()
+    return {name: _frame_column(native[name]) for name in frame.columns if name in names}
 
 
 def as_column(vector: Table) -> Any:
@@ -136,12 +136,11 @@ def batch_as_table(table: Table) -> Table:
     return arrow.table(table) if arrow and isinstance(table, arrow.RecordBatch) else table
 
 
-def _frame_column(frame: Any, name: Hashable) -> Any:
+def _frame_column(column: Any) -> Any:
     """A column of NumPy's own numbers becomes an array, which is far quicker to inspect."""
-    column = frame.get_column(name)
-    dtype = getattr(native := column.to_native(), "dtype", None)
+    dtype = getattr(column, "dtype", None)
     is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    return native.to_numpy() if is_plain else as_column(column)
+    return column.to_numpy() if is_plain else as_column(column)
 
 
 def _by_codes(labels: Any, codes: Any) -> Any:
