@@ -128,7 +128,7 @@ def _with_class_weights(data: TrainingData, class_weight: Any) -> TrainingData:
     """The data, with each row's weight multiplied by the weight of its class."""
     if class_weight is None or data.classes is None:
         return data
-    weights = np.ones(data.y.size) if data.weights is None else data.weights
+    weights = data.row_weights
     grades, classes = data.y.astype(np.intp), data.classes.labels.tolist()
     by_class = by_name(class_weight)
     if by_class is not None:

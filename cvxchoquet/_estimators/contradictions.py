@@ -235,7 +235,7 @@ def _least_squares_residuals(design: Floats, targets: Floats, shares: Floats) ->
 
 def _shares(data: TrainingData) -> Floats:
     """Each row's share of the weight."""
-    weights = np.ones(data.y.size) if data.weights is None else data.weights
+    weights = data.row_weights
     return np.asarray(weights / weights.sum())
 
 

@@ -22,6 +22,7 @@ from cvxchoquet._input.tables import (
     read_vector,
     read_weights,
     take_rows,
+    with_median,
 )
 from cvxchoquet._input.types import Floats, Ints, Table
 
@@ -67,13 +68,17 @@ class TrainingData:
     def kept_groups(self) -> Any:
         return self.groups if self.groups is None or self.kept is None else self.groups[self.kept]
 
+    @property
+    def row_weights(self) -> Floats:
+        """`weights`, or ones if there are none."""
+        return np.ones(self.y.size) if self.weights is None else self.weights
+
     @cached_property
     def units(self) -> Ints:
         """A number for each row, which is the same for rows that must be held out together."""
         if self.groups is not None:
             return row_numbers([self.kept_groups])
-        weights = np.ones(self.y.size) if self.weights is None else self.weights
-        return sampling_units(self.rows.T, self.y, weights)
+        return sampling_units(self.rows.T, self.y, self.row_weights)
 
     @cached_property
     def copies_per_row(self) -> float:
@@ -91,8 +96,7 @@ class TrainingData:
 
     def filled(self, column: int) -> Floats:
         """One column, with its missing values replaced by the median."""
-        values = self.rows[:, column]
-        return np.nan_to_num(values, nan=self.medians[column]) if column in self.medians else values
+        return with_median(self.rows[:, column], self.medians.get(column))
 
     def as_given(self) -> tuple[Table, Table]:
         """These rows of X and y, in the user's types."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxchoquet._input.records import Record, require, require_size
 from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.tables import with_median
 from cvxchoquet._input.types import Floats
 
 # 1 or -1, by the position of a column.
@@ -85,9 +86,7 @@ class Slope(ColumnBlock, frozen=True, tag="slope"):
     median: float | None = None
 
     def predict(self, rows: Floats) -> Floats:
-        values = rows[:, self.column]
-        values = values if self.median is None else np.nan_to_num(values, nan=self.median)
-        return self.slope * (values - self.center)
+        return self.slope * (with_median(rows[:, self.column], self.median) - self.center)
 
     def check(self, schema: Schema) -> None:
         super().check(schema)

@@ -240,3 +240,8 @@ def median_of(values: Floats, weights: Floats | None) -> float:
     quantiles = 0.5 - 1e-12, 0.5 + 1e-12
     middle = np.quantile(values[known], quantiles, method="inverted_cdf", weights=weights[known])
     return float(middle.mean())
+
+
+def with_median(values: Floats, median: float | None) -> Floats:
+    """The values, with the median in place of missing ones. None leaves them as they are."""
+    return values if median is None else np.nan_to_num(values, nan=median)

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import check_entries
@@ -139,7 +137,7 @@ class AdditiveEstimator(DeclaredEstimator):
 
     def _prior(self, data: TrainingData, family: Family) -> Prior:
         schema, y, k = data.schema, family.y, self.k
-        weights = np.ones(y.size) if data.weights is None else data.weights
+        weights = data.row_weights
         subsets = listed_interactions(self.interactions, k, schema)
         check_columns(schema)
         is_smooth, has_kink = family.is_smooth, family.has_kink

@@ -14,6 +14,7 @@ from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.blocks import LevelEffects, MissingOffset, Slope
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.ties import is_constant
+from cvxchoquet._input.tables import with_median
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import sum_of_squares
 
@@ -99,7 +100,7 @@ class _Numeric:
 
     def __init__(self, data: TrainingData, column: int, centered: bool) -> None:
         self.column, self._median = column, data.medians.get(column)
-        values, weights = self._filled(data.rows[:, column]), data.weights
+        values, weights = data.filled(column), data.weights
         self._center = float(np.average(values, weights=weights)) if centered else 0.0
         deviations = values - self._center
         size, self._width = float(np.abs(deviations).max()), np.inf
@@ -107,7 +108,8 @@ class _Numeric:
             self._width = size * float(np.average((deviations / size) ** 2, weights=weights)) ** 0.5
 
     def design(self, values: Floats) -> Matrix:
-        return sp.csr_array(((self._filled(values) - self._center) / self._width)[:, None])
+        values = with_median(values, self._median)
+        return sp.csr_array(((values - self._center) / self._width)[:, None])
 
     def fitted(self, values: Floats) -> Slope:
         return Slope(self.column, values.item() / self._width, self._center, self._median)
@@ -115,9 +117,6 @@ class _Numeric:
     def values_in(self, model: FittedModel) -> Floats:
         [slope] = [block.slope for block in model.blocks_of(Slope) if block.column == self.column]
         return np.array([slope * self._width if slope else 0.0])
-
-    def _filled(self, values: Floats) -> Floats:
-        return values if self._median is None else np.nan_to_num(values, nan=self._median)
 
 
 class _Nominal:

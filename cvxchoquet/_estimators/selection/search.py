@@ -315,7 +315,7 @@ def leave_one_out(
     eigenvalues = eigenvalues.clip(0, 1)[:, None]
     inverse = 2 / preconditioner.scale / np.maximum(1 - eigenvalues + eigenvalues * ratios, 1e-12)
 
-    weights = np.ones(data.y.size) if data.weights is None else data.weights
+    weights = data.row_weights
     moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())
     coefficients = inverse * (directions.T @ moments)[:, None]
     totals, sums = np.bincount(data.units, weights), np.zeros((2, ratios.size))
