@@ -162,10 +162,7 @@ class Basis(ABC):
         masses = self.masses(coefficients)
         lowest = masses[: self.d].copy()
         if self.k > 1:
-            self.clusters.check_listable("Monotonicity")
-            lowest += self.clusters.lone @ np.minimum(masses[self.subsets.of_size(2)], 0)
-            for position, patterns in self.clusters.linked:
-                lowest[position] += patterns.sums(masses).min()
+            lowest += self.clusters.lowest_sums(masses, self.subsets.of_size(2), "Monotonicity")
         return lowest
 
 

@@ -5,8 +5,9 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from cvxchoquet._capacity.algebra import group_indices
 from cvxchoquet._capacity.basis import basis_for
-from cvxchoquet._capacity.coordinates import NumericCoordinates, group_indices, in_shape
+from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import Formula
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_memory
@@ -78,6 +79,12 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         np.fill_diagonal(matrix, 0)
         return matrix
 
+    def banzhaf_interaction(self, *names: Hashable) -> Any:
+        if names:
+            return self._formula.differences(self._members(names), 0.5).item()
+        check_memory(self.k**2, "The matrix of interactions", "Ask for one pair at a time.")
+        return self._formula.pair_differences(0.5) * (1 - np.eye(self.k))
+
     def orness(self) -> float:
         return ((self.k + 1) * self._mean_value() - self.total) / (self.k - 1)
 
@@ -136,6 +143,12 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         basis, values = basis_for(len(groups), len(groups)), self._formula.value_of(sums[1:])
         return NumericCoordinates(Criteria(list(groups)), basis, values)
 
+    def _chain_gains(self, orders: Ints) -> Floats:
+        return np.diff(self._chain_values(orders), prepend=0)
+
+    def _has_complements(self, sign: int, tol: float) -> bool:
+        return bool((sign * self._formula.second_differences()).max() > tol)
+
     def _ridge(self) -> float:
         return self._formula.ridge()
 
@@ -155,8 +168,10 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
         Both have the shape of `inputs`, (..., d).
         """
         order = np.argsort(-inputs, axis=-1)
-        values = self._formula.value_of(np.cumsum(self._formula.amounts[order], axis=-1))
-        return np.take_along_axis(inputs, order, axis=-1), values
+        return np.take_along_axis(inputs, order, axis=-1), self._chain_values(order)
+
+    def _chain_values(self, orders: Ints) -> Floats:
+        return self._formula.value_of(np.cumsum(self._formula.amounts[orders], axis=-1))
 
     def _mean_value(self) -> float:
         """The mean of ``mu(S)`` if the size of S is uniform on 0..d, and S is uniform given that.

@@ -6,9 +6,11 @@ from typing import Any, Self, cast
 import numpy as np
 
 from cvxchoquet._capacity import formulas
+from cvxchoquet._capacity.algebra import grouped
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.by_formula import ByFormula, formula_of
-from cvxchoquet._capacity.coordinates import NumericCoordinates, grouped, in_shape
+from cvxchoquet._capacity.convexity import SUBMODULARITY_RTOL, complements
+from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.formulas import FORMULAS, LambdaMeasure, OrderedWeights
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_stored
@@ -28,7 +30,7 @@ from cvxchoquet._input.arguments import check_non_negative, listing
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.records import require_size
 from cvxchoquet._input.tables import read_rows
-from cvxchoquet._input.types import Floats, Order, Table
+from cvxchoquet._input.types import Floats, Ints, Order, Table
 
 
 class Capacity(SetFunction[float, Floats, NumericCoordinates]):
@@ -36,6 +38,10 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
     It need not be monotone or normalized. Build one with `from_values`, `from_moebius`,
     `additive`, `owa`, `sugeno_lambda` or `random`, or take it from a fit.
+
+    Capacities can be added, subtracted, and multiplied or divided by a number. Their criteria are
+    matched by name. ``mu <= nu`` compares the values of all subsets, up to rounding, and
+    ``mu == nu`` tells whether the criteria, subsets and numbers are exactly the same.
 
     Examples
     --------
@@ -128,7 +134,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
         Past 20 criteria it stores only the weights, and refuses what needs all 2^d subsets:
         `values`, `to_dict`, `subsets`, an unrestricted `moebius`, `grouped` with more than
-        20 groups, and use as a variable's `value` or in `distance`.
+        20 groups, arithmetic, and use as a variable's `value` or in `distance`.
 
         Parameters
         ----------
@@ -210,6 +216,57 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         allowed = check_non_negative(tol, "tol") * np.abs(self._coefficients).max()
         return bool(self._basis.lowest_gains(self._coefficients).min() >= -allowed)
 
+    def is_submodular(self, tol: float = SUBMODULARITY_RTOL) -> bool:
+        """Whether a criterion never adds more to a larger subset. The integral is then convex.
+
+        Parameters
+        ----------
+        tol : float, default=1e-7
+            The largest violation that counts as a solver's error, relative to the largest
+            coefficient.
+
+        Returns
+        -------
+        bool
+        """
+        return not self._has_complements(1, check_non_negative(tol, "tol"))
+
+    def is_supermodular(self, tol: float = SUBMODULARITY_RTOL) -> bool:
+        """Whether a criterion never adds less to a larger subset. The integral is then concave.
+
+        Parameters
+        ----------
+        tol : float, default=1e-7
+            As in `is_submodular`.
+
+        Returns
+        -------
+        bool
+        """
+        return not self._has_complements(-1, check_non_negative(tol, "tol"))
+
+    def gradient(self, X: Table) -> Floats:
+        """The gradient of the integral in its inputs: the weights with which it sums each row.
+
+        An input's weight is what its criterion adds to the value of those with larger inputs.
+        Of equal inputs, the earlier criterion counts as the larger. For a submodular capacity,
+        that gives a subgradient.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (..., d)
+
+        Returns
+        -------
+        ndarray of shape (..., d)
+            Its last axis is in the order of `criteria`.
+        """
+        inputs = read_rows(X, self._criteria.names)
+        orders = np.argsort(-inputs.reshape(-1, inputs.shape[-1]), axis=1, kind="stable")
+        weights = np.empty(orders.shape)
+        np.put_along_axis(weights, orders, self._chain_gains(orders), axis=1)
+        return weights.reshape(inputs.shape)
+
     def normalized(self) -> Self:
         """The capacity divided by its `total`, which must be positive.
 
@@ -219,7 +276,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         """
         if self.total <= 1e-14 * np.abs(self._coefficients).max():
             raise ValueError(f"Cannot normalize a capacity whose total is {self.total:.3g}.")
-        return self._with(self._coefficients / self.total)
+        return self._of(self._criteria, self._basis, self._coefficients / self.total)
 
     def renamed(self, criteria: Iterable[Hashable]) -> Self:
         """The same capacity with other names, as for a model that was fitted to an array.
@@ -255,21 +312,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         -------
         Capacity
         """
-        found = self._grouped(groups)
-        return self._of(found.criteria, found.basis, found.coefficients)
-
-    def conjugate(self) -> Self:
-        """The dual capacity: `total` less the value of the complement. It has the same `subsets`.
-
-        Returns
-        -------
-        Capacity
-        """
-        basis = self._basis
-        if basis.k == basis.d:
-            return self._with(self.total - basis.values(self._coefficients)[-2::-1])
-        signs = (-1.0) ** (basis.subsets.sizes + 1)
-        return self._with(signs * (basis.subsets.inclusion() @ self._coordinates.masses))
+        return self._derived(self._grouped(groups))
 
     def entropy(self) -> float:
         """Marichal's entropy of the normalized capacity: 1 for the mean, 0 for the minimum.
@@ -358,8 +401,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
     def _coefficients(self) -> Floats:
         return self._coordinates.coefficients
 
-    def _with(self, coefficients: Floats) -> Self:
-        return self._of(self._criteria, self._basis, coefficients)
+    def _derived(self, coordinates: NumericCoordinates) -> Self:
+        return self._of(coordinates.criteria, coordinates.basis, coordinates.coefficients)
 
     def _renamed(self, criteria: Criteria) -> Self:
         return self._of(criteria, self._basis, self._coefficients)
@@ -370,6 +413,13 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
     def _grouped(self, groups: Mapping[Hashable, Any]) -> NumericCoordinates:
         return grouped(self._coordinates, groups)
+
+    def _chain_gains(self, orders: Ints) -> Floats:
+        return self._coordinates.chain_gains(orders)
+
+    def _has_complements(self, sign: int, tol: float) -> bool:
+        """Whether `sign` times the capacity has a positive second difference."""
+        return complements(self._coordinates.times(sign), tol) is not None
 
     def _ridge(self) -> float:
         return self._coordinates.ridge()
@@ -395,11 +445,6 @@ class FormulaCapacity(ByFormula, Capacity):
 
 def capacity_from(criteria: Criteria, basis: Basis, coefficients: Floats) -> Capacity:
     return Capacity._of(criteria, basis, coefficients)  # noqa: SLF001
-
-
-def multiple_of(capacity: Capacity, factor: float) -> Capacity:
-    stored = coordinates_of(capacity)
-    return capacity_from(stored.criteria, stored.basis, factor * stored.coefficients)
 
 
 def with_reversed(capacity: Capacity, names: Iterable[Hashable]) -> Capacity:

@@ -5,27 +5,24 @@ and `_modeling.variable.SymbolicCoordinates` holds a CVXPY expression.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import entr
 
-from cvxchoquet._capacity.basis import Basis, basis_for, basis_on
+from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
-from cvxchoquet._capacity.operators import Gains, Integrals, Operator
+from cvxchoquet._capacity.operators import Gains, Integrals, Operator, row_blocks
 from cvxchoquet._capacity.subsets import Subsets
-from cvxchoquet._input.arguments import listing, refuse_duplicates
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
 # The most pairs of subsets that `ridge_products` compares in one sparse product.
 _MAX_CHUNK_ENTRIES = 2**22
-
-Stored = TypeVar("Stored", bound="Coordinates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +52,13 @@ class Coordinates(ABC):
         it is multiplied by labelled shares, as in ``mu.shapley() >= mu.total * shares``.
         """
         return values
+
+    def plus(self, other: "Coordinates") -> Self:
+        """The sum with a capacity that has the same criteria and basis."""
+        return replace(self, coefficients=self.coefficients + other.coefficients)
+
+    def times(self, factor: Any) -> Self:
+        return replace(self, coefficients=factor * self.coefficients)
 
     def total(self) -> Any:
         return self.dot(self.basis.total_row)
@@ -103,6 +107,21 @@ class NumericCoordinates(Coordinates):
         subsets = self.basis.subsets
         return np.bincount(subsets.incidence.indices, (shares * self.masses).repeat(subsets.sizes))
 
+    def chain_gains(self, orders: Ints) -> Floats:
+        """For each row of positions, the gain of each criterion at the set of those before it."""
+        basis = self.basis
+        if basis.k == basis.d:
+            return np.diff(self.coefficients[np.cumsum(1 << orders, axis=1) - 1], prepend=0)
+        gains = np.empty(orders.shape)
+        for rows in row_blocks(len(orders), basis.size, sparse=False):
+            # A mass is gained at its last member, whose rank is minus the minimum of minus ranks.
+            ranks = np.argsort(orders[rows], axis=1)
+            last = -basis.design(-ranks.T).T.astype(np.int64)
+            cells = last + basis.d * np.arange(len(ranks))[:, None]
+            sums = np.bincount(cells.ravel(), np.tile(self.masses, len(ranks)))
+            gains[rows] = sums.reshape(ranks.shape)
+        return gains
+
     def ridge(self) -> float:
         """The sum of the d squared gains along a sort order, averaged over the d! orders."""
         if self.basis.k > 2 and self.basis.d <= MAX_LATTICE_CRITERIA:
@@ -146,52 +165,3 @@ class NumericCoordinates(Coordinates):
 def in_shape(array: Floats, shape: tuple[int, ...]) -> Any:
     """The array reshaped, or a Python float if the shape is ()."""
     return array.reshape(shape) if shape else array.item()
-
-
-def grouped(own: Stored, groups: Any) -> Stored:
-    """The capacity on a partition of the criteria, in which each group is one criterion.
-
-    The mass of a subset S is added to the mass of the set of all groups that intersect S.
-    """
-    group_of, subsets = group_indices(own.criteria, groups), own.basis.subsets
-    if subsets.is_complete:
-        basis = basis_for(len(groups), min(subsets.k, len(groups)))
-    else:
-        images = {tuple(sorted(set(group_of[list(subset)].tolist()))) for subset in subsets}
-        basis = basis_on(len(groups), [image for image in images if len(image) > 1])
-    targets = []
-    for members in subsets.members.values():
-        reached = np.sort(group_of[members], axis=1)
-        is_new = np.diff(reached, axis=1, prepend=-1) > 0
-        sizes, indices = is_new.sum(axis=1), np.empty(len(members), np.int64)
-        for size in np.unique(sizes).tolist():
-            rows = sizes == size
-            indices[rows] = basis.subsets.index(reached[rows][is_new[rows]].reshape(-1, size))
-        targets.append(indices)
-    entries = np.ones(own.basis.size), (np.concatenate(targets), np.arange(own.basis.size))
-    matrix = sp.csr_array(entries, shape=(basis.size, own.basis.size))
-    if basis.k == basis.d:  # its coefficients are values, in binary order
-        matrix = (basis.subsets.inclusion().T @ matrix).tocsr()[np.argsort(basis.subsets.masks)]
-    coefficients = own.of_masses([matrix], (basis.size,))
-    return replace(own, criteria=Criteria(list(groups)), basis=basis, coefficients=coefficients)
-
-
-def group_indices(criteria: Criteria, groups: Any) -> Ints:
-    """For each criterion, the index of its group. It checks that the groups form a partition."""
-    if not isinstance(groups, Mapping):
-        raise TypeError(
-            'groups must map names to criteria, as in {"cost": ["price", "fuel"], ...}; '
-            f"got {type(groups).__name__}."
-        )
-    members = [criteria.subset(group) for group in groups.values()]
-    if empty := [name for name, group in zip(groups, members, strict=True) if not group]:
-        raise ValueError(f"The group {listing(empty)} is empty.")
-    refuse_duplicates((criteria.names[i] for group in members for i in group), "criteria in groups")
-    group_of = np.full(len(criteria), -1)
-    for index, group in enumerate(members):
-        group_of[group] = index
-    if missing := [criteria.names[i] for i in np.flatnonzero(group_of < 0)]:
-        raise ValueError(
-            f"No group holds {listing(missing)}. A criterion may be a group of its own."
-        )
-    return group_of

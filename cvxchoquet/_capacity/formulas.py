@@ -122,6 +122,14 @@ class Formula(ABC):
         """The `interactions` of all pairs, of shape (d, d). The diagonal is arbitrary."""
 
     @abstractmethod
+    def pair_differences(self, t: float) -> Floats:
+        """The `differences` of all pairs, of shape (d, d). The diagonal is arbitrary."""
+
+    @abstractmethod
+    def second_differences(self) -> Floats:
+        """Numbers with the signs that the pairs' differences take, relative to the values."""
+
+    @abstractmethod
     def ridge(self) -> float:
         """The sum of the d squared gains along a sort order, averaged over the d! orders."""
 
@@ -168,6 +176,12 @@ class OrderedWeights(Formula):
 
     def pair_interactions(self) -> Floats:
         return np.full((self.d, self.d), (self.numbers[-1] - self.numbers[0]) / (self.d - 1))
+
+    def pair_differences(self, t: float) -> Floats:
+        return np.full((self.d, self.d), self.differences(np.array([[0, 1]]), t).item())
+
+    def second_differences(self) -> Floats:
+        return np.asarray(np.diff(self.numbers) / (np.abs(self.numbers).max() or 1.0))
 
     def ridge(self) -> float:
         return float(self.numbers @ self.numbers)
@@ -232,10 +246,13 @@ class LambdaMeasure(Formula):
         return np.asarray(sum(terms))
 
     def pair_interactions(self) -> Floats:
-        logs = np.array([self._log_factors(t) for t, _ in self._rule])
-        roots = self.numbers * np.exp(logs.sum(axis=1, keepdims=True) / 2 - logs)
-        roots *= np.sqrt([[abs(self.parameter) * weight] for _, weight in self._rule])
-        return np.asarray(np.sign(self.parameter) * (roots.T @ roots))
+        return self._pair_sums(self._rule)
+
+    def pair_differences(self, t: float) -> Floats:
+        return self._pair_sums([(t, 1.0)])
+
+    def second_differences(self) -> Floats:
+        return np.array([self.parameter])
 
     def ridge(self) -> float:
         """``sum_i g_i^2 int_0^1 prod_{j != i} (1 - t + t (1 + lambda g_j)^2) dt``.
@@ -270,6 +287,13 @@ class LambdaMeasure(Formula):
 
     def conjugate(self) -> Formula:
         return ConjugateLambdaMeasure(self.numbers)
+
+    def _pair_sums(self, rule: list[tuple[float, float]]) -> Floats:
+        """For all pairs S, the sum of ``weight * D_S(t)`` over these nodes t and weights."""
+        logs = np.array([self._log_factors(t) for t, _ in rule])
+        roots = self.numbers * np.exp(logs.sum(axis=1, keepdims=True) / 2 - logs)
+        roots *= np.sqrt([[abs(self.parameter) * weight] for _, weight in rule])
+        return np.asarray(np.sign(self.parameter) * (roots.T @ roots))
 
     def _log_factors(self, t: float) -> Floats:
         """``log(1 + t lambda g_i)`` for each criterion.
@@ -312,6 +336,12 @@ class ConjugateLambdaMeasure(LambdaMeasure):
 
     def pair_interactions(self) -> Floats:
         return -super().pair_interactions()
+
+    def pair_differences(self, t: float) -> Floats:
+        return -super().pair_differences(1 - t)
+
+    def second_differences(self) -> Floats:
+        return -super().second_differences()
 
     def conjugate(self) -> Formula:
         return LambdaMeasure(self.numbers)

@@ -4,6 +4,7 @@ Vectors include the empty set, and are in binary order unless an `order` is give
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import comb, factorial
 
 import numpy as np
@@ -42,6 +43,17 @@ def moebius_transform(values: Floats) -> Floats:
 def gains_by_criterion(values: Floats) -> Iterator[Floats]:
     """For each criterion i, ``mu(S + i) - mu(S)`` over the subsets S of ``contexts(d, [i])``."""
     return ((with_ - without).ravel() for without, with_ in _halves(values))
+
+
+def lowest_second_differences(values: Floats) -> Floats:
+    """For each pair i < j, ``min_S mu(S + i + j) - mu(S + i) - mu(S + j) + mu(S)``."""
+    return np.array(
+        [
+            (with_ - without).min()
+            for i, gains in enumerate(gains_by_criterion(values))
+            for without, with_ in islice(_halves(gains), i, None)
+        ]
+    )
 
 
 def contexts(d: int, group: Sequence[int], indices: Ints | None = None) -> Ints:

@@ -12,7 +12,7 @@ connected components of this graph. No mass involves two clusters, so the minimu
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +22,7 @@ from cvxchoquet._capacity.lattice import zeta_transform
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA
 from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._errors import TooLargeError
-from cvxchoquet._input.types import Floats, Matrix
+from cvxchoquet._input.types import Bools, Floats, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +92,17 @@ class Clusters:
         """Check that the patterns of every cluster may be listed."""
         check_neighbours(self.largest, purpose, "linked neighbours")
 
+    def lowest_sums(self, masses: Floats, larger: slice, purpose: str) -> Floats:
+        """For each group G, ``min_S sum_{T <= S, T non-empty} m(G + T)``.
+
+        `larger` holds the indices of the subsets that have one more member than the groups.
+        """
+        self.check_listable(purpose)
+        lowest = np.asarray(self.lone @ np.minimum(masses[larger], 0))
+        for group, patterns in self.linked:
+            lowest[group] += patterns.sums(masses).min()
+        return lowest
+
 
 def check_neighbours(count: int, purpose: str, what: str = "neighbours") -> None:
     """Check that all patterns of `count` neighbours may be listed."""
@@ -109,6 +120,15 @@ def gain_patterns(subsets: Subsets) -> list[Patterns]:
         for i in subset:
             needs[i][index] = _without(subset, [i])
     return [Patterns(criterion_needs) for criterion_needs in needs]
+
+
+def component_patterns(subsets: Subsets, used: Bools) -> list[Patterns]:
+    """For each connected component of the `used` subsets, the map from masses to its values."""
+    labels = subsets.components(used).tolist()
+    needs: dict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
+    for index, subset in compress(enumerate(subsets), used):
+        needs[labels[subset[0]]][index] = subset
+    return [Patterns(component) for component in needs.values()]
 
 
 def clusters_of(subsets: Subsets, size: int) -> Clusters:

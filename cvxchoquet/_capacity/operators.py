@@ -9,7 +9,13 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.limits import MAX_HESSIAN_SIDE, MAX_MATRIX_ENTRIES, check_entries
+from cvxchoquet._capacity.limits import (
+    MAX_HESSIAN_SIDE,
+    MAX_MATRIX_ENTRIES,
+    check_entries,
+    check_lattice,
+)
+from cvxchoquet._capacity.neighbours import component_patterns
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
 # A sparse design matrix of up to this many cells is made dense, which is faster at that size.
@@ -128,6 +134,29 @@ class Integrals(Design):
         return measure(self.columns)
 
 
+class ComposedDesign(Design):
+    """The design of coefficients that are a linear function ``inner.T @ x`` of other unknowns x."""
+
+    def __init__(self, outer: Design, inner: Matrix) -> None:
+        self._outer, self._inner = outer, sp.csr_array(inner)
+        self.rows, self.is_sparse = outer.rows, outer.is_sparse
+        self.purpose, self.advice = outer.purpose, outer.advice
+
+    @property
+    def entries(self) -> int:
+        return self._outer.entries
+
+    def design(self, rows: slice | Ints) -> Matrix:
+        product = self._inner @ self._outer.design(rows)
+        return product.tocsc() if sp.issparse(product) else product
+
+    def apply(self, coefficients: Floats) -> Floats:
+        return self._outer.apply(self._inner.T @ coefficients)
+
+    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
+        return self._outer.spreads(measure) * (float(abs(self._inner).max()) or 1.0)
+
+
 class Values(Operator):
     """The values of all subsets, in the order of the bit masks `masks`."""
 
@@ -146,6 +175,34 @@ class Values(Operator):
     def matrix(self) -> Matrix:
         check_entries(self.entries, self.purpose, self.advice)
         return self.basis.differences([], self._masks)
+
+
+class ComponentValues(Operator):
+    """The values of the non-empty subsets within each connected component of a `MoebiusBasis`.
+
+    No mass spans two components, so any other value is a sum of these.
+    """
+
+    purpose = "Comparing the values of all subsets"
+    advice = "Compare the masses, or the values of some subsets."
+
+    def __init__(self, basis: Basis) -> None:
+        every = np.ones(basis.size, dtype=bool)
+        sizes = np.bincount(basis.subsets.components(every))
+        check_lattice(int(sizes.max()), self.purpose, self.advice)
+        self.basis, self.rows = basis, int((2**sizes - 1).sum())
+        self._components = component_patterns(basis.subsets, every)
+
+    @property
+    def entries(self) -> int:
+        return sum(patterns.entries for patterns in self._components)
+
+    def apply(self, coefficients: Floats) -> Floats:
+        return np.concatenate([patterns.sums(coefficients)[1:] for patterns in self._components])
+
+    def matrix(self) -> Matrix:
+        check_entries(self.entries, self.purpose, self.advice)
+        return sp.vstack([part.matrix(self.basis.size)[1:] for part in self._components], "csr")
 
 
 class Gains(Operator):

@@ -8,6 +8,7 @@ from math import comb
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._input.types import Bools, Ints, Matrix
@@ -105,6 +106,11 @@ class Subsets(ABC):
         indicator = np.zeros(self.d)
         indicator[list(positions)] = 1
         return np.asarray(self.incidence @ indicator, dtype=np.int64)
+
+    def components(self, used: Bools) -> Ints:
+        """A label for each criterion, which is the same for those that `used` subsets connect."""
+        incidence = self.incidence[np.flatnonzero(used)]
+        return np.asarray(connected_components(incidence.T @ incidence)[1], dtype=np.int64)
 
     def inclusion(self) -> Matrix:
         """A sparse matrix with a 1 at (S, T) where S is a subset of T."""

@@ -5,13 +5,16 @@ affine CVXPY expressions for an unknown one.
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, TypeVar, cast, overload
+from functools import singledispatch
+from numbers import Real
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.coordinates import Coordinates
+from cvxchoquet._capacity import algebra
+from cvxchoquet._capacity.basis import Basis, MoebiusBasis
+from cvxchoquet._capacity.coordinates import Coordinates, NumericCoordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_lattice, check_memory
@@ -24,6 +27,10 @@ Scalar = TypeVar("Scalar")
 Array = TypeVar("Array")
 Stored = TypeVar("Stored", bound=Coordinates)
 
+# In an order between two known capacities, a value may be this much too large, relative to the
+# largest coefficient. Totals that are equal by construction then do not decide the result.
+_ORDER_RTOL = 1e-10
+
 
 class SetFunction(Generic[Scalar, Array, Stored]):
     """The values, indices and integrals of a capacity, as numbers or as CVXPY expressions."""
@@ -31,6 +38,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     _coordinates: Stored
 
     __iter__ = None  # otherwise Python would iterate over it through `__getitem__`
+    __array_ufunc__ = None  # NumPy's numbers then leave their operators to this class
 
     @property
     def criteria(self) -> tuple[Hashable, ...]:
@@ -119,14 +127,40 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
         Parameters
         ----------
-        X : array-like or DataFrame of shape (..., d)
+        X : array-like, DataFrame or cvxpy.Expression of shape (..., d)
             Any real inputs; they are never rescaled. DataFrames are matched by name.
+            A `Capacity` also takes an expression. The result is convex if the capacity is
+            submodular, and concave if it is supermodular.
 
         Returns
         -------
         scalar for one row, otherwise of shape (...)
+
+        Raises
+        ------
+        NotConvexError
+            If X has variables, and the capacity is neither submodular nor supermodular, or has
+            variables too.
         """
-        return self._integral(np.array(read_rows(X, self._criteria.names), order="F"))
+        return integral_of(X, self)
+
+    def design(self, X: Table) -> Floats:
+        """The matrix D for which ``integral(X)`` is ``D @ moebius()``.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (..., d)
+
+        Returns
+        -------
+        ndarray of shape (..., n_subsets)
+            Each row's minimum over each of the `subsets`.
+        """
+        inputs, basis = read_rows(X, self._criteria.names), self._basis
+        rows = inputs.reshape(-1, basis.d)
+        check_memory(len(rows) * basis.size, "The design matrix", "Use fewer rows or a smaller k.")
+        minima = (MoebiusBasis(basis.subsets) if basis.k == basis.d else basis).design(rows.T)
+        return np.asarray(minima.T.reshape(*inputs.shape[:-1], basis.size))
 
     def sipos(self, X: Table) -> Any:
         """The Šipoš (symmetric) integral: ``integral(max(X, 0)) - integral(max(-X, 0))``.
@@ -195,21 +229,25 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         -------
         scalar, or without names the d x d matrix of pairs, with a zero diagonal
         """
-        subsets, d = self._basis.subsets, self._basis.d
+        return self._interaction(names, lambda others: 1 / (others + 1))
 
-        def shares(positions: list[int], size: int) -> Floats:
-            return subsets.containing(positions) / np.maximum(subsets.sizes - size + 1, 1)
+    @overload
+    def banzhaf_interaction(self) -> Array: ...
+    @overload
+    def banzhaf_interaction(self, first: Hashable, /, *others: Hashable) -> Scalar: ...
+    def banzhaf_interaction(self, *names: Hashable) -> Any:
+        """Banzhaf interaction indices: as `interaction`, but all subsets of the others count alike.
 
-        def pairs_with(i: int) -> Matrix:
-            others = sp.diags_array(1.0 * (np.arange(d) != i))
-            return others @ (sp.diags_array(shares([i], 2)) @ subsets.incidence).T
+        Parameters
+        ----------
+        *names : hashable
+            The members of one subset.
 
-        if not names:
-            check_memory(d * d, "The matrix of interactions", "Ask for one pair at a time.")
-            pairs = self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
-            return self._coordinates.by_criterion(pairs)
-        positions = self._criteria.subset(names)
-        return self._coordinates.of_masses([_row(shares(positions, len(positions)))], ())
+        Returns
+        -------
+        scalar, or without names the d x d matrix of pairs, with a zero diagonal
+        """
+        return self._interaction(names, lambda others: 0.5**others)
 
     def orness(self) -> Scalar:
         """Where the integral lies between the minimum (0) and the maximum (`total`).
@@ -266,6 +304,56 @@ class SetFunction(Generic[Scalar, Array, Stored]):
             criterion, lambda size, member: (d / (size - member + 1) - 1) / (d - 1)
         )
 
+    def conjugate(self) -> Self:
+        """The dual capacity: `total` less the value of the complement. It has the same `subsets`.
+
+        Returns
+        -------
+        Capacity or CapacityVariable
+        """
+        return self._derived(algebra.conjugate(self._coordinates))
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Real):
+            if other == 0:  # as at the start of `sum`
+                return self
+            raise TypeError(
+                f"A capacity is added to or compared with capacities, not the number {other!r}. "
+                "Take its total, the value of a subset, or its values(order=...)."
+            )
+        if not isinstance(other, SetFunction):
+            return NotImplemented
+        is_second = _is_known(self) and not _is_known(other)
+        first, second = (other, self) if is_second else (self, other)
+        return derived(first, algebra.summed(coordinates_of(first), coordinates_of(second)))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        if not isinstance(other, SetFunction | Real):
+            return NotImplemented
+        return self + (-other if isinstance(other, SetFunction) else other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return (-self).__add__(other)
+
+    def __neg__(self) -> Self:
+        return self._derived(self._coordinates.times(-1.0))
+
+    def __mul__(self, factor: Any) -> Any:
+        return multiple_of(factor, self)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Any:
+        return NotImplemented if isinstance(divisor, SetFunction) else self * (1 / divisor)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._is_non_negative(self.__sub__(other))
+
+    def __le__(self, other: Any) -> Any:
+        return self._is_non_negative(self.__rsub__(other))
+
     @property
     def _criteria(self) -> Criteria:
         return self._coordinates.criteria
@@ -274,8 +362,39 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     def _basis(self) -> Basis:
         return self._coordinates.basis
 
+    def _derived(self, coordinates: Stored) -> Self:
+        """A capacity of this kind with other coordinates, on the same criteria."""
+        raise NotImplementedError
+
     def _integral(self, inputs: Floats) -> Any:
         return self._coordinates.integral(inputs)
+
+    def _is_non_negative(self, difference: Any) -> Any:
+        """That no value of a difference with this capacity is negative: a bool, or a constraint."""
+        if difference is NotImplemented:
+            return NotImplemented
+        values = algebra.decisive_values(coordinates_of(difference))
+        if not _is_known(difference):
+            return values >= 0
+        return bool(values.min() >= -_ORDER_RTOL * np.abs(self._coordinates.coefficients).max())
+
+    def _interaction(self, names: tuple[Hashable, ...], weight: Callable[[Ints], Any]) -> Any:
+        """The index ``sum_{S >= G} weight(|S| - |G|) m(S)``, for the named G or for all pairs."""
+        subsets, d = self._basis.subsets, self._basis.d
+
+        def shares(positions: list[int], size: int) -> Any:
+            return subsets.containing(positions) * weight(np.maximum(subsets.sizes - size, 0))
+
+        def pairs_with(i: int) -> Matrix:
+            others = sp.diags_array(1.0 * (np.arange(d) != i))
+            return others @ (sp.diags_array(shares([i], 2)) @ subsets.incidence).T
+
+        if not names:
+            check_memory(d * d, "The matrix of interactions", "Ask for one pair at a time.")
+            pairs = self._coordinates.of_masses(map(pairs_with, range(d)), (d, d))
+            return self._coordinates.by_criterion(pairs)
+        positions = self._criteria.subset(names)
+        return self._coordinates.of_masses([_row(shares(positions, len(positions)))], ())
 
     def _per_criterion(self, criterion: Hashable, weight: Callable[[Ints, Bools], Any]) -> Any:
         """The index ``sum_S weight(|S|, i in S) m(S)``, for one criterion i or for all."""
@@ -305,6 +424,33 @@ def coordinates_of(capacity: SetFunction[Any, Any, Stored]) -> Stored:
 def criteria_of(capacity: SetFunction[Any, Any, Any]) -> Criteria:
     """A capacity's `Criteria`. Unlike `coordinates_of`, it also works on a `ByFormula`."""
     return capacity._criteria  # noqa: SLF001
+
+
+def derived(capacity: SetFunction[Any, Any, Stored], coordinates: Stored) -> Any:
+    return capacity._derived(coordinates)  # noqa: SLF001
+
+
+@singledispatch
+def integral_of(X: Table, capacity: SetFunction[Any, Any, Any]) -> Any:
+    """The integral of a table. `_modeling` registers that of a CVXPY expression."""
+    inputs = np.array(read_rows(X, capacity.criteria), order="F")
+    return capacity._integral(inputs)  # noqa: SLF001
+
+
+@singledispatch
+def multiple_of(factor: Any, capacity: SetFunction[Any, Any, Any]) -> Any:
+    """The product with a number. `_modeling` registers that with a CVXPY expression."""
+    if isinstance(factor, SetFunction):
+        raise TypeError("A product of two capacities is not linear. Multiply by a number.")
+    if not isinstance(factor := factor[()] if isinstance(factor, np.ndarray) else factor, Real):
+        return NotImplemented
+    if not np.isfinite(float(factor)):
+        raise ValueError(f"A capacity's factor must be finite, got {factor!r}.")
+    return derived(capacity, coordinates_of(capacity).times(float(factor)))
+
+
+def _is_known(capacity: SetFunction[Any, Any, Any]) -> bool:
+    return isinstance(coordinates_of(capacity), NumericCoordinates)
 
 
 def _row(weights: Floats | Bools) -> Matrix:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import (
@@ -16,8 +17,12 @@ from cvxpy.atoms.affine.binary_operators import (
 from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.atoms.atom import Atom
 from cvxpy.lin_ops import lin_utils
+from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 
+from cvxchoquet._capacity.capacity import Capacity
+from cvxchoquet._capacity.convexity import Epigraph
 from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES, check_entries
 from cvxchoquet._capacity.operators import Design, Integrals, Operator, row_blocks
 from cvxchoquet._cvxpy.conic_form import has_bulk
@@ -77,6 +82,85 @@ class LazyProduct(AffAtom):
     def graph_implementation(self, arg_objs: Any, shape: tuple[int, ...], data: Any = None) -> Any:
         matrix, _ = cp.Constant(self.operator.matrix()).canonical_form
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
+
+
+class ConvexIntegral(Atom):
+    """The integral of each row of a matrix x under a known capacity.
+
+    `sign` times the integral is convex, and has this `epigraph`. Unlike a sum of CVXPY's atoms,
+    this one is known to rise with x if the capacity is monotone, and its value takes no solve.
+    """
+
+    def __init__(
+        self, x: cp.Expression, capacity: Capacity, epigraph: Epigraph, sign: int, is_monotone: bool
+    ) -> None:
+        self.capacity, self.epigraph, self.orientation = capacity, epigraph, sign
+        self._is_monotone = is_monotone
+        super().__init__(x)
+
+    def get_data(self) -> Any:
+        return [self.capacity, self.epigraph, self.orientation, self._is_monotone]
+
+    def name(self) -> str:
+        return f"integral({self.args[0].name()})"
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return (self.args[0].shape[0],)
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        [x] = self.args
+        return self._is_monotone and x.is_nonneg(), self._is_monotone and x.is_nonpos()
+
+    def is_atom_convex(self) -> bool:
+        return self.orientation > 0
+
+    def is_atom_concave(self) -> bool:
+        return self.orientation < 0
+
+    def is_incr(self, idx: int) -> bool:
+        return self._is_monotone
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def is_pwl(self) -> bool:
+        return bool(self.args[0].is_pwl())
+
+    is_qpwa = is_pwl
+
+    def numeric(self, values: Any) -> Any:
+        rows = values[0].toarray() if sp.issparse(values[0]) else np.asarray(values[0])
+        is_finite = np.isfinite(rows).all(axis=1)
+        return np.where(is_finite, self.capacity.integral(np.nan_to_num(rows)), np.nan)
+
+    def _grad(self, values: Any) -> Any:
+        columns = self.capacity.gradient(values[0]).T
+        return [sp.vstack([sp.diags_array(column) for column in columns], "csc")]
+
+
+def _canonical_integral(atom: ConvexIntegral, args: Any, solver_context: Any = None) -> Any:
+    epigraph, sign = atom.epigraph, atom.orientation
+    x, u = args[0].T, cp.Variable((epigraph.costs.size, atom.size))
+    value = (sign * epigraph.linear) @ x + (sign * epigraph.costs) @ u
+    return value, [cp.Constant(epigraph.left) @ u <= cp.Constant(epigraph.right) @ x]
+
+
+CANON_METHODS[ConvexIntegral] = _canonical_integral
+
+
+class MappedParameter(cp.CallbackParam):
+    """A NumPy function of Parameters, which counts as a Parameter in CVXPY's rules (DPP)."""
+
+    def __init__(self, function: Callable[[Floats], Floats], source: cp.Expression) -> None:
+        self._source = source
+        super().__init__(
+            lambda: None if source.value is None else function(value_of(source)),
+            source.shape,
+            name=source.name(),
+        )
+
+    def parameters(self) -> list[cp.Parameter]:
+        return [*self._source.parameters(), self]
 
 
 class Derived(cp.Variable):

@@ -1,14 +1,16 @@
 """Compiling a CVXPY problem to a `ConicProgram`, and mapping a solution back to it.
 
-Cross-validation and the bootstrap compile the same small problems many times, so the most recent
-compilations are cached under a structural `fingerprint`.
+Cross-validation, the bootstrap and a path over a Parameter's values compile the same small problems
+many times, so the most recent compilations are cached under a structural `fingerprint`.
 """
 
+import copy
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import cached_property
+from fractions import Fraction
+from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -18,7 +20,7 @@ from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.constraints import Equality, Inequality
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
-from cvxchoquet._cvxpy.atoms import Identity, LazyProduct, check_lazy_matrices
+from cvxchoquet._cvxpy.atoms import ConvexIntegral, Identity, LazyProduct, check_lazy_matrices
 from cvxchoquet._cvxpy.conic_form import (
     Columns,
     Cones,
@@ -28,8 +30,8 @@ from cvxchoquet._cvxpy.conic_form import (
     scaled,
 )
 from cvxchoquet._cvxpy.reductions import problem_data
-from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, with_args
-from cvxchoquet._cvxpy.values import Duals, is_plain, number_of, store
+from cvxchoquet._cvxpy.trees import is_perspective, nodes_of, substitute, with_args
+from cvxchoquet._cvxpy.values import Duals, attributes_of, is_plain, number_of, store, value_of
 from cvxchoquet._input.types import Floats, Ints
 
 # The options of `cvxpy.Problem.solve` that go to the compiler and not to the solver.
@@ -44,17 +46,16 @@ _ZERO_ROW_TOLERANCE = 1e-13
 _MAX_CACHED_ENTRIES = 200_000
 # The number of compilations that the cache holds.
 _MAX_CACHED_PROBLEMS = 16
+# An entry of a Parameter counts as this many, since CVXPY is slow to compile a large one.
+_ENTRIES_PER_PARAMETER = 50
+# The attributes that a cached Parameter may have. They say no more than its sign to the compiler.
+_SIGN_ATTRIBUTES = {"nonneg", "nonpos", "pos", "neg", "boolean", "integer"}
 # The non-affine atoms that are known to be fully described by their arguments and `get_data`.
-_CACHEABLE_ATOMS = (
-    cp.abs,
-    cp.maximum,
-    cp.minimum,
-    cp.norm1,
-    cp.max,
-    cp.min,
-    cp.quad_over_lin,
-    cp.QuadForm,
-)
+_CACHEABLE_ATOMS = {
+    *("abs", "max", "maximum", "min", "minimum", "norm1", "norm_inf", "sum_largest"),
+    *("quad_over_lin", "QuadForm", "Pnorm", "PnormApprox", "Power", "PowerApprox", "HuberAtom"),
+    *("entr", "exp", "log", "logistic"),
+}
 # Each thread has its own cache, because SciPy sorts the indices of a sparse matrix in place.
 _CACHE = threading.local()
 
@@ -64,8 +65,8 @@ Cached = TypeVar("Cached")
 class Compiled:
     """A problem in conic standard form, with Parameters taken at their current values.
 
-    A cached compilation is reused if the problem differs from it only in object identities, or in a
-    positive constant that divides the objective.
+    A cached compilation is reused if the problem differs from it only in object identities, in the
+    values of Parameters, or in a positive constant that divides the objective.
 
     Attributes
     ----------
@@ -84,18 +85,21 @@ class Compiled:
         factor, unscaled = _without_factor(objective)
         found = None if options.keys() & COMPILER_OPTIONS else fingerprint([unscaled, *constraints])
         self._cached_parts: dict[int, Any] = {}
-        if found is None or not found[1]:
+        if found is None or not found.variables:
             self._compilation, factor = _Compilation(objective, constraints, options), 1.0
             self.variables = self._compilation.variables
         else:
-            key, self.variables = found
-            own: list[Any] = [*self.variables, *constraints]
-            self._compilation, cached = _cached(
-                key, lambda: (_Compilation(unscaled, constraints, {}), own)
+            self.variables = found.variables
+            compilation, counterparts = _cached(
+                found.key, lambda: _compiled_for_reuse(unscaled, constraints, found)
             )
+            own: list[Any] = [*self.variables, *constraints, *found.parameters]
             self._cached_parts = {
-                part.id: counterpart for part, counterpart in zip(own, cached, strict=True)
+                part.id: counterpart for part, counterpart in zip(own, counterparts, strict=True)
             }
+            for parameter in found.parameters:
+                self._cached_part(parameter).save_value(value_of(parameter))
+            self._compilation = compilation.refreshed() if found.parameters else compilation
         self.program = self._compilation.program.times(factor)
         self.constant = factor * self._compilation.constant
 
@@ -127,7 +131,7 @@ class Compiled:
         return found
 
     def _cached_part(self, part: Any) -> Any:
-        """The counterpart of a variable or constraint in the problem that was compiled."""
+        """The counterpart of a variable, Parameter or constraint in the compiled problem."""
         return self._cached_parts.get(part.id, part)
 
 
@@ -135,9 +139,9 @@ def _dual_parts(constraint: cp.Constraint, dual: Any) -> list[Any]:
     """The dual as a list of arrays, with one for each dual variable of a cone constraint."""
     if type(constraint) in (Equality, Inequality):
         return [dual]
-    copy = with_args(constraint, constraint.args)
-    copy.save_dual_value(dual)
-    return [variable.value for variable in copy.dual_variables]
+    twin = with_args(constraint, constraint.args)
+    twin.save_dual_value(dual)
+    return [variable.value for variable in twin.dual_variables]
 
 
 def _without_factor(objective: cp.Expression) -> tuple[float, cp.Expression]:
@@ -164,10 +168,17 @@ class _StandardForm(CLARABEL):
 
 
 class _Compilation:
-    """One run of CVXPY's reduction chain, with the data that is needed to invert it."""
+    """One run of CVXPY's reduction chain, with the data that is needed to invert it.
+
+    If it `is_reused`, the Parameters stay symbolic in it as far as CVXPY's rules (DPP) allow.
+    """
 
     def __init__(
-        self, objective: cp.Expression, constraints: list[cp.Constraint], options: Mapping[str, Any]
+        self,
+        objective: cp.Expression,
+        constraints: list[cp.Constraint],
+        options: Mapping[str, Any],
+        is_reused: bool = False,
     ) -> None:
         kinds = set(map(type, nodes_of([objective, *constraints])))
         if cp.Problem in kinds:  # CVXPY fails on partial_optimize in a quadratic objective
@@ -179,12 +190,28 @@ class _Compilation:
         self.variables, self.is_discrete = problem.variables(), problem.is_mixed_integer()
         # A perspective atom compiles its function separately, and looks the solver up by name.
         solver = cp.CLARABEL if any(map(is_perspective, kinds)) else _StandardForm()
-        data, self._chain, self._inverse = problem_data(
-            problem,
-            solver,
-            options.get("canon_backend"),
-            solver_opts={"use_quad_obj": options.get("use_quad_obj", True)},
-        )
+        settings = {"solver_opts": {"use_quad_obj": options.get("use_quad_obj", True)}}
+        self._is_symbolic = is_reused and bool(problem.parameters()) and problem.is_dpp()
+        self._run = partial(problem_data, problem, solver, options.get("canon_backend"), **settings)
+        self._compile()
+        if not (is_reused and problem.parameters()):
+            del self._run  # the problem holds a second copy of the matrices
+
+    def refreshed(self) -> Self:
+        """A copy for the current values of the Parameters."""
+        other = copy.copy(self)
+        vars(other).pop("_numbered_duals", None)
+        other._compile()  # noqa: SLF001
+        return other
+
+    def _compile(self) -> None:
+        if self._is_symbolic:
+            data, self._chain, self._inverse = self._run(ignore_dpp=False)
+            for name in data.keys() & {"P", "A"}:  # these have an entry wherever a value could be
+                data[name] = data[name].copy()
+                data[name].eliminate_zeros()
+        else:
+            data, self._chain, self._inverse = self._run()
         self._starts: dict[int, int] = data["param_prob"].var_id_to_col
         self._renamed: dict[int, list[int]] = getattr(self._chain, "compose_var_id_map", dict)()
         self.program, self.constant = self._read(data), float(self._inverse[-1]["offset"])
@@ -245,6 +272,26 @@ class _Compilation:
         return ConicProgram(P, c, A, b, cones, columns)
 
 
+def _compiled_for_reuse(
+    objective: cp.Expression, constraints: list[cp.Constraint], found: "Fingerprint"
+) -> tuple[_Compilation, list[Any]]:
+    """A compilation, and its counterparts of the variables, the constraints and the Parameters.
+
+    It has Parameters of its own, so that setting their values changes none of the user's.
+    """
+    copies = {
+        id(p): cp.Parameter(p.shape, nonneg=p.is_nonneg(), nonpos=p.is_nonpos())
+        for p in found.parameters
+    }
+    for parameter in found.parameters:
+        copies[id(parameter)].save_value(value_of(parameter))
+    if copies:
+        objective = substitute(objective, {}, lambda node: copies.get(id(node)))
+        constraints = [substitute(c, {}, lambda node: copies.get(id(node))) for c in constraints]
+    compilation = _Compilation(objective, constraints, {}, is_reused=True)
+    return compilation, [*found.variables, *constraints, *copies.values()]
+
+
 def _cached(key: Hashable, make: Callable[[], Cached]) -> Cached:
     """Look the key up in this thread's least-recently-used cache, and call `make` on a miss."""
     latest = vars(_CACHE).setdefault("latest", {})
@@ -259,33 +306,50 @@ class _NotCacheableError(Exception):
     """The problem is too large to cache, or has a node that a fingerprint cannot describe."""
 
 
-def fingerprint(parts: list[Any]) -> tuple[Hashable, list[cp.Variable]] | None:
-    """A key for the structure and data of these expressions and constraints, and their variables.
+class Fingerprint(NamedTuple):
+    """A key for a problem's structure and constants, which does not depend on object identities.
 
-    The key does not depend on object identities or CVXPY's ids. Problems with equal keys list their
-    variables in corresponding order. The result is None for a problem that cannot be cached.
+    Problems with equal keys list their variables and Parameters in corresponding order.
     """
+
+    key: Hashable
+    variables: list[cp.Variable]
+    parameters: list[cp.Parameter]
+
+
+def fingerprint(parts: list[Any]) -> Fingerprint | None:
+    """The fingerprint of these expressions and constraints, or None if they cannot be cached."""
     seen: dict[int, int] = {}
     nodes: list[Any] = []
     variables: list[cp.Variable] = []
+    parameters: list[cp.Parameter] = []
     entries = 0
 
     def visit(node: Any) -> int:
         nonlocal entries
         key = -node.id if isinstance(node, cp.Variable) else id(node)
         if key not in seen:
-            entries += node.size * (node.args[0].size if isinstance(node, LazyProduct) else 1)
+            entries += node.size * _cost_per_entry(node)
             if entries > _MAX_CACHED_ENTRIES:
                 raise _NotCacheableError
             nodes.append((type(node), node.shape, _content(node), *map(visit, node.args)))
             seen[key] = len(nodes)
             variables.extend([node] * isinstance(node, cp.Variable))
+            parameters.extend([node] * isinstance(node, cp.Parameter))
         return seen[key]
 
     try:
-        return (tuple(map(visit, parts)), *nodes), variables
+        return Fingerprint((tuple(map(visit, parts)), *nodes), variables, parameters)
     except _NotCacheableError:
         return None
+
+
+def _cost_per_entry(node: Any) -> int:
+    if isinstance(node, LazyProduct):
+        return int(node.args[0].size)
+    if isinstance(node, ConvexIntegral):
+        return int(node.epigraph.left.nnz)
+    return _ENTRIES_PER_PARAMETER if isinstance(node, cp.Parameter) else 1
 
 
 def _content(node: Any) -> Any:
@@ -299,16 +363,21 @@ def _content(node: Any) -> Any:
         return _hashable(node.value)
     if kind is LazyProduct:
         return node.operator.key or _hashable(node.operator.matrix())
-    if kind in _CACHEABLE_ATOMS or (
-        isinstance(node, AffAtom) and kind.__module__.startswith("cvxpy.atoms")
-    ):
+    if kind is ConvexIntegral:
+        return node.capacity
+    if isinstance(node, cp.Parameter) and attributes_of(node) <= _SIGN_ATTRIBUTES:
+        return node.sign
+    is_known = isinstance(node, AffAtom) or kind.__name__ in _CACHEABLE_ATOMS
+    if is_known and kind.__module__.startswith("cvxpy.atoms"):
         return _hashable(node.get_data())
     raise _NotCacheableError
 
 
 def _hashable(data: Any) -> Any:
-    if data is None or isinstance(data, str | int | float | np.number):
+    if data is None or isinstance(data, str | int | float | np.number | Fraction):
         return type(data), data
+    if type(data) is cp.Constant:
+        return _hashable(data.value)
     if isinstance(data, list | tuple):
         return tuple(map(_hashable, data))
     if isinstance(data, slice):

@@ -13,7 +13,8 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
-from cvxchoquet._cvxpy.atoms import check_lazy_matrices, is_design_times_variable
+from cvxchoquet._capacity.operators import ComposedDesign, Design
+from cvxchoquet._cvxpy.atoms import LazyProduct, check_lazy_matrices, is_design_times_variable
 from cvxchoquet._cvxpy.trees import substitute
 from cvxchoquet._cvxpy.values import Layout, value_of
 from cvxchoquet._errors import RefusedOptionsError, UnsuitableSolverError
@@ -42,10 +43,11 @@ def integer_form(constraint: cp.FiniteSet) -> list[cp.Constraint]:
 def problem_data(problem: cp.Problem, solver: Any, backend: str | None = None, **more: Any) -> Any:
     """`cvxpy.Problem.get_problem_data`, with Parameters taken at their current values.
 
-    The default backend of CVXPY 1.10 fails on some atoms, such as `broadcast_to`. The compilation
-    is then repeated with the SciPy backend, unless a backend was requested.
+    With ``ignore_dpp=False``, CVXPY keeps the compilation for their next values. The default
+    backend of CVXPY 1.10 fails on some atoms, such as `broadcast_to`. The compilation is then
+    repeated with the SciPy backend, unless a backend was requested.
     """
-    more["ignore_dpp"] = bool(problem.parameters())
+    more.setdefault("ignore_dpp", bool(problem.parameters()))
     try:
         return problem.get_problem_data(solver, canon_backend=backend, **more)
     except (ValueError, NotImplementedError):
@@ -127,12 +129,24 @@ class AffineParts:
             self._add_matrix(expression.id, sign, sp.eye_array(expression.size, format="csc"))
         elif is_design_times_variable(expression):
             self.maps.append(LinearMap(expression.args[0].id, sign, expression.operator))
+        elif isinstance(expression, LazyProduct) and isinstance(expression.operator, Design):
+            self._add_composed(expression.operator, expression.args[0], sign)
         elif _is_matrix_times_variable(expression):
             matrix, variable = expression.args
             rows = matrix.value.reshape(-1, variable.size)
             self._add_matrix(variable.id, sign, sp.csc_array(rows.T))
         else:
             self._add_compiled(expression, sign)
+
+    def _add_composed(self, design: Design, coefficients: cp.Expression, sign: float) -> None:
+        """Add a design times affine coefficients, as of a sum of capacities, without forming it."""
+        inner, size = AffineParts(coefficients), coefficients.size
+        if np.any(inner.constant):
+            self.constant = self.constant + sign * design.apply(np.zeros(size) + inner.constant)
+        for key, factor, linear in inner.maps:
+            matrix = linear.design(slice(None)) if isinstance(linear, Design) else linear
+            matrix = matrix if matrix.shape[1] == size else np.repeat(matrix, size, axis=1)
+            self.maps.append(LinearMap(key, sign * factor, ComposedDesign(design, matrix)))
 
     def _add_compiled(self, expression: cp.Expression, sign: float) -> None:
         check_lazy_matrices([expression])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import cvxpy as cp
 import numpy as np
@@ -182,11 +182,31 @@ def is_polyhedral(constraint: cp.Constraint) -> bool:
 
 
 class Summand(NamedTuple):
+    """A weighted expression. `is_varying` says that the weight is the value of Parameters."""
+
     weight: float
     expression: cp.Expression
+    is_varying: bool = False
 
     def weighted(self) -> cp.Expression:
         return self.expression if self.weight == 1 else self.weight * self.expression
+
+
+def scaled_sum(parts: list[Summand], scale: float) -> cp.Expression:
+    """``sum(parts) / scale``, written so that other weights can reuse its compilation.
+
+    A single weight joins the divisor, and otherwise a varying one stays a Parameter. It cannot if
+    its expression has Parameters, because their product would break CVXPY's rules (DPP).
+    """
+    if len(parts) == 1 and parts[0].weight > 0 and 0 < scale / parts[0].weight < np.inf:
+        return cast(cp.Expression, parts[0].expression / (scale / parts[0].weight))
+    terms = (
+        cp.Parameter(nonneg=True, value=part.weight) * part.expression
+        if part.is_varying and part.weight > 0 and not part.expression.parameters()
+        else part.weighted()
+        for part in parts
+    )
+    return total_of(terms) / scale if parts else total_of([])
 
 
 def is_bounded_below(parts: Iterable[Summand]) -> bool:
@@ -194,7 +214,7 @@ def is_bounded_below(parts: Iterable[Summand]) -> bool:
     return all(part.weighted().is_nonneg() for part in parts)
 
 
-def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
+def summands(expression: Any, weight: float = 1.0, is_varying: bool = False) -> Iterator[Summand]:
     """Split a scalar expression into weighted summands, leaving out the constant ones.
 
     Parameters in the weights are taken at their current values. A hinted node is not split.
@@ -203,16 +223,18 @@ def summands(expression: Any, weight: float = 1.0) -> Iterator[Summand]:
     if weight == 0 or expression.is_constant():
         return
     if hint_of(expression) or any(arg.size != 1 for arg in args if isinstance(arg, cp.Expression)):
-        yield Summand(weight, expression)
+        yield Summand(weight, expression, is_varying)
     elif isinstance(expression, AddExpression):
         for arg in args:
-            yield from summands(arg, weight)
+            yield from summands(arg, weight, is_varying)
     elif isinstance(expression, NegExpression):
-        yield from summands(args[0], -weight)
+        yield from summands(args[0], -weight, is_varying)
     elif isinstance(expression, DivExpression) and args[1].is_constant():
-        yield from summands(args[0], weight / number_of(args[1]))
+        is_varying = is_varying or bool(args[1].parameters())
+        yield from summands(args[0], weight / number_of(args[1]), is_varying)
     elif isinstance(expression, MulExpression) and any(arg.is_constant() for arg in args):
         factor, rest = args if args[0].is_constant() else args[::-1]
-        yield from summands(rest, weight * number_of(factor))
+        is_varying = is_varying or bool(factor.parameters())
+        yield from summands(rest, weight * number_of(factor), is_varying)
     else:
-        yield Summand(weight, expression)
+        yield Summand(weight, expression, is_varying)

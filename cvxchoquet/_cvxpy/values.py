@@ -11,7 +11,7 @@ from cvxchoquet._cvxpy.conic_form import Cones
 from cvxchoquet._input.types import Floats
 
 # The attributes of a variable that only state elementwise bounds.
-_BOUND_ATTRIBUTES = ("nonneg", "nonpos", "pos", "neg", "bounds")
+_BOUND_ATTRIBUTES = {"nonneg", "nonpos", "pos", "neg", "bounds"}
 # A change in the last two digits of a double, relative to a variable's largest entry.
 _RELATIVE_PERTURBATION = 2e-14
 # The rounding error allowed in the bases of a power cone, relative to the largest base.
@@ -49,17 +49,19 @@ def store_projected(variable: cp.Variable, value: Any) -> None:
     store(variable, value)
 
 
+def attributes_of(leaf: cp.Variable | cp.Parameter) -> set[str]:
+    """The names of the attributes that are set, such as a sign, bounds or integrality."""
+    pairs = leaf.attributes.items()
+    return {name for name, value in pairs if value is not None and value is not False}
+
+
 def is_plain(variable: cp.Variable) -> bool:
-    """Whether the variable has no attributes, such as a sign, bounds or integrality."""
-    return all(value is None or value is False for value in variable.attributes.values())
+    return not attributes_of(variable)
 
 
 def has_only_bounds(variable: cp.Variable) -> bool:
     """Whether the variable has no attributes other than a sign or bounds."""
-    return all(
-        name in _BOUND_ATTRIBUTES or value is None or value is False
-        for name, value in variable.attributes.items()
-    )
+    return attributes_of(variable) <= _BOUND_ATTRIBUTES
 
 
 def is_discrete(variable: cp.Variable) -> bool:

@@ -6,6 +6,16 @@ from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
 
 
+def refuse_expression(value: object, name: str) -> None:
+    """Raise if it is a CVXPY expression, which this package recognizes without importing CVXPY."""
+    if hasattr(type(value), "is_dcp"):
+        raise TypeError(
+            f"{name} must be numbers, not a CVXPY Parameter or expression; pass its value. "
+            "Parameters can be the y, offset, sample_weight or margin of a term such as "
+            "squared_error, or the weight of a term in a Problem."
+        )
+
+
 def check_count(value: object, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
@@ -13,12 +23,14 @@ def check_count(value: object, name: str, minimum: int = 1) -> int:
 
 
 def check_non_negative(value: object, name: str) -> float:
+    refuse_expression(value, name)
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be a finite, non-negative number, got {value!r}.")
     return float(value)
 
 
 def check_between(value: object, name: str, low: float, high: float) -> None:
+    refuse_expression(value, name)
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         raise ValueError(f"{name} must lie strictly between {low} and {high}, got {value!r}.")
 

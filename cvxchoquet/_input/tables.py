@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._input.arguments import is_collection
+from cvxchoquet._input.arguments import is_collection, refuse_expression
 from cvxchoquet._input.columns import labels_as_numbers, read_column
 from cvxchoquet._input.frames import (
     as_column,
@@ -176,6 +176,7 @@ def take_rows(table: Table, rows: Ints) -> Table:
 
 
 def as_array(data: Table, what: str) -> Any:
+    refuse_expression(data, what)
     if is_lazy(data):
         raise TypeError(f"{what} is a lazy frame. Collect it first, as with .collect().")
     if is_struct_column(data):

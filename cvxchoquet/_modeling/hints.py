@@ -12,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.basis import Basis
+from cvxchoquet._capacity.basis import Basis, check_copies
 from cvxchoquet._capacity.operators import Operator
 from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import Hint, equated_sides, hint_of, hinted, variables_of
@@ -40,7 +40,12 @@ class Ridge(Hint):
 
 @dataclass(frozen=True, eq=False)
 class Lasso(Hint):
-    """Marks the l1 norm of the masses of size 2 and up, in the coefficients `argument`."""
+    """Marks the l1 norm of the masses of size 2 and up, in the coefficients `argument`.
+
+    `weights` is constant, and a scalar or has an entry for each mass.
+    """
+
+    weights: cp.Expression
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +113,7 @@ def ridge_of(basis: Basis, coefficients: cp.Expression) -> cp.Expression:
     hint = Ridge(coefficients, basis)
     if basis.k <= 2:
         return hinted(cp.sum_squares(LazyProduct(coefficients, _PairwiseRidgeRoot(basis))), hint)
+    check_copies(basis, 1)  # a sum with a known capacity may be larger than any variable
     return hinted(cp.quad_form(coefficients, hint.matrix, assume_PSD=True), hint)
 
 

@@ -1,16 +1,19 @@
 """Penalties: convex functions of a capacity."""
 
-from typing import cast
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.linalg
 
+from cvxchoquet._capacity.algebra import aligned
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.hints import Lasso, ridge_of
+from cvxchoquet._modeling.parameters import read_non_negative
 from cvxchoquet._modeling.variable import CapacityVariable, check_variable, symbolic_coordinates
 
 
@@ -32,52 +35,65 @@ def ridge(mu: CapacityVariable) -> cp.Expression:
     return ridge_of(unknown.basis, unknown.coefficients)
 
 
-def distance(mu: CapacityVariable, reference: Capacity) -> cp.Expression:
-    """The `ridge` of the difference between mu and a reference: a squared distance.
+def distance(mu: CapacityVariable | Capacity, reference: CapacityVariable | Capacity) -> Any:
+    """The `ridge` of the difference between two capacities: a squared distance.
 
     The formula is ``ridge(mu - reference)``.
 
     Parameters
     ----------
-    mu : CapacityVariable
-    reference : Capacity
-        On the same criteria, with any k. In the classifier it is scaled by the precision.
+    mu, reference : CapacityVariable or Capacity
+        On the same criteria, with any k. In the classifier a `Capacity` is scaled by the precision.
 
     Returns
     -------
-    cvxpy.Expression
+    cvxpy.Expression, or a float if neither is a variable
     """
+    for what, given in (("mu", mu), ("reference", reference)):
+        if not isinstance(given, Capacity | CapacityVariable):
+            raise TypeError(
+                f"{what} must be a Capacity or a CapacityVariable, got {type(given).__name__}."
+            )
+    if isinstance(mu, Capacity):
+        is_known = isinstance(reference, Capacity)
+        return coordinates_of(mu - reference).ridge() if is_known else distance(reference, mu)
+    if isinstance(reference, CapacityVariable):
+        return ridge(mu - reference)
     unknown = symbolic_coordinates(mu)
-    reference, basis, unit = unknown.aligned(reference, "reference"), unknown.basis, unknown.unit()
-    masses, left_out = coordinates_of(reference).masses_on(basis.subsets)
+    known = aligned(coordinates_of(reference), unknown.criteria, "reference")
+    basis, unit = unknown.basis, unknown.unit
+    masses, left_out = known.masses_on(basis.subsets)
     if not left_out.size:
         return ridge_of(basis, unknown.coefficients - unit * basis.from_masses(masses))
     # The reference has mass outside the basis. Project it onto the basis, orthogonally in the
     # ridge's inner product. The squared distance is that to the projection plus a constant.
-    products = coordinates_of(reference).ridge_products(basis)
+    products = known.ridge_products(basis)
     projection = scipy.linalg.solve(basis.ridge_matrix.toarray(), products, assume_a="pos")
-    remainder = max(coordinates_of(reference).ridge() - float(projection @ products), 0.0)
-    return cast(
-        cp.Expression,
-        ridge_of(basis, unknown.coefficients - unit * projection) + remainder * unit**2,
-    )
+    remainder = max(known.ridge() - float(projection @ products), 0.0)
+    return ridge_of(basis, unknown.coefficients - unit * projection) + remainder * unit**2
 
 
-def lasso(mu: CapacityVariable) -> cp.Expression:
+def lasso(mu: CapacityVariable, weights: Table = None) -> cp.Expression:
     """The l1 norm of the Möbius masses of two or more criteria: it removes interactions.
 
-    The formula is ``sum_S |m(S)|``, over the subsets S with ``|S| >= 2``.
+    The formula is ``sum_S w(S) |m(S)|``, over the subsets S with ``|S| >= 2``.
 
     Parameters
     ----------
     mu : CapacityVariable
+    weights : array-like or cvxpy.Parameter, optional
+        A non-negative weight for each mass, in the order of ``mu.moebius(min_size=2)``.
+        By default all are 1.
 
     Returns
     -------
     cvxpy.Expression
     """
-    check_variable(mu)
-    return hinted(cp.norm1(mu.moebius(min_size=2)), Lasso(symbolic_coordinates(mu).coefficients))
+    unknown, masses = symbolic_coordinates(mu), mu.moebius(min_size=2)
+    if weights is None or mu.k == 1:
+        return hinted(cp.norm1(masses), Lasso(unknown.coefficients, cp.Constant(1.0)))
+    weights = read_non_negative(weights, "weights", masses.size, "masses of two or more criteria")
+    return hinted(weights @ cp.abs(masses), Lasso(unknown.coefficients, weights))
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:

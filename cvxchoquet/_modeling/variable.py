@@ -4,32 +4,42 @@
 `ByCriterion`, so that arithmetic with a dict, a Series or a DataFrame matches entries by name.
 """
 
+import copy
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from cvxchoquet._capacity.algebra import aligned, grouped
 from cvxchoquet._capacity.basis import Basis, chosen_basis, learned_basis
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
-from cvxchoquet._capacity.coordinates import Coordinates, grouped
+from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.limits import check_learned
 from cvxchoquet._capacity.operators import Gains, Operator
 from cvxchoquet._capacity.reading import criteria_within
-from cvxchoquet._capacity.vocabulary import SetFunction, coordinates_of
+from cvxchoquet._capacity.vocabulary import (
+    SetFunction,
+    coordinates_of,
+    derived,
+    integral_of,
+    multiple_of,
+)
 from cvxchoquet._cvxpy.atoms import Identity, LazyProduct
 from cvxchoquet._cvxpy.trees import hint_of, hinted
 from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.arguments import check_count, listing
 from cvxchoquet._input.frames import is_frame, is_indexed_series
 from cvxchoquet._input.names import Names, by_name, match_names
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Matrix, Table
 from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
+from cvxchoquet._modeling.inputs import integral_of_expression
 
 # An assigned capacity may have masses outside the basis up to this fraction of its largest mass.
 _OMITTED_MASS_TOLERANCE = 1e-12
@@ -41,12 +51,13 @@ _NEGATIVE_GAIN_TOLERANCE = 1e-7
 class SymbolicCoordinates(Coordinates):
     """Coordinates whose coefficients are a CVXPY expression.
 
-    `homogeneous` is set if a positive multiple of the capacity will be substituted for it, as in
-    the classifier. The constants in its terms must then scale with the total: see `unit`.
+    `unit` is the factor of every constant that is combined with the capacity. It is 1, unless a
+    positive multiple of a normalized capacity will be substituted, as in the classifier. It is then
+    that capacity's total, so that the constants scale with it.
     """
 
     coefficients: cp.Variable
-    homogeneous: bool = False
+    unit: cp.Expression | float = 1.0
 
     @classmethod
     def unknown(cls, criteria: Criteria, k: int | None) -> Self:
@@ -82,9 +93,16 @@ class SymbolicCoordinates(Coordinates):
     def total(self) -> cp.Expression:
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
 
-    def unit(self) -> cp.Expression | float:
-        """The constant 1 of a normalized capacity, written as ``mu(N)`` if `homogeneous` is set."""
-        return self.total() if self.homogeneous else 1.0
+    def plus(self, other: Coordinates) -> Self:
+        if not isinstance(other, SymbolicCoordinates):
+            return super().plus(other.times(self.unit))
+        unit = self.unit if isinstance(self.unit, cp.Expression) else other.unit
+        return replace(super().plus(other), unit=unit)
+
+    def times(self, factor: Any) -> Self:
+        if isinstance(factor, float) and factor == -1:  # a negation is read without compilation
+            return replace(self, coefficients=-self.coefficients)
+        return super().times(factor)
 
     def solved(self) -> Capacity:
         """The capacity at the coefficients' current value."""
@@ -92,48 +110,30 @@ class SymbolicCoordinates(Coordinates):
 
     def assign(self, capacity: Capacity | None) -> None:
         """Set the coefficients from a capacity, which must have no mass outside the basis."""
+        if not isinstance(self.coefficients, cp.Variable):
+            raise AttributeError("This capacity is computed from variables. Set their values.")
         if capacity is None:
             self.coefficients.value = None
             return
-        given, subsets = coordinates_of(self.aligned(capacity, "value")), self.basis.subsets
+        if not isinstance(capacity, Capacity):
+            raise TypeError(f"value must be a Capacity, got {type(capacity).__name__}.")
+        given = aligned(coordinates_of(capacity), self.criteria, "value")
+        subsets = self.basis.subsets
         masses, left_out = given.masses_on(subsets)
         if np.abs(left_out).max(initial=0) > _OMITTED_MASS_TOLERANCE * np.abs(given.masses).max():
             which = f"of more than k={subsets.k} criteria" if subsets.is_complete else "not chosen"
             raise ValueError(f"The capacity has mass on subsets {which}.")
         self.coefficients.value = self.basis.from_masses(masses)
 
-    def aligned(self, capacity: Capacity, what: str) -> Capacity:
-        """The same capacity with its criteria in this variable's order."""
-        if not isinstance(capacity, Capacity):
-            raise TypeError(f"{what} must be a Capacity, got {type(capacity).__name__}.")
-        if capacity.criteria == self.criteria.names:
-            return capacity
-        if len(capacity.criteria) != len(self.criteria):
-            raise self._criteria_mismatch(capacity, what)
-        try:
-            names = match_names(
-                capacity.criteria, self.criteria.names, what, allow_default_index=True
-            )
-        except ValueError:
-            raise self._criteria_mismatch(capacity, what) from None
-        if names == capacity.criteria:
-            return capacity
-        if not coordinates_of(capacity).basis.subsets.is_complete:
-            return capacity.grouped({name: [name] for name in names})
-        masses = dict(zip(capacity.subsets, capacity.moebius(), strict=True))
-        return Capacity.from_moebius(masses, names, capacity.k)
-
-    def _criteria_mismatch(self, capacity: Capacity, what: str) -> ValueError:
-        return ValueError(
-            f"{what} has the criteria {listing(capacity.criteria)}, "
-            f"not {listing(self.criteria.names)}."
-        )
-
 
 class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordinates]):
     """An unknown capacity. It has the methods of `Capacity`, which return CVXPY expressions.
 
     Nothing is assumed of it: add `monotone` and ``mu.total == 1`` for a fuzzy measure.
+
+    Sums, differences and multiples of capacities are capacities again, with the criteria matched by
+    name. With a variable on either side, ``mu == nu`` and ``mu <= nu`` are constraints on the
+    values of all subsets. A factor that is a CVXPY expression goes on the right: ``mu * t``.
 
     Parameters
     ----------
@@ -245,12 +245,62 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     def __repr__(self) -> str:
         return f"CapacityVariable(criteria=[{listing(self.criteria, most=8)}], k={self.k})"
 
+    def __eq__(self, other: object) -> Any:
+        if (difference := self.__sub__(other)) is NotImplemented:
+            return NotImplemented
+        return coordinates_of(difference).coefficients == 0
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, SetFunction):
+            raise NotConvexError("mu != nu is not a convex constraint. To compare objects, use is.")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    def _derived(self, coordinates: SymbolicCoordinates) -> Self:
+        result = copy.copy(self)  # which keeps an estimator's scaling
+        result._coordinates = coordinates  # noqa: SLF001
+        return result
+
 
 class DerivedCapacity(CapacityVariable):
     """A capacity that is a linear function of other variables."""
 
     def __init__(self, coordinates: SymbolicCoordinates) -> None:
         self._coordinates = coordinates
+
+
+@integral_of.register
+def _integral_of_expression(X: cp.Expression, capacity: Any) -> cp.Expression:
+    if isinstance(capacity, Capacity):
+        return integral_of_expression(capacity, _aligned_operand(X, capacity.criteria))
+    if X.variables():
+        raise NotConvexError(
+            "The integral of unknown inputs under an unknown capacity is a product of two "
+            "variables, which is not convex. Fix one of them, as in mu.value.integral(x)."
+        )
+    raise TypeError(
+        "Under an unknown capacity, X must be numbers and not a Parameter or other expression, "
+        "since the integral sorts each row. Pass its value."
+    )
+
+
+@multiple_of.register
+def _multiple_of_expression(factor: cp.Expression, capacity: Any) -> CapacityVariable:
+    if factor.size != 1 or not (factor.is_real() and factor.is_affine()):
+        raise ValueError(f"A capacity's factor must be a real, affine scalar; got {factor!r}.")
+    own, scalar = coordinates_of(capacity), _reshaped(factor, ())
+    if isinstance(capacity, Capacity):
+        return DerivedCapacity(
+            SymbolicCoordinates(own.criteria, own.basis, scalar * own.coefficients)
+        )
+    if factor.variables() and own.coefficients.variables():
+        raise NotConvexError(
+            "An unknown capacity times a variable is a product of two variables, which is not "
+            "convex. Leave the capacity's total free instead."
+        )
+    result: CapacityVariable = derived(capacity, own.times(scalar))
+    return result
 
 
 def check_variable(mu: object) -> None:

@@ -16,7 +16,7 @@ from cvxchoquet._input.arguments import check_count, check_flag, check_non_negat
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
-from cvxchoquet._solving.program import FiniteSets, Program, Rewrite, SummedRows
+from cvxchoquet._solving.program import FiniteSets, Program, Rewrite, SummedRows, with_current_data
 from cvxchoquet._solving.ranges import Range, check_affine, preferences_over, warn_of_free_margins
 from cvxchoquet._solving.report import Preferences, duals_by_name
 from cvxchoquet._solving.sampling import Draws, uniform_values
@@ -125,6 +125,7 @@ class Problem:
             chosen = Solver.checked(solver, options, progress)
             program = self._rewritten(self._declared())
             check_parameters(program)
+            program = with_current_data(program)
             gap, duals = self._optimize(
                 program, chosen, check_flag(shortcuts, "shortcuts"), warm_start
             )
@@ -304,7 +305,7 @@ class Problem:
         solver = whole.solver_stats.solver_name if whole.solver_stats else "CLARABEL"
         try:
             report = self.solve(solver if whole.is_mixed_integer() else "CLARABEL")
-            gap = adopt(program, found, report.gap or 0.0)
+            gap = adopt(with_current_data(program), found, report.gap or 0.0)
         except BaseException:
             self._note_solve(None)
             found.restore()

@@ -17,10 +17,19 @@ from scipy.cluster.hierarchy import DisjointSet
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._cvxpy.atoms import with_rows_summed
 from cvxchoquet._cvxpy.reductions import integer_form
-from cvxchoquet._cvxpy.trees import summands, total_of, variables_of
+from cvxchoquet._cvxpy.trees import (
+    hint_of,
+    hinted,
+    substitute,
+    summands,
+    total_of,
+    variables_of,
+    with_args,
+)
 from cvxchoquet._cvxpy.values import Duals, number_of, store
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.hints import monotonicity_in, totals_in
+from cvxchoquet._modeling.losses.base import ParametrizedLoss
 
 # The largest relative error in a capacity's total that is corrected by rescaling. A larger one is
 # not rounding error, and is left for the feasibility check.
@@ -155,6 +164,21 @@ class FiniteSets(Rewrite):
             for name, group in program.constraints.items()
         }
         return replace(program, constraints=constraints)
+
+
+def with_current_data(program: Program) -> Program:
+    """Give each loss whose targets or weights are Parameters the hint for their current values."""
+
+    def current(node: Any) -> cp.Expression | None:
+        if isinstance(hint := hint_of(node), ParametrizedLoss):
+            return hinted(with_args(node, node.args), hint.current())
+        return None
+
+    terms = {
+        name: substitute(term, {}, current) if term.parameters() else term
+        for name, term in program.terms.items()
+    }
+    return replace(program, terms=terms)
 
 
 class SummedRows(Rewrite):

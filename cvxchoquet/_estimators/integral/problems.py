@@ -277,7 +277,8 @@ class ChoquisticProblem(IntegralProblem):
             for name, group in self._declared().constraints.items()
             if (found := [c for c in group if mentions(c, self._placeholder)])
         }
-        if all(isinstance(hint_of(c), Monotonicity) for group in stated.values() for c in group):
+        hints = (hint_of(c) for group in stated.values() for c in group)
+        if all(isinstance(h, Monotonicity) and h.argument is self._placeholder for h in hints):
             return
         mu = DerivedCapacity(SymbolicCoordinates.in_basis(own.criteria, own.basis))
         coefficients = coordinates_of(mu).coefficients

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.capacity import Capacity, multiple_of, record_of, with_reversed
+from cvxchoquet._capacity.capacity import Capacity, record_of, with_reversed
 from cvxchoquet._capacity.limits import check_memory
 from cvxchoquet._cvxpy.atoms import Derived
 from cvxchoquet._cvxpy.trees import total_of
@@ -124,7 +124,7 @@ class IntegralVariable(BlockVariable):
         has_same_bands = len(fitted.bands) == len(self._bands)
         for band, capacity in enumerate(self.capacities):
             start = fitted.band_capacities[band] if has_same_bands else fitted.capacity
-            capacity.assign(multiple_of(start, fitted.precision))
+            capacity.assign(fitted.precision * start)
         if fitted.bias is not None:
             store(self._bias[0], fitted.bias.deviations)
 
@@ -218,13 +218,14 @@ class NormalizedIntegralVariable(IntegralVariable):
     def _solved(self) -> tuple[Capacity, list[Capacity], float]:
         average, products, _ = super()._solved()
         precision = float(self._bands.shares @ [nu.total for nu in products])
-        bands = [multiple_of(nu, 1 / precision) if precision else average for nu in products]
+        bands = [nu / precision if precision else average for nu in products]
         return average, bands, precision
 
     def _stated(self) -> SymbolicCoordinates:
         first = self.capacities[0]
         placeholder = Derived(first.basis.size, self._normalized_average)
-        return replace(first, coefficients=placeholder, homogeneous=True)
+        stated = replace(first, coefficients=placeholder)
+        return replace(stated, unit=stated.total())
 
     def _normalized_average(self) -> Floats | None:
         return self._normalized(self._average(), self._zero_total * self._bands.shares.min())

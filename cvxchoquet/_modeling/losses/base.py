@@ -2,20 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import entrywise
+from cvxchoquet._cvxpy.trees import Hint, hinted
+from cvxchoquet._cvxpy.values import entrywise, value_of
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_rows, read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.checked import CheckedLoss, Kink, RowLoss, check_shape
 from cvxchoquet._modeling.losses.profile import Profile, residual_profile
+from cvxchoquet._modeling.parameters import (
+    Data,
+    checked_parameter,
+    is_parametrized,
+    read_non_negative,
+)
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 
@@ -27,7 +34,8 @@ class Loss(ABC):
     or call it to get a term for an objective.
 
     Methods get y as a NumPy vector, and may get any selection of the rows: a row's loss must
-    depend on its own prediction and y alone. Sample weights are applied for you.
+    depend on its own prediction and y alone. Sample weights are applied for you. If a term's
+    y is a `cvxpy.Parameter`, then `expression` also gets that once.
 
     Examples
     --------
@@ -134,7 +142,7 @@ class Loss(ABC):
         loss = self._for_rows(lambda: np.atleast_2d(read_rows(X, mu.criteria)), targets, weights)
         return loss_term(loss, prediction, targets, weights)
 
-    def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> "Loss":
+    def _for_rows(self, design: Callable[[], Floats], y: Data, weights: Data | None) -> "Loss":
         """The loss with its data-dependent defaults set, such as the `delta` of `HuberLoss`.
 
         `design` is called only if needed, and returns the features, of shape (n_rows, n_features).
@@ -162,14 +170,55 @@ class StandardLoss(Loss):
         return weighted_sum(self.expression(prediction, y), weights)
 
 
+@dataclass(frozen=True, eq=False)
+class ParametrizedLoss(Hint):
+    """Marks a loss of the predictions `argument` whose targets or weights are Parameters."""
+
+    loss: Loss
+    y: Data
+    weights: Data | None
+
+    def current(self) -> RowLoss:
+        """The hint for the Parameters' current values, which are validated as any data are."""
+        y, weights = (
+            value_of(part) if isinstance(part, cp.Expression) else part
+            for part in (self.y, self.weights)
+        )
+        targets = read_vector(y, "y")
+        loss = checked(self.loss, targets, read_weights(weights, targets.size))
+        return RowLoss(self.argument, loss)
+
+
 def loss_term(
-    loss: Loss, prediction: cp.Expression, y: Floats, weights: Floats | None
+    loss: Loss, prediction: cp.Expression, y: Data, weights: Data | None
 ) -> cp.Expression:
-    """The weighted sum of the rows' losses, with the `RowLoss` hint that `_solving` reads."""
+    """The weighted sum of the rows' losses, with a hint that `_solving` reads."""
+    if isinstance(y, cp.Expression) or isinstance(weights, cp.Expression):
+        total = _parametrized_total(loss, prediction, y, weights)
+        return hinted(total, ParametrizedLoss(prediction, loss, y, weights))
     hint = RowLoss(prediction, checked(loss, y, weights))
     if isinstance(loss, StandardLoss):
         return hinted(loss.total(prediction, y, weights), hint)
     return hinted(weighted_sum(loss.expression(prediction, y), weights), hint)
+
+
+def _parametrized_total(
+    loss: Loss, prediction: cp.Expression, y: Any, weights: Any
+) -> cp.Expression:
+    if isinstance(loss, StandardLoss) and not isinstance(weights, cp.Expression):
+        return loss.total(prediction, y, weights)
+    name = f"{type(loss).__name__}.expression"
+    try:
+        losses = loss.expression(prediction, y)
+    except Exception as error:
+        if not isinstance(y, cp.Expression):
+            raise
+        raise TypeError(
+            f"y cannot be a Parameter, as {name} fails on one: {error} Apply only CVXPY's "
+            "functions to y there, or pass numbers."
+        ) from error
+    check_shape(losses, y.size, name)
+    return weighted_sum(losses, weights)
 
 
 def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
@@ -210,14 +259,14 @@ def checked(loss: Loss, y: Floats, weights: Floats | None) -> CheckedLoss:
     return result
 
 
-def weighted_sum(losses: cp.Expression, weights: Floats | None) -> cp.Expression:
+def weighted_sum(losses: cp.Expression, weights: Data | None) -> cp.Expression:
     """``sum_i w_i losses_i``, with all weights 1 if `weights` is None."""
     return cp.sum(losses if weights is None else cp.multiply(weights, losses))
 
 
 def read_arguments(
     mu: CapacityVariable, X: Table, y: Table, offset: Any, sample_weight: Table
-) -> tuple[cp.Expression, Floats, Floats | None]:
+) -> tuple[cp.Expression, Data, Data | None]:
     """Validate a term's arguments, and return the predictions, the targets and the weights."""
     integrals = read_integrals(mu, X, "X")
     rows = integrals.size
@@ -229,8 +278,17 @@ def read_arguments(
         raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
     if offset.size == 1 and offset.shape:
         offset = cp.reshape(offset, (), order="C")
-    targets = read_vector(y, "y", rows, grades=True)
-    return integrals + offset, targets, read_weights(sample_weight, rows)
+    if is_parametrized(y):
+        targets: Data = checked_parameter(y, "y", rows, "rows")
+    else:
+        targets = read_vector(y, "y", rows, grades=True)
+    return integrals + offset, targets, read_row_weights(sample_weight, rows)
+
+
+def read_row_weights(sample_weight: Table, rows: int) -> Data | None:
+    if is_parametrized(sample_weight):
+        return read_non_negative(sample_weight, "sample_weight", rows, "rows")
+    return read_weights(sample_weight, rows)
 
 
 def read_integrals(mu: CapacityVariable, X: Table, what: str) -> cp.Expression:

@@ -16,6 +16,7 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.losses.base import Loss
 from cvxchoquet._modeling.losses.checked import Kink, residual_spread
 from cvxchoquet._modeling.losses.standard import ResidualLoss, SquaredLoss
+from cvxchoquet._modeling.parameters import Data
 
 # Huber's default delta, in standard deviations of the residuals. Under normal noise, it makes the
 # fit 95% as efficient as least squares.
@@ -64,9 +65,14 @@ class HuberLoss(Loss):
     def _effective_delta(self) -> float:
         return 1.0 if self.delta is None else self.delta
 
-    def _for_rows(self, design: Callable[[], Floats], y: Floats, weights: Floats | None) -> Loss:
+    def _for_rows(self, design: Callable[[], Floats], y: Data, weights: Data | None) -> Loss:
         if self.delta is not None:
             return self
+        if isinstance(y, cp.Expression) or isinstance(weights, cp.Expression):
+            raise ValueError(
+                "HuberLoss() takes its delta from the data, so y and sample_weight cannot be "
+                "Parameters. Give it a delta."
+            )
         return replace(self, delta=_HUBER_TUNING * residual_spread(design(), y, weights))
 
 
@@ -109,7 +115,7 @@ class PoissonLoss(Loss):
     """
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        if (y < 0).any():
+        if not isinstance(y, cp.Expression) and (y < 0).any():
             raise ValueError(
                 f"The Poisson loss needs non-negative counts, but y holds the negative {y.min():g}."
             )

@@ -120,7 +120,7 @@ class ResidualLoss(StandardLoss):
 
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
         try:
-            losses = self.function(cp.Constant(y) - prediction)
+            losses = self.function(y - prediction)
         except TypeError as error:
             error.add_note("A function as loss gets the residuals alone. To see y, subclass Loss.")
             raise

@@ -6,11 +6,18 @@ import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.tables import read_weights
-from cvxchoquet._input.types import Table
-from cvxchoquet._modeling.losses.base import loss_term, read_arguments, read_integrals, weighted_sum
+from cvxchoquet._cvxpy.atoms import MappedParameter
+from cvxchoquet._input.arguments import check_non_negative, is_collection, listing
+from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.losses.base import (
+    loss_term,
+    read_arguments,
+    read_integrals,
+    read_row_weights,
+    weighted_sum,
+)
 from cvxchoquet._modeling.losses.standard import LogisticLoss, ResidualLoss, SquaredLoss
+from cvxchoquet._modeling.parameters import read_non_negative
 from cvxchoquet._modeling.variable import CapacityVariable
 
 
@@ -26,10 +33,11 @@ def squared_error(
     ----------
     mu : CapacityVariable
     X : array-like or DataFrame of shape (n, d)
-    y : array-like of shape (n,)
+    y : array-like or cvxpy.Parameter of shape (n,)
     offset : number, array or expression, default=0
         A scalar, such as an intercept, or one entry a row, such as covariates' effects.
-    sample_weight : array-like of shape (n,), optional
+    sample_weight : array-like or cvxpy.Parameter of shape (n,), optional
+        A Parameter needs ``nonneg=True``.
 
     Returns
     -------
@@ -69,7 +77,7 @@ def logistic_loss(
     ----------
     mu, X, offset, sample_weight
         As in `squared_error`.
-    y : array-like of shape (n,)
+    y : array-like or cvxpy.Parameter of shape (n,)
         Labels 0 and 1, -1 and 1, or booleans.
 
     Returns
@@ -77,12 +85,17 @@ def logistic_loss(
     cvxpy.Expression
     """
     logits, labels, weights = read_arguments(mu, X, y, offset, sample_weight)
+    signs = MappedParameter(_signs, labels) if isinstance(labels, cp.Expression) else _signs(labels)
+    return loss_term(LogisticLoss(), logits, signs, weights)
+
+
+def _signs(labels: Any) -> Floats:
     found = set(np.unique(labels).tolist())
     if not (found <= {0, 1} or found <= {-1, 1}):
         raise ValueError(
             f"y must hold 0 and 1, -1 and 1, or booleans; it holds {listing(sorted(found), 5)}."
         )
-    return loss_term(LogisticLoss(), logits, np.where(labels > 0, 1.0, -1.0), weights)
+    return np.where(labels > 0, 1.0, -1.0)
 
 
 def ranking_loss(
@@ -90,7 +103,7 @@ def ranking_loss(
     better: Table,
     worse: Table,
     *,
-    margin: float = 0.1,
+    margin: Any = 0.1,
     sample_weight: Table = None,
 ) -> cp.Expression:
     """The hinge loss of statements "this row is better than that one".
@@ -103,9 +116,10 @@ def ranking_loss(
     mu : CapacityVariable
     better, worse : array-like or DataFrame of shape (n, d)
         Row i of `better` is preferred to row i of `worse`.
-    margin : float, default=0.1
-        In the units of the integral.
-    sample_weight : array-like of shape (n,), optional
+    margin : float, array-like or cvxpy.Expression, default=0.1
+        In the units of the integral: one for all pairs, or one for each.
+    sample_weight : array-like or cvxpy.Parameter of shape (n,), optional
+        A Parameter needs ``nonneg=True``.
 
     Returns
     -------
@@ -114,7 +128,18 @@ def ranking_loss(
     winners, losers = read_integrals(mu, better, "better"), read_integrals(mu, worse, "worse")
     if winners.size != losers.size:
         raise ValueError(f"better has {winners.size} rows, but worse has {losers.size}.")
-    shortfall = check_non_negative(margin, "margin") * coordinates_of(mu).unit() - (
-        winners - losers
-    )
-    return weighted_sum(cp.pos(shortfall), read_weights(sample_weight, winners.size))
+    margin = _read_margin(margin, winners.size) * coordinates_of(mu).unit
+    shortfall = margin - (winners - losers)
+    return weighted_sum(cp.pos(shortfall), read_row_weights(sample_weight, winners.size))
+
+
+def _read_margin(margin: Any, pairs: int) -> float | cp.Expression:
+    if isinstance(margin, cp.Expression):
+        if margin.shape not in ((), (1,), (pairs,)):
+            raise ValueError(
+                f"margin must be a scalar or have shape ({pairs},), got {margin.shape}."
+            )
+        return margin if margin.size > 1 else cp.reshape(margin, (), order="C")
+    if is_collection(margin):
+        return read_non_negative(margin, "margin", pairs, "pairs")
+    return check_non_negative(margin, "margin")

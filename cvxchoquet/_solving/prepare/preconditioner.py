@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, total_of
+from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, scaled_sum
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.conic.steps import Step
 from cvxchoquet._solving.prepare.loss_term import StackedLoss
@@ -69,8 +69,7 @@ class Preconditioner:
 
     def goal(self, parts: list[Summand]) -> Goal:
         """The goal of minimizing these summands, in units of `scale`."""
-        objective = total_of(part.weighted() for part in parts)
-        objective = objective / self.scale if parts else objective
+        objective = scaled_sum(parts, self.scale)
         return Goal(objective, self.split.layout, self.reducible_loss(), is_bounded_below(parts))
 
     def step(self, origin: Floats, model: Expansion | None = None) -> Step:

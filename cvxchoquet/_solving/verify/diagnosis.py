@@ -189,4 +189,4 @@ def _as_solved(term: cp.Expression, shortcuts: bool) -> cp.Expression:
         smooth = isinstance(hint, RowLoss) and hint.loss.is_smooth
         return cp.square(cp.Variable()) if shortcuts and smooth else expression
 
-    return total_of(weight * seen(expression) for weight, expression in summands(term))
+    return total_of(part.weight * seen(part.expression) for part in summands(term))

@@ -56,7 +56,8 @@ def ensure_feasible(
     expected sizes of variables, by id.
     """
     # The package's own terms are defined everywhere, or their routes stay inside the domain.
-    domain = domain_of(term for _, term in summands(program.objective) if not hint_of(term))
+    terms = (part.expression for part in summands(program.objective))
+    domain = domain_of(term for term in terms if not hint_of(term))
     solved = Snapshot(variables_of([*feasible_set.constraints, *domain]))
     if not all(
         np.isfinite(magnitude_of(v.value)) for v in program.variables if v.value is not None

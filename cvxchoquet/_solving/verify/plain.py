@@ -125,7 +125,7 @@ def _without_large_bounds(program: Program) -> list[cp.Constraint]:
 def _is_well_scaled(program: Program) -> bool:
     """Whether all variables are continuous, and the data and weights are of moderate scale."""
     check_lazy_matrices(parts := _parts(program))
-    largest_weight = max((abs(weight) for weight, _ in summands(program.objective)), default=1)
+    largest_weight = max((abs(part.weight) for part in summands(program.objective)), default=1)
     units = np.append(data_scales(parts), largest_weight)
     is_moderate = units.min() >= 1 / _MAX_DATA_SCALE and units.max() <= _MAX_DATA_SCALE
     return bool(is_moderate) and not any(map(is_discrete, program.variables))
@@ -133,7 +133,8 @@ def _is_well_scaled(program: Program) -> bool:
 
 def _parts(program: Program) -> list[cp.Expression | cp.Constraint]:
     """The summands without their weights, and the constraints without the large bounds."""
-    return [*(term for _, term in summands(program.objective)), *_without_large_bounds(program)]
+    terms = [part.expression for part in summands(program.objective)]
+    return [*terms, *_without_large_bounds(program)]
 
 
 def adopt(program: Program, found: Snapshot, gap: float) -> float:

@@ -149,7 +149,7 @@ class Objective:
             weight = np.sqrt(2 * structure.ridge / self.scale)
             self._root = sp.csc_array(weight * pairwise_root(structure.basis))
         self._image = sp.csc_array(structure.image_rows)
-        self.costs = (np.arange(len(self.atoms)) >= self.atoms.d) * structure.lasso / self.scale
+        self.costs = np.r_[np.zeros(self.atoms.d), structure.lasso, structure.lasso] / self.scale
 
     def masses(self, point: Iterate) -> Floats:
         return np.asarray(self.atoms.masses(point.atoms) @ point.weights)

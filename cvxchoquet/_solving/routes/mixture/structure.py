@@ -21,7 +21,7 @@ from cvxchoquet._cvxpy.trees import (
     total_of,
     variables_of,
 )
-from cvxchoquet._cvxpy.values import Layout, is_discrete, is_plain
+from cvxchoquet._cvxpy.values import Layout, is_discrete, is_plain, value_of
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Lasso, Monotonicity, Ridge, monotonicity_in
 from cvxchoquet._modeling.losses.checked import RowLoss
@@ -56,7 +56,7 @@ class Structure:
     others, other_columns
         The loss's other variables, and their design of shape (unknowns, rows).
     ridge, lasso
-        The weights of these penalties on the capacity.
+        The weights of these penalties on the capacity. The lasso has one for each pair.
     image, image_rows
         The variable that stands for the image, and its matrix.
     rest
@@ -72,7 +72,7 @@ class Structure:
     others: Layout
     other_columns: Floats
     ridge: float
-    lasso: float
+    lasso: Floats
     image: cp.Variable
     image_rows: Matrix
     rest: cp.Expression
@@ -92,11 +92,13 @@ def structure_of(program: Program) -> Structure:
     assert isinstance(capacity, cp.Variable)
     if any(map(is_discrete, program.variables)):
         raise UnsuitedError("it has integer variables")
-    weights, losses, rest = {Ridge: 0.0, Lasso: 0.0}, [], []
+    ridge, lasso, losses, rest = 0.0, np.zeros(basis.size - basis.d), [], []
     for part in summands(program.objective):
         hint = hint_of(part.expression)
-        if isinstance(hint, Ridge | Lasso) and hint.argument is capacity and part.weight > 0:
-            weights[Ridge if isinstance(hint, Ridge) else Lasso] += part.weight
+        if isinstance(hint, Ridge) and hint.argument is capacity and part.weight > 0:
+            ridge += part.weight
+        elif isinstance(hint, Lasso) and hint.argument is capacity and part.weight > 0:
+            lasso += part.weight * value_of(hint.weights)
         elif isinstance(hint, RowLoss) and mentions(hint.argument, capacity):
             losses.append(part)
         else:
@@ -112,7 +114,7 @@ def structure_of(program: Program) -> Structure:
     ]
     image, rows, (objective, *constraints) = _in_terms_of_image([total_of(rest), *stated], capacity)
     by_id = {old.id: new for old, new in zip(stated, constraints, strict=True)}
-    terms = weights[Ridge], weights[Lasso], image, rows, objective
+    terms = ridge, lasso, image, rows, objective
     return Structure(capacity, basis, loss, inputs, others, columns, *terms, by_id)
 
 
