@@ -6,7 +6,7 @@ The statements are constraints on a capacity. Conclusions are drawn from one rep
 analysis (`sample`).
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,6 +62,10 @@ class Elicitation:
     scaling : {"minmax", "quantile", "standard", None}, default="minmax"
         As in the estimators. A constant criterion then gets no weight.
         With None, the table must be on one scale already.
+    ranges : mapping from criteria to (low, high), optional
+        Under "minmax", the values that are the ends of a criterion's scale, in place of the
+        table's lowest and highest. If all criteria have one, a new alternative moves no other's
+        score. No alternative may lie outside them.
 
     Attributes
     ----------
@@ -89,9 +93,10 @@ class Elicitation:
         grades: Iterable[Hashable] | None = None,
         k: int | None = 2,
         scaling: str | None = "minmax",
+        ranges: Mapping[Hashable, tuple[Any, Any]] | None = None,
     ) -> None:
         self._table = Alternatives.read(
-            table, alternatives, 1 if directions is None else directions, scaling
+            table, alternatives, 1 if directions is None else directions, scaling, ranges
         )
         self._grades = () if grades is None else _checked_grades(grades)
         self.problem = ElicitationProblem(self._table, k, len(self._grades))

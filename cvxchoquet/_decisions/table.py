@@ -7,16 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._errors import TooLargeError, UnknownNameError, warn
 from cvxchoquet._estimators.integral.directions import stated_directions
 from cvxchoquet._estimators.integral.inputs import SCALINGS, fit_scaling
 from cvxchoquet._fitted.scaling import Scaler
+from cvxchoquet._fitted.ties import is_constant
 from cvxchoquet._input.arguments import check_choice, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.columns import MissingValueError, UnorderedError
 from cvxchoquet._input.frames import as_column, columns_of, entries_of, index_of, is_missing
 from cvxchoquet._input.names import Names, by_name, column_names
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.tables import as_matrix
+from cvxchoquet._input.tables import as_array, as_matrix
 from cvxchoquet._input.types import Bools, Floats, Table
 
 # The most rows in a table.
@@ -46,6 +48,8 @@ class Alternatives:
         The same table after the directions and the scaling are applied.
     is_scaled
         False if the user passed ``scaling=None``.
+    ranged
+        The positions of the criteria whose range the user gave.
     """
 
     names: Names
@@ -53,9 +57,12 @@ class Alternatives:
     raw: Floats
     inputs: Floats
     is_scaled: bool
+    ranged: tuple[int, ...] = ()
 
     @classmethod
-    def read(cls, table: Table, labels: Any, directions: Any, scaling: str | None) -> Self:
+    def read(
+        cls, table: Table, labels: Any, directions: Any, scaling: str | None, ranges: Any
+    ) -> Self:
         """Read the arguments of `Elicitation`. `labels` is its argument `alternatives`."""
         table, (count, width) = as_matrix(table)
         if count > _MAX_ALTERNATIVES:
@@ -85,8 +92,12 @@ class Alternatives:
             warn(f"{listing(saved)} counts as a criterion, but looks like a saved index. Drop it.")
         check_choice(scaling, "scaling", SCALINGS)
         signs = np.array(_read_directions(directions, schema), dtype=np.int64)
-        scaler = Scaler(schema, fit_scaling(scaling, raw, None, signs))
-        alternatives = cls(names, scaler, raw, scaler.apply(raw), scaling is not None)
+        ends = _read_ranges(ranges, scaling, schema, raw, names)
+        spanned = raw.copy()
+        for position, pair in ends.items():
+            spanned[:, position] = np.resize(pair, count)
+        scaler = Scaler(schema, fit_scaling(scaling, spanned, None, signs))
+        alternatives = cls(names, scaler, raw, scaler.apply(raw), scaling is not None, tuple(ends))
         if _are_constant(alternatives.inputs, alternatives.is_scaled).all():
             raise ValueError("No criterion varies: at least two alternatives must differ.")
         if scaling is None:
@@ -95,8 +106,8 @@ class Alternatives:
 
     @cached_property
     def ends(self) -> tuple[float, float]:
-        """The smallest and the largest input, between which every score lies."""
-        return float(self.inputs.min()), float(self.inputs.max())
+        """The ends of the common scale, between which every score lies."""
+        return (0.0, 1.0) if self.ranged else (float(self.inputs.min()), float(self.inputs.max()))
 
     @property
     def span(self) -> float:
@@ -126,8 +137,9 @@ class Alternatives:
 
     @property
     def constant_criteria(self) -> list[Hashable]:
-        """The constant criteria, whose scaled value is arbitrary. Empty with ``scaling=None``."""
+        """The constant criteria, whose scaled value is arbitrary, unless the user set the scale."""
         constant = _are_constant(self.inputs, self.is_scaled) & self.is_scaled
+        constant[list(self.ranged)] = False
         return [self.scaler.criteria.names[i] for i in np.flatnonzero(constant)]
 
     def position(self, name: Hashable) -> int:
@@ -165,6 +177,37 @@ def _read_directions(directions: Any, schema: Schema) -> list[int]:
     if invalid := [sign for sign in given if sign not in (1, -1)]:
         raise ValueError(f"A direction must be 1 or -1 (if less is better); got {invalid[0]!r}.")
     return stated_directions(directions, 1, schema)
+
+
+def _read_ranges(
+    ranges: Any, scaling: str | None, schema: Schema, raw: Floats, names: Names
+) -> dict[int, Floats]:
+    """The lowest and the highest value of each criterion that has a range, by position."""
+    named = {} if ranges is None else by_name(ranges)
+    if named is None:
+        raise TypeError(f'ranges must be a mapping, such as {{"price": (0, 100)}}; got {ranges!r}.')
+    if named and scaling != "minmax":
+        raise ValueError(f"ranges needs scaling='minmax', got {scaling!r}.")
+    found, criteria = {}, Criteria(schema.criteria)
+    for name, given in named.items():
+        position, where = criteria.position(name), f"The range of {name!r}"
+        if not is_collection(given) or np.shape(given) != (2,):
+            raise ValueError(f"{where} must be a pair (low, high), got {given!r}.")
+        low, high = found[position] = schema.columns[position].read(
+            as_array(given, where), where, False
+        )
+        if high < low or is_constant(low, high):
+            raise ValueError(
+                f"{where} must go from a lower to a higher value, got {given!r}. If less is "
+                "better, say so in directions."
+            )
+        column = raw[:, position]
+        if (outside := np.flatnonzero((column < low) | (column > high))).size:
+            raise ValueError(
+                f"{where} is {given!r}, which leaves out the alternatives "
+                f"{listing((names[i] for i in outside), 5)}. Widen it, or clip the column."
+            )
+    return found
 
 
 def _are_constant(inputs: Floats, is_scaled: bool) -> Any:

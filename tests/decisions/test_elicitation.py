@@ -351,3 +351,50 @@ def test_results_print_with_names_and_convert_to_frames():
 def test_bad_input_is_named(act, message):
     with pytest.raises(ValueError, match=message):
         act()
+
+
+RANGES = {"price": (10e3, 40e3), "safety": ("low", "high"), "seats": (2, 7)}
+
+
+def offers(*more):
+    rows = [("a", 15e3, "low", 5), ("b", 30e3, "mid", 5), ("c", 22e3, "mid", 5), *more]
+    frame = pd.DataFrame(rows, columns=["name", *RANGES]).set_index("name")
+    return frame.astype({"safety": pd.CategoricalDtype(["low", "mid", "high"], ordered=True)})
+
+
+def test_with_ranges_a_new_alternative_moves_no_score():
+    solutions = []
+    for frame in (offers(), offers(("d", 10e3, "high", 7), ("e", 39e3, "low", 2))):
+        e = cc.Elicitation(frame, directions={"price": -1}, grades=["no", "yes"], ranges=RANGES)
+        e.prefer("a", "b")
+        e.assign("b", "no")
+        solutions.append(e.solve())
+    few, many = solutions
+    inputs = [[25 / 30, 0, 0.6], [10 / 30, 0.5, 0.6], [18 / 30, 0.5, 0.6]]
+    expected = few.capacity.integral(inputs)
+    for solution in solutions:
+        np.testing.assert_allclose([solution.scores[name] for name in "abc"], expected, atol=1e-6)
+    assert few.thresholds == pytest.approx(many.thresholds, abs=1e-6)
+
+
+def test_a_range_gives_a_constant_criterion_a_meaning_and_leaves_the_others_alone():
+    e = cc.Elicitation(offers(), ranges={"seats": (2, 7)})
+    assert e.solve().capacity.shapley("seats") == pytest.approx(1 / 3, abs=1e-6)
+    np.testing.assert_allclose(e.problem.capacity.scale(offers())[:2], [[0, 0, 0.6], [1, 1, 0.6]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ranges": {"price": (20e3, 40e3)}}, "leaves out the alternatives 'a'"),
+        ({"ranges": {"price": (40e3, 10e3)}}, "from a lower to a higher"),
+        ({"ranges": {"price": 40e3}}, "must be a pair"),
+        ({"ranges": {"price": (0, np.inf)}}, "infinity"),
+        ({"ranges": {"cost": (0, 1)}}, "Unknown criterion 'cost'"),
+        ({"ranges": {"safety": ("low", "top")}}, "holds 'top'"),
+        ({"ranges": RANGES, "scaling": "quantile"}, "needs scaling='minmax'"),
+    ],
+)
+def test_bad_ranges(options, message):
+    with pytest.raises(ValueError, match=message):
+        cc.Elicitation(offers(), **options)
