@@ -265,3 +265,13 @@ def test_finite_sets():
     )
     found = fitted(lambda mu: cp.FiniteSet(mu.shapley(0), [0.1, 0.2]), "SCIPY")
     assert found.report_.objective == pytest.approx(best)
+
+
+@pytest.mark.parametrize("solver", ["CLARABEL", "HIGHS"])
+def test_integers_with_a_quadratic_objective_name_a_solver_to_install(solver, monkeypatch):
+    monkeypatch.setattr(
+        "cvxchoquet._solving.verify.diagnosis.installed_solvers", lambda: ["CLARABEL", "HIGHS"]
+    )
+    mu = cc.CapacityVariable(3)
+    with pytest.raises(cc.SolverFailedError, match=r"integer variables.*pip install pyscipopt"):
+        cc.Problem({"ridge": cc.ridge(mu)}, {"maxitive": cc.k_maxitive(mu, 1)}).solve(solver)

@@ -175,6 +175,12 @@ def _unsuitable(program: Program, solver: Solver, shortcuts: bool) -> Unsuitable
     able = [name for name in installed_solvers() if can_take(name, *whole)]
     able = [name for name in able if name != solver.name]
     advice = f"Use solver={able[0]!r}." if able else "No installed solver can take the problem."
+    if not able and any(map(is_discrete, program.variables)):
+        advice += (
+            " It has integer variables, and is not linear. For a quadratic or second-order cone "
+            "problem, install SCIP (pip install pyscipopt) and pass solver='SCIP'. Or make it "
+            "linear, as with the absolute loss and no ridge, and pass solver='HIGHS'."
+        )
     return UnsuitableSolverError(
         f"{solver.name} cannot take {' or '.join(refused) or 'these terms together'}. {advice}",
         "unsupported",
