@@ -8,6 +8,7 @@ inputs, and in the subsets. `epigraph_of` takes the smallest one that is exact.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ import scipy.sparse as sp
 
 from cvxchoquet._capacity import lattice
 from cvxchoquet._capacity.algebra import conjugate
+from cvxchoquet._capacity.basis import basis_of_closure
 from cvxchoquet._capacity.coordinates import NumericCoordinates
-from cvxchoquet._capacity.limits import check_entries, check_lattice
+from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_entries, check_lattice
 from cvxchoquet._capacity.neighbours import clusters_of, component_patterns
 from cvxchoquet._capacity.subsets import Subsets
 from cvxchoquet._input.types import Floats, Matrix
@@ -47,13 +49,14 @@ def complements(own: NumericCoordinates, tol: float) -> list[int] | None:
     allowed, highest = tol * np.abs(own.coefficients).max(), own.masses[subsets.of_size(2)]
     # At the empty context the difference is the pair's mass. Only positive masses can raise it.
     if highest.max() <= allowed and (own.masses[subsets.sizes > 2] > 0).any():
-        purpose = "Checking submodularity"
-        if basis.k == 3 or not subsets.is_complete:
-            clusters = clusters_of(subsets, 2)
-            highest = highest - clusters.lowest_sums(-own.masses, subsets.of_size(3), purpose)
-        else:
-            check_lattice(basis.d, purpose)
+        if basis.k > 3 and subsets.is_complete and basis.d <= MAX_LATTICE_CRITERIA:
             highest = -lattice.lowest_second_differences(-basis.values(own.coefficients))
+        else:
+            if basis.k > 3:  # only the subsets with mass need to link criteria
+                subsets = basis_of_closure(basis.d, compress(subsets, own.masses)).subsets
+            masses, clusters = own.masses_on(subsets)[0], clusters_of(subsets, 2)
+            sums = clusters.lowest_sums(-masses, subsets.of_size(3), "Checking submodularity")
+            highest = masses[subsets.of_size(2)] - sums
     return None if highest.max() <= allowed else subsets.members[2][highest.argmax()].tolist()
 
 
@@ -96,7 +99,7 @@ def _forms(own: NumericCoordinates) -> Iterator[tuple[float, Callable[[], Epigra
     if _is_symmetric(replace(own, coefficients=own.coefficients - basis.additive(singles))):
         ordered = own.chain_gains(np.arange(basis.d)[None])[0] - singles
         size = (3 * basis.d + 1) * np.count_nonzero(_drops(ordered))
-        yield size, partial(ordered_epigraph, ordered, singles)
+        yield float(size), partial(ordered_epigraph, ordered, singles)
     members = np.bincount(subsets.components(masses != 0))
     size = np.sum(2.0 ** np.minimum(members[members > 1] + 1, 100))
     yield size, partial(_core_epigraph, subsets, masses, int(members.max()))

@@ -111,12 +111,13 @@ class NumericCoordinates(Coordinates):
         """For each row of positions, the gain of each criterion at the set of those before it."""
         basis = self.basis
         if basis.k == basis.d:
-            return np.diff(self.coefficients[np.cumsum(1 << orders, axis=1) - 1], prepend=0)
+            values = self.coefficients[np.cumsum(1 << orders, axis=1) - 1]
+            return np.asarray(np.diff(values, prepend=0))
         gains = np.empty(orders.shape)
         for rows in row_blocks(len(orders), basis.size, sparse=False):
             # A mass is gained at its last member, whose rank is minus the minimum of minus ranks.
             ranks = np.argsort(orders[rows], axis=1)
-            last = -basis.design(-ranks.T).T.astype(np.int64)
+            last = -basis.design(-ranks.T.astype(np.float64)).T.astype(np.int64)
             cells = last + basis.d * np.arange(len(ranks))[:, None]
             sums = np.bincount(cells.ravel(), np.tile(self.masses, len(ranks)))
             gains[rows] = sums.reshape(ranks.shape)

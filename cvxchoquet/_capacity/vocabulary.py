@@ -19,7 +19,7 @@ from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._capacity.limits import check_lattice, check_memory
 from cvxchoquet._capacity.operators import Values
-from cvxchoquet._input.arguments import check_count
+from cvxchoquet._input.arguments import check_count, is_expression
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix, Order, Table
 
@@ -314,11 +314,11 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return self._derived(algebra.conjugate(self._coordinates))
 
     def __add__(self, other: Any) -> Any:
-        if isinstance(other, Real):
-            if other == 0:  # as at the start of `sum`
-                return self
+        if isinstance(other, Real) and other == 0:  # as at the start of `sum`
+            return self
+        if isinstance(other, Real) or is_expression(other):
             raise TypeError(
-                f"A capacity is added to or compared with capacities, not the number {other!r}. "
+                f"A capacity is added to or compared with other capacities, not with {other!r}. "
                 "Take its total, the value of a subset, or its values(order=...)."
             )
         if not isinstance(other, SetFunction):
@@ -330,9 +330,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        if not isinstance(other, SetFunction | Real):
-            return NotImplemented
-        return self + (-other if isinstance(other, SetFunction) else other)
+        return self.__add__(-other if isinstance(other, SetFunction) else other)
 
     def __rsub__(self, other: Any) -> Any:
         return (-self).__add__(other)
@@ -347,6 +345,10 @@ class SetFunction(Generic[Scalar, Array, Stored]):
 
     def __truediv__(self, divisor: Any) -> Any:
         return NotImplemented if isinstance(divisor, SetFunction) else self * (1 / divisor)
+
+    def __float__(self) -> float:
+        # CVXPY's operators convert the other operand to numbers, and never leave the work to it.
+        raise TypeError("A capacity is no number. With a CVXPY factor t, write mu * t, not t * mu.")
 
     def __ge__(self, other: Any) -> Any:
         return self._is_non_negative(self.__sub__(other))

@@ -138,9 +138,9 @@ class ConvexIntegral(Atom):
         return [sp.vstack([sp.diags_array(column) for column in columns], "csc")]
 
 
-def _canonical_integral(atom: ConvexIntegral, args: Any, solver_context: Any = None) -> Any:
-    epigraph, sign = atom.epigraph, atom.orientation
-    x, u = args[0].T, cp.Variable((epigraph.costs.size, atom.size))
+def _canonical_integral(expr: Any, args: Any, solver_context: Any = None) -> Any:
+    epigraph, sign = expr.epigraph, expr.orientation
+    x, u = args[0].T, cp.Variable((epigraph.costs.size, expr.size))
     value = (sign * epigraph.linear) @ x + (sign * epigraph.costs) @ u
     return value, [cp.Constant(epigraph.left) @ u <= cp.Constant(epigraph.right) @ x]
 

@@ -250,7 +250,9 @@ class ConicProgram:
 
     def times(self, factor: float) -> "ConicProgram":
         """The program with its objective multiplied by a factor."""
-        return replace(self, P=factor * self.P, c=factor * self.c) if factor != 1 else self
+        if factor == 1:
+            return self
+        return replace(self, P=factor * self.P if self.P.nnz else self.P, c=factor * self.c)
 
     def centered(self, x: Floats) -> "ConicProgram":
         """The same program with its origin moved to x, up to a constant in the objective."""

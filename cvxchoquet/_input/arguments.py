@@ -6,13 +6,16 @@ from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
 
 
+def is_expression(value: object) -> bool:
+    """Whether it is a CVXPY expression. This layer does not import CVXPY."""
+    return hasattr(type(value), "is_dcp")
+
+
 def refuse_expression(value: object, name: str) -> None:
-    """Raise if it is a CVXPY expression, which this package recognizes without importing CVXPY."""
-    if hasattr(type(value), "is_dcp"):
+    if is_expression(value):
         raise TypeError(
-            f"{name} must be numbers, not a CVXPY Parameter or expression; pass its value. "
-            "Parameters can be the y, offset, sample_weight or margin of a term such as "
-            "squared_error, or the weight of a term in a Problem."
+            f"{name} cannot be a CVXPY Parameter or expression here; pass its value. In the terms "
+            "of a Problem, a Parameter can be a factor, y, an offset, weights or a margin."
         )
 
 

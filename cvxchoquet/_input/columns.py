@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.arguments import is_expression, listing
 from cvxchoquet._input.frames import entries_of, is_categorical, is_missing, order_of, plain_label
 from cvxchoquet._input.types import Floats, Table
 
@@ -104,6 +104,11 @@ def _position(entry: Hashable, positions: Mapping[Hashable, int], where: str) ->
 
 
 def _number(entry: Any, where: str) -> float:
+    if is_expression(entry):
+        raise NotNumericError(
+            f"{where} holds a CVXPY expression. Where expressions are allowed, pass all entries "
+            "as one, as cvxpy.hstack joins them."
+        )
     try:
         return np.nan if is_missing(entry) else float(entry)
     except (TypeError, ValueError) as error:

@@ -13,11 +13,6 @@ from cvxchoquet._input.types import Floats
 Data: TypeAlias = Floats | cp.Expression
 
 
-def is_parametrized(given: Any) -> bool:
-    """Whether it is an expression that has no fixed value."""
-    return isinstance(given, cp.Expression) and bool(given.parameters() or given.variables())
-
-
 def checked_parameter(given: cp.Expression, what: str, size: int, entries: str) -> cp.Expression:
     """The expression as a real vector of Parameters. `entries` says what the `size` counts."""
     if given.variables():
@@ -32,7 +27,7 @@ def checked_parameter(given: cp.Expression, what: str, size: int, entries: str) 
 
 def read_non_negative(given: Any, what: str, size: int, entries: str) -> cp.Expression:
     """Weights, as a constant vector that is known to be non-negative. A scalar is repeated."""
-    if not is_parametrized(given):
+    if not isinstance(given, cp.Expression):
         numbers = read_vector(np.full(size, given) if np.isscalar(given) else given, what)
         if (numbers < 0).any():
             raise ValueError(f"{what} is negative at entry {np.argmax(numbers < 0)}.")

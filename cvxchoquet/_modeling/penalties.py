@@ -93,7 +93,8 @@ def lasso(mu: CapacityVariable, weights: Table = None) -> cp.Expression:
     if weights is None or mu.k == 1:
         return hinted(cp.norm1(masses), Lasso(unknown.coefficients, cp.Constant(1.0)))
     weights = read_non_negative(weights, "weights", masses.size, "masses of two or more criteria")
-    return hinted(weights @ cp.abs(masses), Lasso(unknown.coefficients, weights))
+    term: cp.Expression = weights @ cp.abs(masses)
+    return hinted(term, Lasso(unknown.coefficients, weights))
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:

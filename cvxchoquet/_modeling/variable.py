@@ -101,7 +101,8 @@ class SymbolicCoordinates(Coordinates):
 
     def times(self, factor: Any) -> Self:
         if isinstance(factor, float) and factor == -1:  # a negation is read without compilation
-            return replace(self, coefficients=-self.coefficients)
+            negated: Any = -self.coefficients
+            return replace(self, coefficients=negated)
         return super().times(factor)
 
     def solved(self) -> Capacity:

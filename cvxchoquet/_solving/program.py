@@ -79,7 +79,8 @@ class Program:
 
 def independent_programs(program: Program) -> list[Program]:
     """Split a program into parts that share no variable, so each has its own scale and gap."""
-    parts = [part.weighted() for part in summands(program.objective)]
+    summed = list(summands(program.objective))
+    parts = [part.expression for part in summed]
     if len(parts) < 2:
         return [program]
     groups = DisjointSet(variable.id for variable in program.variables)
@@ -93,6 +94,7 @@ def independent_programs(program: Program) -> list[Program]:
     keys = list(dict.fromkeys(map(group_of, parts)))
     if len(keys) < 2:
         return [program]
+    parts = [part.weighted() for part in summed]
 
     def within(key: int | None, items: list[Any]) -> list[Any]:
         """The items of one part. Those that share no variable with any term go to the first."""
@@ -171,7 +173,8 @@ def with_current_data(program: Program) -> Program:
 
     def current(node: Any) -> cp.Expression | None:
         if isinstance(hint := hint_of(node), ParametrizedLoss):
-            return hinted(with_args(node, node.args), hint.current())
+            copy: cp.Expression = with_args(node, node.args)
+            return hinted(copy, hint.current())
         return None
 
     terms = {

@@ -20,7 +20,6 @@ from cvxchoquet._modeling.losses.profile import Profile, residual_profile
 from cvxchoquet._modeling.parameters import (
     Data,
     checked_parameter,
-    is_parametrized,
     read_non_negative,
 )
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
@@ -278,7 +277,7 @@ def read_arguments(
         raise ValueError(f"offset must be a scalar or have shape ({rows},), got {offset.shape}.")
     if offset.size == 1 and offset.shape:
         offset = cp.reshape(offset, (), order="C")
-    if is_parametrized(y):
+    if isinstance(y, cp.Expression):
         targets: Data = checked_parameter(y, "y", rows, "rows")
     else:
         targets = read_vector(y, "y", rows, grades=True)
@@ -286,7 +285,7 @@ def read_arguments(
 
 
 def read_row_weights(sample_weight: Table, rows: int) -> Data | None:
-    if is_parametrized(sample_weight):
+    if isinstance(sample_weight, cp.Expression):
         return read_non_negative(sample_weight, "sample_weight", rows, "rows")
     return read_weights(sample_weight, rows)
 

@@ -217,7 +217,7 @@ def _typical_row_changes(program: ConicProgram, deltas: Floats, has_unknown: Boo
     p or q that makes it an equality, or the left side if both are known.
     """
     cones, rows = program.cones, largest_in_rows(program.A, deltas)
-    if (first := np.concatenate(cones.nonlinear_starts[::3])).size:
+    if not cones.is_polyhedral and (first := np.concatenate(cones.nonlinear_starts[::3])).size:
         norms = cones.nonlinear_starts[0] + np.outer([0, 1], cones.second_order)
         for start, stop in norms.T[cones.second_order > MIN_BULK_SIZE]:
             rows[start:stop] = rows[start:stop].clip(max=robust_max(rows[start:stop], program))

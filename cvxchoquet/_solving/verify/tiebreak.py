@@ -51,7 +51,7 @@ _ZERO_MASS_THRESHOLDS = (1e-7, 1e-10)
 
 def objective_value(preconditioner: Preconditioner) -> float:
     with np.errstate(all="ignore"):
-        return number_of(preconditioner.split.objective())
+        return sum(part.weight * number_of(part.expression) for part in preconditioner.split.parts)
 
 
 def max_allowed_objective(preconditioner: Preconditioner) -> float:
