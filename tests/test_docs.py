@@ -81,6 +81,8 @@ def test_ci_runs_the_readmes_test_command():
         ("new_regularizer", r"100 +[\d.]+ +0\n"),
         ("poisson_rule", r"with the rule +1\.100(.|\n)*costs \d"),
         ("elicitation", r"contradicts dominance(.|\n)*She says(.|\n)*cottage +1 "),
+        ("sparse_capacity", r"round 1: \d\d interactions\n.*\nround 3: 3 interactions"),
+        ("portfolio", r"5\.47% for a mix, 5\.72% for one index"),
         ("fusion", r"weighted mean, ranking +0\.97.*\n.*\nChoquet, ranking +0\.97"),
     ],
 )
