@@ -24,6 +24,7 @@ from cvxchoquet._solving.tolerances import CONSTRAINT_TOLERANCE
 try:
     import torch
     from torch import Tensor
+    from torch.nn.functional import linear, pad
 except ImportError as error:
     raise ImportError(
         "cvxchoquet.torch needs PyTorch. Install it, or cvxchoquet with its torch extra."
@@ -68,6 +69,9 @@ class ChoquetLayer(torch.nn.Module):
     of criterion i is ``|w_i|``, and divides mu by its total. For k = 2 the integral is then a
     convex combination of the inputs and of each pair's minimum or maximum. Only the ratios of
     the weights matter, so weight decay does not regularize a monotone layer.
+
+    Adam converges at rates of 0.01 to 0.05. Let the rate fall, since the smallest gain has kinks.
+    From an extreme start, such as the minimum, ``betas=(0.9, 0.9)`` is much faster.
 
     For k > 2 and up to 20 criteria, each call computes the values of all 2^d subsets.
 
@@ -115,7 +119,7 @@ class ChoquetLayer(torch.nn.Module):
             self._register("_members", torch.tensor(np.vstack(padded)[d:].T.copy()))
         if self._uses_differences:
             first, second = torch.eye(d)[self._members]
-            self._register("_differences", first - second)
+            self._register("_differences", (first - second).T.contiguous())
             self._register("_shares", torch.cat([torch.eye(d), (first + second) / 2]))
         self.reset_parameters()
 
@@ -152,7 +156,7 @@ class ChoquetLayer(torch.nn.Module):
                 raise ValueError(f"A monotone layer cannot hold this capacity: {defect}")
             monotone = not defect
         layer = cls(capacity.criteria, capacity.k, monotone=monotone).to(dtype=dtype)
-        layer._load(capacity)
+        layer._load(capacity)  # noqa: SLF001
         return layer
 
     def reset_parameters(self) -> None:
@@ -185,14 +189,10 @@ class ChoquetLayer(torch.nn.Module):
             raise ValueError(
                 f"x must have shape (..., {d}), one entry a criterion; got {tuple(x.shape)}."
             )
-        rows = x.reshape(-1, d).to(self.weight.dtype)
+        x = x.to(self.weight.dtype)
         if self._uses_values:
-            integrals = self._sorted_integral(rows)
-        elif self._uses_differences:
-            integrals = self._pairwise_integral(rows)
-        else:
-            integrals = self._moebius_integral(rows)
-        return integrals.reshape(*x.shape[:-1], self.outputs)
+            return self._sorted_integral(x)
+        return self._pairwise_integral(x) if self._uses_differences else self._moebius_integral(x)
 
     def capacity(self, output: int = 0) -> Capacity:
         """The current capacity of one output, computed in float64.
@@ -288,7 +288,7 @@ class ChoquetLayer(torch.nn.Module):
         values = self._walsh(spectrum.index_copy(1, self._masks.to(weight.device), larger / 4))
         values = values - values[:, :1]
         if self.monotone:
-            gains = [values.unflatten(1, (-1, 2, 2**i)).diff(dim=2) for i in range(d)]
+            gains = [values.view(len(values), -1, 2, 2**i).diff(dim=2) for i in range(d)]
             singles = singles - torch.stack([gain.flatten(1).amin(1) for gain in gains], 1)
         additive = weight.new_zeros(len(weight), 1)
         for single in singles.split_with_sizes([1] * d, 1):
@@ -303,9 +303,9 @@ class ChoquetLayer(torch.nn.Module):
         """
         right = self._hadamard.to(vectors)
         side = vectors.shape[1] // len(right)
-        return (right[:side, :side] @ vectors.unflatten(1, (side, -1)) @ right).flatten(1)
+        return (right[:side, :side] @ vectors.view(-1, side, len(right)) @ right).flatten(1)
 
-    def _pairwise_integral(self, rows: Tensor) -> Tensor:
+    def _pairwise_integral(self, x: Tensor) -> Tensor:
         """The integral for k = 2, ``sum_i phi_i x_i - sum_{i<j} m(i, j) |x_i - x_j| / 2``.
 
         The Shapley values phi share each weight, or its absolute value in a monotone layer,
@@ -313,24 +313,24 @@ class ChoquetLayer(torch.nn.Module):
         """
         scaled, magnitudes = self._scaled(self.weight)
         pairs = scaled[:, len(self.criteria) :]
-        slopes = torch.addmm(magnitudes @ self._shares, pairs, self._differences, alpha=0.5)
-        excess = torch.nn.functional.linear(rows, self._differences).relu_()
-        integrals = torch.addmm(slopes @ rows.T, pairs, excess.T, alpha=-1).T
+        slopes = torch.addmm(magnitudes @ self._shares, pairs, self._differences.T, alpha=0.5)
+        integrals = linear(x, slopes) - linear((x @ self._differences).relu_(), pairs)
         return integrals / magnitudes.sum(1) if self.monotone else integrals
 
-    def _moebius_integral(self, rows: Tensor) -> Tensor:
+    def _moebius_integral(self, x: Tensor) -> Tensor:
         """The integral in its Möbius form, ``sum_S m(S) min_{i in S} x_i``."""
         singles, larger = self._masses(self.weight)
-        return rows @ singles.T + rows.T[self._members].amin(0).T @ larger.T
+        minima = x.movedim(-1, 0)[self._members].amin(0).movedim(0, -1)
+        return linear(x, singles) + linear(minima, larger)
 
-    def _sorted_integral(self, rows: Tensor) -> Tensor:
+    def _sorted_integral(self, x: Tensor) -> Tensor:
         """The integral by its definition, ``sum_i (x_(i) - x_(i+1)) mu({(1), ..., (i)})``.
 
         The inputs are sorted as ``x_(1) >= ... >= x_(d)``, and ``x_(d+1) = 0``.
         """
-        descending, order = rows.sort(dim=1, descending=True, stable=True)
-        steps = descending - torch.nn.functional.pad(descending[:, 1:], (0, 1))
-        return (steps[:, :, None] * self._values(self.weight).T[(2**order).cumsum(1)]).sum(1)
+        descending, order = x.sort(dim=-1, descending=True, stable=True)
+        steps = descending - pad(descending[..., 1:], (0, 1))
+        return (steps[..., None] * self._values(self.weight).T[(2**order).cumsum(-1)]).sum(-2)
 
 
 def _check_monotonicity(d: int, k: int) -> None:
