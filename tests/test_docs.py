@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import cvxpy as cp
@@ -21,7 +22,15 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 # The site's code blocks are 708 px wide, which is about 90 characters. Fonts differ in width.
 WIDEST_LINE = 80
-TEST_COMMAND = (ROOT / ".ci" / "run").read_text(encoding="utf-8").splitlines()[-1]
+CI_SCRIPT = (ROOT / ".ci" / "run").read_text(encoding="utf-8")
+TEST_COMMAND = re.search(r"(?m)^# The README's test command.*\n(.*)", CI_SCRIPT)[1]
+IMPORTS_TORCH = re.compile(r"(?m)^(import|from) (cvxchoquet\.)?torch\b")
+HAS_TORCH = find_spec("torch") is not None
+
+
+def marked(page):
+    needs_torch = IMPORTS_TORCH.search(page.read_text(encoding="utf-8"))
+    return pytest.param(page, marks=[pytest.mark.torch] if needs_torch else [])
 
 
 @pytest.fixture(autouse=True)
@@ -31,10 +40,12 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(map(marked, PAGES)), ids=lambda page: page.name)
 def test_pages_run_print_what_they_show_and_link_to_what_exists(page, capsys):
     text, namespace = page.read_text(encoding="utf-8"), {}
     for code, shown in BLOCK.findall(text):
+        if IMPORTS_TORCH.search(code) and not HAS_TORCH:
+            continue
         exec(code, namespace)
         printed = capsys.readouterr().out
         # Three dots stand for omitted lines, and for digits that depend on the processor.
@@ -53,7 +64,8 @@ def test_code_blocks_fit_the_width_of_the_site(page):
 
 def test_the_reference_names_everything_public():
     listed = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
-    assert sorted(re.findall(r"(?m)^   (\w+)$", listed)) == sorted([*cc.__all__, *plot.__all__])
+    public = [*cc.__all__, *plot.__all__, "ChoquetLayer"]
+    assert sorted(re.findall(r"(?m)^   (\w+)$", listed)) == sorted(public)
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     classes = [cc.Capacity, cc.CapacityVariable, cc.Problem]
     members = [name for kind in classes for name in dir(kind) if not name.startswith("_")]
@@ -82,6 +94,11 @@ def test_ci_runs_the_readmes_test_command():
         ("poisson_rule", r"with the rule +1\.100(.|\n)*costs \d"),
         ("elicitation", r"contradicts dominance(.|\n)*She says(.|\n)*cottage +1 "),
         ("fusion", r"weighted mean, ranking +0\.97.*\n.*\nChoquet, ranking +0\.97"),
+        pytest.param(
+            "learned_utilities",
+            r"flat capacity +0\.0[3-9].*\nhierarchy +0\.01(.|\n)*with the rule +0\.0\d+ +0\.500",
+            marks=[pytest.mark.torch, pytest.mark.skipif(not HAS_TORCH, reason="needs PyTorch")],
+        ),
     ],
 )
 def test_examples(script, expected, capsys, monkeypatch):
