@@ -32,7 +32,8 @@ problem = cc.Problem(
     {"invested": cp.sum(shares) == 1, "target": means @ shares >= target},
 )
 portfolios = []
-for target.value in np.linspace(means.min(), means.max(), 20):
+for value in np.linspace(means.min(), means.max(), 20):
+    target.value = value
     problem.solve()
     portfolios.append(shares.value)
 portfolios = np.array(portfolios)

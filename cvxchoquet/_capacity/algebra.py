@@ -1,6 +1,7 @@
 """Linear operations that give a capacity again. Each serves numbers and variables alike."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from cvxchoquet._capacity.coordinates import Coordinates
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.operators import ComponentValues, Values
 from cvxchoquet._input.arguments import listing, refuse_duplicates
-from cvxchoquet._input.names import match_names
+from cvxchoquet._input.names import Names, match_names
 from cvxchoquet._input.types import Ints
 
 Stored = TypeVar("Stored", bound=Coordinates)
@@ -34,13 +35,7 @@ def aligned(own: Stored, criteria: Criteria, what: str) -> Stored:
     given, wanted, d = own.criteria.names, criteria.names, len(criteria)
     if given == wanted:
         return own
-    mismatch = ValueError(f"{what} has the criteria {listing(given)}, not {listing(wanted)}.")
-    if len(given) != d:
-        raise mismatch
-    try:
-        names = match_names(given, wanted, what, allow_default_index=True)
-    except ValueError:
-        raise mismatch from None
+    names = matching_names(given, wanted, what)
     order = [own.criteria.position(name) for name in names]
     marked = criteria.with_reversed(i for i in range(d) if order[i] in own.criteria.reversed)
     if names == given:
@@ -51,6 +46,14 @@ def aligned(own: Stored, criteria: Criteria, what: str) -> Stored:
     for position in order:
         masks = np.concatenate([masks, masks | 1 << position])
     return replace(own, criteria=marked, coefficients=_values(own, masks[1:]))
+
+
+def matching_names(given: Names, wanted: Names, what: str) -> Names:
+    """For each wanted criterion, the given one that matches it. Unnamed ones match by position."""
+    with suppress(ValueError):
+        if len(given) == len(wanted):
+            return match_names(given, wanted, what, allow_default_index=True)
+    raise ValueError(f"{what} has the criteria {listing(given)}, not {listing(wanted)}.")
 
 
 def conjugate(own: Stored) -> Stored:

@@ -5,11 +5,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from cvxchoquet._capacity.algebra import group_indices
+from cvxchoquet._capacity.algebra import group_indices, matching_names
 from cvxchoquet._capacity.basis import basis_for
 from cvxchoquet._capacity.coordinates import NumericCoordinates, in_shape
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.formulas import Formula
+from cvxchoquet._capacity.formulas import Formula, OrderedWeights
 from cvxchoquet._capacity.limits import MAX_LATTICE_CRITERIA, check_lattice, check_memory
 from cvxchoquet._capacity.operators import row_blocks
 from cvxchoquet._capacity.reading import stored_basis
@@ -130,6 +130,18 @@ class ByFormula(SetFunction[float, Floats, NumericCoordinates]):
             sorted_inputs, values = self._sorted_chain(rows[block])
             result[block] = np.sum(values * -np.diff(sorted_inputs, append=0), axis=-1)
         return in_shape(result, inputs.shape[:-1])
+
+    def _plus(self, other: SetFunction[Any, Any, Any]) -> Any:
+        own, theirs = self._formula, formula_of(other)
+        if not (isinstance(own, OrderedWeights) and isinstance(theirs, OrderedWeights)):
+            self._raise_too_large()
+        matching_names(other.criteria, self.criteria, "The other capacity")
+        return self.of_formula(self._names, OrderedWeights(own.numbers + theirs.numbers))
+
+    def _times(self, factor: float) -> Self:
+        if not isinstance(self._formula, OrderedWeights):
+            self._raise_too_large()
+        return self.of_formula(self._names, OrderedWeights(factor * self._formula.numbers))
 
     def _sugeno(self, inputs: Floats) -> Floats:
         return np.asarray(np.minimum(*self._sorted_chain(inputs)).max(axis=-1))

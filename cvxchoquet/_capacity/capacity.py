@@ -134,7 +134,8 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
 
         Past 20 criteria it stores only the weights, and refuses what needs all 2^d subsets:
         `values`, `to_dict`, `subsets`, an unrestricted `moebius`, `grouped` with more than
-        20 groups, arithmetic, and use as a variable's `value` or in `distance`.
+        20 groups, sums with other kinds of capacity, `<=`, and use as a variable's `value` or
+        in `distance`.
 
         Parameters
         ----------
@@ -156,7 +157,7 @@ class Capacity(SetFunction[float, Floats, NumericCoordinates]):
         """The normalized Sugeno lambda-measure with the given values on single criteria.
 
         For disjoint sets, mu(A + B) = mu(A) + mu(B) + lambda mu(A) mu(B).
-        Past 20 criteria it stores only the densities, and has the same limits as `owa`.
+        Past 20 criteria it stores only the densities, with the limits of `owa` and no arithmetic.
 
         Parameters
         ----------

@@ -29,7 +29,10 @@ SUBMODULARITY_RTOL = 1e-7
 _SYMMETRY_RTOL = 1e-10
 
 # The parts of the error message for a program past the size limits.
-TOO_LARGE = "The integral of this expression", "Use fewer rows, fewer criteria or a smaller k."
+TOO_LARGE = (
+    "The integral of this expression",
+    "Use fewer rows, criteria or interactions, or an ordered average with fewer distinct weights.",
+)
 
 
 class Epigraph(NamedTuple):

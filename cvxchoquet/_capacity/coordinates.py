@@ -23,6 +23,9 @@ from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 
 # The most pairs of subsets that `ridge_products` compares in one sparse product.
 _MAX_CHUNK_ENTRIES = 2**22
+# In an order between two known capacities, a value may be this much too large, relative to the
+# largest coefficient. Totals that are equal by construction then do not decide the result.
+_ORDER_RTOL = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,10 @@ class Coordinates(ABC):
     @abstractmethod
     def apply(self, operator: Operator, shape: tuple[int, ...]) -> Any:
         """``operator.matrix() @ coefficients``, reshaped to `shape`."""
+
+    @abstractmethod
+    def non_negative(self, values: Any, like: "Coordinates") -> Any:
+        """That no value is negative: a constraint, or a bool that allows for rounding in `like`."""
 
     def by_criterion(self, values: Any) -> Any:
         """Attach the criteria's names to a result. Numbers are returned unchanged.
@@ -106,6 +113,9 @@ class NumericCoordinates(Coordinates):
     def distribute_masses(self, shares: Floats) -> Any:
         subsets = self.basis.subsets
         return np.bincount(subsets.incidence.indices, (shares * self.masses).repeat(subsets.sizes))
+
+    def non_negative(self, values: Floats, like: Coordinates) -> bool:
+        return bool(values.min() >= -_ORDER_RTOL * np.abs(like.coefficients).max())
 
     def chain_gains(self, orders: Ints) -> Floats:
         """For each row of positions, the gain of each criterion at the set of those before it."""

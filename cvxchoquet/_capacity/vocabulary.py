@@ -27,10 +27,6 @@ Scalar = TypeVar("Scalar")
 Array = TypeVar("Array")
 Stored = TypeVar("Stored", bound=Coordinates)
 
-# In an order between two known capacities, a value may be this much too large, relative to the
-# largest coefficient. Totals that are equal by construction then do not decide the result.
-_ORDER_RTOL = 1e-10
-
 
 class SetFunction(Generic[Scalar, Array, Stored]):
     """The values, indices and integrals of a capacity, as numbers or as CVXPY expressions."""
@@ -130,7 +126,8 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         X : array-like, DataFrame or cvxpy.Expression of shape (..., d)
             Any real inputs; they are never rescaled. DataFrames are matched by name.
             A `Capacity` also takes an expression. The result is convex if the capacity is
-            submodular, and concave if it is supermodular.
+            submodular, and concave if it is supermodular. Interactions that sum to less than 1e-7
+            of the largest coefficient then count as a solver's error.
 
         Returns
         -------
@@ -323,9 +320,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
             )
         if not isinstance(other, SetFunction):
             return NotImplemented
-        is_second = _is_known(self) and not _is_known(other)
-        first, second = (other, self) if is_second else (self, other)
-        return derived(first, algebra.summed(coordinates_of(first), coordinates_of(second)))
+        return self._plus(other)
 
     __radd__ = __add__
 
@@ -336,7 +331,7 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         return (-self).__add__(other)
 
     def __neg__(self) -> Self:
-        return self._derived(self._coordinates.times(-1.0))
+        return self._times(-1.0)
 
     def __mul__(self, factor: Any) -> Any:
         return multiple_of(factor, self)
@@ -368,6 +363,14 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         """A capacity of this kind with other coordinates, on the same criteria."""
         raise NotImplementedError
 
+    def _plus(self, other: "SetFunction[Any, Any, Any]") -> Any:
+        is_second = _is_known(self) and not _is_known(other)
+        first, second = (other, self) if is_second else (self, other)
+        return derived(first, algebra.summed(coordinates_of(first), coordinates_of(second)))
+
+    def _times(self, factor: float) -> Self:
+        return self._derived(self._coordinates.times(factor))
+
     def _integral(self, inputs: Floats) -> Any:
         return self._coordinates.integral(inputs)
 
@@ -375,10 +378,8 @@ class SetFunction(Generic[Scalar, Array, Stored]):
         """That no value of a difference with this capacity is negative: a bool, or a constraint."""
         if difference is NotImplemented:
             return NotImplemented
-        values = algebra.decisive_values(coordinates_of(difference))
-        if not _is_known(difference):
-            return values >= 0
-        return bool(values.min() >= -_ORDER_RTOL * np.abs(self._coordinates.coefficients).max())
+        own = coordinates_of(difference)
+        return own.non_negative(algebra.decisive_values(own), self._coordinates)
 
     def _interaction(self, names: tuple[Hashable, ...], weight: Callable[[Ints], Any]) -> Any:
         """The index ``sum_{S >= G} weight(|S| - |G|) m(S)``, for the named G or for all pairs."""
@@ -448,7 +449,7 @@ def multiple_of(factor: Any, capacity: SetFunction[Any, Any, Any]) -> Any:
         return NotImplemented
     if not np.isfinite(float(factor)):
         raise ValueError(f"A capacity's factor must be finite, got {factor!r}.")
-    return derived(capacity, coordinates_of(capacity).times(float(factor)))
+    return capacity._times(float(factor))  # noqa: SLF001
 
 
 def _is_known(capacity: SetFunction[Any, Any, Any]) -> bool:

@@ -151,13 +151,14 @@ CANON_METHODS[ConvexIntegral] = _canonical_integral
 class MappedParameter(cp.CallbackParam):
     """A NumPy function of Parameters, which counts as a Parameter in CVXPY's rules (DPP)."""
 
-    def __init__(self, function: Callable[[Floats], Floats], source: cp.Expression) -> None:
-        self._source = source
-        super().__init__(
-            lambda: None if source.value is None else function(value_of(source)),
-            source.shape,
-            name=source.name(),
-        )
+    def __init__(
+        self, function: Callable[[Floats], Floats], source: cp.Expression, shape: tuple[int, ...]
+    ) -> None:
+        self._function, self._source = function, source
+        super().__init__(self._mapped, shape, name=source.name())
+
+    def _mapped(self) -> Floats | None:
+        return None if self._source.value is None else self._function(value_of(self._source))
 
     def parameters(self) -> list[cp.Parameter]:
         return [*self._source.parameters(), self]

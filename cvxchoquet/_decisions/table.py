@@ -191,7 +191,7 @@ def _read_ranges(
     found, criteria = {}, Criteria(schema.criteria)
     for name, given in named.items():
         position, where = criteria.position(name), f"The range of {name!r}"
-        if not is_collection(given) or np.shape(given) != (2,):
+        if not is_collection(given) or np.shape(given) != (2,) or any(map(is_missing, given)):
             raise ValueError(f"{where} must be a pair (low, high), got {given!r}.")
         low, high = found[position] = schema.columns[position].read(
             as_array(given, where), where, False

@@ -67,7 +67,7 @@ class ModelProblem(Problem):
         super().__init__({"loss": self._loss.expression})
         self.variables = predictor.variables
         self._prediction_parts: list[cp.Expression] = []
-        self._last_solve: tuple[Report, Contents, Snapshot] | None = None
+        self._last_solve: tuple[Report, Contents, Snapshot, list[Any]] | None = None
         if context.start is not None:
             predictor.start_from(context.start)
 
@@ -184,7 +184,9 @@ class ModelProblem(Problem):
 
     def _is_solved(self) -> bool:
         last = self._last_solve
-        return last is not None and last[1] == Contents.of(self) and last[2].is_current()
+        if last is None or last[1] != Contents.of(self) or not last[2].is_current():
+            return False
+        return all(map(np.array_equal, last[3], last[1].parameter_values()))
 
     def _declared(self) -> Program:
         program, blocks = super()._declared(), self._predictor.blocks
@@ -201,8 +203,10 @@ class ModelProblem(Problem):
         return [*super()._variables(), *self._predictor.unknowns]
 
     def _note_solve(self, report: Report | None) -> None:
-        values = Snapshot(self._predictor.unknowns)
-        self._last_solve = None if report is None else (report, Contents.of(self), values)
+        self._last_solve = None
+        if report is not None:
+            contents, values = Contents.of(self), Snapshot(self._predictor.unknowns)
+            self._last_solve = report, contents, values, contents.parameter_values()
 
 
 def apply_edit(problem: ModelProblem, edit: Edit, X: Table, y: Table) -> None:

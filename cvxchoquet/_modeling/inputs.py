@@ -16,7 +16,8 @@ from cvxchoquet._capacity.convexity import (
 from cvxchoquet._capacity.formulas import OrderedWeights
 from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._capacity.vocabulary import coordinates_of
-from cvxchoquet._cvxpy.atoms import ConvexIntegral
+from cvxchoquet._cvxpy.atoms import ConvexIntegral, MappedParameter
+from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import NotConvexError, TooLargeError
 from cvxchoquet._input.arguments import listing
 
@@ -29,8 +30,10 @@ def integral_of_expression(capacity: Capacity, x: cp.Expression) -> cp.Expressio
             f"X must be real, with one entry for each of the {d} criteria along its last axis; "
             f"got shape {x.shape}."
         )
-    if not x.parameters() and not x.variables():
-        return cp.Constant(capacity.integral(x.value))
+    if not x.variables():
+        if x.parameters():
+            return MappedParameter(capacity.integral, x, x.shape[:-1])
+        return cp.Constant(capacity.integral(value_of(x)))
     sign = _curvature_sign(capacity)
     if isinstance(formula := formula_of(capacity), OrderedWeights):
         epigraph = ordered_epigraph(sign * formula.numbers)

@@ -1,5 +1,6 @@
 """Penalties: convex functions of a capacity."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 import cvxpy as cp
@@ -11,6 +12,8 @@ from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.operators import Gains
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.trees import hinted
+from cvxchoquet._input.arguments import listing
+from cvxchoquet._input.names import are_default_names, by_name
 from cvxchoquet._input.types import Table
 from cvxchoquet._modeling.hints import Lasso, ridge_of
 from cvxchoquet._modeling.parameters import read_non_negative
@@ -81,7 +84,7 @@ def lasso(mu: CapacityVariable, weights: Table = None) -> cp.Expression:
     Parameters
     ----------
     mu : CapacityVariable
-    weights : array-like or cvxpy.Parameter, optional
+    weights : array-like, cvxpy.Parameter or mapping from subsets, optional
         A non-negative weight for each mass, in the order of ``mu.moebius(min_size=2)``.
         By default all are 1.
 
@@ -92,9 +95,22 @@ def lasso(mu: CapacityVariable, weights: Table = None) -> cp.Expression:
     unknown, masses = symbolic_coordinates(mu), mu.moebius(min_size=2)
     if weights is None or mu.k == 1:
         return hinted(cp.norm1(masses), Lasso(unknown.coefficients, cp.Constant(1.0)))
+    if (named := by_name(weights)) and not are_default_names(tuple(named)):
+        weights = _in_order_of_subsets(mu, named)
     weights = read_non_negative(weights, "weights", masses.size, "masses of two or more criteria")
     term: cp.Expression = weights @ cp.abs(masses)
     return hinted(term, Lasso(unknown.coefficients, weights))
+
+
+def _in_order_of_subsets(mu: CapacityVariable, named: Mapping[Any, Any]) -> list[Any]:
+    criteria, larger = coordinates_of(mu).criteria, mu.subsets[len(mu.criteria) :]
+    given = {tuple(mu.criteria[i] for i in criteria.subset(key)): w for key, w in named.items()}
+    if len(given) < len(named) or given.keys() != set(larger):
+        raise ValueError(
+            "weights must name each subset of two or more criteria once, or be an array; "
+            f"missing or unknown are: {listing(given.keys() ^ set(larger), 5) or 'none'}."
+        )
+    return [given[subset] for subset in larger]
 
 
 def group_lasso(mu: CapacityVariable, norm: float = 2) -> cp.Expression:

@@ -30,7 +30,7 @@ from cvxchoquet._capacity.vocabulary import (
     multiple_of,
 )
 from cvxchoquet._cvxpy.atoms import Identity, LazyProduct
-from cvxchoquet._cvxpy.trees import hint_of, hinted
+from cvxchoquet._cvxpy.trees import at_zero, hint_of, hinted
 from cvxchoquet._cvxpy.values import value_of
 from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.arguments import check_count, listing
@@ -38,7 +38,7 @@ from cvxchoquet._input.frames import is_frame, is_indexed_series
 from cvxchoquet._input.names import Names, by_name, match_names
 from cvxchoquet._input.tables import read_rows
 from cvxchoquet._input.types import Floats, Matrix, Table
-from cvxchoquet._modeling.hints import Coefficients, Total, ridge_of
+from cvxchoquet._modeling.hints import Coefficients, NoDuals, Total, ridge_of
 from cvxchoquet._modeling.inputs import integral_of_expression
 
 # An assigned capacity may have masses outside the basis up to this fraction of its largest mass.
@@ -90,20 +90,30 @@ class SymbolicCoordinates(Coordinates):
         named, hint = ByCriterion(values, self.criteria.names), hint_of(values)
         return hinted(named, hint) if hint else named
 
+    def non_negative(self, values: cp.Expression, like: Coordinates) -> cp.Constraint:
+        return hinted(values >= 0, NoDuals(values))
+
     def total(self) -> cp.Expression:
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))
 
     def plus(self, other: Coordinates) -> Self:
         if not isinstance(other, SymbolicCoordinates):
             return super().plus(other.times(self.unit))
-        unit = self.unit if isinstance(self.unit, cp.Expression) else other.unit
-        return replace(super().plus(other), unit=unit)
+        own, theirs = self._with_unit(other.unit), other._with_unit(self.unit)  # noqa: SLF001
+        return replace(own, coefficients=own.coefficients + theirs.coefficients)
 
     def times(self, factor: Any) -> Self:
         if isinstance(factor, float) and factor == -1:  # a negation is read without compilation
             negated: Any = -self.coefficients
             return replace(self, coefficients=negated)
         return super().times(factor)
+
+    def _with_unit(self, unit: cp.Expression | float) -> Self:
+        """A copy whose constant part is scaled by a unit, unless it has a unit of its own."""
+        if isinstance(self.unit, cp.Expression) or not isinstance(unit, cp.Expression):
+            return self
+        scaled: Any = self.coefficients + (unit - 1) * at_zero(self.coefficients)
+        return replace(self, coefficients=scaled, unit=unit)
 
     def solved(self) -> Capacity:
         """The capacity at the coefficients' current value."""
@@ -249,7 +259,8 @@ class CapacityVariable(SetFunction[cp.Expression, cp.Expression, SymbolicCoordin
     def __eq__(self, other: object) -> Any:
         if (difference := self.__sub__(other)) is NotImplemented:
             return NotImplemented
-        return coordinates_of(difference).coefficients == 0
+        coefficients = coordinates_of(difference).coefficients
+        return hinted(coefficients == 0, NoDuals(coefficients))
 
     def __ne__(self, other: object) -> Any:
         if isinstance(other, SetFunction):
@@ -289,7 +300,10 @@ def _integral_of_expression(X: cp.Expression, capacity: Any) -> cp.Expression:
 @multiple_of.register
 def _multiple_of_expression(factor: cp.Expression, capacity: Any) -> CapacityVariable:
     if factor.size != 1 or not (factor.is_real() and factor.is_affine()):
-        raise ValueError(f"A capacity's factor must be a real, affine scalar; got {factor!r}.")
+        raise ValueError(
+            "A capacity can be multiplied by a real, affine scalar, or divided by a constant; "
+            f"got the factor {factor}."
+        )
     own, scalar = coordinates_of(capacity), _reshaped(factor, ())
     if isinstance(capacity, Capacity):
         return DerivedCapacity(

@@ -9,10 +9,11 @@ import numpy as np
 
 from cvxchoquet._capacity.capacity import capacity_from
 from cvxchoquet._cvxpy.trees import variables_of, without_zero_terms
-from cvxchoquet._cvxpy.values import Snapshot, store
+from cvxchoquet._cvxpy.values import Snapshot, store, value_of
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._fitted.report import Report
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, listing
+from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
@@ -341,6 +342,12 @@ class Contents:
         for name, item in problem.constraints.items():
             named += [(name, part) for part in (item if isinstance(item, list) else [item])]
         return cls([(name, id(part)) for name, part in named], [part for _, part in named])
+
+    def parameter_values(self) -> list[Floats | None]:
+        """Copies of the current values of all Parameters."""
+        parts = (part for part in self.parts if hasattr(part, "parameters"))
+        found = (parameter for part in parts for parameter in part.parameters())
+        return [None if p.value is None else value_of(p).copy() for p in found]
 
 
 class Exported(NamedTuple):

@@ -35,7 +35,8 @@ def main():
         for kind in ["lasso's weight", "bound", "y"]:
             problem, parameter, values = path(kind, n, d)
             plain, times, error = problem.to_cvxpy(), np.zeros(2), 0.0
-            for parameter.value in values:
+            for value in values:
+                parameter.value = value
                 start = time.process_time()
                 ours = problem.solve().objective
                 middle = time.process_time()

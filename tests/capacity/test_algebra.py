@@ -75,7 +75,7 @@ def test_constraints_between_capacities_bind_every_value(first, second):
     objective = cp.sum_squares(rows @ mu.moebius() - target)
     for constraint in (mu <= reference, reference >= mu, reference - mu >= 0):
         assert minimum(objective, [constraint]) == pytest.approx(expected, rel=1e-6)
-    cc.Problem({"fit": objective}, {"below": mu <= reference}).solve()
+    assert not cc.Problem({"fit": objective}, {"below": mu <= reference}).solve().duals
     assert (values(mu.value) <= values(reference) + 1e-8).all()
 
 
@@ -183,6 +183,18 @@ def test_formulas_have_the_checks_and_derivatives(capacity, is_submodular):
         assert mu.banzhaf_interaction()[20, 3] == pytest.approx(mu.banzhaf_interaction(3, 20))
 
 
+def test_large_ordered_averages_can_be_mixed():
+    mean, worst = cc.Capacity.owa(np.full(50, 0.02)), cc.Capacity.owa([0.2] * 5 + [0] * 45)
+    x = np.random.default_rng(0).normal(size=50)
+    assert (2 * worst - mean / 2).integral(x) == pytest.approx(
+        2 * np.sort(x)[-5:].mean() - x.mean() / 2
+    )
+    with pytest.raises(ValueError, match="has the criteria"):
+        mean + cc.Capacity.owa(np.ones(49))
+    with pytest.raises(cc.TooLargeError):
+        mean + cc.Capacity.sugeno_lambda(np.full(50, 0.1))
+
+
 def test_distance_takes_variables_and_numbers_on_either_side():
     mu, nu = variable("chosen", 0), variable("pairs", 1)
     order = [nu.criteria.index(name) for name in mu.criteria]
@@ -254,6 +266,12 @@ def test_on_the_classifier_a_known_capacity_is_on_the_normalized_scale():
     by_ridge = fitted(penalty=lambda mu: cc.ridge(reference - mu))
     by_distance = fitted(penalty=lambda mu: cc.distance(mu, reference))
     np.testing.assert_allclose(by_ridge.moebius(), by_distance.moebius(), atol=1e-6)
+    one = cp.Parameter(value=1.0)
+    for penalty in (
+        lambda mu: cc.ridge(reference * one - mu),
+        lambda mu: cc.distance(mu, reference * one),
+    ):
+        np.testing.assert_allclose(fitted(penalty=penalty).moebius(), by_ridge.moebius(), atol=1e-6)
 
 
 def test_a_difference_keeps_the_estimators_scaling():

@@ -143,6 +143,8 @@ def test_shapes_parameters_names_and_gradients():
     gradient = cp.sum(capacity.integral(x)).grad[x].toarray().reshape((4, 3), order="F")
     np.testing.assert_allclose(gradient, capacity.gradient(points[0]))
     assert pickle.loads(pickle.dumps(capacity.integral(x))).is_convex()
+    mixed, fixed = cc.Capacity.random(3, random_state=0), cp.Parameter(3, value=points[0, 0])
+    assert mixed.integral(2 * fixed).value == pytest.approx(2 * mixed.integral(points[0, 0]))
     named, mu = capacity.renamed(list("abc")), cc.CapacityVariable(list("cab"), 1)
     mu.value = cc.Capacity.additive({"a": 1, "b": 5, "c": 2})
     assert named.integral(mu.shapley()).value == pytest.approx(named.integral([1, 5, 2]))

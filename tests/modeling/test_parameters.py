@@ -1,7 +1,11 @@
 """Parameters in terms give what their values would, on every route and in plain CVXPY."""
 
+import copy
+import pickle
+
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from reference import Textbook, minimum, sample, subsets
 
@@ -182,6 +186,35 @@ def test_parameters_in_an_estimators_problem(model):
     np.testing.assert_allclose(*results, atol=1e-6)
 
 
+def test_a_model_is_refused_once_a_parameter_has_changed():
+    problem, share = cc.FuzzyMeasureRegressor().problem(*sample()[:2]), cp.Parameter(value=0.5)
+    problem.constraints["share"] = problem.capacity.shapley(0) >= share
+    problem.solve()
+    assert problem.to_estimator().capacity_.shapley(0) == pytest.approx(0.5)
+    share.value = 0.8
+    with pytest.raises(ValueError, match="changed since it was solved"):
+        problem.to_estimator()
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda given: pickle.loads(pickle.dumps(given))])
+def test_a_copy_of_a_term_reads_its_own_labels(copied):
+    (X, _, labels), mu = sample(30, 3), cc.CapacityVariable(3)
+    y, mu.value = cp.Parameter(30, value=labels), cc.Capacity.random(3, random_state=0)
+    term, own = copied((cc.logistic_loss(mu, X, y), y))
+    own.value = 1 - labels
+    assert term.value == pytest.approx(cc.logistic_loss(mu, X, 1 - labels).value)
+
+
+def test_the_lassos_weights_are_matched_by_name():
+    mu = cc.CapacityVariable(list("abc"), 2)
+    mu.value = cc.Capacity.from_moebius({("a", "b"): 1, ("a", "c"): -10, ("b", "c"): 100})
+    weights = {("c", "b"): 3, ("a", "c"): 2, ("a", "b"): 1}
+    for given in (weights, pd.Series(weights), pd.Series([1, 2, 3])):
+        assert cc.lasso(mu, given).value == 321
+    with pytest.raises(ValueError, match=r"missing or unknown are: \('b', 'c'\)"):
+        cc.lasso(mu, {("a", "c"): 2, ("a", "b"): 1})
+
+
 def solved(term):
     return cc.Problem({"term": term}).solve()
 
@@ -214,6 +247,11 @@ X5, Y5, _ = sample(5, 3)
             lambda mu: cc.squared_error(mu, X5, Y5, sample_weight=parameter(1)),
             cc.NotConvexError,
             "nonneg=True",
+        ),
+        (
+            lambda mu: solved(cc.squared_error(mu, X5, Y5, offset=parameter(np.inf))),
+            ValueError,
+            "offset",
         ),
         (lambda mu: cc.squared_error(mu, X5, cp.Parameter(4)), ValueError, "each of the 5 rows"),
         (lambda mu: cc.squared_error(mu, X5, cp.Variable(5)), TypeError, "y has variables"),

@@ -85,8 +85,10 @@ def logistic_loss(
     cvxpy.Expression
     """
     logits, labels, weights = read_arguments(mu, X, y, offset, sample_weight)
-    signs = MappedParameter(_signs, labels) if isinstance(labels, cp.Expression) else _signs(labels)
-    return loss_term(LogisticLoss(), logits, signs, weights)
+    if isinstance(labels, cp.Expression):
+        signs = MappedParameter(_signs, labels, labels.shape)
+        return loss_term(LogisticLoss(), logits, signs, weights)
+    return loss_term(LogisticLoss(), logits, _signs(labels), weights)
 
 
 def _signs(labels: Any) -> Floats:

@@ -150,6 +150,8 @@ class StackedLoss:
         self.summand, self.weight, self.loss = summand, weight, hint.loss
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
         self.rows = AffineRows(hint.argument, layout)
+        if not np.isfinite(self.rows.constant).all():
+            raise ValueError("The offset of a loss holds NaN or infinity.")
         spreads = [
             (key, linear.spreads(spreads_of) if isinstance(linear, Design) else spreads_of(linear))
             for key, _, linear in self.rows.maps
