@@ -76,9 +76,30 @@ class Design(Operator):
         `measure` maps an array of shape (n_series, n_rows) to the spreads of its series.
         """
 
+    @property
+    def cost(self) -> int:
+        """The number of multiplications in one `apply` or `adjoint`."""
+        return self.entries
+
+    def adjoint(self, values: Floats) -> Floats:
+        """``matrix().T @ values``."""
+        return np.asarray(sum(self.design(rows) @ values[rows] for rows in self._blocks()))
+
+    def leverages(self, weights: Floats) -> Floats:
+        """Each row's ``x' inv(G) x``, roughly, where G is the Gram matrix under these weights.
+
+        By default G is replaced by its diagonal.
+        """
+        squares = sum(self.design(rows) ** 2 @ weights[rows] for rows in self._blocks())
+        inverses = reciprocals(np.asarray(squares))
+        return np.concatenate([inverses @ self.design(rows) ** 2 for rows in self._blocks()])
+
     def matrix(self) -> Matrix:
         check_entries(self.entries, self.purpose, self.advice)
         return sp.csr_array(self.design(slice(None)).T)
+
+    def _blocks(self) -> Iterator[slice]:
+        return row_blocks(self.rows, max(self.entries // self.rows, 1), self.is_sparse)
 
 
 class Integrals(Design):
@@ -243,6 +264,11 @@ class Gains(Operator):
             count: lattice.shapley_weights(count.bit_length()) for count in set(self._counts)
         }
         return np.concatenate([weights[count] for count in self._counts])
+
+
+def reciprocals(sums: Floats) -> Floats:
+    """``1 / sums``, and 0 where a sum is 0."""
+    return np.asarray(np.divide(1, sums, out=np.zeros(sums.shape), where=sums > 0))
 
 
 def row_blocks(rows: int, width: int, sparse: bool) -> Iterator[slice]:

@@ -43,6 +43,23 @@ class TableSum:
                 result[chunk] += stack.interpolate(stack.locations(located)).sum(axis=1)
         return result
 
+    def weights(self, rows: Floats) -> Matrix:
+        """The sparse matrix that maps the tables' values, one after the other, to `values`."""
+        starts = np.cumsum([0, *(table.values.size for table in self._tables)])
+        orders = np.array([len(table.axes) for table in self._tables])
+        data = np.empty((len(rows), np.sum(orders + 1)))
+        indices = np.empty(data.shape, np.int32)
+        for chunk in self._chunks(rows):
+            located, stop = self._axes.locate(rows[chunk]), 0
+            for stack in self._stacks:
+                locations, firsts = stack.locations(located), starts[:-1][orders == len(stack.axes)]
+                is_known = np.all([location.is_known for location in locations], axis=0)
+                for corners, weights in cell_corners(locations, stack.strides):
+                    own = chunk, slice(stop, stop := stop + firsts.size)
+                    indices[own], data[own] = firsts + corners, weights * is_known
+        pointers = np.arange(0, data.size + 1, data.shape[1], dtype=np.int32)
+        return sp.csr_array((data.ravel(), indices.ravel(), pointers), (len(rows), starts[-1]))
+
     def shapley_values(self, rows: Floats, background: Floats) -> Floats:
         """Of shape (n, d). A table is a game whose players are its own features.
 

@@ -24,7 +24,7 @@ from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.convexity import Epigraph
 from cvxchoquet._capacity.limits import MAX_MATRIX_ENTRIES, check_entries
-from cvxchoquet._capacity.operators import Design, Integrals, Operator, row_blocks
+from cvxchoquet._capacity.operators import Design, Integrals, Operator
 from cvxchoquet._cvxpy.conic_form import has_bulk
 from cvxchoquet._cvxpy.trees import Node, hint_of, nodes_of, substitute, total_of
 from cvxchoquet._cvxpy.values import value_of
@@ -267,10 +267,7 @@ def _dot(weights: Floats, vector: Any) -> cp.Expression:
     """``weights @ vector``, distributed over sums and constant factors down to the designs."""
     args = vector.args
     if is_design_times_variable(vector):
-        design = vector.operator
-        blocks = row_blocks(design.rows, args[0].size, design.is_sparse)
-        row = sum(design.design(rows) @ weights[rows] for rows in blocks)
-        return cast(cp.Expression, cp.Constant(row) @ args[0])
+        return cast(cp.Expression, cp.Constant(vector.operator.adjoint(weights)) @ args[0])
     if all(arg.shape == vector.shape for arg in args):
         if isinstance(vector, AddExpression):
             return total_of(_dot(weights, arg) for arg in args)

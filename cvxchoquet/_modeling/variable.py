@@ -91,7 +91,8 @@ class SymbolicCoordinates(Coordinates):
         return hinted(named, hint) if hint else named
 
     def non_negative(self, values: cp.Expression, like: Coordinates) -> cp.Constraint:
-        return hinted(values >= 0, NoDuals(values))
+        constraint: cp.Constraint = values >= 0
+        return hinted(constraint, NoDuals(values))
 
     def total(self) -> cp.Expression:
         return hinted(self.dot(self.basis.total_row), Total(self.coefficients, self.basis))

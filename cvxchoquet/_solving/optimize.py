@@ -15,7 +15,7 @@ import numpy as np
 
 from cvxchoquet._cvxpy.atoms import check_lazy_matrices
 from cvxchoquet._cvxpy.trees import Summand
-from cvxchoquet._cvxpy.values import Duals, Snapshot, store_projected
+from cvxchoquet._cvxpy.values import Duals, Snapshot, is_discrete, store_projected
 from cvxchoquet._errors import (
     SOLVE_ERRORS,
     HeavyRowsError,
@@ -159,6 +159,9 @@ def find_optimum(
             "not certified",
         )
     layout, variables = split.layout, program.variables
+    unconstrained = split.is_unconstrained(feasible_set.constraints)
+    if shortcuts and not any(map(is_discrete, variables)):
+        split = split.sampled_if_faster(unconstrained)
     routes = [
         kind(program, feasible_set, solver) for kind in ROUTES if shortcuts or not kind.is_shortcut
     ]
@@ -166,11 +169,9 @@ def find_optimum(
     handled = {id(part) for part in routes[0].replaced_terms(split)}
     # Check the size limits before any pass over the data.
     check_lazy_matrices(part.expression for part in split.rest if id(part) not in handled)
-    unconstrained = not (
-        feasible_set.constraints or split.rest or any(v.domain for v in layout.variables)
-    )
     known = all(variable.value is not None for variable in layout.variables)
-    start = layout.read() if warm_start and known and not split.is_quadratic else None
+    is_iterative = split.hessian_rows or not split.is_quadratic
+    start = layout.read() if warm_start and known and is_iterative else None
 
     for variable in variables:
         # A variable that only has terms of weight 0 stays at 0.

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.operators import MAX_DENSE_ENTRIES, Design, row_blocks
+from cvxchoquet._capacity.operators import MAX_DENSE_ENTRIES, Design, reciprocals, row_blocks
 from cvxchoquet._cvxpy.reductions import AffineParts
 from cvxchoquet._cvxpy.trees import Summand, hint_of
 from cvxchoquet._cvxpy.values import Layout
@@ -23,6 +23,8 @@ from cvxchoquet._solving.tolerances import MAX_WEIGHT_RATIO
 # A sparse map with up to this many coefficients is stored densely. That takes little more memory,
 # and is much faster to slice into blocks.
 _MAX_DENSE_COEFFICIENTS = 8
+# The part of a sample for a Hessian that is drawn uniformly, which bounds each row's weight in it.
+UNIFORM_FRACTION = 0.25
 # The assumed relative rounding error of a prediction.
 _PREDICTION_RTOL = 1e-12
 # The assumed relative rounding error of a sum over rows.
@@ -72,6 +74,32 @@ class AffineRows:
             own = sign * x[self._layout.places[key]]
             found += linear.apply(own) if isinstance(linear, Design) else own @ linear
         return found
+
+    def adjoint(self, values: Floats) -> Floats:
+        """``M @ values``."""
+        found = np.zeros(self._layout.size)
+        for key, sign, linear in self._maps:
+            if isinstance(linear, Design):
+                part = linear.adjoint(values)
+            else:
+                part = linear @ (values if linear.shape[1] > 1 else values.sum(keepdims=True))
+            found[self._layout.places[key]] += sign * part
+        return found
+
+    @property
+    def cost(self) -> int:
+        """The number of multiplications in one `times` or `adjoint`."""
+        return sum(m.cost if isinstance(m, Design) else m.size for *_, m in self.maps)
+
+    def sample(self, curvatures: Floats, count: int) -> tuple[Ints, Floats]:
+        """`hessian_sample`, with the leverages of all maps added up."""
+        leverages = np.zeros(self.size)
+        for *_, linear in self._maps if count < self.size else ():
+            if isinstance(linear, Design):
+                leverages += linear.leverages(curvatures)
+            elif linear.shape[1] > 1:
+                leverages += reciprocals(linear**2 @ curvatures) @ linear**2
+        return hessian_sample(curvatures, count, leverages)
 
     def at(self, x: Floats, stride: int = 1) -> Floats:
         """``constant + M.T @ x``."""
@@ -255,6 +283,21 @@ class StackedLoss:
         if self._last_values is None or self._last_values[0] != key:
             self._last_values = key, self.loss.values_on(self.loss.y[rows])
         return self._last_values[1]
+
+
+def hessian_sample(curvatures: Floats, count: int, leverages: Floats) -> tuple[Ints, Floats]:
+    """About `count` ascending rows for estimating a Hessian, and their probabilities.
+
+    Half are drawn in proportion to curvature times leverage, so that the few rows of a rare level
+    are among them. A quarter follow the curvature alone, and a quarter are uniform.
+    """
+    if count >= (size := curvatures.size):
+        return np.arange(size), np.ones(size)
+    parts = (0.5, curvatures * leverages), (0.25, curvatures)
+    shares = sum(fraction * part / (part.sum() or 1) for fraction, part in parts)
+    probabilities = np.minimum(count * (shares + UNIFORM_FRACTION / size), 1)
+    rows = np.flatnonzero(np.random.default_rng(0).random(size) < probabilities)
+    return rows, probabilities[rows]
 
 
 def _capped_weights(weights: Floats | None, unknowns: int) -> Floats | None:

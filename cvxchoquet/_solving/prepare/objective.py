@@ -2,6 +2,10 @@
 
 For predictions ``M.T @ x + constant`` with the row derivatives l' and l'', the gradient is
 ``M @ l'`` and the Hessian ``M @ diag(l'') @ M.T``. Both are summed over blocks of rows.
+
+If products with M are far cheaper than the Hessian, the Hessian is *sampled*: it is summed over
+some rows only, each divided by the probability with which it was drawn. The value and the gradient
+stay exact.
 """
 
 import copy
@@ -18,13 +22,21 @@ from cvxchoquet._cvxpy.values import Layout, has_only_bounds
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import AffineRows, StackedLoss
+from cvxchoquet._solving.prepare.loss_term import UNIFORM_FRACTION, AffineRows, StackedLoss
 from cvxchoquet._solving.solvers import Progress
 
 # The fewest rows in a subsample of the data.
 _MIN_SAMPLE_ROWS = 40_000
 # The fewest rows in a subsample, for each unknown.
 _MIN_SAMPLE_ROWS_PER_UNKNOWN = 100
+# The rows of a sampled Hessian, for each unknown. Its relative error is about this to the -1/2.
+_HESSIAN_ROWS_PER_UNKNOWN = 16
+# A Hessian is sampled only if it takes at least this many multiplications.
+_MIN_HESSIAN_COST = 4e9
+# It must also take this many times the multiplications of a product with the design.
+_MIN_HESSIAN_COST_RATIO = 600
+# With constraints, the additional steps are costly. So the data must be this many times the sample.
+_MIN_ROWS_PER_SAMPLED_ROW = 3
 
 
 class Expansion(NamedTuple):
@@ -61,7 +73,11 @@ class SplitObjective:
         The losses that have derivatives.
     nonsmooth
         The other losses. They are in the rest, and are listed here to scale the variables.
+    hessian_rows
+        The size of each loss's sample for the Hessian, or 0 if the Hessian is exact.
     """
+
+    hessian_rows = 0
 
     def __init__(self, objective: cp.Expression, progress: Progress) -> None:
         self.parts = parts = list(summands(objective))
@@ -104,7 +120,38 @@ class SplitObjective:
         sampled = (loss for loss in self.all_losses if not loss.profile.is_barrier)
         rows = min((loss.rows.size for loss in sampled), default=0)
         least = max(_MIN_SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_UNKNOWN * self.layout.size)
-        return 1 if self.is_quadratic and not self.nonsmooth else max(1, rows // least)
+        is_needless = self.hessian_rows or (self.is_quadratic and not self.nonsmooth)
+        return 1 if is_needless else max(1, rows // least)
+
+    def is_unconstrained(self, constraints: list[cp.Constraint]) -> bool:
+        """Whether only the losses and ridges determine the variables."""
+        return not (constraints or self.rest or any(v.domain for v in self.layout.variables))
+
+    def sampled_if_faster(self, unconstrained: bool) -> "SplitObjective":
+        """The objective with a sampled Hessian, if quasi-Newton steps with that should be faster.
+
+        A table that is too short for a sample still gains from forming its Hessian only once.
+        """
+        size, rows = self.layout.size, sum(loss.rows.size for loss in self.losses)
+        if self.nonsmooth or any(loss.loss.kink or loss.rows.is_sparse for loss in self.losses):
+            return self
+        products = _MIN_HESSIAN_COST_RATIO * sum(loss.rows.cost for loss in self.losses)
+        count = _HESSIAN_ROWS_PER_UNKNOWN * size
+        is_long = rows >= _MIN_ROWS_PER_SAMPLED_ROW * count
+        gains = is_long or (unconstrained and not self.is_quadratic)
+        is_costly = rows * size**2 >= max(_MIN_HESSIAN_COST, products)
+        return self.with_hessian_rows(count) if gains and is_costly else self
+
+    def with_hessian_rows(self, count: int) -> "SplitObjective":
+        other = copy.copy(self)
+        other.hessian_rows = count
+        return other
+
+    @property
+    def hessian_factor(self) -> float:
+        """A number c for which c times the true Hessian is at least the sampled one."""
+        rows = max((loss.rows.size for loss in self.losses), default=0)
+        return rows / (UNIFORM_FRACTION * self.hessian_rows) if 0 < self.hessian_rows < rows else 1
 
     def without_derivatives(self, loss: StackedLoss) -> "SplitObjective":
         """A copy in which this loss is treated as nonsmooth, and so belongs to the rest."""
@@ -133,7 +180,10 @@ class SplitObjective:
         is transformed before the Hessian is summed, which avoids squaring the condition number.
         Without `curvature`, no Hessian is computed. A `stride` estimates the sums from a subsample.
         """
-        blocks = self._row_blocks(x, losses, stride)
+        if self.hessian_rows:
+            blocks = self._sampled_blocks(x, losses, curvature)
+        else:
+            blocks = self._row_blocks(x, losses, stride)
         value, gradient, hessian = sum_blocks(blocks, self.layout.size, directions, curvature)
         for form, linear, constant in self._ridges:
             point = linear.T @ x + constant
@@ -161,6 +211,21 @@ class SplitObjective:
             for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
                 yield RowBlock(block, *loss.at(block.T @ x + loss.rows.constant_at(rows), rows))
                 self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
+
+    def _sampled_blocks(
+        self, x: Floats, losses: Iterable[StackedLoss], curvature: bool
+    ) -> Iterator[RowBlock]:
+        """For each loss, a block of one row that carries the gradient, and then the sample."""
+        for loss in losses:
+            value, first, second = loss.at(loss.rows.at(x), slice(None))
+            yield RowBlock(loss.rows.adjoint(first)[:, None], value, np.ones(1), 0.0)
+            self._progress.tick(f"summed {loss.rows.size:,} rows")
+            if curvature:
+                second = np.broadcast_to(second, first.shape)
+                rows, probabilities = loss.rows.sample(second, self.hessian_rows)
+                weights = second[rows] / probabilities
+                for own, block in loss.rows.blocks_of(rows):
+                    yield RowBlock(block, 0.0, 0 * weights[own], weights[own])
 
 
 def sum_blocks(
@@ -192,6 +257,8 @@ def _is_loss_or_ridge(part: Summand) -> bool:
 
 def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
     """Add ``block @ diag(weights) @ block.T`` to the Hessian in place."""
+    if not np.any(weights):
+        return
     if np.ndim(weights) == 0:
         _add_to(hessian, (block @ block.T) * weights)
     elif sp.issparse(block):

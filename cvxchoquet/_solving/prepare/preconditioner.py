@@ -28,6 +28,8 @@ _MAX_LOSS_RATIO = 1e3
 _MIN_PIVOT = 1e-6
 # With a smaller relative pivot, the Hessian of a subsample is replaced by that of all rows.
 _MIN_SAMPLE_PIVOT = 1e-4
+# The same for a sampled Hessian, which needs less since its rows are drawn by their leverage.
+_MIN_SAMPLED_HESSIAN_PIVOT = 1e-10
 # An eigenvalue below this fraction of the largest is rounding error from the sum over rows.
 _ZERO_EIGENVALUE = 1e-12
 # The relative rounding error of one transformed row.
@@ -156,8 +158,12 @@ def _precondition(
     for key, size in typical.items():
         max_steps[layout.places[key]] = _MAX_COLUMN_SCALE * max_growth * size
     zero = np.zeros(layout.size)
-    _, gradient, hessian = split.expand(zero, losses, stride=split.stride)
-    if split.stride > 1 and not _has_full_rank(hessian):  # the other rows may add to the rank
+    # Only for a quadratic is this Hessian also the model of the steps.
+    rough = split if split.is_quadratic else split.with_hessian_rows(split.hessian_rows // 4)
+    _, gradient, hessian = rough.expand(zero, losses, stride=split.stride)
+    min_pivot = _MIN_SAMPLED_HESSIAN_PIVOT if split.hessian_rows else _MIN_SAMPLE_PIVOT
+    if (split.stride > 1 or split.hessian_rows) and not _has_full_rank(hessian, min_pivot):
+        split = split.with_hessian_rows(0)  # the other rows may add to the rank
         _, gradient, hessian = split.expand(zero, losses)
     hessian /= scale
 
@@ -168,7 +174,8 @@ def _precondition(
     hessian = _chain_rule(hessian, columns)
     damped = hessian + np.diag(damping * columns**2)
     root = cholesky(damped)
-    if root is not None and np.diagonal(root).min(initial=1) ** 2 > _MIN_PIVOT:
+    min_pivot = 0 if split.hessian_rows else _MIN_PIVOT  # exact gradients correct its errors
+    if root is not None and np.diagonal(root).min(initial=1) ** 2 > min_pivot:
         start = -columns * scipy.linalg.cho_solve((root, True), columns * gradient / scale)
         if not unconstrained or not layout.size:
             return Preconditioner(split, scale, columns, None, typical, hessian, start)
@@ -232,11 +239,9 @@ def _whiten(
     )
 
 
-def _has_full_rank(hessian: Floats) -> bool:
+def _has_full_rank(hessian: Floats, min_pivot: float) -> bool:
     root = cholesky(hessian)
-    return root is not None and bool(
-        (np.diagonal(root) ** 2 > _MIN_SAMPLE_PIVOT * np.diagonal(hessian)).all()
-    )
+    return root is not None and bool((root.diagonal() ** 2 > min_pivot * hessian.diagonal()).all())
 
 
 def cholesky(matrix: Floats) -> Floats | None:

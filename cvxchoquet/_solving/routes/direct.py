@@ -50,7 +50,7 @@ class QuadraticRoute(Route):
     """Sums squared losses and ridges into one quadratic, so the solver never sees the data rows."""
 
     def accepts(self, objective: SplitObjective) -> bool:
-        return bool(objective.losses) and objective.is_quadratic
+        return bool(objective.losses) and objective.is_quadratic and not objective.hessian_rows
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         split, origin = preconditioner.split, preconditioner.start if start is None else start

@@ -12,6 +12,14 @@ self-concordant.
 
 The decrement is ``u'(H + damping * B)u / 2``, relative to the reducible loss. It is the stopping
 criterion, and its last value is added to the gap, unless the program allows a loose tolerance.
+
+With a sampled Hessian, this is a proximal quasi-Newton method (Lee, Sun and Saunders, 2014). H is
+kept from step to step, and corrected by the BFGS formula with the step s and the change y of g:
+
+    H + y y' / (y's) - H s s'H / (s'H s).
+
+If the decrement falls slowly, H is formed again from twice the rows. The sampled Hessian is at most
+a known factor above the true one, so the gap gets the decrement times that factor.
 """
 
 from collections.abc import Iterator
@@ -19,6 +27,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from cvxchoquet._cvxpy.trees import variables_of
 from cvxchoquet._cvxpy.values import Snapshot, is_discrete, number_of
@@ -27,11 +36,12 @@ from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.line_search import backtrack
 from cvxchoquet._solving.prepare.feasible_set import FeasibleSet
 from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
-from cvxchoquet._solving.prepare.preconditioner import Preconditioner
+from cvxchoquet._solving.prepare.preconditioner import Preconditioner, cholesky
 from cvxchoquet._solving.program import Program, remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route
 from cvxchoquet._solving.solvers import Solver
 from cvxchoquet._solving.subproblem import SolveResult
+from cvxchoquet._solving.tolerances import GAP_TOLERANCE
 
 # The limit on the number of Newton steps.
 _MAX_STEPS = 200
@@ -43,6 +53,11 @@ _LOOSE_DECREMENT_TOLERANCE = 2e-3
 _MIN_OBJECTIVE_FRACTION = 1e-2
 # The error allowed in the model's gradient after the last step, in multiples of rounding error.
 _GRADIENT_TOLERANCE = 100.0
+
+# The most that a sampled Hessian's factor times the decrement may add to the gap.
+_MAX_SAMPLED_GAP = GAP_TOLERANCE / 2
+# A sampled Hessian is formed again if two steps leave more than this fraction of the decrement.
+_MAX_SLOW_RATIO = 0.1
 
 # The most step sizes that a line search tries.
 _MAX_TRIALS = 40
@@ -77,7 +92,8 @@ _MAX_ENTRIES_TO_PASS_ON = 2_000_000
 class NewtonRoute(Route):
     def accepts(self, objective: SplitObjective) -> bool:
         # A line search between two integer points would give fractional values.
-        return not objective.is_quadratic and not any(map(is_discrete, self.program.variables))
+        is_iterative = bool(objective.hessian_rows) or not objective.is_quadratic
+        return is_iterative and not any(map(is_discrete, self.program.variables))
 
     def solve(self, preconditioner: Preconditioner, start: Floats | None) -> Optimum:
         descent = ProximalNewton(self.program, preconditioner, self.feasible_set, self.solver)
@@ -120,6 +136,12 @@ class ProximalNewton:
         self._damping = 0.0 if self._self_concordant else 1 / _DAMPING_FACTOR
         # The last subproblem's solution. At convergence, its duals are those of the optimum.
         self._solution = SolveResult(np.inf, {}, np.zeros(0))
+        # The Hessian that is kept for the next step, if any, and the decrements of its steps.
+        self._hessian = preconditioner.hessian if split.is_quadratic else None
+        self._decrements: list[float] = []
+        self._needs_no_solver = split.hessian_rows and split.is_unconstrained(
+            feasible_set.constraints
+        )
 
     def reach_feasible_point(self, start: Floats | None) -> None:
         """Move to a feasible point with a finite loss. All later iterates stay feasible."""
@@ -169,13 +191,16 @@ class ProximalNewton:
             may_stop_early = self._program.has_loose_tolerance and self._self_concordant
             if may_stop_early and is_inside and decrement < _LOOSE_DECREMENT_TOLERANCE:
                 return self._optimum(0.0)
-            if decrement > _DECREMENT_TOLERANCE or not is_inside:
+            factor = self._preconditioner.split.hessian_factor
+            if decrement > min(_DECREMENT_TOLERANCE, _MAX_SAMPLED_GAP / factor) or not is_inside:
+                self._drop_hessian_if_slow(decrement)
                 model = self._line_search(here, model, rest, slope, min_decrease)
                 continue
             moves_far = self._moves_far(self._layout.read() - x)
             if not moves_far and (self._self_concordant or self._gradient_matches(x, damped, u)):
-                return self._optimum(decrement)
+                return self._optimum(factor * decrement)
             diverging += moves_far
+            self._drop_hessian_if_slow(decrement)
             model = self._line_search(here, model, rest, 0.0, min_decrease)
             if diverging == _DIVERGING_STEPS:
                 return replace(self._optimum(decrement), diverges=True)
@@ -219,7 +244,10 @@ class ProximalNewton:
             for weight in _BARRIER_WEIGHTS
         ]
         for losses in attempts:
-            self._solve_model(x, self._preconditioner.expand(x, losses, stride=split.stride))
+            if split.hessian_rows and losses is split.losses:
+                self._solve_model(x, self._expand(x))
+            else:
+                self._solve_model(x, self._preconditioner.expand(x, losses, stride=split.stride))
             if self._is_inside(self._layout.read()):
                 return
         raise self._failure("found no point in the loss's domain")
@@ -241,6 +269,10 @@ class ProximalNewton:
     def _solve_model(self, x: Floats, model: Expansion) -> Floats:
         """Set the variables to the solution of the subproblem at x, and return the step u."""
         step = self._preconditioner.step(x, model)
+        if self._needs_no_solver and (root := cholesky(model.hessian)) is not None:
+            self._solution = SolveResult(0.0, {}, -cho_solve((root, True), model.gradient))
+            self._layout.write(step.end(self._solution.u))
+            return self._solution.u
         self._solution = self._feasible_set.minimize(self._goal, self._solver, step)
         if self._split.rest:  # a penalty may be undefined just outside the feasible set
             remove_rounding(self._program)
@@ -280,7 +312,8 @@ class ProximalNewton:
         This implies that F decreases, because h is convex and ``slope <= -2 min_decrease``.
         """
         there, objective = Snapshot(self._variables), start.value + rest
-        tangent = float(start.gradient @ self._solution.u)
+        u = self._solution.u
+        tangent = float(start.gradient @ u)
         model = start
 
         def is_acceptable(t: float) -> bool:
@@ -295,6 +328,9 @@ class ProximalNewton:
 
         if step_size := backtrack(is_acceptable, _MAX_TRIALS):
             self._adapt_damping(step_size)
+            if start.hessian is self._hessian:
+                self._hessian = _bfgs(start.hessian, step_size * u, model.gradient - start.gradient)
+                return model._replace(hessian=self._hessian)
             return model if step_size == 1 else self._expand(self._layout.read())
         if slope < 0 and (self._self_concordant or self._damping >= 1):
             raise self._failure("found no step that lowers the objective")
@@ -336,7 +372,21 @@ class ProximalNewton:
         return value if np.isfinite(value) else np.inf
 
     def _expand(self, x: Floats, curvature: bool = True) -> Expansion:
-        return self._preconditioner.expand(x, self._split.losses, curvature=curvature)
+        """The expansion at x, with the kept Hessian if there is one."""
+        losses = self._split.losses
+        if (kept := self._hessian) is not None:
+            return self._preconditioner.expand(x, losses, curvature=False)._replace(hessian=kept)
+        model = self._preconditioner.expand(x, losses, curvature=curvature)
+        if self._split.hessian_rows and curvature and np.isfinite(model.value):
+            self._hessian, self._decrements = model.hessian, []
+        return model
+
+    def _drop_hessian_if_slow(self, decrement: float) -> None:
+        self._decrements.append(decrement)
+        split, recent = self._preconditioner.split, self._decrements[-3:]
+        if split.hessian_rows and len(recent) == 3 and recent[-1] > _MAX_SLOW_RATIO * recent[0]:
+            larger = split.with_hessian_rows(2 * split.hessian_rows)
+            self._preconditioner, self._hessian = replace(self._preconditioner, split=larger), None
 
     def _failure(self, what: str) -> NotConvergedError:
         other = "" if self._solver.name == "CLARABEL" else ", or solver='CLARABEL'"
@@ -345,3 +395,13 @@ class ProximalNewton:
             f"Try a ridge (alpha > 0) or scaled features{other}.",
             "not converged",
         )
+
+
+def _bfgs(hessian: Floats, step: Floats, change: Floats) -> Floats:
+    """The BFGS update, which is skipped unless both curvatures along the step are positive."""
+    product = hessian @ step
+    expected, observed = float(step @ product), float(step @ change)
+    if not min(expected, observed) > 0:
+        return hessian
+    vectors = np.stack([change, product])
+    return np.asarray(hessian + (vectors.T / [observed, -expected]) @ vectors)
