@@ -23,8 +23,12 @@ MAX_LEARNED_PAIRWISE_COEFFICIENTS = 50_000
 MAX_WORKING_SET_COEFFICIENTS = 500_500
 # Unknowns for which a dense Hessian is formed.
 MAX_HESSIAN_SIDE = 8_400
-# Slopes and levels of all covariates together, and levels of all features of an additive model.
+# Slopes and levels of all covariates together, and levels in an additive model's dense Hessian.
 MAX_COVARIATE_EFFECTS = 2_000
+# Levels of one feature of an additive model, not counting that of missing values.
+MAX_LEVELS = 50_000
+# Levels of all features of an additive model.
+MAX_TOTAL_LEVELS = 250_000
 # Features of an additive model.
 MAX_ADDITIVE_FEATURES = 1_000
 # Interaction tables that a user lists for an additive model.

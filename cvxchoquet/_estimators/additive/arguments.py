@@ -1,7 +1,7 @@
 """Validation of the additive estimators' parameters against the columns of X."""
 
 from collections.abc import Hashable, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from numbers import Real
 from typing import Any
 
@@ -10,8 +10,10 @@ from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import (
     MAX_ADDITIVE_FEATURES,
     MAX_COVARIATE_EFFECTS,
+    MAX_LEVELS,
     MAX_LISTED_TABLES,
     MAX_TABLE_POINTS,
+    MAX_TOTAL_LEVELS,
     bounded_list,
 )
 from cvxchoquet._errors import TooLargeError, UnknownNameError
@@ -27,13 +29,23 @@ def check_columns(schema: Schema) -> None:
         raise TooLargeError(
             f"X has {len(schema.names):,} features; the limit is {MAX_ADDITIVE_FEATURES:,}."
         )
-    sizes = {name: len(levels) for name, levels in schema.levels.items()}
-    if sum(sizes.values()) > MAX_COVARIATE_EFFECTS:
+    sizes = {name: len(levels) - (None in levels[-1:]) for name, levels in schema.levels.items()}
+    if max(sizes.values(), default=0) > MAX_LEVELS or sum(sizes.values()) > MAX_TOTAL_LEVELS:
         largest = max(sizes, key=sizes.__getitem__)
         raise TooLargeError(
-            f"X has {sum(sizes.values()):,} levels, {sizes[largest]:,} of them in {largest!r}; "
-            f"the limit is {MAX_COVARIATE_EFFECTS:,}. Merge rare levels."
+            f"X has {sum(sizes.values()):,} levels, {sizes[largest]:,} of them in {largest!r}; the "
+            f"limits are {MAX_TOTAL_LEVELS:,} in all, and {MAX_LEVELS:,} in one column. Merge rare "
+            "levels."
         )
+
+
+def many_levels(schema: Schema) -> dict[int, int]:
+    """By position, the numbers of levels of the columns that do not fit into a dense Hessian."""
+    sizes = {schema.names.index(name): len(levels) for name, levels in schema.levels.items()}
+    ascending = sorted(sizes, key=sizes.__getitem__)
+    totals = accumulate(map(sizes.__getitem__, ascending))
+    pairs = zip(ascending, totals, strict=True)
+    return {i: sizes[i] for i, total in pairs if total > MAX_COVARIATE_EFFECTS}
 
 
 def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
@@ -110,6 +122,11 @@ def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:
 
 
 def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
+    for position in many_levels(schema).keys() & key.features:
+        raise TooLargeError(
+            f"{schema.names[position]!r} has too many levels for an interaction; the limit is "
+            f"{MAX_COVARIATE_EFFECTS:,} in all columns that interact. Add a coarser column."
+        )
     if (points := TensorModes(key, features).grid_points) > MAX_TABLE_POINTS:
         raise TooLargeError(
             f"The table of {listing(schema.names[i] for i in key.features)} would have {points:,} "

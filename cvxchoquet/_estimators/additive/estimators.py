@@ -12,9 +12,11 @@ from cvxchoquet._estimators.additive.arguments import (
     check_table,
     extrapolated_positions,
     listed_interactions,
+    many_levels,
     monotone_signs,
 )
 from cvxchoquet._estimators.additive.features import features_of
+from cvxchoquet._estimators.additive.levels import prior_with_levels
 from cvxchoquet._estimators.additive.problem import AdditiveProblem, TablesVariable, two_rows
 from cvxchoquet._estimators.additive.stages import Prior, Scope, choose_prior
 from cvxchoquet._estimators.additive.terms import Key
@@ -32,7 +34,7 @@ from cvxchoquet._fitted.tables import Tables
 from cvxchoquet._input.arguments import check_count
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Table
+from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.losses.built_in import LossLike
 
@@ -153,13 +155,22 @@ class AdditiveEstimator(DeclaredEstimator):
             extrapolated_positions(self.extrapolate, schema),
             observations.counts.sum(),
         )
-        features = features_of(schema, data.rows, weights, extrapolated, count)
+        sizes = many_levels(schema)
+        features = features_of(schema, data.rows, weights, extrapolated, count, sizes)
         listed = None if subsets is None else [Key(len(subset), subset) for subset in subsets]
         for key in listed or ():
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), MAX_AXES)
         scope = Scope(1 if listed == [] else largest, budget, listed)
-        return choose_prior(features, data.rows, family, observations, scope, bool(self.verbose))
+
+        def choose(known: Floats | None) -> Prior:
+            own = Scope(1, budget, []) if sizes and known is None else scope
+            verbose = bool(self.verbose)
+            return choose_prior(features, data.rows, family, observations, own, verbose, known)
+
+        if sizes:
+            return prior_with_levels(choose, sizes, data.rows, family, observations)
+        return choose(None)
 
 
 def _column_budget(rows: int, is_smooth: bool, has_kink: bool, observations: int) -> int:

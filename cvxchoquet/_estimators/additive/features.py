@@ -183,11 +183,17 @@ def features_of(
     weights: Floats,
     extrapolated: Collection[int],
     observations: float,
+    omitted: Collection[int] = (),
 ) -> list[Feature]:
-    """A feature for each column of X. `extrapolated` has the positions of those to extrapolate."""
+    """A feature for each column of X.
+
+    `extrapolated` has the positions of those to extrapolate. The `omitted` ones count as constant.
+    """
     margin = TUNING.linear_margin * max(TUNING.margin_observations / observations, 1)
     return [
-        Nominal(i, rows[:, i], weights, len(schema.levels[name]))
+        Numeric(i, np.zeros(1), np.ones(1), margin)
+        if i in omitted
+        else Nominal(i, rows[:, i], weights, len(schema.levels[name]))
         if name in schema.levels
         else Numeric(i, rows[:, i], weights, np.inf if i in extrapolated else margin)
         for i, name in enumerate(schema.names)

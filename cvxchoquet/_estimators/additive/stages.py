@@ -28,7 +28,7 @@ from cvxchoquet._estimators.additive.terms import (
 from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.families.base import Family
+from cvxchoquet._modeling.families.base import Family, ShiftedLikelihood
 from cvxchoquet._solving.solvers import progress_bar
 
 
@@ -82,10 +82,16 @@ def choose_prior(
     observations: Observations,
     scope: Scope,
     verbose: bool,
+    known: Floats | None = None,
 ) -> Prior:
-    """Select the terms and estimate their variances, on a sample of the distinct rows."""
+    """Select the terms and estimate their variances, on a sample of the distinct rows.
+
+    `known` is a part of each row's linear predictor that the terms need not fit.
+    """
     sample = observations.take(_sample_indices(family.y[observations.rows], observations.clusters))
     likelihood = family.likelihood(sample.rows, sample.weight_scale * sample.weights)
+    if known is not None:
+        likelihood = ShiftedLikelihood(likelihood, known[sample.rows] / likelihood.unit)
     growth = float(observations.weights.sum() / sample.weights.sum())
     stages = Stages(
         features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope

@@ -106,6 +106,27 @@ class Likelihood(ABC):
         """The offsets on the scale of the linear predictor. The first cutpoint, 0, is left out."""
 
 
+class ShiftedLikelihood(Likelihood):
+    """A likelihood in which a known amount is added to each row's effect."""
+
+    def __init__(self, inner: Likelihood, shifts: Floats) -> None:
+        self._inner, self._shifts = inner, shifts
+        self.weights, self.start, self.unit = inner.weights, inner.start, inner.unit
+        self.loss_unit, self.typical_curvature = inner.loss_unit, inner.typical_curvature
+
+    def losses(self, effects: Floats, offsets: Floats) -> Floats:
+        return self._inner.losses(effects + self._shifts, offsets)
+
+    def derivatives(self, effects: Floats, offsets: Floats, noise: float) -> Derivatives:
+        return self._inner.derivatives(effects + self._shifts, offsets, noise)
+
+    def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
+        return self._inner.dispersion(derivatives, dof, design_effect)
+
+    def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
+        return self._inner.intercept_and_cutpoints(offsets)
+
+
 class Family(ABC):
     """A loss and its link, for the targets `y` of training rows with positive `weights`.
 
