@@ -13,7 +13,6 @@ from cvxchoquet._cvxpy.values import Snapshot, store, value_of
 from cvxchoquet._errors import SolverFailedError
 from cvxchoquet._fitted.report import Report
 from cvxchoquet._input.arguments import check_count, check_flag, check_non_negative, listing
-from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 from cvxchoquet._solving.named import Constraints, Terms, as_constraints, as_term
 from cvxchoquet._solving.optimize import Certificate, optimize
@@ -311,8 +310,11 @@ class Problem:
             self._note_solve(None)
             found.restore()
             raise
-        terms = _term_values(program)
-        report = replace(report, solver=solver, gap=gap, violations=violations(program))
+        self._note_values(program, replace(report, solver=solver, gap=gap))
+
+    def _note_values(self, program: Program, report: Report) -> None:
+        """Record the current values as a solve, with their own terms and violations."""
+        terms, report = _term_values(program), replace(report, violations=violations(program))
         self._note_solve(replace(report, objective=sum(terms.values()), terms=terms))
 
     def _note_solve(self, report: Report | None) -> None:
@@ -343,7 +345,7 @@ class Contents:
             named += [(name, part) for part in (item if isinstance(item, list) else [item])]
         return cls([(name, id(part)) for name, part in named], [part for _, part in named])
 
-    def parameter_values(self) -> list[Floats | None]:
+    def parameter_values(self) -> list[Any]:
         """Copies of the current values of all Parameters."""
         parts = (part for part in self.parts if hasattr(part, "parameters"))
         found = (parameter for part in parts for parameter in part.parameters())

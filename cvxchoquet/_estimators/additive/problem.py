@@ -1,7 +1,8 @@
 """The additive model's convex problem, and its sum of tables as a CVXPY expression."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
 
 import cvxpy as cp
 import numpy as np
@@ -10,15 +11,17 @@ from scipy.stats import rankdata
 
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.k_ary import GridTable, Points, capacity_map
-from cvxchoquet._capacity.operators import Design, row_blocks
+from cvxchoquet._capacity.k_ary import GridTable, capacity_map
 from cvxchoquet._cvxpy.atoms import LazyProduct
 from cvxchoquet._cvxpy.trees import hinted
 from cvxchoquet._cvxpy.values import store, value_of
 from cvxchoquet._errors import InfeasibleError
+from cvxchoquet._estimators.additive.arguments import many_levels
+from cvxchoquet._estimators.additive.design import TableDesign
+from cvxchoquet._estimators.additive.draws import Draws
 from cvxchoquet._estimators.additive.monotonicity import monotone_constraint, repaired
 from cvxchoquet._estimators.additive.stages import Prior
-from cvxchoquet._estimators.additive.terms import Term, columns_of, design_of
+from cvxchoquet._estimators.additive.terms import Term, columns_of
 from cvxchoquet._estimators.contradictions import WeakFeatures, has_no_effect, sampled_rows
 from cvxchoquet._estimators.predictor import BlockVariable, Predictor
 from cvxchoquet._estimators.problem import FitContext, ModelProblem
@@ -37,6 +40,9 @@ from cvxchoquet._solving.solvers import Solver
 
 # The most rows whose Shapley values are used to find the features with almost no effect.
 _MAX_SHAPLEY_ROWS = 2_000
+
+# Gives a fitted estimator, from how often each unit was drawn.
+Sampler: TypeAlias = Callable[[Ints, np.random.Generator], Any]
 
 
 class AdditiveProblem(ModelProblem):
@@ -64,6 +70,7 @@ class AdditiveProblem(ModelProblem):
         }
         if monotone:
             self.constraints["monotone"] = list(monotone.values())
+        self._own_terms = dict(self.objective)
 
     def capacity_between(self, low: Table, high: Table) -> CapacityVariable:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``, f being `prediction`.
@@ -79,6 +86,31 @@ class AdditiveProblem(ModelProblem):
         """
         rows = two_rows(self._predictor.schema, low, high)
         return DerivedCapacity(self._tables.capacity_between(*rows))
+
+    def _sampler(self, units: Ints) -> Sampler | None:
+        """A function that gives a posterior draw, or None if there are no such draws.
+
+        The problem must be solved. `units` numbers the independent rows or groups in the source.
+        """
+        own = self._own_terms
+        is_replaced = any(self.objective.get(name) is not term for name, term in own.items())
+        if is_replaced or many_levels(self._predictor.schema):  # their effects vary only in groups
+            return None
+        (program, solver), report, data = self._last_inputs, self._current_report(), self._data
+        terms = {name: term for name, term in program.terms.items() if name not in own}
+        units = units if data.kept is None else units[data.kept]
+        design = self._tables.training_design(data.rows)
+        others, family = replace(program, terms=terms), self._predictor.family
+        draws = Draws(
+            others, solver, self.variables, design, family, self._prior.ridge, np.unique(units).size
+        )
+
+        def sample(counts: Ints, rng: np.random.Generator) -> Any:
+            gap = draws.draw(counts[units], rng)
+            self._note_values(program, replace(report, gap=gap, duals={}))
+            return self.to_estimator()
+
+        return sample
 
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
         signs = np.zeros(len(self._predictor.schema.names), np.int64)
@@ -121,6 +153,7 @@ class AdditiveProblem(ModelProblem):
             }
             for name in start.keys() & self.variables.keys():
                 store(self.variables[name], start[name])
+        self._last_inputs = program, solver
         try:
             return optimize(program, solver, shortcuts, warm_start=True)
         except InfeasibleError as error:
@@ -141,9 +174,20 @@ class TablesVariable(BlockVariable):
         self.variables = {"tables": self.coefficients}
         columns = zip(prior.terms, columns_of(prior.terms), strict=True)
         self._varying = [(term, own) for term, own in columns if term.basis.any()]
+        self._training: tuple[Floats, TableDesign] | None = None
 
     def expressions(self, rows: Floats) -> list[cp.Expression]:
-        return [LazyProduct(self.coefficients, _TableDesign(self._prior, rows))]
+        return [LazyProduct(self.coefficients, TableDesign(self._prior, rows))]
+
+    def training_expressions(self, rows: Floats, selection: Ints | None) -> list[cp.Expression]:
+        design = self.training_design(rows if selection is None else rows[selection])
+        return [LazyProduct(self.coefficients, design)]
+
+    def training_design(self, rows: Floats) -> TableDesign:
+        """The design for many products. The last one is kept, since it may be large."""
+        if self._training is None or self._training[0] is not rows:
+            self._training = rows, TableDesign(self._prior, rows, is_reused=True)
+        return self._training[1]
 
     def monotone(self) -> dict[int, cp.Constraint]:
         """The constraint of each monotone feature that some term varies with, by position."""
@@ -169,44 +213,6 @@ class TablesVariable(BlockVariable):
         return [Tables(tables, float(self._prior.means @ values))]
 
 
-class _TableDesign(Design):
-    """The centered design matrix of the terms, computed on demand for the rows requested."""
-
-    is_sparse = False
-    advice = (
-        "Use fewer rows. Problem.solve does without this matrix only for losses with derivatives, "
-        "the absolute and quantile losses, and sums and means of predictions."
-    )
-
-    def __init__(self, prior: Prior, rows: Floats) -> None:
-        self._prior, self._rows, self.rows = prior, np.array(rows, order="F"), len(rows)
-        self.purpose = f"Giving the solver all {self.rows:,} rows"
-
-    @property
-    def entries(self) -> int:
-        return self.rows * self._prior.means.size
-
-    def design(self, rows: slice | Ints) -> Floats:
-        design = design_of(self._prior.terms, self._rows[rows])
-        design -= self._prior.means
-        return design.T
-
-    def apply(self, coefficients: Floats) -> Floats:
-        terms, result = self._prior.terms, np.full(self.rows, -self._prior.means @ coefficients)
-        values = [
-            t.basis @ coefficients[own] for t, own in zip(terms, columns_of(terms), strict=True)
-        ]
-        for rows in row_blocks(self.rows, 1, sparse=False):
-            points = Points(self._rows[rows])
-            result[rows] += sum(
-                points.weights(t.axes) @ v for t, v in zip(terms, values, strict=True)
-            )
-        return result
-
-    def spreads(self, measure: Callable[[Floats], Floats]) -> Floats:
-        return np.array([self._prior.unit])
-
-
 def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:
     """The matrix that maps a term's coefficients to those of the capacity between two rows."""
     if not term.basis.any():
@@ -217,6 +223,10 @@ def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Ma
         (np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size)
     )
     return embedding @ sp.csr_array(term.without_rounding(weights[used] @ term.basis))
+
+
+def posterior_sampler(problem: AdditiveProblem, units: Ints) -> Sampler | None:
+    return problem._sampler(units)  # noqa: SLF001
 
 
 def two_rows(schema: Schema, low: Table, high: Table) -> tuple[Floats, Floats]:

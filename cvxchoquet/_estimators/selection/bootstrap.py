@@ -1,18 +1,20 @@
 """The nonparametric bootstrap, with percentile intervals for any statistic of a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel
 
-from cvxchoquet._errors import TooLargeError, warn
+from cvxchoquet._errors import TooLargeError, warn, without_fit_warnings
 from cvxchoquet._estimators.additive.estimators import AdditiveEstimator
-from cvxchoquet._estimators.base import Estimator
+from cvxchoquet._estimators.additive.problem import AdditiveProblem, posterior_sampler
+from cvxchoquet._estimators.base import Estimator, solve_for
 from cvxchoquet._estimators.observations import row_numbers, sampling_units
 from cvxchoquet._estimators.parameters import refuse_unsaved
 from cvxchoquet._estimators.selection.estimators import SearchEstimator
@@ -118,6 +120,11 @@ def bootstrap(
     a copy of a training row. An edit, or an earlier step of a pipeline, sees each drawn row once.
     A constraint that binds narrows an interval: it then reflects the constraint, not the data.
 
+    An additive model is fitted only once, and its edit sees all rows. Its refits keep that fit's
+    terms, smoothness and constraints, and each takes one Newton step from it. They also draw the
+    mean of the prior, so that intervals allow for the bias of smoothing. It is fitted anew like the
+    others if it is in a pipeline, has over 2,000 levels, or has its loss or ridge replaced.
+
     Parameters
     ----------
     model : estimator of this package, or a Pipeline that ends in one
@@ -150,15 +157,12 @@ def bootstrap(
         raise TooLargeError(f"n is {n:,}; the limit is {_MAX_REFITS:,} refits.")
     sample = _read(X, y, sample_weight, groups)
     seeds = np.random.default_rng(random_state).integers(2**63, size=n).tolist()
-    tasks = (partial(_refit, clone(model), seed) for seed in seeds)
     found = Bootstrap([], [])
     with (
         Parallel(n_jobs) as parallel,
         progress_bar("bootstrap", n, check_flag(verbose, "verbose")) as bar,
     ):
-        for outcome in outcomes(
-            tasks, sample, (Exception,), parallel, _REFITS_PER_WORKER if n_jobs else 1
-        ):
+        for outcome in _outcomes(model, sample, seeds, parallel):
             if isinstance(outcome, Exception) and not (found.models or found.failures):
                 _fit(clone(model), sample, sample.weights)  # raises if all rows fail too
             (found.failures if isinstance(outcome, Exception) else found.models).append(outcome)
@@ -209,11 +213,55 @@ def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
     return _Sample(X, y, weights, labels, units)
 
 
+def _outcomes(model: Any, sample: _Sample, seeds: list[int], parallel: Parallel) -> Iterator[Any]:
+    """For each seed, a refit or its error."""
+    workers = effective_n_jobs(parallel.n_jobs)
+    if not isinstance(model, AdditiveEstimator):
+        tasks = (partial(_refit, clone(model), seed) for seed in seeds)
+        yield from outcomes(tasks, sample, (Exception,), parallel, _REFITS_PER_WORKER)
+    elif workers == 1:
+        yield from _draws(clone(model), seeds, sample)
+    else:  # a solved problem cannot be sent to a worker, so each makes the fit for itself
+        shares = [share.tolist() for share in np.array_split(seeds, min(workers, len(seeds)))]
+        batches = (partial(_listed_draws, clone(model), share) for share in shares)
+        for batch in outcomes(batches, sample, (), parallel):
+            yield from cast(list[Any], batch)
+
+
+def _draws(model: AdditiveEstimator, seeds: list[int], sample: _Sample) -> Iterator[Any]:
+    """Posterior draws around one fit. Where there are none, they are whole refits."""
+    with without_fit_warnings():
+        columns = {} if sample.groups is None else {"groups": sample.groups}
+        problem = model.problem(sample.X, sample.y, sample.weights, **columns)
+        solve_for(model, problem)
+        sampler = posterior_sampler(cast(AdditiveProblem, problem), sample.units)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        try:
+            with without_fit_warnings():
+                outcome = (
+                    sampler(_counts(sample, rng), rng)
+                    if sampler
+                    else _refit(clone(model), seed, sample)
+                )
+        except Exception as error:
+            outcome = error.with_traceback(None)
+        yield outcome
+
+
+def _listed_draws(model: AdditiveEstimator, seeds: list[int], sample: _Sample) -> list[Any]:
+    return list(_draws(model, seeds, sample))
+
+
+def _counts(sample: _Sample, rng: np.random.Generator) -> Ints:
+    """How often each unit is drawn."""
+    count = sample.units.max() + 1
+    return np.bincount(rng.integers(count, size=count), minlength=count)
+
+
 def _refit(model: Any, seed: int, sample: _Sample) -> Any:
     """Fit to one resample, in which each unit's weight is multiplied by its number of draws."""
-    count = sample.units.max() + 1
-    draws = np.bincount(np.random.default_rng(seed).integers(count, size=count), minlength=count)
-    weights = sample.weights * draws[sample.units]
+    weights = sample.weights * _counts(sample, np.random.default_rng(seed))[sample.units]
     if is_classifier(model):  # without a class, logits and thresholds would mean something else
         labels = label_array(sample.y, weights.size)
         if lost := set(labels[sample.weights > 0].tolist()) - set(labels[weights > 0].tolist()):
