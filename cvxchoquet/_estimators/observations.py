@@ -22,6 +22,8 @@ _MIN_FILLED_FRACTION = 0.1
 # because their counts may come from copying. Otherwise the cells are large, and wrong counts would
 # change the fit little.
 _MAX_PURE_CELL_FRACTION = 0.1
+# Fewer repeat counts than this too often have a common divisor by chance.
+_MIN_COUNTS_FOR_DIVISOR = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +140,12 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
     count = cells.max() + 1
     if count == cells.size:
         return False
-    if _is_mostly_mixed(cells, y, weights):  # chance repeats then need few distinct targets
-        return bool(2 * (_codes(y).max() + 1) <= row_numbers([cells, y]).max() + 1)
+    if _is_mostly_mixed(cells, y, weights):  # chance repeats then need targets that cells share
+        targets = _codes(y)
+        first = np.unique(row_numbers([cells, y]), return_index=True)[1]
+        cells_of_target = np.bincount(targets[first])
+        is_shared = cells_of_target[targets] > 1
+        return bool(cells_of_target.mean() >= 2 or 2 * weights[is_shared].sum() > weights.sum())
     sizes = np.array([_codes(column).max() + 1 for column in columns])
     return bool(
         2 * sizes.max() <= count and np.log(count / _MIN_FILLED_FRACTION) >= np.log(sizes).sum()
@@ -157,10 +163,12 @@ def _replication_factors(distinct: Ints, y: Any) -> Ints:
     """For each distinct row, the greatest common divisor of the repeat counts of its target value.
 
     This is almost always 1 for chance repeats. It is m if the data or a class were copied m times.
+    A target value with few counts gets the divisor of all counts.
     """
     targets = _codes(y)[np.unique(distinct, return_index=True)[1]]
     factors = np.zeros(targets.max() + 1, np.int64)
     np.gcd.at(factors, targets, np.bincount(distinct))
+    factors[np.bincount(targets) < _MIN_COUNTS_FOR_DIVISOR] = np.gcd.reduce(factors)
     return factors[targets]
 
 
