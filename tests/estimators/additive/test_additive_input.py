@@ -152,14 +152,15 @@ def test_bad_rows(model):
 
 
 def levels(*counts):
-    return pd.DataFrame({i: pd.Categorical(np.arange(3000) % n) for i, n in enumerate(counts)})
+    rows = np.arange(max(3000, *counts))
+    return pd.DataFrame({i: pd.Categorical(rows % n) for i, n in enumerate(counts)})
 
 
 @pytest.mark.parametrize(
     ("parameters", "table", "message"),
     [
         ({}, lambda: np.zeros((5, 1001)), "1,001 features"),
-        ({}, lambda: levels(3, 2500), "2,500 of them in 1"),
+        ({}, lambda: levels(3, 50_001), "50,001 of them in 1"),
         ({"interactions": [(0, 1)]}, lambda: levels(300, 200), "60,000 values"),
         ({"interactions": [range(6)], "k": 6}, lambda: np.eye(6), "5 features in a table"),
         ({"loss": cp.square}, lambda: np.zeros((600_000, 2)), "HuberLoss"),

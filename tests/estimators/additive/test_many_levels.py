@@ -72,10 +72,7 @@ def test_rules_hold_and_the_model_is_saved(tmp_path):
     np.testing.assert_allclose(model.predict(new)[unseen], np.sqrt(new["x"][unseen]) - 2, atol=0.25)
 
 
-def test_the_limits_are_named():
+def test_such_a_column_has_no_interaction():
     X, _, truth, _, _ = table(2_500)
     with pytest.raises(cc.TooLargeError, match="'code 0' has too many levels for an interaction"):
         cc.ChoquetGAMRegressor(interactions=[("x", "code 0")]).fit(X, truth)
-    codes = pd.DataFrame({"code": pd.Categorical(range(50_001))})
-    with pytest.raises(cc.TooLargeError, match=r"50,001 of them in 'code'.* 50,000 in one column"):
-        cc.ChoquetGAMRegressor().fit(codes, np.arange(50_001) % 2)
