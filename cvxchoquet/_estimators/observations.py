@@ -63,7 +63,9 @@ class Observations:
             cell_sizes = np.bincount(cells[rows])
             counts = 1 / np.bincount(distinct, (weights / totals[distinct]) ** 2)  # Kish's formula
             counts /= _replication_factors(distinct, y) if cell_sizes.max() > 1 else 1
-            if rows.size == len(y) and _is_mostly_mixed(cells, y, weights):  # a frequency table
+            if (
+                rows.size == len(y) and _mixed_fraction(cells, y, weights) > 0.5
+            ):  # a frequency table
                 counts = totals / _weight_of_one(totals)
             if np.mean(cell_sizes == 1) > _MAX_PURE_CELL_FRACTION:
                 # If many cells lack some target value, the rarest row is taken to occur once.
@@ -140,8 +142,10 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
     count = cells.max() + 1
     if count == cells.size:
         return False
-    if _is_mostly_mixed(cells, y, weights):  # chance repeats then need targets that cells share
-        targets = _codes(y)
+    # With two target values, two rows of a cell agree by chance at least half of the time.
+    targets = _codes(y)
+    if _mixed_fraction(cells, y, weights) > (0.25 if targets.max() == 1 else 0.5):
+        # Chance repeats then need target values that the cells share.
         first = np.unique(row_numbers([cells, y]), return_index=True)[1]
         cells_of_target = np.bincount(targets[first])
         is_shared = cells_of_target[targets] > 1
@@ -152,11 +156,11 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
     )
 
 
-def _is_mostly_mixed(cells: Ints, y: Any, weights: Floats) -> bool:
-    """Whether over half of the weight is in mixed cells, which copying cannot produce."""
+def _mixed_fraction(cells: Ints, y: Any, weights: Floats) -> float:
+    """The fraction of the weight that is in mixed cells, which copying cannot produce."""
     first = np.unique(cells, return_index=True)[1]
     is_mixed = np.bincount(cells, y[first][cells] != y) > 0
-    return bool(2 * weights[is_mixed[cells]].sum() > weights.sum())
+    return float(weights[is_mixed[cells]].sum() / weights.sum())
 
 
 def _replication_factors(distinct: Ints, y: Any) -> Ints:

@@ -12,7 +12,16 @@ from cvxchoquet._input.frames import as_column, entries_of, is_indexed_series
 from cvxchoquet._modeling.losses.built_in import BUILT_IN
 
 # For these, a Series stands for the list of its values. For the others it is a mapping by name.
-_LISTS = ("ks", "levels", "alphas", "penalty_weights", "covariates", "ordered", "extrapolate")
+_LISTS = (
+    "ks",
+    "levels",
+    "alphas",
+    "penalty_weights",
+    "covariates",
+    "ordered",
+    "extrapolate",
+    "no_interactions",
+)
 
 
 def write_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from cvxchoquet._input.types import Floats
 
 
 def matvec(matrix: Floats, vector: Floats, *, transposed: bool = False) -> Floats:
-    """``matrix @ vector``, or ``matrix.T @ vector``."""
+    """``matrix @ vector``, or ``matrix.T @ vector``, computed in the matrix's precision."""
     if not matrix.size:
         return np.zeros(matrix.shape[transposed])
-    return np.asarray(blas.dgemv(1.0, matrix.T, vector, trans=not transposed))
+    gemv = blas.sgemv if matrix.dtype == np.float32 else blas.dgemv
+    return np.asarray(gemv(1.0, matrix.T, vector, trans=not transposed), np.float64)
 
 
 def inner_products(rows: Floats, others: Floats | None = None) -> Floats:

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
-from sklearn.base import clone, is_classifier
+from lightgbm import LGBMClassifier
+from sklearn.base import clone
+from sklearn.metrics import log_loss
 
 import cvxchoquet as cc
 
@@ -28,31 +30,37 @@ def seconds(model, X, y):
     return time.perf_counter() - start
 
 
-def synthetic(model, n, d):
-    """The time of a fit, and the peak memory of its process in GB."""
+def synthetic(model, n):
+    """The time of a fit to n rows of 20 features, its log loss, and the peak memory in GB."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(n, d))
+    X = rng.normal(size=(n + 50_000, 20))
     a, b, c, e, f = X[:, :5].T
     y = np.sin(2 * a) + a * b + np.minimum(c, e) + np.tanh(c * e * f) + np.abs(X[:, 5:]).sum(1) / 4
-    y += 0.5 * rng.normal(size=n)
-    elapsed = seconds(model, X, y > np.median(y) if is_classifier(model) else y)
-    return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    y = y + 0.22 * X[:, 5:8].sum(axis=1) + 0.5 * rng.normal(size=len(X)) > 2.4
+    elapsed, loss = seconds(model, X[:n], y[:n]), log_loss(y[n:], model.predict_proba(X[n:]))
+    return elapsed, loss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the data folder")
-    folder = parser.parse_args().data
+    parser.add_argument("--rows", type=int, nargs="*", default=[20_000, 100_000, 1_000_000])
+    options = parser.parse_args()
     for name, (ours, rival), signs in TABLES:
-        table = pd.read_csv(folder / f"{name}.csv")
+        table = pd.read_csv(options.data / f"{name}.csv")
         models = ours, clone(ours).set_params(monotone=signs), rival
         free, held, ebm = (seconds(clone(m), table.iloc[:, :-1], table.iloc[:, -1]) for m in models)
         print(f"{name}: {free:.1f} s, {free / ebm:.2f} of EBM's; three monotone {held / free:.1f}x")
-    for model in (REGRESSORS[0], CLASSIFIERS[0]):
-        for n, d in [(20_000, 20), (200_000, 20), (10_000, 100)]:
+    models = {
+        "LightGBM, 500 trees": LGBMClassifier(n_estimators=500, verbose=-1),
+        "ours": cc.ChoquetGAMClassifier(),
+        "ours, three monotone": cc.ChoquetGAMClassifier(monotone={5: 1, 6: 1, 7: 1}),
+    }
+    for n in options.rows:
+        for name, model in models.items():
             with ProcessPoolExecutor(1) as pool:
-                elapsed, memory = pool.submit(synthetic, model, n, d).result()
-            print(f"{type(model).__name__}, {n:,} x {d}: {elapsed:.0f} s, {memory:.1f} GB")
+                elapsed, loss, memory = pool.submit(synthetic, model, n).result()
+            print(f"{n:,} rows, {name}: {elapsed:.0f} s, log loss {loss:.3f}, {memory:.1f} GB")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Validation of the additive estimators' parameters against the columns of X."""
 
-from collections.abc import Hashable, Sequence
-from itertools import accumulate, combinations
+from collections.abc import Hashable, Sequence, Set
+from itertools import accumulate, combinations, filterfalse
 from numbers import Real
 from typing import Any
 
@@ -19,6 +19,7 @@ from cvxchoquet._capacity.limits import (
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.additive.features import Feature
 from cvxchoquet._estimators.additive.terms import Key, TensorModes
+from cvxchoquet._estimators.parameters import is_auto
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema
@@ -80,16 +81,19 @@ def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
 
 def listed_interactions(
     interactions: Any, k: int | None, schema: Schema
-) -> list[tuple[int, ...]] | None:
-    """The positions in each listed interaction and its subsets of two or more; None for "auto"."""
-    if isinstance(interactions, str) and interactions == "auto":
-        return None
+) -> tuple[list[tuple[int, ...]], bool]:
+    """The positions in each listed interaction and its subsets, and whether to search for more."""
+    if is_auto(interactions):
+        return [], True
     example = f"[{tuple(schema.names[:2])!r}]"
-    message = f"interactions must be 'auto' or a list of tuples of names, such as {example}; got"
+    message = (
+        f"interactions must be 'auto' or a list of tuples of names, such as {example}, which may "
+        "also hold 'auto'; got"
+    )
     if not is_collection(interactions) or iter(interactions) is interactions:
         raise ValueError(f"{message} {interactions!r}.")
-    subsets = set()
-    for entry in bounded_list(interactions, MAX_LISTED_TABLES, "interactions"):
+    subsets, entries = set(), bounded_list(interactions, MAX_LISTED_TABLES, "interactions")
+    for entry in filterfalse(is_auto, entries):
         if not is_collection(entry):
             raise ValueError(f"{message} the entry {entry!r}.")
         positions = sorted(_position(name, schema, "interactions") for name in entry)
@@ -102,19 +106,38 @@ def listed_interactions(
             )
         sizes = range(2, len(positions) + 1)
         subsets |= {part for size in sizes for part in combinations(positions, size)}
-    return sorted(bounded_list(subsets, MAX_LISTED_TABLES, "interactions, with their subsets,"))
+    listed = bounded_list(subsets, MAX_LISTED_TABLES, "interactions, with their subsets,")
+    return sorted(listed), any(map(is_auto, entries))
+
+
+def check_listed(
+    listed: Sequence[tuple[int, ...]], excluded: Set[int], limit: int | None, schema: Schema
+) -> None:
+    """Refuse listed interactions that contradict `no_interactions` or `max_interactions`."""
+    if both := sorted(excluded & {position for subset in listed for position in subset}):
+        names = listing(schema.names[position] for position in both)
+        raise ValueError(f"interactions and no_interactions both name {names}.")
+    if limit is not None and len(listed) > limit:
+        raise ValueError(
+            f"max_interactions is {limit}, but interactions lists {len(listed)}, counting the "
+            "subsets of its entries."
+        )
+
+
+def named_positions(names: Any, schema: Schema, parameter: str) -> set[int]:
+    """The positions of the columns in a parameter that is a list of names, or None."""
+    if names is None:
+        return set()
+    if not is_collection(names) or iter(names) is names:
+        raise ValueError(
+            f"{parameter} must be a list of names, such as [{schema.names[0]!r}]; got {names!r}."
+        )
+    return {_position(name, schema, parameter) for name in names}
 
 
 def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:
     """The positions of the features whose linear terms continue beyond the training range."""
-    if extrapolate is None:
-        return set()
-    if not is_collection(extrapolate) or iter(extrapolate) is extrapolate:
-        raise ValueError(
-            f"extrapolate must be a list of names, such as [{schema.names[0]!r}]; "
-            f"got {extrapolate!r}."
-        )
-    positions = {_position(name, schema, "extrapolate") for name in extrapolate}
+    positions = named_positions(extrapolate, schema, "extrapolate")
     for name in (schema.names[position] for position in positions):
         if schema.levels.get(name, [None]) != [None]:
             raise ValueError(f"extrapolate names {name!r}, but its levels have no order.")

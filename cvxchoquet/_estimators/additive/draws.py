@@ -9,7 +9,8 @@ standard normal m, a draw minimizes
 over the change d of the coefficients b and the offsets, together with the problem's other terms and
 constraints. J is the loss's Hessian, and g(w) its gradient under those weights. The weights give
 the sampling variance, also of groups and of unequal noise. The prior mean adds the bias of
-smoothing.
+smoothing. A term with few degrees of freedom has an uncertain prior variance, so the variance of
+its m is raised to ``1 + 4 / dof``.
 """
 
 import copy
@@ -35,6 +36,10 @@ _HESSIAN_ROWS = 50_000
 _CHUNK_ROWS = 4_096
 # The rounds in which the width for a loss's finite differences is estimated.
 _WIDTH_ROUNDS = 3
+# The 4 of the formula above. It was chosen for the coverage of planted curves in small samples.
+_UNSEEN_DOF = 4.0
+# A term with fewer degrees of freedom is constant, up to rounding.
+_MIN_DOF = 1e-6
 # The least fraction of the degrees of freedom that is taken to be left in the residuals.
 _MIN_RESIDUAL_FRACTION = 0.25
 
@@ -81,9 +86,12 @@ class Draws:
         hessian = self._hessian(coefficients.size) + np.diag(self._precisions)
         reducible = likelihood.loss_unit * self._weights.sum()
         self._model = QuadraticModel(program, solver, self._layout, hessian, 2 * ridge, reducible)
+        dof = 1 - self._model.solved(np.diag(self._precisions)).diagonal()
         # The residuals are smaller than the errors, by the degrees of freedom of the fit.
-        dof = len(hessian) - np.trace(self._model.solved(np.diag(self._precisions)))
-        self._inflation = max(1 - dof / units, _MIN_RESIDUAL_FRACTION) ** -0.5
+        self._inflation = max(1 - dof.sum() / units, _MIN_RESIDUAL_FRACTION) ** -0.5
+        self._prior_scales = self._precisions.astype(np.float64)
+        for own in design.columns:
+            self._prior_scales[own] *= np.sqrt(1 + _UNSEEN_DOF / max(dof[own].sum(), _MIN_DOF))
         self._loss_gradient = self._gradient(self._weights)
         # The expansion of a loss with a kink is smoothed, so its optimum is moved onto the fit.
         gradient = self._loss_gradient + self._precisions * self._model.origin
@@ -93,7 +101,7 @@ class Draws:
     def draw(self, counts: Ints, rng: np.random.Generator) -> float:
         """Set the variables to the draw in which the rows occur so often, and return its gap."""
         noise = self._gradient(counts * self._weights) - self._loss_gradient
-        prior = self._precisions * rng.normal(size=self._precisions.size)
+        prior = self._prior_scales * rng.normal(size=self._precisions.size)
         return self._model.minimize(self._central_gradient + self._inflation * noise - prior)
 
     def _derivatives(self, weights: Floats) -> Derivatives:

@@ -9,11 +9,13 @@ from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import check_entries
 from cvxchoquet._estimators.additive.arguments import (
     check_columns,
+    check_listed,
     check_table,
     extrapolated_positions,
     listed_interactions,
     many_levels,
     monotone_signs,
+    named_positions,
 )
 from cvxchoquet._estimators.additive.features import features_of
 from cvxchoquet._estimators.additive.levels import prior_with_levels
@@ -45,9 +47,14 @@ class AdditiveEstimator(DeclaredEstimator):
     k: int | None
     monotone: Any
     interactions: Any
+    max_interactions: int | None
+    no_interactions: Any
     extrapolate: Any
 
-    _checks: ClassVar[dict[str, Check]] = {"k": optional(check_count)}
+    _checks: ClassVar[dict[str, Check]] = {
+        "k": optional(check_count),
+        "max_interactions": optional(partial(check_count, minimum=0)),
+    }
 
     @property
     def terms_(self) -> list[Names]:
@@ -140,7 +147,9 @@ class AdditiveEstimator(DeclaredEstimator):
     def _prior(self, data: TrainingData, family: Family) -> Prior:
         schema, y, k = data.schema, family.y, self.k
         weights = data.row_weights
-        subsets = listed_interactions(self.interactions, k, schema)
+        subsets, is_searched = listed_interactions(self.interactions, k, schema)
+        excluded = named_positions(self.no_interactions, schema, "no_interactions")
+        check_listed(subsets, excluded, self.max_interactions, schema)
         check_columns(schema)
         is_smooth, has_kink = family.is_smooth, family.has_kink
         budget = partial(_column_budget, y.size, is_smooth, has_kink)
@@ -157,14 +166,16 @@ class AdditiveEstimator(DeclaredEstimator):
         )
         sizes = many_levels(schema)
         features = features_of(schema, data.rows, weights, extrapolated, count, sizes)
-        listed = None if subsets is None else [Key(len(subset), subset) for subset in subsets]
-        for key in listed or ():
+        listed = [Key(len(subset), subset) for subset in subsets]
+        for key in listed:
             check_table(key, features, schema)
         largest = min(k or len(features), len(features), MAX_AXES)
-        scope = Scope(1 if listed == [] else largest, budget, listed)
+        is_searched &= largest > 1 and len(listed) != self.max_interactions
+        searched = set(range(len(features))) - excluded if is_searched else set()
+        scope = Scope(largest, budget, listed, searched, self.max_interactions)
 
         def choose(known: Floats | None) -> Prior:
-            own = Scope(1, budget, []) if sizes and known is None else scope
+            own = Scope(1, budget, [], (), None) if sizes and known is None else scope
             verbose = bool(self.verbose)
             return choose_prior(features, data.rows, family, observations, own, verbose, known)
 
@@ -199,7 +210,13 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
         The prediction never falls (1) or never rises (-1) with these features, at any input.
         A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions. Their subsets are included too.
+        A list gives the only interactions. Their subsets are included too, and none is pruned.
+        With "auto" as one of its entries, further interactions are sought.
+    max_interactions : int, optional
+        The most tables of two or more features. The listed ones count, and then those with the
+        largest effects are kept.
+    no_interactions : list of names, optional
+        Columns that get no interaction.
     extrapolate : list of names, optional
         Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
@@ -218,7 +235,7 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
     Attributes
     ----------
     terms_ : list of tuples of names
-        The features of each table, single ones first.
+        The features of each table: every column that varies, and then the interactions.
     intercept_ : float
         The mean prediction over the training rows, before any link.
     report_ : Report
@@ -229,7 +246,9 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
         *,
         k: int | None = 3,
         monotone: Any = None,
-        interactions: str | Iterable[Iterable[Hashable]] = "auto",
+        interactions: str | Iterable[str | Iterable[Hashable]] = "auto",
+        max_interactions: int | None = None,
+        no_interactions: Iterable[Hashable] | None = None,
         extrapolate: Iterable[Hashable] | None = None,
         loss: LossLike = "squared",
         edit: Edit | None = None,
@@ -240,6 +259,8 @@ class ChoquetGAMRegressor(Regression, AdditiveEstimator):
         self.k = k
         self.monotone = monotone
         self.interactions = interactions
+        self.max_interactions = max_interactions
+        self.no_interactions = no_interactions
         self.extrapolate = extrapolate
         self.loss = loss
         self.edit = edit
@@ -262,7 +283,13 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
         The logit never falls (1) or never rises (-1) with these features, at any input.
         A single sign applies to all ordered features, and 0 leaves a feature free.
     interactions : "auto" or list of tuples of names, default="auto"
-        A list gives the only interactions. Their subsets are included too.
+        A list gives the only interactions. Their subsets are included too, and none is pruned.
+        With "auto" as one of its entries, further interactions are sought.
+    max_interactions : int, optional
+        The most tables of two or more features. The listed ones count, and then those with the
+        largest effects are kept.
+    no_interactions : list of names, optional
+        Columns that get no interaction.
     extrapolate : list of names, optional
         Columns whose linear effect continues beyond the training rows, as a trend in time does.
         All other effects are flat there.
@@ -284,7 +311,7 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
     Attributes
     ----------
     terms_ : list of tuples of names
-        The features of each table, single ones first.
+        The features of each table: every column that varies, and then the interactions.
     intercept_ : float
         The mean logit over the training rows.
     classes_ : ndarray
@@ -299,7 +326,9 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
         *,
         k: int | None = 3,
         monotone: Any = None,
-        interactions: str | Iterable[Iterable[Hashable]] = "auto",
+        interactions: str | Iterable[str | Iterable[Hashable]] = "auto",
+        max_interactions: int | None = None,
+        no_interactions: Iterable[Hashable] | None = None,
         extrapolate: Iterable[Hashable] | None = None,
         ordered: bool | Iterable[Hashable] = False,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -311,6 +340,8 @@ class ChoquetGAMClassifier(Classification, AdditiveEstimator):
         self.k = k
         self.monotone = monotone
         self.interactions = interactions
+        self.max_interactions = max_interactions
+        self.no_interactions = no_interactions
         self.extrapolate = extrapolate
         self.ordered = ordered
         self.class_weight = class_weight

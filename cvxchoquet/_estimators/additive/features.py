@@ -4,7 +4,7 @@ In this module, `shares` are weights as fractions of the total weight of the tra
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,11 @@ from cvxchoquet._fitted.ties import mid_ranks, tie_groups
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.losses.checked import quantile_of
+
+# A fitted effect whose total variation is below this is rounding error.
+_MIN_VARIATION = 1e-9
+# The most distinct values from which the modes of a feature are computed.
+_MAX_VALUES = 10_000
 
 
 class Modes(NamedTuple):
@@ -28,11 +33,14 @@ class Modes(NamedTuple):
         Each mode at each grid position.
     variances : shape (n_modes,)
         Each mode's variance over the training rows. A constant feature has one mode, which is 0.
+    decays : shape (n_modes,)
+        For the modes of a Brownian motion, each variance relative to the first. Otherwise 1.
     """
 
     axis: Axis
     values: Floats
     variances: Floats
+    decays: Floats
 
 
 class Feature(ABC):
@@ -43,11 +51,14 @@ class Feature(ABC):
         """The modes of the feature's linear term."""
 
     @abstractmethod
-    def smooth(self, knots: int) -> Modes:
-        """The modes for a table with at most this many knots, in descending order of variance.
+    def smooth(self, knots: int, order: int) -> Modes:
+        """The modes for a table of this order and at most so many knots, by descending variance.
 
         The variances sum to 1, or to less for a feature that is nearly constant.
         """
+
+    def adapt(self, effect: Callable[[Floats], Floats]) -> None:  # noqa: B027
+        """Adapt the tables' modes to the feature's fitted effect, a function of its values."""
 
     @property
     @abstractmethod
@@ -71,12 +82,12 @@ class Nominal(Feature):
         variances = shares @ values**2
         total = max(variances.sum(), TUNING.min_feature_variance)
         axis = Axis(position, np.zeros(0), levels)
-        self._modes = Modes(axis, values / np.sqrt(total), variances / total)
+        self._modes = Modes(axis, values / np.sqrt(total), variances / total, np.ones(kept.size))
 
     def linear(self) -> Modes:
         return self._modes
 
-    def smooth(self, knots: int) -> Modes:
+    def smooth(self, knots: int, order: int) -> Modes:
         return self._modes
 
 
@@ -85,6 +96,10 @@ class Numeric(Feature):
 
     The covariance of the effects at two values is ``min(s, t)``, where the times s and t in [0, 1]
     blend each value's rank with the value itself. A missing value has an independent effect.
+
+    Once the effect f has been fitted, the time also follows its total variation. In interactions,
+    the covariance then also has a part ``f(x) f(x')``, which favors products of the features' own
+    effects, as in Tukey's model of nonadditivity.
     """
 
     def __init__(self, position: int, column: Floats, weights: Floats, margin: float) -> None:
@@ -97,7 +112,16 @@ class Numeric(Feature):
         self._missing_share = float(weights[is_missing].sum() / weights.sum())
         self._values = values[np.unique(groups, return_index=True)[1]]
         self._shares = np.bincount(groups, shares).astype(np.float64)
-        self._modes: dict[int, Modes] = {}
+        if self._values.size > _MAX_VALUES:  # merge neighbours, and keep both ends
+            kept = np.linspace(0, self._values.size - 1, _MAX_VALUES).astype(np.intp)
+            self._values = self._values[kept]
+            self._shares = np.add.reduceat(self._shares, np.append(0, kept[:-1] + 1))
+        self._effect = np.zeros(self._values.size)
+        self._modes: dict[tuple[int, bool], Modes] = {}
+
+    def adapt(self, effect: Callable[[Floats], Floats]) -> None:
+        if self.can_be_nonlinear:
+            self._effect, self._modes = effect(self._values), {}
 
     @property
     def can_be_nonlinear(self) -> bool:
@@ -125,16 +149,16 @@ class Numeric(Feature):
             columns.append(np.array([-missing] * knots.size + [1 - missing]) / deviation)
         axis = Axis(self._position, knots, int(missing > 0), extends=self._margin == np.inf)
         if not columns:
-            return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1))
-        return Modes(axis, np.column_stack(columns), np.array(variances))
+            return Modes(axis, np.zeros((axis.size, 1)), np.zeros(1), np.ones(1))
+        return Modes(axis, np.column_stack(columns), np.array(variances), np.ones(len(columns)))
 
-    def smooth(self, knots: int) -> Modes:
+    def smooth(self, knots: int, order: int) -> Modes:
         if self._values.size < 2:
             return self.linear()
-        knots = min(knots, self._values.size)
-        if knots not in self._modes:
-            self._modes[knots] = self._eigenfunctions(knots)
-        return self._modes[knots]
+        key = min(knots, self._values.size), order > 1
+        if key not in self._modes:
+            self._modes[key] = self._eigenfunctions(*key)
+        return self._modes[key]
 
     def _linear_range(self) -> Floats:
         """The linear term's two knots. Beyond them it is constant, unless it is extrapolated."""
@@ -146,17 +170,23 @@ class Numeric(Feature):
             return values[[0, -1]]
         return np.array([low - self._margin * (high - low), high + self._margin * (high - low)])
 
-    def _eigenfunctions(self, count: int) -> Modes:
+    def _times(self) -> Floats:
+        """The time of the Brownian motion at each value."""
+        ranks, values = _to_unit_interval(mid_ranks(self._shares)), _to_unit_interval(self._values)
+        times = TUNING.rank_fraction * ranks + (1 - TUNING.rank_fraction) * values
+        variation = np.append(0, np.abs(np.diff(self._effect)).cumsum())
+        if variation[-1] > _MIN_VARIATION:
+            times += TUNING.variation_fraction * (_to_unit_interval(variation) - times)
+        return times
+
+    def _eigenfunctions(self, count: int, is_interaction: bool) -> Modes:
         """The prior's Karhunen-Loeve expansion, on up to `count` knots spread evenly in time.
 
         Let K be the centered covariance at the grid positions, and S the diagonal matrix of their
         shares. Each eigenpair (v, u) of ``S^(1/2) K S^(1/2)``, with v normalized, gives the mode
         ``sqrt(v) S^(-1/2) u``. The constant function has v = 0, and is dropped.
         """
-        values, missing = self._values, self._missing_share
-        times = TUNING.rank_fraction * _to_unit_interval(mid_ranks(self._shares)) + (
-            1 - TUNING.rank_fraction
-        ) * _to_unit_interval(values)
+        values, missing, times = self._values, self._missing_share, self._times()
         kept = np.arange(count)
         if count < values.size:
             # The shift keeps rounding error from deciding between two equally near values.
@@ -165,6 +195,11 @@ class Numeric(Feature):
             kept = np.union1d(kept, [values.size - 1])
         shares = self._shares @ Points(values[:, None]).weights([Axis(0, values[kept])])
         kernel = _centered(np.minimum.outer(times[kept], times[kept]), shares)
+        effect = _centered(np.outer(self._effect[kept], self._effect[kept]), shares)
+        if is_interaction and (size := shares @ effect.diagonal()) > _MIN_VARIATION**2:
+            kernel += TUNING.effect_fraction * (
+                effect * (shares @ kernel.diagonal()) / size - kernel
+            )
         if missing:
             kernel, shares = np.pad(kernel, (0, 1)), np.append(shares, missing)
             kernel[-1, -1] = TUNING.missing_variance
@@ -174,7 +209,8 @@ class Numeric(Feature):
         variances, vectors = variances[:0:-1].clip(0), vectors[:, :0:-1]
         variances /= max(variances.sum(), TUNING.min_feature_variance)
         axis = Axis(self._position, values[kept], int(missing > 0))
-        return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances)
+        decays = np.maximum(variances / variances[0], 1e-12)
+        return Modes(axis, vectors * np.sqrt(variances) / roots[:, None], variances, decays)
 
 
 def features_of(

@@ -118,7 +118,7 @@ class LevelEffects:
             directions = values / np.where(norms, norms, 1)[groups]
             basis[np.arange(values.size), groups] = likelihood.unit * deviation * directions
             axis = Axis(position, np.zeros(0), values.size)
-            terms.append(Term(Key(0, (position,)), (axis,), basis))
+            terms.append(Term(Key(0, (position,)), (axis,), basis, np.ones(norms.size)))
             means.append(shares @ basis)
             coefficients.append(norms / deviation)
             intercept += likelihood.unit * float(shares @ values)

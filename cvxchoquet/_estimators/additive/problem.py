@@ -157,7 +157,10 @@ class AdditiveProblem(ModelProblem):
         try:
             return optimize(program, solver, shortcuts, warm_start=True)
         except InfeasibleError as error:
-            advice = "If a rule needs an interaction that the model lacks, list it in interactions."
+            advice = (
+                "If a rule needs an interaction that the model lacks, list it in interactions, as "
+                "in ['auto', ('a', 'b')]."
+            )
             raise InfeasibleError(f"{error} {advice}", error.conflict) from None
 
 

@@ -1,27 +1,31 @@
 """Forward selection of the additive model's terms, and the prior that results from it.
 
 The first stage has the linear terms, and the second adds a table for each feature that can be
-nonlinear. The third adds all pairs of the features with the largest effects, and other pairs that
-pass a score test. Later stages add the pairs and larger tables that pass the test. If the user has
-listed the interactions, the third stage adds exactly those. A table that gets no columns in a stage
-is dropped. The final prior is a weighted average of the stages' priors.
+nonlinear. Each feature's prior is then adapted to its fitted effect. The third stage adds the
+listed interactions, all pairs of the features with the largest effects, and other pairs that pass a
+score test. Later stages add the pairs and larger tables that pass the test. After each stage, the
+interactions that are not listed are pruned: those with almost no degrees of freedom, or all if
+their joint Bayes factor is small.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from cvxchoquet._capacity.k_ary import Points
+from cvxchoquet._capacity.k_ary import GridTable, Points
 from cvxchoquet._capacity.limits import MAX_TABLE_POINTS
 from cvxchoquet._estimators.additive.features import Feature, descending
-from cvxchoquet._estimators.additive.posterior import Estimate, Posterior, Sample
+from cvxchoquet._estimators.additive.hyperprior import log_evidence
+from cvxchoquet._estimators.additive.posterior import Estimate, Posterior, Sample, excess_noise
 from cvxchoquet._estimators.additive.terms import (
     Key,
     TensorModes,
     Term,
+    TermPrior,
     allocate_columns,
     columns_of,
 )
@@ -30,6 +34,13 @@ from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import Family, ShiftedLikelihood
 from cvxchoquet._solving.solvers import progress_bar
+
+# The largest total variance of the tables that a stage adds without a test. The noise variance of a
+# nearly separable classifier is far larger.
+_MAX_INITIAL_VARIANCE = 5.0
+# The upper bound on a column's signal in the declared problem, which bounds the condition number of
+# its Hessian. A coefficient at this bound is shrunk by only 1 / _MAX_SOLVER_SIGNAL of its value.
+_MAX_SOLVER_SIGNAL = 1e5
 
 
 class Scope(NamedTuple):
@@ -42,12 +53,18 @@ class Scope(NamedTuple):
     columns
         The tables' budget of columns, as a function of the number of observations.
     listed
-        The user's interactions, or None to search for them.
+        The user's interactions, which are always kept.
+    searched
+        The positions of the features among which further interactions are sought.
+    max_interactions
+        The most interactions, including the listed ones, or None for no limit.
     """
 
     k: int
     columns: Callable[[int], int]
-    listed: list[Key] | None
+    listed: list[Key]
+    searched: Collection[int]
+    max_interactions: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +114,9 @@ def choose_prior(
         features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
     )
     stages.run(verbose)
-    posterior = stages.average(growth)
-    estimate, deviations = posterior.estimate, np.sqrt(posterior.prior_variances(growth))
+    posterior = stages.final(growth)
+    estimate = posterior.estimate
+    deviations = np.sqrt(posterior.prior_variances(_MAX_SOLVER_SIGNAL / growth))
     scales = likelihood.unit * deviations
     columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
     return Prior(
@@ -146,36 +164,43 @@ class Screen:
 
     def __init__(self, features: Sequence[Feature], positions: list[int], rows: Floats) -> None:
         self.positions, points = sorted(positions), Points(rows)
-        self._modes = np.zeros((len(rows), len(positions), TUNING.screen_modes))
+        self._modes = np.zeros((len(positions), TUNING.screen_modes, len(rows)), np.float32)
         for index, position in enumerate(self.positions):
-            modes = features[position].smooth(TUNING.screen_knots)
+            modes = features[position].smooth(TUNING.screen_knots, order=2)
             leading = modes.values[:, : TUNING.screen_modes]
-            self._modes[:, index, : leading.shape[1]] = points.weights([modes.axis]) @ leading
+            self._modes[index, : leading.shape[1]] = (points.weights([modes.axis]) @ leading).T
 
     def test_extensions(
-        self, parents: Iterable[tuple[int, ...]], scores: Floats, information: Floats
+        self,
+        parents: Iterable[tuple[int, ...]],
+        scores: Floats,
+        information: Floats,
+        scatter: Floats,
     ) -> dict[tuple[int, ...], ScoreTest]:
         """Test each table that consists of a parent's features and one more.
 
         `scores` and `information` are each row's first and second derivatives of the negative
-        log-likelihood. For a new column z, let ``U = z' scores`` and ``I = (z^2)' information``.
-        With the prior variance v, the column raises the log marginal likelihood by about
-
-            (v U^2 / (1 + v I) - log(1 + v I)) / 2.
+        log-likelihood. A new column z has the score ``z' scores`` and the precision
+        ``(z^2)' information``, from which `log_evidence` gives its gain for a prior variance v.
+        `scatter` gives the sandwich form of that precision, for `excess_noise`.
 
         A table's gain is the sum over the products of its leading modes, maximized over a grid of
-        v. This treats the columns as uncorrelated, so each parent needs only two matrix products.
+        v. This treats the columns as uncorrelated, so each parent needs only three matrix products.
         """
-        count, d, _ = self._modes.shape
-        modes, found = self._modes.reshape(count, -1), {}
-        squares, variances = modes**2, np.array(TUNING.screen_signals) / information.sum()
+        d, _, count = self._modes.shape
+        modes, found, total = self._modes.reshape(-1, count), {}, information.sum()
+        squares, variances = modes**2, np.array(TUNING.screen_signals) / total
+        # These factors are scaled into the range of single precision.
+        scores, *factors = (np.array([scores, information, scatter]) / total).astype(np.float32)
         for parent in parents:
-            products = np.ones((count, 1))
+            products = np.ones((1, count), np.float32)
             for index in np.searchsorted(self.positions, parent):
-                products = (products[:, :, None] * self._modes[:, index, None]).reshape(count, -1)
-            sums = ((products.T * scores) @ modes).reshape(-1, d, TUNING.screen_modes, 1)
-            signals = ((products.T**2 * information) @ squares).reshape(sums.shape) * variances
-            gains = (variances * sums**2 / (1 + signals) - np.log1p(signals)).sum(axis=(0, 2)) / 2
+                products = (products[:, None] * self._modes[index]).reshape(-1, count)
+            sums = total * ((products * scores) @ modes.T)
+            precisions, sandwiches = (total * ((products**2 * a) @ squares.T) for a in factors)
+            sums /= np.sqrt(excess_noise(sandwiches, precisions))
+            gains = log_evidence(sums[..., None] ** 2, precisions[..., None], variances)
+            gains = gains.reshape(-1, d, TUNING.screen_modes, variances.size).sum(axis=(0, 2))
             for position, own in zip(self.positions, gains, strict=True):
                 if position not in parent:
                     subset = tuple(sorted([*parent, position]))
@@ -189,107 +214,103 @@ class Stages:
     def __init__(self, features: Sequence[Feature], sample: Sample, scope: Scope) -> None:
         rows, _, likelihood = sample
         self._features, self._sample, self._scope = features, sample, scope
-        self._likelihood = likelihood
+        self._weights = likelihood.weights
         self._count = float(likelihood.weights.sum())
         self._columns = scope.columns(round(self._count))
-        self._required = set(scope.listed or ())
+        self._required = set(scope.listed)
         self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
-        self._scored: list[tuple[Estimate, float]] = []
+        self._updates = iter(TUNING.variance_updates)
         self._effect_variances: dict[Key, float] = {}
+        self._scatter = np.zeros(len(rows))
+        self._dof: dict[Key, float] = {}
 
     def run(self, verbose: bool) -> None:
         """Fit the stages in the order that the module's docstring gives."""
-        k, columns, listed = self._scope.k, self._columns, self._scope.listed
-        each = range(len(self._features))
-        rounds = 0 if k == 1 else 1 + max(TUNING.later_stages, k - 2)
-        with progress_bar("choosing the terms", 2 + rounds, verbose) as bar:
+        each, scope = range(len(self._features)), self._scope
+        later = max(TUNING.later_stages, scope.k - 2)
+        with progress_bar("choosing the terms", 3 + later, verbose) as bar:
             self._fit({Key(0, (i,)): 1 / len(each) for i in each}, 0)
             bar.update()
-            nonlinear = (Key(1, (i,)) for i in each if self._features[i].can_be_nonlinear)
-            used = self._fit(self._initial_variances(nonlinear), columns)
+            used = self._fit_curves()
             bar.update()
-            ranked = self._ranked_features()
-            screened = ranked[: TUNING.screened_features] if listed is None else []
-            screen = Screen(self._features, screened, self._sample.rows)
-            singles: list[tuple[int, ...]] = [(i,) for i in screen.positions]
-            first_columns = min(columns, used + TUNING.first_interaction_columns)
-            for number in range(rounds):
-                if listed is not None:
-                    new = {} if number else self._initial_variances(listed)
-                elif number:
-                    new = self._best_extensions(screen, singles, TUNING.tables_per_stage)
-                    new |= self._best_extensions(screen, self._parents(), TUNING.tables_per_stage)
-                else:
-                    paired = sorted(ranked[: TUNING.paired_features])
-                    pairs = (Key(2, pair) for pair in combinations(paired, 2))
-                    new = self._best_extensions(screen, singles, TUNING.first_tested_pairs)
-                    new |= self._initial_variances(filter(self._is_small_enough, pairs))
-                self._fit(new, columns if number else first_columns)
-                bar.update()
+            rows = self._sample.rows
+            ranked = [i for i in self._ranked_features() if i in scope.searched]
+            ranked = ranked[: max(TUNING.screened_features, TUNING.screened_entries // len(rows))]
+            screen = Screen(self._features, ranked, rows)
+            singles = [(i,) for i in ranked[: TUNING.screened_pairs // max(len(ranked), 1)]]
+            pairs = (Key(2, p) for p in combinations(sorted(ranked[: TUNING.paired_features]), 2))
+            new = self._best_extensions(screen, singles, TUNING.first_tested_pairs)
+            new |= self._initial_variances([*scope.listed, *filter(self._is_small_enough, pairs)])
+            self._fit(new, min(self._columns, used + TUNING.first_interaction_columns))
+            bar.update()
+            for number in range(later if new else 0):
+                new = self._best_extensions(screen, singles, TUNING.tables_per_stage)
+                new |= self._best_extensions(screen, self._parents(), TUNING.tables_per_stage)
                 if number and not new:
                     break
+                self._fit(new, self._columns)
+                bar.update()
             bar.update(bar.total - bar.n)
 
-    def average(self, growth: float) -> Posterior:
-        """One model that approximates the stages' weighted mean, for `growth` times as many rows.
-
-        A stage's weight p is a negative power of its leave-one-out error, with a penalty on later
-        stages. A term's variance is ``sum(p * variance)``, times the total weight of the stages
-        that include the term.
-        """
-        estimates, errors = [e for e, _ in self._scored], np.array([e for _, e in self._scored])
-        # Under a robust loss, outliers add the same amount to every stage's error. It is removed,
-        # because it would make the stages' weights nearly equal.
-        losses = self._likelihood.losses(self._last.effects, self._last.offsets)
-        excess = np.average(losses, weights=self._likelihood.weights) - self._last.dispersion
-        errors -= np.clip(excess, 0, max(errors.min() - self._last.dispersion, 0))
-        penalty = TUNING.stage_penalty * self._last.design_effect / self._count
-        penalized = np.maximum(errors, 1e-12) * (1 + penalty * np.arange(len(errors)))
-        stage_weights = (penalized / penalized.min()) ** TUNING.averaging_power
-        stage_weights /= stage_weights.sum()
-        # An early stage's design effect mostly measures lack of fit, so the last stage's is used.
-        own = np.array(
-            [(e.noise / e.design_effect, e.dispersion / e.design_effect) for e in estimates]
-        )
-        noise, dispersion = self._last.design_effect * stage_weights @ own
-        variances = {}
-        for key in dict.fromkeys(key for estimate in estimates for key in estimate.variances):
-            own = np.array([estimate.variances.get(key, 0.0) for estimate in estimates])
-            variances[key] = float((stage_weights @ own) * (stage_weights @ (own > 0)))
-            if not key.order or key in self._required:
-                variances[key] = max(
-                    variances[key], TUNING.min_required_signal * noise / self._count
-                )
-        mean = replace(self._last, variances=variances, dispersion=dispersion, noise=noise)
-        posterior = self._posterior(mean, self._columns, growth)
+    def final(self, growth: float) -> Posterior:
+        """The pruned model, with columns for `growth` times as many rows."""
+        self._prune(TUNING.min_dof)
+        posterior = self._posterior(self._last, self._columns, growth)
         posterior.approach_optimum()
         return posterior
 
-    def _fit(self, new: Mapping[Key, float], columns: int) -> int:
-        """Fit a stage with the `new` terms added, and return how many columns its tables use."""
-        start = replace(self._last, variances={**self._last.variances, **new})
+    def _fit(self, new: Mapping[Key, float], columns: int) -> Posterior:
+        """Fit a stage in which terms with the `new` variances are added, and prune it."""
+        added = {key: TermPrior(variance, TUNING.exponent) for key, variance in new.items()}
+        start = replace(self._last, priors={**self._last.priors, **added})
         posterior = self._posterior(start, columns, 1.0)
-        updates = TUNING.variance_updates
-        for _ in range(updates[min(len(self._scored), len(updates) - 1)]):
+        for _ in range(next(self._updates, TUNING.variance_updates[-1])):
             posterior.update()
         posterior.step()
         self._last, self._derivatives = posterior.estimate, posterior.derivatives
         self._effect_variances = posterior.effect_variances()
-        self._scored.append((self._last, posterior.leave_one_out()))
+        self._dof = dict(zip(self._last.priors, posterior.dof.tolist(), strict=True))
+        has_interactions = posterior.interaction_gain() > TUNING.min_joint_gain
+        self._prune(TUNING.min_stage_dof if has_interactions else np.inf)
+        return posterior
+
+    def _fit_curves(self) -> int:
+        """Add the tables of one feature, adapt the features, and return the tables' columns."""
+        keys = (Key(1, (i,)) for i, f in enumerate(self._features) if f.can_be_nonlinear)
+        posterior = self._fit(self._initial_variances(keys), self._columns)
+        # Later residuals would hide the outliers that an interaction has fitted.
+        squares = (self._weights * self._derivatives.first) ** 2
+        self._scatter = squares / (self._sample.observations.counts * self._last.dispersion)
+        tables: list[list[GridTable]] = [[] for _ in self._features]
+        for term, own in zip(posterior.terms, columns_of(posterior.terms), strict=True):
+            values = term.basis @ posterior.coefficients[own]
+            tables[term.key.features[0]].append(GridTable(term.axes, values))
+        for feature, parts in zip(self._features, tables, strict=True):
+            feature.adapt(partial(_curve, parts))
         return sum(term.size for term in posterior.terms if term.key.order)
 
+    def _prune(self, min_dof: float) -> None:
+        """Drop the interactions that are not listed and too weak, or beyond the user's limit."""
+        optional = [key for key in self._interactions() if key not in self._required]
+        limit = self._scope.max_interactions
+        room = None if limit is None else limit - len(self._required)
+        dropped = set(optional) - set([key for key in optional if self._dof[key] >= min_dof][:room])
+        priors = {key: prior for key, prior in self._last.priors.items() if key not in dropped}
+        self._last = replace(self._last, priors=priors)
+
     def _posterior(self, start: Estimate, columns: int, growth: float) -> Posterior:
+        least, priors = TUNING.min_required_signal * start.noise / self._count, dict(start.priors)
+        for key, prior in start.priors.items():
+            if not key.order or key in self._required:
+                priors[key] = prior._replace(variance=max(prior.variance, least))
         information = growth * self._count / start.noise
-        signals = {key: variance * information for key, variance in start.variances.items()}
-        terms = allocate_columns(self._features, signals, columns, self._required)
-        return Posterior(terms, self._sample, start)
+        terms = allocate_columns(self._features, priors, information, columns, self._required)
+        return Posterior(terms, self._sample, replace(start, priors=priors), self._scatter)
 
     def _initial_variances(self, keys: Iterable[Key]) -> dict[Key, float]:
         keys = list(keys)
-        return {
-            key: min(TUNING.initial_variance_fraction * self._last.noise, 1) / len(keys)
-            for key in keys
-        }
+        total = min(TUNING.initial_variance_fraction * self._last.noise, _MAX_INITIAL_VARIANCE)
+        return {key: total / len(keys) for key in keys}
 
     def _ranked_features(self) -> list[int]:
         """The positions of the features that are not constant, the largest effect first."""
@@ -297,28 +318,37 @@ class Stages:
         totals = np.bincount(positions, list(self._effect_variances.values())).astype(np.float64)
         return [i for i in descending(totals).tolist() if self._features[i].linear().variances[0]]
 
+    def _interactions(self) -> list[Key]:
+        """The current interactions, the largest effect first."""
+        keys = [key for key in self._last.priors if key.order > 1]
+        return [keys[i] for i in descending(np.array([self._effect_variances[k] for k in keys]))]
+
     def _parents(self) -> list[tuple[int, ...]]:
-        """The interactions of fewer than k features that have the largest effects."""
-        keys = [key for key in self._effect_variances if 2 <= key.order < self._scope.k]
-        order = descending(np.array([self._effect_variances[key] for key in keys]))
-        return [keys[i].features for i in order[: TUNING.max_parents]]
+        """The interactions with the largest effects that the search may extend by a feature."""
+        keys = [key for key in self._interactions() if key.order < self._scope.k]
+        return [key.features for key in keys[: TUNING.max_parents]]
 
     def _best_extensions(
-        self, screen: Screen, parents: list[tuple[int, ...]], limit: int
+        self, screen: Screen, parents: Sequence[tuple[int, ...]], limit: int
     ) -> dict[Key, float]:
         """Up to `limit` new tables with the largest gains, and their estimated prior variances."""
         # The design effect is divided out, because the omitted tables may be what causes it.
-        weights = self._likelihood.weights * self._last.design_effect / self._last.dispersion
-        derivatives = self._derivatives
-        tests = screen.test_extensions(
-            parents, weights * derivatives.first, weights * derivatives.second
-        )
-        keys = [Key(len(s), s) for s, test in tests.items() if test.gain > TUNING.min_gain]
-        keys = [
-            key for key in keys if key not in self._last.variances and self._is_small_enough(key)
-        ]
+        factor = self._last.design_effect / self._last.dispersion
+        weights = factor * self._weights
+        scores, information = weights * self._derivatives.first, weights * self._derivatives.second
+        parents = [parent for parent in parents if set(parent) <= set(screen.positions)]
+        tests = screen.test_extensions(parents, scores, information, factor * self._scatter)
+        threshold = TUNING.min_gain + TUNING.gain_per_log_test * np.log(max(len(tests), 1))
+        keys = [Key(len(s), s) for s, test in tests.items() if test.gain > threshold]
+        keys = [key for key in keys if key not in self._last.priors and self._is_small_enough(key)]
         best = descending(np.array([tests[key.features].gain for key in keys]))[:limit]
         return {keys[i]: tests[keys[i].features].variance for i in best}
 
     def _is_small_enough(self, key: Key) -> bool:
         return TensorModes(key, self._features).grid_points <= MAX_TABLE_POINTS
+
+
+def _curve(tables: Sequence[GridTable], values: Floats) -> Floats:
+    """The sum of tables of one and the same feature, at these values of it."""
+    points = Points(np.broadcast_to(values[:, None], (values.size, tables[0].axes[0].feature + 1)))
+    return np.asarray(sum(points.weights(table.axes) @ table.values for table in tables))

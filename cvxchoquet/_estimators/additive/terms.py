@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from cvxchoquet._capacity.k_ary import Axis, Points, shape_of
 from cvxchoquet._estimators.additive.features import Feature, Modes, descending
 from cvxchoquet._estimators.additive.tuning import TUNING
-from cvxchoquet._input.types import Floats
+from cvxchoquet._input.types import Floats, Ints
 
 # The rounding error in a column of a basis, relative to the column's largest entry.
 _BASIS_RTOL = 1e-12
@@ -27,13 +27,24 @@ class Key(NamedTuple):
     features: tuple[int, ...]
 
 
+class TermPrior(NamedTuple):
+    """A column's coefficient has the prior variance ``variance * decay^(exponent - 1)``."""
+
+    variance: float
+    exponent: float
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A table whose values are ``basis @ coefficients``. `basis` is (n_grid_points, n_columns)."""
+    """A table whose values are ``basis @ coefficients``. `basis` is (n_grid_points, n_columns).
+
+    `decays` has, for each column, the product of its modes' `Modes.decays`.
+    """
 
     key: Key
     axes: tuple[Axis, ...]
     basis: Floats
+    decays: Floats
 
     @property
     def size(self) -> int:
@@ -54,69 +65,73 @@ class TensorModes:
     independent features.
     """
 
-    def __init__(self, key: Key, features: Sequence[Feature], knots: int | None = None) -> None:
-        self.key = key
+    def __init__(self, key: Key, features: Sequence[Feature], knots: Sequence[int] = ()) -> None:
+        self.key, counts = key, knots or [TUNING.max_knots[key.order - 1]] * len(key.features)
         self._modes: list[Modes] = [
-            features[i].smooth(knots or TUNING.max_knots[key.order - 1])
-            if key.order
-            else features[i].linear()
-            for i in key.features
+            features[i].smooth(count, key.order) if key.order else features[i].linear()
+            for i, count in zip(key.features, counts, strict=True)
         ]
 
     @property
     def grid_points(self) -> int:
         return prod(shape_of([modes.axis for modes in self._modes]))
 
-    @cached_property
-    def _products(self) -> Floats:
-        return reduce(np.multiply.outer, [modes.variances for modes in self._modes])
+    def variances(self, exponent: float) -> Floats:
+        """The products' variances over the rows under this exponent, with an axis a feature."""
+        each = [modes.variances * modes.decays ** (exponent - 1) for modes in self._modes]
+        return reduce(np.multiply.outer, each)
 
-    @property
-    def variances(self) -> Floats:
-        return self._products.ravel()
+    def leading(self, exponent: float, columns: int | None) -> tuple[Ints, ...]:
+        """For this many products of largest variance, the index of each feature's mode."""
+        variances = self.variances(exponent)
+        return np.unravel_index(descending(variances.ravel())[:columns], variances.shape)
 
-    def term(self, columns: int | None = None) -> Term:
-        """The term with this many of the products of largest variance; by default with all."""
-        kept = np.unravel_index(descending(self._products.ravel())[:columns], self._products.shape)
-        basis = np.ones((1, kept[0].size))
+    def term(self, exponent: float = 1.0, columns: int | None = None) -> Term:
+        """The term with this many of the leading products; by default with all."""
+        kept = self.leading(exponent, columns)
+        basis, decays = np.ones((1, kept[0].size)), np.ones(kept[0].size)
         for modes, picks in zip(self._modes, kept, strict=True):
             basis = (basis[:, None] * modes.values[:, picks]).reshape(-1, picks.size)
-        return Term(self.key, tuple(modes.axis for modes in self._modes), basis)
+            decays *= modes.decays[picks]
+        return Term(self.key, tuple(modes.axis for modes in self._modes), basis, decays)
 
 
 def allocate_columns(
     features: Sequence[Feature],
-    signals: Mapping[Key, float],
+    priors: Mapping[Key, TermPrior],
+    information: float,
     budget: int,
     required: Collection[Key],
 ) -> list[Term]:
     """Build the terms, giving the `budget` of columns to those with the largest signals.
 
-    A column's signal is its term's entry in `signals` times the column's variance. So a strong
-    table gets many columns and a fine grid. A weak table is dropped, unless it is `required`.
-    Linear terms get all their columns, which do not count towards the budget.
+    A column's signal is `information` times the prior variance of its effect. So a strong table
+    gets many columns and a fine grid. A weak table is dropped, unless it is `required`. Linear
+    terms get all their columns, which do not count towards the budget.
     """
-    terms = [TensorModes(key, features).term() for key in signals if not key.order]
-    tables = [key for key in signals if key.order]
-    by_table = [signals[key] * TensorModes(key, features).variances for key in tables]
+    terms = [TensorModes(key, features).term() for key in priors if not key.order]
+    tables = [(TensorModes(key, features), prior) for key, prior in priors.items() if key.order]
+    by_table = [p.variance * modes.variances(p.exponent).ravel() for modes, p in tables]
     table_of_column = np.repeat(np.arange(len(tables)), [part.size for part in by_table])
-    column_signals = np.concatenate([[], *by_table])
-    best = descending(column_signals)[:budget]
+    signals = information * np.concatenate([[], *by_table])
+    best = descending(signals)[:budget]
     counts = np.bincount(
-        table_of_column[best[column_signals[best] > TUNING.min_column_signal]],
-        minlength=len(tables),
+        table_of_column[best[signals[best] > TUNING.min_column_signal]], minlength=len(tables)
     )
-    for key, count in zip(tables, counts.tolist(), strict=True):
+    for (modes, (_, exponent)), count in zip(tables, counts.tolist(), strict=True):
+        key = modes.key
         if columns := max(count, TUNING.min_listed_columns * (key in required)):
-            terms.append(TensorModes(key, features, _knots_for(columns, key.order)).term(columns))
+            knots = [_knots_for(i.max() + 1, key.order) for i in modes.leading(exponent, columns)]
+            terms.append(TensorModes(key, features, knots).term(exponent, columns))
     return terms
 
 
-def design_of(terms: Sequence[Term], rows: Floats) -> Floats:
+def design_of(terms: Sequence[Term], rows: Floats, dtype: str = "d") -> Floats:
     """The design matrix of all terms, of shape (n_rows, n_columns)."""
-    points, design = Points(rows), np.empty((len(rows), sum(term.size for term in terms)))
+    points, design = Points(rows), np.empty((len(rows), sum(term.size for term in terms)), dtype)
     for term, columns in zip(terms, columns_of(terms), strict=True):
-        design[:, columns] = points.weights(term.axes) @ term.basis
+        weights = points.weights(term.axes).astype(dtype, copy=False)
+        design[:, columns] = weights @ term.basis.astype(dtype, copy=False)
     return design
 
 
@@ -126,7 +141,7 @@ def columns_of(terms: Sequence[Term]) -> list[slice]:
     return [slice(stop - term.size, stop) for term, stop in zip(terms, stops, strict=True)]
 
 
-def _knots_for(columns: int, order: int) -> int:
-    """The number of knots on each axis of a table with this many columns and features."""
-    wanted = min(TUNING.knots_per_mode * columns ** (1 / order), TUNING.max_knots[order - 1])
+def _knots_for(modes: int, order: int) -> int:
+    """The number of knots on an axis with this many modes, in a table of this order."""
+    wanted = min(TUNING.base_knots + modes, TUNING.max_knots[order - 1])
     return next(count for count in TUNING.knot_counts if count >= wanted)

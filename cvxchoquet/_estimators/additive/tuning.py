@@ -18,6 +18,11 @@ class Tuning:
     # The prior is a Brownian motion. Its time is a weighted mean of the feature's rank and value,
     # both scaled to [0, 1]. This is the weight of the rank.
     rank_fraction: float = 0.8
+    # Once the feature's effect has been fitted, its total variation gets this weight in the time.
+    # So the prior and the knots concentrate where the effect is steep.
+    variation_fraction: float = 0.25
+    # In interactions, the fitted effect also makes up this fraction of the prior variance.
+    effect_fraction: float = 0.25
     # The prior variance of a missing value's effect. The difference between the effects at the two
     # ends of the feature's range has variance 1.
     missing_variance: float = 0.5
@@ -41,8 +46,8 @@ class Tuning:
 
     # The most knots on an axis, for tables of 1, 2, 3, 4 and 5 features.
     max_knots: tuple[int, ...] = (64, 32, 8, 6, 4)
-    # A table with m columns and k features asks for this times m^(1/k) knots on each axis.
-    knots_per_mode: float = 2.2
+    # An axis asks for this many knots, and one more for each of its modes that the table uses.
+    base_knots: int = 10
     # That number is rounded up to one of these, so that tables can share their axes.
     knot_counts: tuple[int, ...] = (4, 6, 8, 12, 16, 24, 32, 48, 64)
 
@@ -57,7 +62,7 @@ class Tuning:
     # For a loss with derivatives, the columns that each observation adds to the budget.
     columns_per_observation: int = 3
     # For a loss with derivatives, the largest budget.
-    max_columns: int = 1_400
+    max_columns: int = 1_200
     # For a loss without derivatives, the limit on rows times added columns, because the solver may
     # need the whole design matrix.
     max_solver_entries: int = 400_000
@@ -67,9 +72,9 @@ class Tuning:
     # The most columns that are added by that rule.
     max_kink_columns: int = 240
     # The most columns that the first stage with interactions adds, before it knows their variances.
-    first_interaction_columns: int = 800
+    first_interaction_columns: int = 500
     # A column is left out unless its signal exceeds this.
-    min_column_signal: float = 0.05
+    min_column_signal: float = 0.1
     # An interaction that the user has listed gets at least this many columns.
     min_listed_columns: int = 4
 
@@ -80,16 +85,38 @@ class Tuning:
     sample_rows: int = 20_000
     # A cluster of at most this many rows is sampled as a whole. The sample holds hundreds of such.
     max_whole_cluster_rows: int = 100
-    # The number of MacKay updates in the first, second, third and each later stage.
-    variance_updates: tuple[int, ...] = (15, 12, 6, 4)
+    # The number of updates in the first, second, third and each later stage.
+    variance_updates: tuple[int, ...] = (6, 6, 6, 4)
+    # An update moves the logarithms of a variance and of an exponent by these fractions of the way.
+    variance_damping: float = 0.7
+    exponent_damping: float = 0.4
     # Tables that are added without a score test start with equal variances, which sum to this
     # fraction of the noise variance.
     initial_variance_fraction: float = 0.3
-    # A table's variance is shrunk towards the pooled variance of the tables of its order, which
-    # counts as this many degrees of freedom.
-    table_pooling: float = 3.0
-    # The same for linear terms. Only a feature with many levels can differ much from the pool.
-    linear_pooling: float = 30.0
+    # If the rows on which an interaction's column varies are over this many times as noisy as the
+    # others, its score is reduced accordingly. Otherwise a few outliers would get their own tables.
+    max_relative_noise: float = 1.5
+    # The least signal of a linear term or a listed interaction. A constraint may need such a term
+    # even if the data show no effect.
+    min_required_signal: float = 0.1
+
+    # --- The hyperprior of the terms of one order ---
+
+    # The candidates for the probability that a term of one feature has no effect. For interactions
+    # it is 0: they are so correlated that each would seem dispensable. They are pruned instead.
+    spike_probabilities: tuple[float, ...] = (0.0, 0.9, 0.99, 1.0)
+    # For linear terms, the log prior odds against each of those but 0. Few rows cannot show which
+    # of several correlated features matter, and it is safer to keep them all.
+    linear_spike_penalty: float = 3.0
+    # The candidates for the standard deviation of the log variances. Linear terms get the first.
+    slab_widths: tuple[float, ...] = (0.5, 1.0, 2.0, 3.0)
+    # The grid of exponents. With 1 a curve is a Brownian motion, and with 2 its integral.
+    exponents: tuple[float, ...] = (0.4, 0.55, 0.75, 1.0, 1.4, 2.0)
+    # The center of an order's exponents is log-normal, with this median and standard deviation.
+    exponent: float = 0.85
+    exponent_spread: float = 0.4
+    # The standard deviation of the log exponents about that center.
+    exponent_width: float = 0.2
 
     # --- The design effect of clusters ---
 
@@ -106,16 +133,22 @@ class Tuning:
 
     # All pairs among this many features, those with the largest effects, are added without a test.
     paired_features: int = 12
-    # Other interactions are tested among this many features, again those with the largest effects.
+    # Other interactions are tested among the features with the largest effects: this many, or more
+    # if they have at most `screened_entries` values in the sample.
     screened_features: int = 100
+    screened_entries: int = 1_000_000
+    # About the most pairs that are tested. Those with a feature of large effect come first.
+    screened_pairs: int = 10_000
     # The number of each feature's leading modes that a score test uses.
     screen_modes: int = 4
     # The most knots of those modes.
     screen_knots: int = 12
     # The signals at which a score test evaluates the marginal likelihood.
     screen_signals: tuple[float, ...] = tuple(np.logspace(0, 5, 11).tolist())
-    # A tested table is added only if it raises the log marginal likelihood by more than this.
-    min_gain: float = 5.0
+    # A tested table is added only if it raises the log marginal likelihood by more than
+    # min_gain + gain_per_log_test * log(number of tests).
+    min_gain: float = 1.0
+    gain_per_log_test: float = 0.6
     # The most tested pairs that the first stage with interactions adds.
     first_tested_pairs: int = 20
     # The most pairs that each later stage adds, and also the most larger tables.
@@ -125,16 +158,15 @@ class Tuning:
     # A larger table adds one feature to one of this many interactions with the largest effects.
     max_parents: int = 40
 
-    # --- The average of the stages, which overfits small samples less than the last stage does ---
+    # --- Pruning ---
 
-    # With n effective observations, the error of stage s = 0, 1, ... is raised by the factor
-    # 1 + s * this / n.
-    stage_penalty: float = 8.0
-    # A stage's weight is proportional to this power of its raised error.
-    averaging_power: float = -4.0
-    # The least signal of a linear term or a listed interaction. A constraint may need such a term
-    # even if the data show no effect.
-    min_required_signal: float = 0.1
+    # No interaction is kept unless all together raise the log marginal likelihood by this much.
+    min_joint_gain: float = 5.0
+    # An interaction with fewer degrees of freedom than this is dropped after the last stage.
+    min_dof: float = 0.5
+    # The same after earlier stages. It is lower, because correlated tables share an effect, and
+    # those that remain can take it over in the next stage.
+    min_stage_dof: float = 0.1
 
 
 TUNING = Tuning()

@@ -133,6 +133,13 @@ def test_a_bad_column_is_named(column, message):
         ({"interactions": [("age", "age")]}, "Duplicate"),
         ({"interactions": [("age", "job")], "k": 1}, "larger than k=1"),
         ({"k": 0}, "k must be"),
+        ({"interactions": ["Auto"]}, "may also hold 'auto'; got the entry 'Auto'"),
+        ({"max_interactions": -1}, "max_interactions must be an integer of at least 0"),
+        ({"max_interactions": 2.5}, "max_interactions must be an integer"),
+        ({"max_interactions": 3, "interactions": [("age", "job", "size")]}, "is 3, but.*lists 4"),
+        ({"no_interactions": "age"}, "no_interactions must be a list of names"),
+        ({"no_interactions": ["pay"]}, "no_interactions names 'pay'"),
+        ({"no_interactions": ["age"], "interactions": [("age", "job")]}, "both name 'age'"),
     ],
 )
 def test_bad_parameters(parameters, message):

@@ -51,8 +51,8 @@ def test_two_such_columns_under_other_losses(target):
     levels_alone = predicted - np.sqrt(new["x"])
     assert np.var(predicted - expected) < 0.8 * 2 * 0.8**2
     slope = np.polyfit(levels_alone, expected - np.sqrt(new["x"]), 1)[0]
-    # Neither overfitted nor shrunk too much. Laplace's method shrinks a few binary rows more.
-    assert 0.8 < slope < (1.6 if target == "classes" else 1.3)
+    # Neither overfitted nor shrunk too much. Laplace's method shrinks a few labels more.
+    assert 0.8 < slope < (1.6 if target in ("classes", "grades") else 1.3)
 
 
 def test_rules_hold_and_the_model_is_saved(tmp_path):
