@@ -18,6 +18,8 @@ from cvxchoquet._input.types import Floats, Ints
 
 # Rows can coincide by chance if the cells fill this fraction of all combinations of the values.
 _MIN_FILLED_FRACTION = 0.1
+# The same if no cell is mixed. Repeats are then copies, unless the target has no noise.
+_MIN_PURE_FILLED_FRACTION = 0.5
 # If over this fraction of the cells have only one target value, the cells are treated as clusters,
 # because their counts may come from copying. Otherwise the cells are large, and wrong counts would
 # change the fit little.
@@ -62,7 +64,7 @@ class Observations:
         if _may_coincide(columns, y, weights, cells):
             cell_sizes = np.bincount(cells[rows])
             counts = 1 / np.bincount(distinct, (weights / totals[distinct]) ** 2)  # Kish's formula
-            counts /= _replication_factors(distinct, y) if cell_sizes.max() > 1 else 1
+            counts /= _replication_factors(cells, distinct, y) if cell_sizes.max() > 1 else 1
             if (
                 rows.size == len(y) and _mixed_fraction(cells, y, weights) > 0.5
             ):  # a frequency table
@@ -116,7 +118,7 @@ def sampling_units(columns: Any, y: Any, weights: Floats) -> Ints:
         return distinct
     order = np.argsort(distinct, kind="stable")
     repeats = np.argsort(order) - np.searchsorted(distinct[order], distinct)  # earlier equal rows
-    return row_numbers([distinct, repeats // _replication_factors(distinct, y)[distinct]])
+    return row_numbers([distinct, repeats // _replication_factors(cells, distinct, y)[distinct]])
 
 
 def row_numbers(columns: Iterable[Any]) -> Ints:
@@ -143,17 +145,20 @@ def _may_coincide(columns: Any, y: Any, weights: Floats, cells: Ints) -> bool:
     if count == cells.size:
         return False
     # With two target values, two rows of a cell agree by chance at least half of the time.
-    targets = _codes(y)
-    if _mixed_fraction(cells, y, weights) > (0.25 if targets.max() == 1 else 0.5):
-        # Chance repeats then need target values that the cells share.
-        first = np.unique(row_numbers([cells, y]), return_index=True)[1]
-        cells_of_target = np.bincount(targets[first])
-        is_shared = cells_of_target[targets] > 1
-        return bool(cells_of_target.mean() >= 2 or 2 * weights[is_shared].sum() > weights.sum())
+    targets, mixed = _codes(y), _mixed_fraction(cells, y, weights)
+    if mixed > (0.25 if targets.max() == 1 else 0.5):
+        return _are_targets_shared(cells, targets, weights)
     sizes = np.array([_codes(column).max() + 1 for column in columns])
-    return bool(
-        2 * sizes.max() <= count and np.log(count / _MIN_FILLED_FRACTION) >= np.log(sizes).sum()
-    )
+    fraction = _MIN_FILLED_FRACTION if mixed else _MIN_PURE_FILLED_FRACTION
+    return bool(2 * sizes.max() <= count and np.log(count / fraction) >= np.log(sizes).sum())
+
+
+def _are_targets_shared(cells: Ints, targets: Ints, weights: Floats) -> bool:
+    """Whether cells commonly share their target values, as counts do and measurements do not."""
+    first = np.unique(row_numbers([cells, targets]), return_index=True)[1]
+    cells_of_target = np.bincount(targets[first])
+    is_shared = cells_of_target[targets] > 1
+    return bool(cells_of_target.mean() >= 2 or 2 * weights[is_shared].sum() > weights.sum())
 
 
 def _mixed_fraction(cells: Ints, y: Any, weights: Floats) -> float:
@@ -163,16 +168,18 @@ def _mixed_fraction(cells: Ints, y: Any, weights: Floats) -> float:
     return float(weights[is_mixed[cells]].sum() / weights.sum())
 
 
-def _replication_factors(distinct: Ints, y: Any) -> Ints:
+def _replication_factors(cells: Ints, distinct: Ints, y: Any) -> Ints:
     """For each distinct row, the greatest common divisor of the repeat counts of its target value.
 
     This is almost always 1 for chance repeats. It is m if the data or a class were copied m times.
-    A target value with few counts gets the divisor of all counts.
+    If cells are large and share their targets, one with few counts gets the divisor of all counts.
     """
     targets = _codes(y)[np.unique(distinct, return_index=True)[1]]
     factors = np.zeros(targets.max() + 1, np.int64)
     np.gcd.at(factors, targets, np.bincount(distinct))
-    factors[np.bincount(targets) < _MIN_COUNTS_FOR_DIVISOR] = np.gcd.reduce(factors)
+    ones = np.ones(cells.size)
+    if _mixed_fraction(cells, y, ones) > 0.5 and _are_targets_shared(cells, _codes(y), ones):
+        factors[np.bincount(targets) < _MIN_COUNTS_FOR_DIVISOR] = np.gcd.reduce(factors)
     return factors[targets]
 
 

@@ -282,3 +282,8 @@ class TestQuantiles:
         ours = cc.ChoquetRegressor(k=1, alpha=0, loss=cc.QuantileLoss(0.9)).fit(X, mean + noise)
         theirs = QuantileRegressor(quantile=0.9, alpha=0).fit(X, mean + noise)
         assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [10388, 10551, 10761])
+def test_copies_of_a_few_discrete_rows_are_not_learned_by_heart(seed):
+    assert planted.check(seed, with_unit=False)["ratio"] <= 1.25
