@@ -15,6 +15,7 @@ from cvxchoquet._errors import (
 )
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
 from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.integral.fusion import FusionClassifier
 from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection.bootstrap import Bootstrap, bootstrap
 from cvxchoquet._estimators.selection.estimators import ChoquetRegressorCV, ChoquisticClassifierCV
@@ -34,11 +35,18 @@ from cvxchoquet._modeling.constraints import (
     symmetric,
 )
 from cvxchoquet._modeling.losses.base import Loss
-from cvxchoquet._modeling.losses.built_in import HuberLoss, PoissonLoss, QuantileLoss
+from cvxchoquet._modeling.losses.built_in import (
+    GammaLoss,
+    HuberLoss,
+    PoissonLoss,
+    QuantileLoss,
+    TweedieLoss,
+)
 from cvxchoquet._modeling.losses.terms import (
     absolute_error,
     logistic_loss,
     ranking_loss,
+    softmax_loss,
     squared_error,
 )
 from cvxchoquet._modeling.penalties import distance, gain_lasso, group_lasso, lasso, ridge
@@ -61,7 +69,9 @@ __all__ = [
     "Elicitation",
     "Explanation",
     "FitWarning",
+    "FusionClassifier",
     "FuzzyMeasureRegressor",
+    "GammaLoss",
     "HuberLoss",
     "InfeasibleError",
     "Loss",
@@ -73,6 +83,7 @@ __all__ = [
     "Solution",
     "SolverFailedError",
     "TooLargeError",
+    "TweedieLoss",
     "UnboundedError",
     "absolute_error",
     "belief",
@@ -93,6 +104,7 @@ __all__ = [
     "ridge",
     "ridge_matrix",
     "save",
+    "softmax_loss",
     "squared_error",
     "submodular",
     "supermodular",

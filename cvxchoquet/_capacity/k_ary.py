@@ -6,7 +6,7 @@ corner after a step along each of the first j axes in that order. The table's va
 ``sum_j (t_j - t_(j+1)) * values[c_j]``.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple
@@ -150,37 +150,5 @@ def capacity_map(axes: Sequence[Axis], low: Floats, high: Floats, basis: Basis) 
     return masses @ (sp.csr_array(signs, dtype=np.float64) @ Points(corners).weights(axes))
 
 
-def rises(axes: Sequence[Axis], values: Floats, feature: int) -> tuple[Floats, Floats]:
-    """A feature's knots, and the rises between them: intervals by the other axes' grid points.
-
-    `values` has a row for each grid point. Its further dimensions are kept.
-    """
-    [(place, axis)] = [pair for pair in enumerate(axes) if pair[1].feature == feature]
-    table = np.moveaxis(values.reshape(*shape_of(axes), *values.shape[1:]), place, 0)
-    table = table.reshape(axis.size, -1, *values.shape[1:])
-    return axis.knots, np.diff(table[: axis.knots.size], axis=0)
-
-
 def varies_with(axes: Sequence[Axis], feature: int) -> bool:
     return any(axis.feature == feature and axis.knots.size > 1 for axis in axes)
-
-
-def is_linear(axes: Sequence[Axis]) -> bool:
-    """Whether a table on these axes goes on beyond its knots."""
-    return len(axes) == 1 and axes[0].extends
-
-
-def merged_knots(grids: Iterable[Sequence[Axis]], feature: int) -> Floats:
-    """All knots of the feature in the grids that are not linear."""
-    axes = (axis for grid in grids if not is_linear(grid) for axis in grid)
-    return np.unique(np.concatenate([[], *(a.knots for a in axes if a.feature == feature)]))
-
-
-def rise_refinement(axes: Sequence[Axis], knots: Floats, finer: Floats) -> Matrix:
-    """The matrix from a table's rises between its `knots` to its rises between `finer` ones."""
-    if is_linear(axes):
-        return sp.csr_array(np.diff(finer)[:, None] / np.diff(knots))
-    intervals = np.searchsorted(knots, finer[:-1], "right") - 1
-    inside = np.flatnonzero((intervals >= 0) & (intervals < knots.size - 1))
-    shares = np.diff(finer)[inside] / np.diff(knots)[intervals[inside]]
-    return sp.csr_array((shares, (inside, intervals[inside])), (finer.size - 1, knots.size - 1))

@@ -37,6 +37,12 @@ MAX_LISTED_TABLES = 1_000
 MAX_TABLE_POINTS = 25_000
 # Ordered classes.
 MAX_GRADES = 500
+# Unordered classes of an additive model.
+MAX_ADDITIVE_CLASSES = 30
+# Features times unordered classes of an additive model.
+MAX_CLASS_FEATURES = 3_000
+# Classes whose scores are fused.
+MAX_FUSED_CLASSES = 200
 # Non-zeros of a matrix that is formed for a solver.
 MAX_MATRIX_ENTRIES = 30_000_000
 # Numbers that one operation keeps in memory.

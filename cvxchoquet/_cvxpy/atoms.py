@@ -28,6 +28,7 @@ from cvxchoquet._capacity.operators import Design, Integrals, Operator
 from cvxchoquet._cvxpy.conic_form import has_bulk
 from cvxchoquet._cvxpy.trees import Node, hint_of, nodes_of, substitute, total_of
 from cvxchoquet._cvxpy.values import value_of
+from cvxchoquet._errors import NotConvexError
 from cvxchoquet._input.types import Floats
 
 # The rows of a design matrix are summed before compilation from this many entries. For a smaller
@@ -82,6 +83,25 @@ class LazyProduct(AffAtom):
     def graph_implementation(self, arg_objs: Any, shape: tuple[int, ...], data: Any = None) -> Any:
         matrix, _ = cp.Constant(self.operator.matrix()).canonical_form
         return lin_utils.mul_expr(matrix, arg_objs[0], shape), []
+
+
+class Linearized(AffAtom):
+    """A nonlinear function that CVXPY's rules take as affine, since its tangent will replace it."""
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def _supports_diffengine(self) -> bool:
+        return False  # that backend supports only CVXPY's built-in atoms
+
+    def graph_implementation(self, arg_objs: Any, shape: tuple[int, ...], data: Any = None) -> Any:
+        raise NotConvexError("expected(X) is not convex. Only its own problem's solve can take it.")
 
 
 class ConvexIntegral(Atom):

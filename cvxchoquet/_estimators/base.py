@@ -16,7 +16,7 @@ from cvxchoquet._estimators.parameters import (
     optional,
     refuse_unsaved,
 )
-from cvxchoquet._estimators.problem import Edit, FitContext, ModelProblem, apply_edit
+from cvxchoquet._estimators.problem import Edit, FitContext, ModelProblem, edited
 from cvxchoquet._estimators.training import TrainingData
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.report import Report
@@ -45,6 +45,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     _model_: FittedModel
 
+    # A classifier's limit on classes that have no order.
+    _max_classes: ClassVar[int] = 2
     # The checks that need no data, by parameter. A subclass adds those of its own parameters.
     _checks: ClassVar[dict[str, Check]] = {
         "edit": optional(function_of("(problem, X, y)")),
@@ -58,11 +60,11 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return len(fitted_model(self).schema.names)
+        return len(fitted_model(self).schema.input_names)
 
     @property
     def feature_names_in_(self) -> Any:
-        names = fitted_model(self).schema.names
+        names = fitted_model(self).schema.input_names
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ exists only if all columns are named by text.")
         return np.array(names, dtype=object)
@@ -106,8 +108,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def linear_predictor(self, X: Table) -> Floats:
         """The model's output before any link. This is what `explain` divides among the columns.
 
-        For two classes it is the logit of ``classes_[1]``, and for more that of a grade above
-        the worst.
+        For two classes it is the logit of ``classes_[1]``, and for grades that of a grade above
+        the worst. Unordered classes have a logit each, and these sum to 0. It includes an offset,
+        but not an exposure.
 
         Parameters
         ----------
@@ -116,9 +119,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,), or (n, number of classes) for three or more unordered classes
         """
-        return self._linear_predictor(X)[:, 0] * fitted_model(self).link.output.sign
+        return fitted_model(self).link.reported(self._linear_predictor(X))
 
     def explain(self, X: Table, background: Table = None) -> Explanation:
         """Each column's exact Shapley value in each row's prediction.
@@ -139,21 +142,25 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         """
         return explain(fitted_model(self), X, background)
 
-    def summary(self, X: Table = None) -> str:
-        """The features, interactions, constraints and solve, on one page.
+    def summary(self, X: Table = None, y: Table = None, sample_weight: Table = None) -> str:
+        """The link, features, interactions, constraints and solve, on one page.
 
         Parameters
         ----------
         X : array-like or DataFrame of shape (n, d), optional
             The rows on which importances and interactions are measured, such as the training
             rows. Without them, only the indices of the model's capacity are shown, if it has one.
+        y : array-like of shape (n,), optional
+            Their targets. The page then has the deviance, and actual over expected totals.
+        sample_weight : array-like of shape (n,), optional
+            The rows' weights in those two figures.
 
         Returns
         -------
         str
             To print. A notebook shows it as HTML, which its ``to_html()`` gives.
         """
-        return summarize(type(self).__name__, fitted_model(self), X)
+        return summarize(type(self).__name__, fitted_model(self), X, y, sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model_" in vars(self)
@@ -217,7 +224,7 @@ class DeclaredEstimator(Estimator):
         data = self._weighted(data).drop_zero_weights()
         problem = self._declare(data, context)
         if self.edit is not None:
-            apply_edit(problem, self.edit, *data.as_given())
+            problem = edited(problem, self.edit, *data.as_given())
         context.contents = Contents.of(problem)
         return problem
 
@@ -250,11 +257,11 @@ def with_model(estimator: Any, model: FittedModel) -> Any:
 def rows_of(estimator: Estimator, X: Table) -> Floats:
     """A table as the fitted model's schema reads it, of shape (n, d)."""
     schema = fitted_model(estimator).schema
-    X, (_, d) = as_matrix(X)
-    if d != len(schema.names) and (are_default_names(schema.names) or column_names(X) is None):
+    (X, (_, d)), names = as_matrix(schema.flattened(X)), schema.input_names
+    if d != len(names) and (are_default_names(names) or column_names(X) is None):
         raise ValueError(
             f"X has {d} features, but {type(estimator).__name__} is expecting "
-            f"{len(schema.names)} features as input."
+            f"{len(names)} features as input."
         )
     return schema.read(X)
 

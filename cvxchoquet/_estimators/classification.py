@@ -11,19 +11,21 @@ from sklearn.metrics import accuracy_score
 from cvxchoquet._errors import UnknownNameError
 from cvxchoquet._estimators.base import Estimator, fitted_model
 from cvxchoquet._estimators.training import TrainingData
-from cvxchoquet._fitted.links import CumulativeLogit
+from cvxchoquet._fitted.links import ClassLink, Softmax
 from cvxchoquet._input.arguments import check_non_negative, listing
-from cvxchoquet._input.labels import Classes, is_ordinal, label_array, sklearn_classes
+from cvxchoquet._input.labels import is_ordinal, label_array, sklearn_classes
 from cvxchoquet._input.names import by_name, check_same_rows
 from cvxchoquet._input.tables import read_weights
 from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._modeling.families.base import Family
 from cvxchoquet._modeling.families.ordinal import OrdinalFamily, check_two_classes
+from cvxchoquet._modeling.families.softmax import SoftmaxFamily
 
 
 class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Prediction for the classifiers."""
 
-    ordered: Any
+    ordered: Any = False
     class_weight: str | Mapping[Any, float] | None
 
     @property
@@ -33,13 +35,16 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
     @property
     def grades_(self) -> Any:
         """The classes from worst to best, without any whose rows all had weight zero."""
+        if isinstance(self._link, Softmax):
+            raise AttributeError("grades_ exists only if the classes have an order.")
         return self._link.classes[self._link.grades]
 
     def decision_function(self, X: Table) -> Floats:
         """The logit of ``classes_[1]``; with more classes, a score for each.
 
-        That score is the distance from `linear_predictor` to the grade's nearer cutpoint. It is
-        positive for the grade that `predict` gives, and negative for the others.
+        For unordered classes, that is `linear_predictor`. For grades, it is the distance from
+        `linear_predictor` to the grade's nearer cutpoint, which is positive for the grade that
+        `predict` gives, and negative for the others.
 
         Parameters
         ----------
@@ -69,7 +74,7 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._link.probabilities(self._linear_predictor(X))
 
     def predict(self, X: Table) -> Any:
-        """The median grade. With two classes, this is the more probable one.
+        """The most probable class, or for three or more grades the median one.
 
         Parameters
         ----------
@@ -107,18 +112,21 @@ class Classification(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = is_ordinal(self.ordered)
+        tags.classifier_tags.multi_class = is_ordinal(self.ordered) or self._max_classes > 2
         return tags
 
     @property
-    def _link(self) -> CumulativeLogit:
-        return cast(CumulativeLogit, fitted_model(self).link)
+    def _link(self) -> ClassLink:
+        return cast(ClassLink, fitted_model(self).link)
 
     def _ordering(self) -> Any:
         return False if self.ordered is None else self.ordered
 
-    def _family(self, data: TrainingData) -> OrdinalFamily:
-        return OrdinalFamily(cast(Classes, data.classes), data.y, data.weights)
+    def _family(self, data: TrainingData) -> Family:
+        assert data.classes is not None
+        if data.classes.is_unordered:
+            return SoftmaxFamily(data.classes, data.y, data.weights)
+        return OrdinalFamily(data.classes, data.y, data.weights, data.offsets)
 
     def _weighted(self, data: TrainingData) -> TrainingData:
         return _with_class_weights(data, self.class_weight)

@@ -3,18 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._cvxpy.trees import total_of
-from cvxchoquet._cvxpy.values import number_of, store
-from cvxchoquet._fitted.blocks import Intercept
+from cvxchoquet._cvxpy.values import number_of, store, value_of
+from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.blocks import Intercept, Slope
 from cvxchoquet._fitted.model import AnyBlock, FittedModel
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import Family, LossTerm
 from cvxchoquet._solving.program import Rewrite
+
+# By output, expressions whose sum is a block's value for each row.
+Summands: TypeAlias = dict[int, list[cp.Expression]]
 
 
 class BlockVariable(ABC):
@@ -26,9 +31,12 @@ class BlockVariable(ABC):
     ----------
     variables
         The variables, by name, that users can constrain through `problem.variables`.
+    output
+        The output of the linear predictor to which it adds.
     """
 
     variables: dict[str, cp.Variable]
+    output = 0
 
     @property
     def unknowns(self) -> list[cp.Variable]:
@@ -42,6 +50,11 @@ class BlockVariable(ABC):
     def training_expressions(self, rows: Floats, selection: Ints | None) -> list[cp.Expression]:
         """`expressions` at ``rows[selection]``. An override may use cached training inputs."""
         return self.expressions(rows if selection is None else rows[selection])
+
+    def by_output(self, rows: Floats, selection: Ints | None, is_training: bool) -> Summands:
+        """Its expressions for each output. A block of several outputs overrides this."""
+        own = self.training_expressions(rows, selection) if is_training else self.expressions(rows)
+        return {self.output: own}
 
     @abstractmethod
     def fitted(self) -> Sequence[AnyBlock]:
@@ -76,6 +89,37 @@ class InterceptVariable(BlockVariable):
             store(variable, np.array(model.blocks_of(Intercept)[0].value))
 
 
+class ClassIntercepts(InterceptVariable):
+    """An intercept for each of several outputs."""
+
+    def __init__(self, outputs: int) -> None:
+        self.variables = {"intercept": cp.Variable(outputs, name="intercept")}
+
+    def by_output(self, rows: Floats, selection: Ints | None, is_training: bool) -> Summands:
+        [variable] = self.unknowns
+        return {c: [cp.Constant(unit) @ variable] for c, unit in enumerate(np.eye(variable.size))}
+
+    def fitted(self) -> list[Intercept]:
+        values = value_of(self.unknowns[0]).tolist()
+        return [Intercept(value, output=c) for c, value in enumerate(values)]
+
+
+class OffsetVariable(BlockVariable):
+    """The offset column, if the data have one. It has no unknowns."""
+
+    def __init__(self, data: TrainingData) -> None:
+        self.variables = {}
+        self._blocks = [
+            Slope(i, data.offset_sign, 0.0, 0.0) for i in data.schema.positions("offset")
+        ]
+
+    def expressions(self, rows: Floats) -> list[cp.Expression]:
+        return [cp.Constant(block.predict(rows)) for block in self._blocks]
+
+    def fitted(self) -> list[Slope]:
+        return self._blocks
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """The counterpart of `FittedModel` whose coefficients are still CVXPY variables."""
@@ -94,18 +138,21 @@ class Predictor:
         own = [unknown for block in self.blocks for unknown in block.unknowns]
         return [*own, *self.family.variables.values()]
 
-    def expressions(self, rows: Floats) -> list[cp.Expression]:
-        """The summands of the linear predictor."""
-        return [part for block in self.blocks for part in block.expressions(rows)]
+    def expressions(
+        self, rows: Floats, selection: Ints | None = None, is_training: bool = False
+    ) -> list[list[cp.Expression]]:
+        """The summands of each output of the linear predictor."""
+        found: Summands = {}
+        for block in self.blocks:
+            for output, parts in block.by_output(rows, selection, is_training).items():
+                found.setdefault(output, []).extend(parts)
+        return [found[output] for output in range(len(found))]
 
     def loss(self, rows: Floats) -> LossTerm:
         """The family's loss on the training rows."""
-
-        def linear_predictor(selection: Ints | None) -> cp.Expression:
-            parts = (block.training_expressions(rows, selection) for block in self.blocks)
-            return total_of(expression for part in parts for expression in part)
-
-        return self.family.term(linear_predictor)
+        return self.family.term(
+            lambda chosen: [*map(total_of, self.expressions(rows, chosen, True))]
+        )
 
     def fitted_blocks(self) -> list[AnyBlock]:
         return [fitted for block in self.blocks for fitted in block.fitted()]

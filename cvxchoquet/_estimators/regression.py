@@ -12,6 +12,7 @@ from cvxchoquet._estimators.base import Estimator, fitted_model, solve_for
 from cvxchoquet._estimators.linear_fit import linear_design
 from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.links import Log
 from cvxchoquet._input.names import check_same_rows
 from cvxchoquet._input.tables import read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
@@ -26,6 +27,8 @@ _FOLDS = 3
 _MIN_UNITS = 12
 # Nor is one made if the coverage can fall short by less than this.
 _TOLERATED_SHORTFALL = 0.015
+# Under a log link, offsets that differ by more make one prediction 5e21 times another.
+_MAX_LOG_OFFSET_RANGE = 50.0
 
 
 class Regression(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -36,6 +39,8 @@ class Regression(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Table) -> Floats:
         """Each row's `linear_predictor`, through the loss's inverse link if it has one.
 
+        With `exposure`, that is a rate, and the result is the rate times the row's exposure.
+
         Parameters
         ----------
         X : array-like or DataFrame of shape (n, d)
@@ -45,7 +50,9 @@ class Regression(RegressorMixin, Estimator):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        return np.asarray(fitted_model(self).link.predict(self._linear_predictor(X)))
+        model = fitted_model(self)
+        rates = np.asarray(model.link.predict(self._linear_predictor(X)))
+        return rates if (exposures := model.schema.exposures(X)) is None else rates * exposures
 
     def score(self, X: Table, y: Table, sample_weight: Table = None) -> float:
         """The coefficient of determination, R².
@@ -68,7 +75,19 @@ class Regression(RegressorMixin, Estimator):  # type: ignore[misc]
     def _family(self, data: TrainingData) -> RegressionFamily:
         design = partial(linear_design, data)
         loss = as_loss(self.loss)._for_rows(design, data.y, data.weights)  # noqa: SLF001
-        return RegressionFamily(loss, data.y, data.weights)
+        family = RegressionFamily(loss, data.y, data.weights, data.offsets)
+        if isinstance(family.link(), Log):
+            _check_log_offset(data)
+        return family
+
+
+def _check_log_offset(data: TrainingData) -> None:
+    if (offsets := data.offsets) is not None and np.ptp(offsets) > _MAX_LOG_OFFSET_RANGE:
+        name = data.schema.names[data.schema.positions("offset")[0]]
+        raise ValueError(
+            f"The offset {name!r} runs from {offsets.min():g} to {offsets.max():g}, but is added "
+            "to the logarithm of the prediction. Take its logarithm, or name it as the exposure."
+        )
 
 
 def calibrated(
@@ -98,9 +117,10 @@ def calibrated(
         part = data.take(np.flatnonzero(~is_held_out))
         with without_fit_warnings():  # the fit to all rows gives its own
             context = FitContext(estimator, is_for_scoring=True)
-            problem = declare(part, context, RegressionFamily(loss, part.y, part.weights))
+            own = RegressionFamily(loss, part.y, part.weights, part.offsets)
+            problem = declare(part, context, own)
             solve_for(estimator, problem)
             model = fitted_model(problem.to_estimator())
         residuals[is_held_out] -= model.linear_predictor(data.rows[is_held_out])[:, 0]
     shift = quantile_of(residuals, loss.quantile, data.weights)
-    return RegressionFamily(loss, data.y + shift, data.weights)
+    return RegressionFamily(loss, data.y + shift, data.weights, data.offsets)

@@ -101,7 +101,7 @@ def _upgrade_elicitation(elicitation: Elicitation, state: dict[str, Any]) -> Non
 
 
 def _upgrade_report(report: Report, state: dict[str, Any]) -> None:
-    vars(report).update({"duals": {}, "gap": None} | state)
+    vars(report).update({"duals": {}, "gap": None, "is_local": False} | state)
 
 
 def _upgrade_scaler(scaler: Scaler, state: dict[str, Any]) -> None:
@@ -159,7 +159,9 @@ def _model(old: dict[str, Any]) -> FittedModel:
 def _link(old: dict[str, Any]) -> AnyLink:
     if "classes_" in old:
         grades = old.get("_grade_positions_", np.arange(2))
-        return CumulativeLogit.of(old["classes_"], grades, old.get("_cutpoints_", np.zeros(0)))
+        return CumulativeLogit.of(
+            old["classes_"], grades, np.append(0.0, old.get("_cutpoints_", []))
+        )
     return Identity() if old.get("_link_") is None else link_of(old["_link_"])
 
 

@@ -21,6 +21,7 @@ _LISTS = (
     "ordered",
     "extrapolate",
     "no_interactions",
+    "sources",
 )
 
 

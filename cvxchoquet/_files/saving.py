@@ -16,6 +16,7 @@ from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.additive.estimators import ChoquetGAMClassifier, ChoquetGAMRegressor
 from cvxchoquet._estimators.base import Estimator, fitted_model, with_model
 from cvxchoquet._estimators.integral.classifier import ChoquisticClassifier
+from cvxchoquet._estimators.integral.fusion import FusionClassifier
 from cvxchoquet._estimators.integral.regressors import ChoquetRegressor, FuzzyMeasureRegressor
 from cvxchoquet._estimators.selection.estimators import ChoquetRegressorCV, ChoquisticClassifierCV
 from cvxchoquet._files.migration import migrate_capacity, migrate_model
@@ -41,6 +42,7 @@ _ESTIMATORS: dict[str, type[Estimator]] = {
         ChoquetRegressorCV,
         ChoquisticClassifier,
         ChoquisticClassifierCV,
+        FusionClassifier,
         FuzzyMeasureRegressor,
     )
 }

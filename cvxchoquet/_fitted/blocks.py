@@ -19,8 +19,7 @@ class Block(Record, frozen=True, kw_only=True, tag_field="block"):
     """One summand of one `output` of the linear predictor.
 
     `rows` and `background` are as the schema reads them, of shape (n, d). Columns are referred to
-    by position. A subclass gives a `tag`, which is its name in files. Every estimator so far has
-    one output.
+    by position. A subclass gives a `tag`, which is its name in files.
     """
 
     output: int = 0

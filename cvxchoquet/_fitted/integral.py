@@ -25,7 +25,7 @@ class Integral(Block, frozen=True, tag="integral"):
     Attributes
     ----------
     columns
-        The positions of the criteria.
+        The positions of the criteria, or of the sources' scores for one class.
     average
         `capacity_`: the average of the bands' capacities, weighted by their shares of the inputs.
     bands
@@ -99,6 +99,7 @@ class Integral(Block, frozen=True, tag="integral"):
     def check(self, schema: Schema) -> None:
         is_matched = self.columns == schema.positions("criterion")
         is_matched &= schema.criteria == self.capacity.criteria
+        is_matched |= set(self.columns) <= set(schema.positions("score"))
         require(is_matched, "the columns do not match the capacity's criteria")
         has_medians = self.scaling.medians is not None
         require(has_medians or schema.missing != "learn", "the scaling lacks its medians")

@@ -9,7 +9,7 @@ import numpy as np
 from cvxchoquet._capacity.attribution import slices
 from cvxchoquet._fitted.blocks import Block, Intercept, LevelEffects, MissingOffset, Signs, Slope
 from cvxchoquet._fitted.integral import Integral
-from cvxchoquet._fitted.links import CumulativeLogit, Identity, Log, UserLink
+from cvxchoquet._fitted.links import CumulativeLogit, Identity, Log, Softmax, UserLink
 from cvxchoquet._fitted.report import Report
 from cvxchoquet._fitted.tables import Tables
 from cvxchoquet._input.records import Record, require, require_size
@@ -18,7 +18,7 @@ from cvxchoquet._input.types import Floats, Ints
 
 # The blocks and links that can be stored.
 AnyBlock: TypeAlias = Integral | Tables | Intercept | Slope | LevelEffects | MissingOffset
-AnyLink: TypeAlias = Identity | Log | CumulativeLogit | UserLink
+AnyLink: TypeAlias = Identity | Log | CumulativeLogit | Softmax | UserLink
 
 BlockT = TypeVar("BlockT", bound=Block)
 
@@ -61,9 +61,12 @@ class FittedModel(Record, frozen=True):
     typical_row
         The training medians and modes. None in a search's folds, and in files of format 1 to 4.
     held_monotone
-        For each constraint that makes the model monotone, a sign for each column, or 0.
+        For each constraint that makes the model monotone, a sign or 0 for each column. With several
+        outputs, the signs of each follow those of the last.
     search
         The cross-validation results, or None if no search chose the parameters.
+    rules
+        The names of the constraints that hold at every input.
     """
 
     schema: Schema
@@ -73,14 +76,15 @@ class FittedModel(Record, frozen=True):
     typical_row: Floats | None = None
     held_monotone: dict[str, Ints] = {}  # noqa: RUF012
     search: SearchResults | None = None
+    rules: list[str] = []  # noqa: RUF012
 
     def __post_init__(self) -> None:
         columns, outputs = self.schema.columns, {block.output for block in self.blocks}
-        require(outputs == set(range(len(outputs) or 1)), "each output needs a block")
+        require(outputs == set(range(self.outputs)), "each output of the link needs a block")
         for block in self.blocks:
             block.check(self.schema)
         for name, signs in self.held_monotone.items():
-            require_size(signs, len(columns), f"held_monotone of {name!r}")
+            require_size(signs, self.outputs * len(columns), f"held_monotone of {name!r}")
             require((np.abs(signs) <= 1).all(), "held_monotone must hold -1, 0 or 1")
         if self.typical_row is not None:
             require_size(self.typical_row, len(columns), "typical_row")
@@ -90,7 +94,7 @@ class FittedModel(Record, frozen=True):
 
     @cached_property
     def outputs(self) -> int:
-        return 1 + max(block.output for block in self.blocks)
+        return len(self.link.contrasts)
 
     def blocks_of(self, kind: type[BlockT]) -> list[BlockT]:
         return [block for block in self.blocks if isinstance(block, kind)]

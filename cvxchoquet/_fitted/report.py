@@ -29,6 +29,9 @@ class Report:
     gap : float or None
         The duality gap: a bound on how far `objective` is above the optimum, relative to how much
         the variables can change the objective. At most 1e-6. None if an old file lacked it.
+    is_local : bool
+        Whether the optimum is only a local one, as with rules on an estimator's `expected`. The gap
+        and the duals are then those of the problem with that function's tangents.
     """
 
     solver: str
@@ -39,6 +42,7 @@ class Report:
     seconds: float
     duals: dict[str, Any] = field(default_factory=dict)
     gap: float | None = None
+    is_local: bool = False
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and _same(vars(self), vars(other))

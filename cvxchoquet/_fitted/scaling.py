@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from cvxchoquet._capacity.attribution import slices
@@ -16,7 +15,6 @@ from cvxchoquet._fitted.ties import (
     relative_rounding,
     with_exact_ties,
 )
-from cvxchoquet._input.names import are_default_names, by_name, column_names
 from cvxchoquet._input.records import Record, require, require_ascending, require_size
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Ints, Table
@@ -37,7 +35,7 @@ class Scaling(Record, frozen=True):
     A missing value is replaced by its median, if there are `medians`. The input is then
     ``(direction * x - center) / width``. With quantile scaling, that is interpolated from the
     `knots` to their `ranks`; otherwise those lists are empty. If it `is_standard`, the input 0
-    is the training mean.
+    is the training mean. With a `log_shift`, that is added last, and the logarithm is taken.
     """
 
     directions: Ints
@@ -47,10 +45,12 @@ class Scaling(Record, frozen=True):
     ranks: list[Floats] = []  # noqa: RUF012
     medians: Floats | None = None
     is_standard: bool = False
+    log_shift: float | None = None
 
     def __post_init__(self) -> None:
         d = self.directions.size
         require((np.abs(self.directions) == 1).all(), "directions must be 1 or -1")
+        require(self.log_shift is None or self.log_shift > 0, "log_shift must be positive")
         require((self.width > 0).all(), "width must be positive")
         for field in ("center", "width", "medians"):
             if (values := getattr(self, field)) is not None:
@@ -75,7 +75,7 @@ class Scaling(Record, frozen=True):
         inputs /= self.width
         for i, (knots, ranks) in enumerate(zip(self.knots, self.ranks, strict=True)):
             inputs[..., i] = _interpolated(inputs[..., i], knots, ranks)
-        return inputs
+        return inputs if self.log_shift is None else np.log(inputs + self.log_shift)
 
     def tied(self, inputs: Floats) -> Floats:
         """The inputs, with the entries of a row made equal where they differ only by rounding.
@@ -132,16 +132,10 @@ class Scaler:
 
         Rows with names need not have the covariates.
         """
-        schema, named = self.schema, by_name(X)
-        names = column_names(X) if named is None else tuple(named)
-        if (
-            schema.covariates
-            and names
-            and not are_default_names(names)
-            and not are_default_names(schema.names)
-        ):
+        schema = self.schema
+        if len(schema.criteria) < len(schema.names) and schema.matches_by_name(X):
             criteria = [schema.columns[i] for i in schema.positions("criterion")]
-            schema = msgspec.structs.replace(schema, columns=criteria)
+            schema = Schema(criteria, schema.missing)
         return self.apply(select_columns(schema.read(X), schema.positions("criterion")))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,39 +10,30 @@ import numpy as np
 from cvxchoquet._capacity.basis import Basis
 from cvxchoquet._capacity.capacity import Capacity, capacity_from
 from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.k_ary import (
-    Axis,
-    GridTable,
-    capacity_map,
-    is_linear,
-    merged_knots,
-    rise_refinement,
-    rises,
-    varies_with,
-)
+from cvxchoquet._capacity.k_ary import Axis, GridTable, capacity_map
 from cvxchoquet._capacity.reading import stored_basis
 from cvxchoquet._capacity.table_sums import TableSum
-from cvxchoquet._fitted.blocks import Block, Signs
+from cvxchoquet._fitted.blocks import Block
 from cvxchoquet._input.names import Names
-from cvxchoquet._input.records import require
+from cvxchoquet._input.records import require, require_size
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats
 
 
 class Tables(Block, frozen=True, tag="tables"):
-    """The sum of the `tables`, less its `mean` over the training rows."""
+    """The sum of the `tables`, less its `mean` over the training rows.
+
+    `lows` and `highs` have the least and the largest number of each column in training.
+    """
 
     tables: list[GridTable]
     mean: float
+    lows: Floats | None = None
+    highs: Floats | None = None
 
     @cached_property
     def _sum(self) -> TableSum:
         return TableSum(self.tables)
-
-    def terms(self, names: Names) -> list[Names]:
-        """The distinct sets of features that have a table, the smallest first."""
-        sets = {tuple(axis.feature for axis in table.axes) for table in self.tables}
-        return [tuple(names[i] for i in one) for one in sorted(sets, key=lambda s: (len(s), s))]
 
     def capacity_between(self, names: Names, low: Floats, high: Floats) -> Capacity:
         basis = basis_between((table.axes for table in self.tables), len(names))
@@ -56,6 +47,9 @@ class Tables(Block, frozen=True, tag="tables"):
         result += self._sum.shapley_values(rows, background)
 
     def check(self, schema: Schema) -> None:
+        if self.lows is not None or self.highs is not None:
+            for ends in (self.lows, self.highs):
+                require_size([] if ends is None else ends, len(schema.columns), "lows or highs")
         for axis in (axis for table in self.tables for axis in table.axes):
             require(0 <= axis.feature < len(schema.columns), f"there is no column {axis.feature}")
             column = schema.columns[axis.feature]
@@ -65,34 +59,25 @@ class Tables(Block, frozen=True, tag="tables"):
                 fits = axis.knots.size > 0 and axis.labels in (0, 1)
             require(fits, f"the knots and labels of an axis do not fit the column {column.name!r}")
 
-    def least_slopes(self, signs: Signs) -> dict[int, float]:
-        """The bounds are relative to the largest absolute value in any table."""
-        size = max((np.abs(table.values).max() for table in self.tables), default=0) or 1
-        result = {}
-        for feature, sign in signs.items():
-            own = [table for table in self.tables if varies_with(table.axes, feature)]
-            linear = [sign * (t.values[1] - t.values[0]) for t in own if is_linear(t.axes)]
-            least = min([*linear, *least_rises(own, feature, sign)[1]], default=0)
-            result[feature] = float(least / size)
-        return result
+    def ranges(self, schema: Schema) -> Floats:
+        """Each column's `lows` and `highs`. Older files have only the knots to tell them."""
+        if self.lows is not None and self.highs is not None:
+            return np.column_stack([self.lows, self.highs])
+        found = np.zeros((len(schema.columns), 2))
+        axes = (axis for table in self.tables for axis in table.axes if axis.knots.size)
+        for axis in sorted(axes, key=lambda axis: axis.knots.size):
+            found[axis.feature] = axis.knots[[0, -1]]
+        return found
 
     def restricted_to(self, columns: Collection[int]) -> Self:
         tables = [t for t in self.tables if any(axis.feature in columns for axis in t.axes)]
         return msgspec.structs.replace(self, tables=tables)
 
 
-def least_rises(tables: Sequence[GridTable], feature: int, sign: int) -> tuple[Floats, Floats]:
-    """A feature's merged knots, and for each interval a lower bound on `sign` times the rise.
-
-    The bound adds each table's least rise over the grid points of its other axes. All the tables
-    must vary with the feature.
-    """
-    merged = merged_knots((table.axes for table in tables), feature)
-    least = np.zeros(max(merged.size - 1, 0))
-    for table in tables if merged.size else ():
-        knots, steps = rises(table.axes, sign * table.values, feature)
-        least += rise_refinement(table.axes, knots, merged) @ steps.min(axis=1)
-    return merged, least
+def terms_of(blocks: Iterable[Tables], names: Names) -> list[Names]:
+    """The distinct sets of features that have a table, the smallest first."""
+    sets = {tuple(axis.feature for axis in t.axes) for block in blocks for t in block.tables}
+    return [tuple(names[i] for i in one) for one in sorted(sets, key=lambda s: (len(s), s))]
 
 
 def basis_between(grids: Iterable[Sequence[Axis]], d: int) -> Basis:

@@ -131,6 +131,12 @@ def read_days(column: Table, where: str, kind: str) -> Floats:
     return np.array([np.nan if is_missing(e) else _days(_as_numpy_time(e)) for e in entries], float)
 
 
+def as_time(days: float, kind: str) -> Any:
+    """The inverse of `read_days`, to a microsecond."""
+    elapsed = np.timedelta64(round(days * 86_400e6), "us")
+    return _EPOCH + elapsed if kind == "dates" else elapsed
+
+
 def time_text(days: float, kind: str) -> str:
     if kind == "durations":
         return f"{days:z.7g} days"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxchoquet._errors import warn
+from cvxchoquet._errors import TooLargeError, warn
 from cvxchoquet._input.arguments import check_flag, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.frames import entries_of, is_missing, order_of, plain_label
 from cvxchoquet._input.tables import read_vector, single_column
@@ -23,11 +23,14 @@ class Classes(NamedTuple):
         Indices into `labels`, from the worst class to the best.
     stated
         The grades that the user listed, whether or not they occur.
+    is_unordered
+        Whether there are three or more classes, and `order` has no meaning.
     """
 
     labels: Any
     order: Ints
     stated: list[Hashable]
+    is_unordered: bool = False
 
     def of(self, positions: Floats) -> Any:
         """The labels at these positions in the order, encoded by `sklearn_classes`."""
@@ -53,8 +56,11 @@ def label_array(y: Table, count: int, name: str = "y") -> Any:
     return labels
 
 
-def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
-    """The classes, and the position of each row's class in their order."""
+def read_labels(y: Table, count: int, ordered: Any, max_classes: int) -> tuple[Classes, Floats]:
+    """The classes, and the position of each row's class in their order.
+
+    `max_classes` is the model's limit on classes that have no order.
+    """
     classes, indices = np.unique(label_array(y, count), return_inverse=True)
     own = order_of(single_column(y, "y"))
     # Fractions such as 2.5 can be grades: if listed, categorical, or on two rows each on average.
@@ -68,9 +74,10 @@ def read_labels(y: Table, count: int, ordered: Any) -> tuple[Classes, Floats]:
         stated = own or []
         order = _order_by(stated, classes) if stated else _numeric_order(classes)
     else:
-        _check_binary(classes, own or [])
+        _check_unordered(classes, np.bincount(indices), own or [], max_classes)
         stated, order = [], np.arange(classes.size)
-    return Classes(classes, order, stated), np.argsort(order)[indices].astype(np.float64)
+    found = Classes(classes, order, stated, classes.size > 2 and not is_ordinal(ordered))
+    return found, np.argsort(order)[indices].astype(np.float64)
 
 
 def is_ordinal(ordered: Any) -> bool:
@@ -122,15 +129,23 @@ def _numeric_order(classes: Any) -> Ints:
     return np.arange(classes.size)
 
 
-def _check_binary(classes: Any, own_order: list[Hashable]) -> None:
-    if classes.size > 2:
+def _check_unordered(classes: Any, counts: Ints, own_order: list[Hashable], limit: int) -> None:
+    named = f"y has {classes.size} classes: {listing(classes.tolist(), 5)}"
+    advice = "If they are grades, pass ordered=True, or list them from worst to best."
+    if classes.size > limit == 2:
         raise ValueError(
-            f"Only binary classification is supported without an order, but y has {classes.size} "
-            f"classes: {listing(classes.tolist(), 5)}. If they are grades, pass ordered=True, or "
-            "list them from worst to best. Otherwise wrap the model in OneVsRestClassifier."
+            f"Only binary classification is supported without an order, but {named}. {advice} "
+            "Otherwise use ChoquetGAMClassifier."
+        )
+    if classes.size > limit:
+        raise TooLargeError(f"{named}. The limit is {limit}. {advice} Otherwise merge some.")
+    if classes.size > 2 and counts.min() == 1:
+        raise ValueError(
+            f"y has only one row of the class {listing(classes[counts == 1].tolist(), 5)}, from "
+            "which nothing can be learned. Correct its label, merge it with another, or drop it."
         )
     order = [label for label in own_order if label in classes.tolist()]
-    if order != classes.tolist() and len(order) == 2:
+    if order != classes.tolist() and classes.size == len(order) == 2:
         warn(
             f"y is ordered {listing(order)}, but classes are sorted as in scikit-learn, so the "
             f"positive class, which directions refer to, is {order[0]!r}. Pass ordered=True."

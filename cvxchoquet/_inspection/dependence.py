@@ -98,8 +98,9 @@ def partial_dependence(
 ) -> Floats:
     """The mean linear predictor over `rows`, with some columns set to grid points.
 
-    The result has an axis for each grid, along its `points_with_missing`. It is centered, so that
-    its mean is 0 when weighted by the grids' shares.
+    The result has an axis for each grid, along its `points_with_missing`, and a last one for
+    three or more unordered classes. It is centered, so that its mean is 0 when weighted by the
+    grids' shares.
     """
     points = np.stack(
         np.meshgrid(*(grid.points_with_missing for grid in grids), indexing="ij"), axis=-1
@@ -107,7 +108,8 @@ def partial_dependence(
     mixed = np.tile(rows, (points[..., 0].size, 1))
     mixed[:, positions] = np.repeat(points.reshape(-1, len(positions)), len(rows), axis=0)
     reduced = model.with_blocks([block.restricted_to(positions) for block in model.blocks])
-    means = reduced.linear_predictor(mixed)[:, 0].reshape(*points.shape[:-1], -1).mean(axis=-1)
+    linear = reduced.linear_predictor(mixed).reshape(*points.shape[:-1], len(rows), -1)
+    means = model.link.contrasted(linear.mean(axis=-2))
     center = means
     for grid in grids:
         center = np.average(center, axis=0, weights=grid.shares_with_missing)

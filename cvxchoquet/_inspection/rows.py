@@ -3,12 +3,13 @@
 from collections.abc import Hashable
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from cvxchoquet._input.columns import time_text
 from cvxchoquet._input.frames import as_objects, entries_of, index_of, is_frame, is_missing
 from cvxchoquet._input.table_schema import Column, Schema
-from cvxchoquet._input.tables import median_of, split_columns
+from cvxchoquet._input.tables import median_of
 from cvxchoquet._input.types import Floats, Table
 
 
@@ -39,7 +40,7 @@ def as_given(schema: Schema, table: Table, rows: Floats) -> Any:
     if not (schema.levels or schema.categories or schema.times):
         return rows.copy()
     labelled = schema.levels.keys() | with_flags(schema, table).categories.keys()
-    shown, columns = rows.astype(object), split_columns(table, schema.names, "X").columns
+    shown, columns = rows.astype(object), schema.split(table).columns
     for position, name in enumerate(schema.names):
         if name in labelled:
             entries = as_objects(entries_of(columns[position])).tolist()
@@ -61,8 +62,8 @@ def with_flags(schema: Schema, table: Table) -> Schema:
                 return Column(column.name, column.role, "ordered", [False, True])
         return column
 
-    split = split_columns(table, schema.names, "X")
-    return Schema(list(map(labelled, schema.columns, split.columns)), schema.missing)
+    columns = list(map(labelled, schema.columns, schema.split(table).columns))
+    return msgspec.structs.replace(schema, columns=columns)
 
 
 def row_labels(table: Table) -> Any:

@@ -9,13 +9,18 @@ import numpy as np
 
 from cvxchoquet._capacity.capacity import Capacity
 from cvxchoquet._capacity.summary import format_numbers, interaction_label
+from cvxchoquet._fitted.audit import against_others, least_slopes
+from cvxchoquet._fitted.blocks import Signs
+from cvxchoquet._fitted.combination import Combination
 from cvxchoquet._fitted.integral import Integral
+from cvxchoquet._fitted.links import Softmax
 from cvxchoquet._fitted.model import FittedModel
-from cvxchoquet._fitted.tables import Tables
+from cvxchoquet._fitted.tables import Tables, terms_of
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Floats, Table
+from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._inspection.document import Document, Section, TextColumn
 from cvxchoquet._inspection.explanation import importances, mean_deviations
+from cvxchoquet._inspection.goodness import goodness_of_fit
 from cvxchoquet._inspection.rows import (
     entry_text,
     read_many_rows,
@@ -44,16 +49,20 @@ class _Measured(NamedTuple):
     pairs: dict[tuple[int, int], float]
 
 
-def summarize(kind: str, model: FittedModel, X: Table) -> Document:
+def summarize(kind: str, model: FittedModel, X: Table, y: Table, sample_weight: Table) -> Document:
     """`kind` is the name of the estimator's class."""
-    measured, schema = None, model.schema
+    measured, schema, sections = None, model.schema, []
+    if (X is None and y is not None) or (y is None and sample_weight is not None):
+        raise ValueError("summary needs X to use y, and both to use sample_weight.")
     if X is not None:
         rows, schema = read_many_rows(schema, X), with_flags(schema, X)
         if model.typical_row is None:
             model = msgspec.structs.replace(model, typical_row=typical_row(schema, rows, None))
-        measured = _measure(model, rows)
-    sections = [_features(model, schema, measured), _interactions(model, measured)]
-    return Document.of(_title(kind, model), [*sections, _constraints(model), _solver_status(model)])
+        measured = None if schema.scored_classes else _measure(model, rows)
+        sections += [] if y is None else [goodness_of_fit(model, rows, X, y, sample_weight)]
+    features = _sources(model) if schema.scored_classes else _features(model, schema, measured)
+    sections = [features, _interactions(model, measured), _constraints(model), *sections]
+    return Document.of(_title(kind, model), [*sections, _solver_status(model)])
 
 
 def _measure(model: FittedModel, rows: Floats) -> _Measured:
@@ -73,7 +82,7 @@ def _measure(model: FittedModel, rows: Floats) -> _Measured:
     for column in np.argsort(-sizes, kind="stable")[:_MAX_PAIR_FEATURES].tolist():
         without = np.where(np.arange(typical.size) == column, typical, sample)
         changes = values - model.shapley_values(without, typical[None])
-        strengths = mean_deviations(2 * changes[..., 0])
+        strengths = mean_deviations(2 * model.link.contrasted(changes))
         for other in np.flatnonzero(strengths > _INTERACTION_RTOL * sizes.max()).tolist():
             if other != column:
                 pairs[min(column, other), max(column, other)] = float(strengths[other])
@@ -81,20 +90,19 @@ def _measure(model: FittedModel, rows: Floats) -> _Measured:
 
 
 def _title(kind: str, model: FittedModel) -> str:
-    facts = [_counted(len(model.schema.names), "feature")]
-    if model.blocks_of(Tables):
+    schema, (capacity, _) = model.schema, _capacity(model)
+    facts = [_counted(len(schema.names) - len(schema.positions("offset")), "feature")]
+    if capacity is None:
         facts.append(_counted(len(_interaction_terms(model)), "interaction table"))
-    for integral in model.blocks_of(Integral):
-        bands = len(integral.bands)
-        facts.append(f"k={integral.capacity.k}")
-        if bands > 1:
-            facts.append(f"{bands} levels")
+    else:
+        bands = len(model.blocks_of(Integral)[0].bands)
+        facts = [_counted(len(capacity.criteria), "source")] if schema.scored_classes else facts
+        facts += [f"k={capacity.k}", *[f"{bands} levels"] * (bands > 1)]
     return f"{kind} for the {model.link.output.name}: {', '.join(facts)}"
 
 
 def _interaction_terms(model: FittedModel) -> list[tuple[Hashable, ...]]:
-    terms = (term for block in model.blocks_of(Tables) for term in block.terms(model.schema.names))
-    return [term for term in terms if len(term) > 1]
+    return [term for term in terms_of(model.blocks_of(Tables), model.schema.names) if term[1:]]
 
 
 def _capacity(model: FittedModel) -> tuple[Capacity | None, dict[Hashable, int]]:
@@ -109,6 +117,19 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def _sources(model: FittedModel) -> Section:
+    integral = model.blocks_of(Integral)[0]
+    values = integral.capacity.shapley()
+    order = np.argsort(-values, kind="stable")
+    columns = [
+        TextColumn("source", [str(integral.capacity.criteria[i]) for i in order]),
+        TextColumn("Shapley", format_numbers(values[order]), True),
+    ]
+    return Section(
+        columns, [f"Shapley: its share of the capacity. The precision is {integral.precision:.3g}."]
+    )
+
+
 def _features(model: FittedModel, schema: Schema, measured: _Measured | None) -> Section:
     (capacity, directions), output = _capacity(model), model.link.output
     columns = [TextColumn("feature", list(map(str, schema.names)))]
@@ -117,8 +138,11 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
         notes.append(f"explain and its plots report the {output.reported}: signs are opposite.")
     order = np.arange(len(schema.names))
     if capacity is not None:
-        words = {1: "+1", -1: "-1 (reversed)", 0: "covariate"}
-        columns.append(TextColumn("direction", [words[directions.get(n, 0)] for n in schema.names]))
+        words = {1: "+1", -1: "-1 (reversed)"}
+        cells = [
+            words[directions[c.name]] if c.name in directions else c.role for c in schema.columns
+        ]
+        columns.append(TextColumn("direction", cells))
     columns.append(TextColumn("monotone", _monotonicity(model)))
     if model.typical_row is not None:
         entries = zip(schema.names, model.typical_row, strict=True)
@@ -142,15 +166,24 @@ def _features(model: FittedModel, schema: Schema, measured: _Measured | None) ->
 def _monotonicity(model: FittedModel) -> list[str]:
     schema = model.schema
     ordered = [i for i, column in enumerate(schema.columns) if column.kind != "levels"]
-    least = {sign: model.least_slopes(dict.fromkeys(ordered, sign)) for sign in (1, -1)}
+    ordered *= model.outputs == 1
+    least = {sign: _least_slopes(model, dict.fromkeys(ordered, sign)) for sign in (1, -1)}
+    signs = np.sign(
+        sum(model.held_monotone.values(), np.zeros(model.outputs * len(schema.names), int))
+    )
 
     def status(position: int, name: Hashable) -> str:
         if name in schema.levels:
             return "no order"
-        words = {1: "rising", -1: "falling"}
-        if held := next(
-            (int(signs[position]) for signs in model.held_monotone.values() if signs[position]), 0
-        ):
+        if schema.columns[position].role == "offset":
+            return "offset"
+        words, own = {1: "rising", -1: "falling"}, signs[position :: len(schema.names)].tolist()
+        if isinstance(link := model.link, Softmax):
+            pairs = zip(link.classes[link.grades], own, strict=True)
+            return (
+                "; ".join(f"held {words[s]} for {label}" for label, s in pairs if s) or "not held"
+            )
+        if held := own[0]:
             if np.isfinite(least[held][position]):
                 return f"held {words[held]}"
             return "no: the bias jumps" if any(b.bias for b in model.blocks_of(Integral)) else "no"
@@ -162,8 +195,29 @@ def _monotonicity(model: FittedModel) -> list[str]:
     return [status(position, name) for position, name in enumerate(schema.names)]
 
 
+def _least_slopes(model: FittedModel, signs: Signs, output: int = 0) -> dict[int, float]:
+    """As `Block.least_slopes`. Tables are not counted as flat for being so beyond the data.
+
+    With several outputs, the slopes are those of this one less each of the others.
+    """
+    if not (signs and (blocks := model.blocks_of(Tables))):
+        return model.least_slopes(signs)
+    differences, ranges = against_others(model, output), blocks[0].ranges(model.schema)
+    size = max((np.abs(t.values).max() for own in blocks for t in own.tables), default=0) or 1
+
+    def least(whole: Combination, position: int) -> float:
+        breaks, slopes = least_slopes(whole.times(signs[position]), position)
+        is_inside = np.diff(breaks.clip(*ranges[position])) > 0
+        rises = (slopes * np.diff(breaks) / size)[(slopes < 0) | is_inside]
+        return float(rises.min()) if rises.size else 0.0
+
+    return {position: min(least(own, position) for own in differences) for position in signs}
+
+
 def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
     names, (capacity, directions) = model.schema.names, _capacity(model)
+    if capacity is not None and model.schema.scored_classes:
+        names, directions = capacity.criteria, {}
     if measured is None and capacity is None:
         terms = [" & ".join(map(str, term)) for term in _interaction_terms(model)]
         more = f", and {len(terms) - _MAX_SHOWN_PAIRS} more" if terms[_MAX_SHOWN_PAIRS:] else ""
@@ -190,7 +244,8 @@ def _interactions(model: FittedModel, measured: _Measured | None) -> Section:
         own = np.array([indices.get(pair, 0.0) for pair in pairs])
         columns.append(TextColumn("index", format_numbers(own), True))
         columns.append(TextColumn("", [interaction_label(index) if index else "" for index in own]))
-        notes.append("index: the capacity's, on the common scale and after the directions.")
+        scale = ", on the common scale and after the directions" if directions else " own"
+        notes.append(f"index: the capacity's{scale}.")
     return Section(columns, notes)
 
 
@@ -215,10 +270,16 @@ def _constraints(model: FittedModel) -> Section:
         TextColumn("violation", [f"{size:.1g}" for size in report.violations.values()], True),
         TextColumn("binds", binds),
     ]
+    if model.rules:
+        scopes = ["holds at every input" * (name in model.rules) for name in report.violations]
+        columns.append(TextColumn("", scopes))
     note = "dual: what the objective gains for each unit of loosening; of several, the largest."
     if any(dual.startswith("-") for dual in duals):
         note += " An equality's is negative if its right side should fall."
-    return Section(columns, [note] if any(duals) else [])
+    notes = [note] if any(duals) else []
+    if model.rules:
+        notes.append("every input: of the rule's region, which for a curvature is within the data.")
+    return Section(columns, notes)
 
 
 def _binding(model: FittedModel, name: str) -> tuple[str, str]:
@@ -229,17 +290,27 @@ def _binding(model: FittedModel, name: str) -> tuple[str, str]:
     count = int(np.count_nonzero(duals))
     where = [f"in {count:,} of {duals.size:,} entries"] if count > 0 and duals.size > 1 else []
     if name in model.held_monotone:
-        signs = {i: sign for i, sign in enumerate(model.held_monotone[name].tolist()) if sign}
-        held = model.blocks[0]  # the integral or the tables
-        if isinstance(held, Integral):  # the constraint applies to the capacity, not to the bias
-            held = msgspec.structs.replace(held, bias=None)
-        least = held.least_slopes(signs).items()
-        flat = [str(model.schema.names[i]) for i, slope in least if slope <= _SLOPE_RTOL]
+        flat = _flat_columns(model, model.held_monotone[name])
         more = f" and {len(flat) - 3} more" if flat[3:] else ""
         if flat:
             where.append(f"for {', '.join(flat[:3])}{more}")
     dual = f"{duals[np.abs(duals).argmax()]:.4g}" if duals.size else ""
     return ", ".join(["yes", *where]) if count or where else "no", dual
+
+
+def _flat_columns(model: FittedModel, held: Ints) -> list[str]:
+    """The columns that are held monotone with these signs, and are flat somewhere."""
+    block = model.blocks[0]  # an integral or tables
+    flat: dict[int, str] = {}
+    for output, own in enumerate(held.reshape(model.outputs, -1).tolist()):
+        signs = {i: sign for i, sign in enumerate(own) if sign}
+        if isinstance(block, Integral):  # the constraint applies to the capacity, not to the bias
+            least = msgspec.structs.replace(block, bias=None).least_slopes(signs)
+            names = dict(zip(block.columns, block.capacity.criteria, strict=True))
+        else:
+            least, names = _least_slopes(model, signs, output), dict(enumerate(model.schema.names))
+        flat |= {i: str(names[i]) for i, slope in least.items() if slope <= _SLOPE_RTOL}
+    return list(flat.values())
 
 
 def _arrays_in(dual: Any) -> Iterator[Floats]:
@@ -254,8 +325,13 @@ def _solver_status(model: FittedModel) -> Section:
     report = model.report
     terms = ", ".join(f"{name} {value:.6g}" for name, value in report.terms.items())
     gap = "not recorded" if report.gap is None else f"{report.gap:.1g}"
+    exposure = model.schema.exposure
+    rate = f" It gives a rate, which the exposure {exposure.name} multiplies." if exposure else ""
     lines = [
+        f"Link: {model.link.output.link}.{rate}",
         f"Solver {report.solver}: {report.status}, gap {gap}.",
         f"Objective {report.objective:.6g}: {terms}.",
     ]
+    if report.is_local:
+        lines.append("The optimum is local, as some rules are about predictions after the link.")
     return Section([], lines)

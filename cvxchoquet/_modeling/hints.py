@@ -61,6 +61,18 @@ class NoDuals(Hint):
 
 
 @dataclass(frozen=True, eq=False)
+class Everywhere(Hint):
+    """Marks a bound on a model's function at every input."""
+
+
+@dataclass(frozen=True, eq=False)
+class SummedDual(Everywhere):
+    """Marks a constraint whose rows encode one rule. Its dual is their sum with these weights."""
+
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Monotonicity(NoDuals):
     """Marks the constraint that the criteria at `positions` have no negative gain in `argument`."""
 

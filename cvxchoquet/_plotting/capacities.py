@@ -12,6 +12,7 @@ from cvxchoquet._capacity.summary import format_numbers
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._estimators.additive.estimators import AdditiveEstimator
 from cvxchoquet._estimators.integral.base import IntegralEstimator
+from cvxchoquet._estimators.integral.fusion import FusionClassifier
 from cvxchoquet._plotting.style import (
     NEGATIVE,
     NEUTRAL,
@@ -148,7 +149,7 @@ def _capacity_of(source: Any) -> Capacity:
             f"A {type(source).__name__} has a capacity only between two rows. "
             "Pass model.capacity_between(low, high), or see plot.explanation for importances."
         )
-    if isinstance(source, IntegralEstimator):
+    if isinstance(source, IntegralEstimator | FusionClassifier):
         return source.capacity_
     if not isinstance(source, Capacity):
         raise TypeError(f"Expected a Capacity or a fitted estimator, got {type(source).__name__}.")

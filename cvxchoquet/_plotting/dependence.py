@@ -8,12 +8,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from sklearn.pipeline import Pipeline
 
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.base import fitted_model
 from cvxchoquet._estimators.selection.bootstrap import Bootstrap
+from cvxchoquet._fitted.links import Softmax
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.table_schema import Schema
@@ -73,7 +75,7 @@ def shapes(
 
     The curve is the output that `explain` decomposes, averaged over a sample of the rows with the
     feature set to each value in turn. Each effect averages 0, and all panels have one scale.
-    A thin, long tail is cut.
+    A thin, long tail is cut. Unordered classes get a colour each.
 
     Parameters
     ----------
@@ -111,8 +113,8 @@ def shapes(
         grid = grid_of(schema, name, rows, _CURVE_POINTS, _MAX_LEVELS)
 
         def effect_in(fit: Any, position: int = position, grid: FeatureGrid = grid) -> Floats:
-            return fitted.link.output.sign * partial_dependence(
-                fitted_model(fit), sample, [position], [grid]
+            return partial_dependence(fitted_model(fit), sample, [position], [grid]).reshape(
+                grid.points_with_missing.size, -1
             )
 
         effect = effect_in(model)
@@ -131,10 +133,21 @@ def shapes(
         panels.append(ax)
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(low - _DISTRIBUTION_HEIGHT * (high - low), high)
+    if classes := _classes(fitted):
+        keys = [Patch(color=_color(index, len(classes))) for index in range(len(classes))]
+        legend = figure.legend(
+            keys,
+            ["-"] * len(keys),
+            loc="outside lower center",
+            ncols=min(len(keys), 6),
+            frameon=False,
+        )
+        for text, name in zip(legend.get_texts(), labels(classes, 20), strict=True):
+            text.set_text(name)  # matplotlib may drop a label that starts with an underscore
     notes = ["grey: the data"]
     if bootstrap is not None:
         notes.append(f"bands: {100 * level:.4g}% intervals")
-    if features is None and len(positions) < len(schema.names):
+    if features is None and len(positions) == _MAX_PANELS < len(schema.names):
         notes.append(f"{len(positions)} of {len(schema.names)} features")
     figure.suptitle(
         f"Effect on the {label(fitted.link.output.reported, 50)}\n{'; '.join(notes)}", size="medium"
@@ -142,7 +155,15 @@ def shapes(
     return np.array(panels, dtype=object)
 
 
-def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None) -> Axes:
+def pair(
+    model: Any,
+    X: Table,
+    a: Hashable,
+    b: Hashable,
+    ax: Axes | None = None,
+    *,
+    of_class: Hashable = None,
+) -> Axes:
     """A heat map of two features' joint partial dependence, in raw units, with the rows as dots.
 
     It holds their own effects as well as their interaction. Where there are no dots, the model
@@ -155,6 +176,8 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     a, b : names
         The features on the horizontal and the vertical axis.
     ax : matplotlib.axes.Axes, optional
+    of_class : optional
+        One of three or more unordered classes. By default the one that the two affect most.
 
     Returns
     -------
@@ -164,9 +187,17 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     rows, schema = read_many_rows(fitted.schema, X), with_flags(fitted.schema, X)
     positions = _positions(schema, [a, b])
     grids = [grid_of(schema, name, rows, _MAP_POINTS, _MAX_LEVELS) for name in (a, b)]
-    effect = fitted.link.output.sign * partial_dependence(
-        fitted, sample_of(rows, _MAP_ROWS), positions, grids
-    )
+    effect = partial_dependence(fitted, sample_of(rows, _MAP_ROWS), positions, grids)
+    output, classes = fitted.link.output.reported, _classes(fitted)
+    if of_class is not None and of_class not in classes:
+        raise UnknownNameError(
+            f"of_class is {of_class!r}, but the unordered classes are {listing(classes) or 'none'}."
+        )
+    if classes:
+        chosen = (
+            int(effect.std(axis=(0, 1)).argmax()) if of_class is None else classes.index(of_class)
+        )
+        effect, output = effect[..., chosen], f"logit of {classes[chosen]}"
     ax, dotted, dots, edges = axes_for(ax, 8, 6), sample_of(rows, _DOTTED_ROWS), [], []
     jitter = np.random.default_rng(0).uniform(-0.35, 0.35, (2, len(dotted)))
     for index, (axis, name, grid) in enumerate(
@@ -201,8 +232,20 @@ def pair(model: Any, X: Table, a: Hashable, b: Hashable, ax: Axes | None = None)
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if grids[0].is_discrete:
         _slant_if_crowded(ax, 2 * _PANEL_CHARACTERS)
-    colorbar_beside(ax, mesh, f"effect on the {label(fitted.link.output.reported, 40)}")
+    colorbar_beside(ax, mesh, f"effect on the {label(output, 40)}")
     return ax
+
+
+def _classes(fitted: FittedModel) -> list[Hashable]:
+    """The classes, if each has an effect of its own."""
+    link = fitted.link
+    return link.labels if isinstance(link, Softmax) and len(link.labels) > 2 else []
+
+
+def _color(index: int, count: int) -> Any:
+    if count == 1:
+        return POSITIVE
+    return f"C{index}" if count <= 10 else plt.get_cmap("turbo")(index / (count - 1))
 
 
 def _positions(schema: Schema, names: list[Hashable]) -> list[int]:
@@ -221,7 +264,8 @@ def _chosen(fitted: FittedModel, rows: Floats, features: Any) -> list[int]:
     if features is None:
         rows = sample_of(rows, _RANKING_ROWS)
         sizes = importances(fitted, rows, typical_row(schema, rows, None))
-        return [*np.argsort(-sizes, kind="stable")[:_MAX_PANELS]]
+        order = np.argsort(-sizes, kind="stable").tolist()
+        return [i for i in order if schema.columns[i].role != "offset"][:_MAX_PANELS]
     is_one = not is_collection(features) or (
         isinstance(features, tuple) and features in schema.names
     )
@@ -270,9 +314,17 @@ def _draw_curve(
     ax: Axes, grid: FeatureGrid, effect: Floats, interval: Floats | None, column: Floats
 ) -> None:
     points, span = grid.points, np.ptp(grid.points)
-    ax.plot(points, effect[: points.size], color=POSITIVE)
-    if interval is not None:
-        ax.fill_between(points, *interval[:, : points.size], color=POSITIVE, alpha=0.2, linewidth=0)
+    missing_x = points[-1] + 0.22 * span
+    for index, own in enumerate(effect.T):
+        color = _color(index, effect.shape[1])
+        ax.plot(points, own[: points.size], color=color)
+        if interval is not None:
+            ends = interval[:, : points.size, index]
+            ax.fill_between(points, *ends, color=color, alpha=0.2, linewidth=0)
+        if grid.missing_share:
+            ax.plot([missing_x], own[-1:], "D", color=color, markersize=5)
+        if grid.missing_share and interval is not None:
+            ax.vlines(missing_x, *interval[:, -1, index], color=color)
     shown = column[(column >= points[0]) & (column <= points[-1])]
     centers, counts = np.unique(shown, return_counts=True)
     width = max(0.6 * np.diff(centers).min(), span / 100)
@@ -283,10 +335,6 @@ def _draw_curve(
         counts = np.bincount(((shown - points[0] + step / 2) // width).astype(np.intp))
         centers = points[0] + (width - step) / 2 + width * np.arange(counts.size)
     if grid.missing_share:
-        missing_x = points[-1] + 0.22 * span
-        ax.plot([missing_x], effect[-1:], "D", color=POSITIVE, markersize=5)
-        if interval is not None:
-            ax.vlines(missing_x, *interval[:, -1], color=POSITIVE)
         _add_missing_tick(ax.xaxis, points, missing_x)
         centers, counts = (
             np.append(centers, missing_x),
@@ -298,10 +346,12 @@ def _draw_curve(
 def _draw_bars(
     ax: Axes, grid: FeatureGrid, effect: Floats, interval: Floats | None, texts: list[str]
 ) -> None:
-    positions = np.arange(effect.size)
-    ax.bar(positions, effect, 0.6, color=POSITIVE, zorder=2)
-    if interval is not None:
-        ax.vlines(positions, *interval, color="black", linewidth=1, zorder=3)
+    positions, count = np.arange(len(effect)), effect.shape[1]
+    for index, own in enumerate(effect.T):
+        centers = positions + 0.6 * (index - (count - 1) / 2) / count
+        ax.bar(centers, own, 0.6 / count, color=_color(index, count), zorder=2)
+        if interval is not None:
+            ax.vlines(centers, *interval[..., index], color="black", linewidth=1, zorder=3)
     ax.set_xticks(positions, texts)
     ax.use_sticky_edges = False
     _slant_if_crowded(ax, _PANEL_CHARACTERS)

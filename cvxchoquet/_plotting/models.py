@@ -210,7 +210,8 @@ def explanation(explanation: Explanation, row: int | None = None, ax: Axes | Non
     explanation : Explanation
         From an estimator's `explain`. Past 40 features, the weakest share one bar.
     row : int, optional
-        A position among the explained rows. An explanation of one row needs none.
+        A position among the explained rows. An explanation of one row needs none. With unordered
+        classes, the bars are for the row's predicted class.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -232,6 +233,10 @@ def explanation(explanation: Explanation, row: int | None = None, ax: Axes | Non
         row = 0 if row is None else row
         if isinstance(row, bool) or not isinstance(row, Integral) or not -count <= row < count:
             raise ValueError(f"row must be a position from 0 to {count - 1}, got {row!r}.")
+        if classes := explanation.classes:
+            logits = explanation.values[row].sum(axis=0) + explanation.base_values[row]
+            explanation = explanation.of_class(classes[logits.argmax()])
+            output = label(explanation.output, 40)
         named = zip(labels(explanation.feature_names), explanation.data[row], strict=True)
         names = [f"{name} = {label(value_text(entry), 20, lines=1)}" for name, entry in named]
         values, base = explanation.values[row], explanation.base_values[row]

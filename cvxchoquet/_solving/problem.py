@@ -123,12 +123,8 @@ class Problem:
         progress = Progress(check_flag(verbose, "verbose"))
         try:
             chosen = Solver.checked(solver, options, progress)
-            program = self._rewritten(self._declared())
-            check_parameters(program)
-            program = with_current_data(program)
-            gap, duals = self._optimize(
-                program, chosen, check_flag(shortcuts, "shortcuts"), warm_start
-            )
+            shortcuts = check_flag(shortcuts, "shortcuts")
+            program, (gap, duals) = self._solved(chosen, shortcuts, warm_start)
             terms = _term_values(program)
             worst = violations(program)
         except BaseException:
@@ -140,7 +136,15 @@ class Problem:
         progress.say(f"optimal: objective {objective:.8g}, gap {gap:.0e}")
         named = duals_by_name(self.constraints, duals)
         report = Report(
-            chosen.name, cp.OPTIMAL, objective, terms, worst, progress.seconds, named, gap
+            chosen.name,
+            cp.OPTIMAL,
+            objective,
+            terms,
+            worst,
+            progress.seconds,
+            named,
+            gap,
+            program.is_local,
         )
         self._note_solve(report)
         return report
@@ -285,6 +289,13 @@ class Problem:
 
     def _variables(self) -> list[cp.Variable]:
         return variables_of(part for part in Contents.of(self).parts if hasattr(part, "variables"))
+
+    def _solved(self, solver: Solver, shortcuts: bool, warm: bool) -> tuple[Program, Certificate]:
+        """Set the variables to an optimum of the problem as it now stands."""
+        program = self._rewritten(self._declared())
+        check_parameters(program)
+        program = with_current_data(program)
+        return program, self._optimize(program, solver, shortcuts, warm)
 
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool

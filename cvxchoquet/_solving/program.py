@@ -54,6 +54,8 @@ class Program:
         Functions that, applied in order, map duals back to the declared constraints.
     has_loose_tolerance
         Whether Newton's method may stop at a loose tolerance, as for a fit that is only scored.
+    is_local
+        Whether it is a linearization of a problem that is not convex.
     """
 
     terms: Mapping[str, cp.Expression]
@@ -63,6 +65,7 @@ class Program:
     tiebreaks: list[cp.Expression] = field(default_factory=list)
     inversions: list[Callable[[Duals], Duals]] = field(default_factory=list)
     has_loose_tolerance: bool = False
+    is_local: bool = False
 
     def all_constraints(self, names: Iterable[str] | None = None) -> list[cp.Constraint]:
         chosen = self.constraints if names is None else names

@@ -8,7 +8,7 @@ import cvxpy as cp
 from cvxchoquet._cvxpy.trees import hint_of
 from cvxchoquet._cvxpy.values import Duals
 from cvxchoquet._input.types import Bools
-from cvxchoquet._modeling.hints import NoDuals
+from cvxchoquet._modeling.hints import NoDuals, SummedDual
 from cvxchoquet._solving.named import as_constraints
 
 
@@ -31,8 +31,10 @@ def duals_by_name(constraints: Mapping[str, Any], duals: Duals) -> dict[str, Any
     """The duals by constraint name, in the structure in which the constraints were given."""
 
     def of(constraint: cp.Constraint) -> Any:
-        if isinstance(hint_of(constraint), NoDuals):  # a rewritten copy may have had them
+        if isinstance(hint := hint_of(constraint), NoDuals):  # a rewritten copy may have had them
             return None
+        if isinstance(hint, SummedDual) and constraint.id in duals:
+            return float(hint.weights @ duals[constraint.id][0]) + 0.0
         # Adding 0.0 turns -0.0 into 0.0.
         parts = [p + 0.0 if p.ndim else float(p) + 0.0 for p in duals.get(constraint.id, [])]
         return parts[0] if len(parts) == 1 else parts or None

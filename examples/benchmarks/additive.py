@@ -4,6 +4,7 @@ import argparse
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,7 @@ def main():
     }
     for n in options.rows:
         for name, model in models.items():
-            with ProcessPoolExecutor(1) as pool:
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 elapsed, loss, memory = pool.submit(synthetic, model, n).result()
             print(f"{n:,} rows, {name}: {elapsed:.0f} s, log loss {loss:.3f}, {memory:.1f} GB")
 

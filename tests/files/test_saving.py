@@ -77,12 +77,14 @@ def test_models_come_back_whole(model, rows, y, path):
     model = clone(model).fit(rows, y)
     cc.save(model, path)
     attributes = [name for name in dir(model) if re.fullmatch("[a-z_]+[a-z]_", name)]
-    attributes = [name for name in attributes if name[0] != "_" and name != "scaler_"]
+    attributes = [n for n in attributes if n[0] != "_" and n not in ("scaler_", "function_")]
     for loaded in (cc.load(path), pickle.loads(pickle.dumps(model))):
         assert (output(loaded, rows) == output(model, rows)).all()
         assert loaded.predict(rows).dtype == model.predict(rows).dtype
         for name in attributes:
             assert_equal(getattr(loaded, name, None), getattr(model, name, None))
+        if hasattr(model, "function_"):
+            assert loaded.function_.max() == model.function_.max()
         assert loaded.summary(rows) == model.summary(rows)
         assert (output(loaded.fit(rows, y), rows) == output(model, rows)).all()
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import cvxchoquet as cc
 from cvxchoquet._capacity.k_ary import Axis, GridTable, Points, shape_of
 from cvxchoquet._fitted.blocks import Intercept, LevelEffects, MissingOffset, Slope
-from cvxchoquet._fitted.links import Identity
+from cvxchoquet._fitted.links import Identity, Softmax
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.tables import Tables
 from cvxchoquet._input.table_schema import Column, Schema
@@ -74,7 +74,8 @@ def test_tables_that_are_evaluated_together_equal_their_sum(seed):
 def test_each_output_has_its_own_blocks():
     first = [Intercept(1.0), Slope(0, 2.0, center=1.0, median=5.0)]
     second = [LevelEffects(3, [1.0, None, 3.0], 7.0, output=1), MissingOffset(0, 10.0, output=1)]
-    model = pickle.loads(pickle.dumps(FittedModel(SCHEMA, [*first, *second], Identity(), REPORT)))
+    link = Softmax([0, 1], "int64", np.arange(2))
+    model = pickle.loads(pickle.dumps(FittedModel(SCHEMA, [*first, *second], link, REPORT)))
     rows = np.array([[2, 0, 0, 0], [np.nan, 0, 0, 1], [1, 0, 0, -1]])
     assert model.linear_predictor(rows).tolist() == [[3, 1], [9, 17], [1, 7]]
     values = model.shapley_values(rows[1:2], rows[:1])

@@ -157,7 +157,7 @@ def test_bad_parameters_are_named(parameters, message):
     [
         (np.ones(120), None, "one class"),
         (LABELS, LABELS, "one class"),
-        (np.arange(120) % 3, None, "3 classes.*OneVsRestClassifier"),
+        (np.arange(120) % 3, None, "3 classes.*ChoquetGAMClassifier"),
         (Y, None, "continuous"),
         (pd.Series(["a", "b", None] * 40), None, "missing label"),
         (LABELS, -np.ones(120), "sample_weight is negative"),

@@ -234,7 +234,7 @@ X5, Y5, _ = sample(5, 3)
         (lambda mu: solved(cc.squared_error(mu, X5, parameter(None))), ValueError, "p in 'term'"),
         (lambda mu: solved(cc.logistic_loss(mu, X5, parameter(None))), ValueError, "p in 'term'"),
         (lambda mu: solved(cc.logistic_loss(mu, X5, parameter(2))), ValueError, "must hold 0 and"),
-        (lambda mu: solved(cc.PoissonLoss()(mu, X5, parameter(-1))), ValueError, "non-negative"),
+        (lambda mu: solved(cc.PoissonLoss()(mu, X5, parameter(-1))), ValueError, "no negative y"),
         (lambda mu: solved(cc.squared_error(mu, X5, parameter(np.inf))), ValueError, "infinity"),
         (
             lambda mu: solved(

@@ -148,10 +148,16 @@ def plain(value):
     return value if isinstance(value, float | int | None) else str(value)
 
 
+def fields_of(report):
+    """Those that every frozen folder has recorded."""
+    names = "solver status objective terms violations seconds duals gap"
+    return {name: getattr(report, name) for name in names.split()}
+
+
 def answers_of(name, model):
     rows, training = (COLUMNS[MODELS[name][1]](table) for table in (NEW, TABLE))
     found = {key: getattr(model, key) for key in ATTRIBUTES if hasattr(model, key)}
-    found |= {"predict": model.predict(rows), "report": vars(model.report_)}
+    found |= {"predict": model.predict(rows), "report": fields_of(model.report_)}
     if hasattr(model, "predict_proba"):
         found["predict_proba"] = model.predict_proba(rows)
     for key, background in (("explain", None), ("explain_beside", training[:5])):
@@ -216,7 +222,7 @@ def answers_of_others(found):
         "coverage": [found["coverage"].unreached_share(NEW), found["coverage"].counts],
         "explanation": [found["explanation"].to_frame().to_numpy(), found["explanation"].reasons()],
         "summary": [found["summary"], found["summary"].to_html()],
-        "report": vars(found["report"]),
+        "report": fields_of(found["report"]),
         "bootstrap": found["bootstrap"].interval(lambda model: model.predict(NEW)),
         "elicitation": [found["elicitation"].statements, found["elicitation"].rank_range("y")],
         "solution": [solution.to_frame().to_numpy(), solution.explain("v", "x").values],

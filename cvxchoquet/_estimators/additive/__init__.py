@@ -7,8 +7,9 @@ A fit has five steps.
 3. `posterior` estimates each term's prior from the marginal likelihood and the `hyperprior`.
 4. `stages` repeats steps 2 and 3: for the linear terms, then with tables of one feature, then with
    interactions. After each stage it prunes the interactions that have almost no effect.
-5. `problem` declares the loss plus that prior's ridge as a convex problem, with the constraints
-   from `monotonicity`. Constraints and edits affect only this step.
+5. `problem` declares the loss plus that prior's ridge as a convex problem, over the tables'
+   `variables`. `rules` states `monotone` and the user's rules on them. Constraints and edits affect
+   only this step.
 
 `levels` handles the columns that have too many levels for these steps. `design` multiplies by the
 design matrix of a long table without forming it, and `draws` gives the bootstrap's refits.

@@ -5,10 +5,13 @@ from itertools import accumulate, combinations, filterfalse
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from cvxchoquet._capacity.criteria import Criteria
 from cvxchoquet._capacity.k_ary import MAX_AXES
 from cvxchoquet._capacity.limits import (
     MAX_ADDITIVE_FEATURES,
+    MAX_CLASS_FEATURES,
     MAX_COVARIATE_EFFECTS,
     MAX_LEVELS,
     MAX_LISTED_TABLES,
@@ -20,15 +23,18 @@ from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.additive.features import Feature
 from cvxchoquet._estimators.additive.terms import Key, TensorModes
 from cvxchoquet._estimators.parameters import is_auto
+from cvxchoquet._fitted.links import ClassLink, Link, Softmax
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
 from cvxchoquet._input.names import by_name
 from cvxchoquet._input.table_schema import Schema
+from cvxchoquet._input.types import Ints
 
 
-def check_columns(schema: Schema) -> None:
-    if len(schema.names) > MAX_ADDITIVE_FEATURES:
+def check_columns(schema: Schema, outputs: int) -> None:
+    if len(schema.names) > (limit := min(MAX_ADDITIVE_FEATURES, MAX_CLASS_FEATURES // outputs)):
+        classes = f" for {outputs} classes" if limit < MAX_ADDITIVE_FEATURES else ""
         raise TooLargeError(
-            f"X has {len(schema.names):,} features; the limit is {MAX_ADDITIVE_FEATURES:,}."
+            f"X has {len(schema.names):,} features; the limit{classes} is {limit:,}."
         )
     sizes = {name: len(levels) - (None in levels[-1:]) for name, levels in schema.levels.items()}
     if max(sizes.values(), default=0) > MAX_LEVELS or sum(sizes.values()) > MAX_TOTAL_LEVELS:
@@ -40,17 +46,17 @@ def check_columns(schema: Schema) -> None:
         )
 
 
-def many_levels(schema: Schema) -> dict[int, int]:
+def many_levels(schema: Schema, outputs: int) -> dict[int, int]:
     """By position, the numbers of levels of the columns that do not fit into a dense Hessian."""
     sizes = {schema.names.index(name): len(levels) for name, levels in schema.levels.items()}
     ascending = sorted(sizes, key=sizes.__getitem__)
     totals = accumulate(map(sizes.__getitem__, ascending))
     pairs = zip(ascending, totals, strict=True)
-    return {i: sizes[i] for i, total in pairs if total > MAX_COVARIATE_EFFECTS}
+    return {i: sizes[i] for i, total in pairs if total * outputs > MAX_COVARIATE_EFFECTS}
 
 
-def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
-    """The sign, 1 or -1, of each monotone feature, by its position."""
+def monotone_signs(monotone: Any, schema: Schema, link: Link) -> Ints:
+    """1, -1 or 0, as an array of outputs by columns."""
     names, named = schema.names, by_name(monotone)
     if named is None and is_collection(monotone):
         signs = list(monotone)
@@ -59,24 +65,59 @@ def monotone_signs(monotone: Any, schema: Schema) -> dict[int, int]:
                 f"monotone must give signs by name, as in {{{names[0]!r}: 1}}, one sign for all, "
                 f"or a sign for each of the {len(names)} columns; got {listing(signs, 8)}."
             )
-        named = dict(zip(names, signs, strict=True))
+        named = {name: sign for name, sign in zip(names, signs, strict=True) if sign}
     elif named is None:
         if not (monotone is None or _is_sign(monotone)):
             raise ValueError(f"monotone must be 1, -1, None or signs by name, got {monotone!r}.")
-        named = dict.fromkeys(schema.numeric, monotone or 0)
-    found = {}
-    for name, sign in named.items():
+        features = (c.name for c in schema.columns if c.kind != "levels" and c.role == "feature")
+        named = dict.fromkeys(features, monotone or 0)
+    found = np.zeros((len(link.contrasts), len(names)), np.int64)
+    for name, item in named.items():
         position = _position(name, schema, "monotone")
+        for output, sign in _signs_by_output(name, item, link).items():
+            if schema.levels.get(name, [None]) != [None]:
+                raise ValueError(
+                    f"monotone names {name!r}, but its levels {listing(schema.levels[name], 5)} "
+                    "have no order. Make the column an ordered categorical."
+                )
+            found[output, position] = sign * (name not in schema.levels)
+    return found
+
+
+def _signs_by_output(name: Hashable, item: Any, link: Link) -> dict[int, int]:
+    """The non-zero signs of one feature, from a sign or from a dict of signs by class."""
+    by_class = by_name(item) if isinstance(link, ClassLink) else None
+    for sign in [item] if by_class is None else by_class.values():
         if not _is_sign(sign):
             raise ValueError(f"monotone must be 1, -1 or 0 for {name!r}, got {sign!r}.")
-        if sign and schema.levels.get(name, [None]) != [None]:
+    if by_class is None and isinstance(link, Softmax) and item:
+        raise ValueError(
+            "The classes have no order, so monotone must say whose probability rises or falls, "
+            f"as in {{{name!r}: {{{link.labels[0]!r}: 1}}}}."
+        )
+    if by_class is None:
+        return {0: int(item)} if item else {}
+    assert isinstance(link, ClassLink)
+    present = [link.labels[i] for i in link.grades.tolist()]
+    if unknown := [label for label in by_class if label not in link.labels]:
+        raise UnknownNameError(
+            f"monotone names the class {listing(unknown)}, but y has {listing(link.labels)}."
+        )
+    signs = {present.index(c): int(s) for c, s in by_class.items() if s and c in present}
+    if isinstance(link, Softmax):
+        if abs(sum(signs.values())) == len(present):
             raise ValueError(
-                f"monotone names {name!r}, but its levels {listing(schema.levels[name], 5)} have "
-                "no order. Make the column an ordered categorical."
+                f"monotone gives all classes the same sign for {name!r}, but their probabilities "
+                "sum to 1. Name only the classes that you know about."
             )
-        if sign and name not in schema.levels:
-            found[position] = int(sign)
-    return dict(sorted(found.items()))
+        return signs
+    implied = {sign if grade else -sign for grade, sign in signs.items()}
+    if len(implied) > 1 or signs.keys() - {0, len(present) - 1}:
+        raise ValueError(
+            f"With two classes or with grades, one logit sets all probabilities. Give {name!r} a "
+            "single sign in monotone."
+        )
+    return dict(enumerate(implied))
 
 
 def listed_interactions(
@@ -144,11 +185,11 @@ def extrapolated_positions(extrapolate: Any, schema: Schema) -> set[int]:
     return positions
 
 
-def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
-    for position in many_levels(schema).keys() & key.features:
+def check_table(key: Key, features: Sequence[Feature], schema: Schema, outputs: int) -> None:
+    for position in many_levels(schema, outputs).keys() & key.features:
         raise TooLargeError(
             f"{schema.names[position]!r} has too many levels for an interaction; the limit is "
-            f"{MAX_COVARIATE_EFFECTS:,} in all columns that interact. Add a coarser column."
+            f"{MAX_COVARIATE_EFFECTS // outputs:,} in all that interact. Add a coarser column."
         )
     if (points := TensorModes(key, features).grid_points) > MAX_TABLE_POINTS:
         raise TooLargeError(
@@ -158,6 +199,9 @@ def check_table(key: Key, features: Sequence[Feature], schema: Schema) -> None:
 
 
 def _position(name: Hashable, schema: Schema, parameter: str) -> int:
+    features = [column.name for column in schema.columns if column.role == "feature"]
+    if name in schema.input_names and name not in features:
+        raise ValueError(f"{parameter} names {name!r}, which is the exposure or the offset.")
     try:
         return Criteria(schema.names).position(name)
     except UnknownNameError:

@@ -13,19 +13,25 @@ smoothing. A term with few degrees of freedom has an uncertain prior variance, s
 its m is raised to ``1 + 4 / dof``.
 """
 
-import copy
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import cvxpy as cp
 import numpy as np
 
 from cvxchoquet._capacity.attribution import slices
-from cvxchoquet._cvxpy.values import Layout
+from cvxchoquet._cvxpy.trees import Summand
+from cvxchoquet._cvxpy.values import Layout, number_of
 from cvxchoquet._estimators.additive.design import TableDesign
+from cvxchoquet._estimators.additive.stages import Prior
+from cvxchoquet._estimators.additive.terms import columns_of
+from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.families.base import Derivatives, Family
+from cvxchoquet._modeling.families.base import Derivatives, ScalarFamily
 from cvxchoquet._solving.blas import inner_products
 from cvxchoquet._solving.prepare.loss_term import hessian_sample
+from cvxchoquet._solving.prepare.objective import sum_blocks
+from cvxchoquet._solving.prepare.softmax import StackedSoftmax
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.quadratic import QuadraticModel
 from cvxchoquet._solving.solvers import Solver
@@ -44,28 +50,93 @@ _MIN_DOF = 1e-6
 _MIN_RESIDUAL_FRACTION = 0.25
 
 
-class Draws:
-    """Draws around the current values of the `variables`, which must be the fit's.
+class LossExpansion(ABC):
+    """The loss near the current values of a layout's variables.
 
-    The `program` has the problem's constraints, and its terms other than the loss and the ridge.
-    `units` is the number of independent rows or groups.
+    Attributes
+    ----------
+    weights
+        Of the rows.
+    hessian
+        J, from a sample of the rows if they are many.
+    reducible
+        About how much a fit can lower the loss.
+    """
+
+    weights: Floats
+    hessian: Floats
+    reducible: float
+
+    @abstractmethod
+    def gradient(self, weights: Floats) -> Floats: ...
+
+
+class Draws:
+    """Draws around the current values of the `layout`, which must be the fit's.
+
+    The layout starts with the coefficients of each of the `priors`. The `program` has the problem's
+    constraints, and its terms other than the loss and the ridge. `units` is the number of
+    independent rows or groups.
     """
 
     def __init__(
         self,
         program: Program,
         solver: Solver,
-        variables: Mapping[str, cp.Variable],
-        design: TableDesign,
-        family: Family,
-        ridge: float,
+        layout: Layout,
+        loss: LossExpansion,
+        priors: Sequence[Prior],
         units: int,
     ) -> None:
-        names = [name for name in ("tables", "intercept", "cutpoints") if name in variables]
-        self._layout, self._design = Layout(variables[name] for name in names), design
-        self._weights = np.ones(design.rows) if family.weights is None else family.weights
-        self._likelihood = likelihood = family.likelihood(np.arange(design.rows), self._weights)
-        coefficients, given = np.split(self._layout.read(), [variables["tables"].size])
+        self._loss, precisions = loss, np.zeros(layout.size)
+        ridges = np.concatenate([np.full(prior.means.size, prior.ridge) for prior in priors])
+        precisions[: ridges.size] = 2 * ridges
+        hessian = loss.hessian + np.diag(precisions)
+        self._model = QuadraticModel(
+            program, solver, layout, hessian, precisions[0], loss.reducible
+        )
+        dof = 1 - self._model.solved(np.diag(precisions)).diagonal()
+        # The residuals are smaller than the errors, by the degrees of freedom of the fit.
+        self._inflation = max(1 - dof.sum() / len(priors) / units, _MIN_RESIDUAL_FRACTION) ** -0.5
+        # The factor by which the variances of classes were raised says nothing about the truth.
+        self._prior_scales = precisions / np.sqrt(TUNING.class_variance_factor if priors[1:] else 1)
+        for own in columns_of([term for prior in priors for term in prior.terms]):
+            self._prior_scales[own] *= np.sqrt(1 + _UNSEEN_DOF / max(dof[own].sum(), _MIN_DOF))
+        self._loss_gradient = loss.gradient(loss.weights)
+        # The expansion of a loss with a kink is smoothed, so its optimum is moved onto the fit.
+        gradient = self._loss_gradient + precisions * self._model.origin
+        self._model.minimize(gradient)
+        self._central_gradient = gradient + hessian @ (layout.read() - self._model.origin)
+
+    def draw(self, counts: Ints, rng: np.random.Generator) -> float:
+        """Set the variables to the draw in which the rows occur so often, and return its gap."""
+        noise = self._loss.gradient(counts * self._loss.weights) - self._loss_gradient
+        prior = self._prior_scales * rng.normal(size=self._prior_scales.size)
+        return self._model.minimize(self._central_gradient + self._inflation * noise - prior)
+
+
+class SoftmaxExpansion(LossExpansion):
+    def __init__(self, layout: Layout, term: cp.Expression) -> None:
+        self._term, x = StackedSoftmax(Summand(1.0, term), layout), layout.read()
+        self.weights, self.reducible = self._term.hint.weights, self._term.scale
+        self._residuals = self._term.derivatives(x)[1]
+        blocks = self._term.blocks(x, 1, _HESSIAN_ROWS, curvature=True)
+        self.hessian, classes = sum_blocks(blocks, layout.size, None).hessian, len(self._residuals)
+        self.hessian[-classes:, -classes:] += self.reducible  # this holds the intercepts' sum
+
+    def gradient(self, weights: Floats) -> Floats:
+        return self._term.rows.adjoint((weights * self._residuals).ravel())
+
+
+class LikelihoodExpansion(LossExpansion):
+    """The layout has the tables' coefficients, the intercept and any cutpoints."""
+
+    def __init__(self, layout: Layout, design: TableDesign, family: ScalarFamily) -> None:
+        self._design = design
+        self.weights = np.ones(design.rows) if family.weights is None else family.weights
+        self._likelihood = likelihood = family.likelihood(np.arange(design.rows), self.weights)
+        coefficients, given = np.split(layout.read(), [layout.variables[0].size])
+        given[0] -= 0.0 if family.balance is None else number_of(family.balance)
         # The affine map from the likelihood's offsets to the intercept and cutpoints, inverted.
         zero, *ones = (
             np.hstack(likelihood.intercept_and_cutpoints(offsets))
@@ -75,53 +146,29 @@ class Draws:
         self._effects = design.apply(coefficients) / likelihood.unit
         self._offsets, self._width = self._to_offsets @ (given - zero), 1.0
         # A kink is smoothed over a fraction of the noise, which falls as a kernel's bandwidth does.
-        fraction = min((self._layout.size / design.rows) ** 0.2, 1)
+        fraction = min((layout.size / design.rows) ** 0.2, 1)
         for _ in range(_WIDTH_ROUNDS):
-            derivatives = self._derivatives(self._weights)
-            squares = np.average(derivatives.first**2, weights=self._weights)
-            curvature = np.sum(self._weights * derivatives.second) / self._weights.sum()
+            derivatives = self._derivatives(self.weights)
+            squares = np.average(derivatives.first**2, weights=self.weights)
+            curvature = np.sum(self.weights * derivatives.second) / self.weights.sum()
             self._width = float(fraction * np.sqrt(squares) / curvature) if curvature else 1.0
-
-        self._precisions = np.repeat([2 * ridge, 0], [coefficients.size, given.size])
-        hessian = self._hessian(coefficients.size) + np.diag(self._precisions)
-        reducible = likelihood.loss_unit * self._weights.sum()
-        self._model = QuadraticModel(program, solver, self._layout, hessian, 2 * ridge, reducible)
-        dof = 1 - self._model.solved(np.diag(self._precisions)).diagonal()
-        # The residuals are smaller than the errors, by the degrees of freedom of the fit.
-        self._inflation = max(1 - dof.sum() / units, _MIN_RESIDUAL_FRACTION) ** -0.5
-        self._prior_scales = self._precisions.astype(np.float64)
-        for own in design.columns:
-            self._prior_scales[own] *= np.sqrt(1 + _UNSEEN_DOF / max(dof[own].sum(), _MIN_DOF))
-        self._loss_gradient = self._gradient(self._weights)
-        # The expansion of a loss with a kink is smoothed, so its optimum is moved onto the fit.
-        gradient = self._loss_gradient + self._precisions * self._model.origin
-        self._model.minimize(gradient)
-        self._central_gradient = gradient + hessian @ (self._layout.read() - self._model.origin)
-
-    def draw(self, counts: Ints, rng: np.random.Generator) -> float:
-        """Set the variables to the draw in which the rows occur so often, and return its gap."""
-        noise = self._gradient(counts * self._weights) - self._loss_gradient
-        prior = self._prior_scales * rng.normal(size=self._precisions.size)
-        return self._model.minimize(self._central_gradient + self._inflation * noise - prior)
+        self.hessian = self._hessian(coefficients.size)
+        self.reducible = likelihood.loss_unit * self.weights.sum()
 
     def _derivatives(self, weights: Floats) -> Derivatives:
-        likelihood = copy.copy(self._likelihood)
-        likelihood.weights = weights
+        likelihood = self._likelihood.with_weights(weights)
         return likelihood.derivatives(self._effects, self._offsets, self._width)
 
-    def _gradient(self, weights: Floats) -> Floats:
+    def gradient(self, weights: Floats) -> Floats:
         likelihood, derivatives = self._likelihood, self._derivatives(weights)
         tables = self._design.adjoint(weights * derivatives.first) / likelihood.unit
         return likelihood.loss_unit * np.append(tables, derivatives.gradient @ self._to_offsets)
 
     def _hessian(self, columns: int) -> Floats:
-        """J, from a sample of the rows if they are many."""
         design, likelihood, to_offsets = self._design, self._likelihood, self._to_offsets
-        derivatives = self._derivatives(self._weights)
-        curvatures = self._weights * derivatives.second
-        rows, probabilities = hessian_sample(
-            curvatures, _HESSIAN_ROWS, design.leverages(curvatures)
-        )
+        derivatives = self._derivatives(self.weights)
+        curvatures = self.weights * derivatives.second
+        rows, probabilities = hessian_sample(curvatures, _HESSIAN_ROWS, design.leverages)
         # The sample gets the weight of all rows, as the block of the offsets has.
         factors = curvatures.sum() / np.sum(curvatures[rows] / probabilities) / probabilities
         gram, cross = np.zeros((columns, columns)), np.zeros((columns, len(to_offsets)))

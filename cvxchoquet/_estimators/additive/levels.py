@@ -9,8 +9,9 @@ That has few columns, and holds the optimum given the other terms. A frequent le
 its own.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,7 +24,7 @@ from cvxchoquet._estimators.additive.stages import Prior
 from cvxchoquet._estimators.additive.terms import Key, Term
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.families.base import Derivatives, Family
+from cvxchoquet._modeling.families.base import Derivatives, ScalarFamily
 from cvxchoquet._solving.line_search import backtrack
 
 # The rounds in which each column gets one update of its variance, and one Newton step.
@@ -36,23 +37,28 @@ _MAX_TRIALS = 20
 _GROUPS = 100
 
 
-def prior_with_levels(
-    choose: Callable[[Floats | None], Prior],
+def priors_with_levels(
+    choose: Callable[[list[Floats | None]], list[Prior]],
     sizes: Mapping[int, int],
     rows: Floats,
-    family: Family,
+    families: Sequence[ScalarFamily],
     observations: Observations,
-) -> Prior:
-    """The prior, with a term for each column whose number of levels `sizes` has by position.
+) -> list[Prior]:
+    """Each output's prior, with a term for the columns whose numbers of levels are in `sizes`.
 
-    `choose` gives the prior of the other terms: a rough one for None, and otherwise the final one
+    `choose` gives the priors of the other terms: rough ones for None, and otherwise the final ones
     given a known part of each row's linear predictor. That part is the effect of the row's levels
     as estimated without the row, so that the noise is not understated.
     """
-    distinct, known = rows[observations.rows], np.zeros(len(rows))
-    rough = LevelEffects(choose(None), sizes, distinct, family, observations)
-    known[observations.rows] = rough.leave_one_out()
-    return LevelEffects(choose(known), sizes, distinct, family, observations).extended_prior()
+    distinct = rows[observations.rows]
+
+    def effects(known: list[Any]) -> list[LevelEffects]:
+        pairs = zip(choose(known), families, strict=True)
+        return [LevelEffects(prior, sizes, distinct, own, observations) for prior, own in pairs]
+
+    known = np.zeros((len(families), len(rows)))
+    known[:, observations.rows] = [own.leave_one_out() for own in effects([None] * len(families))]
+    return [own.extended_prior() for own in effects([*known])]
 
 
 class LevelEffects:
@@ -63,7 +69,7 @@ class LevelEffects:
         prior: Prior,
         sizes: Mapping[int, int],
         rows: Floats,
-        family: Family,
+        family: ScalarFamily,
         observations: Observations,
     ) -> None:
         self._prior, self._weight_scale = prior, observations.weight_scale

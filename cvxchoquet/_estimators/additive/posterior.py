@@ -382,7 +382,7 @@ def _weighted_squares(design: Floats, weights: Floats) -> Floats:
     """``weights @ design^2``, without a copy of the whole design."""
     weights = weights.astype(design.dtype)
     parts = [weights[:, rows] @ design[rows] ** 2 for rows in slices(len(design), _CHUNK_ROWS)]
-    return np.sum(parts, axis=0, dtype=np.float64)
+    return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
 
 
 def _weighted_gram(design: Floats, weights: Floats) -> Floats:

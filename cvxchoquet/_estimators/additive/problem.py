@@ -1,45 +1,63 @@
-"""The additive model's convex problem, and its sum of tables as a CVXPY expression."""
+"""The additive model's convex problem."""
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias, cast
+from functools import reduce
+from typing import Any, TypeAlias
 
 import cvxpy as cp
+import msgspec
 import numpy as np
 import scipy.sparse as sp
 from scipy.stats import rankdata
 
-from cvxchoquet._capacity.basis import Basis
-from cvxchoquet._capacity.criteria import Criteria
-from cvxchoquet._capacity.k_ary import GridTable, capacity_map
-from cvxchoquet._cvxpy.atoms import LazyProduct
-from cvxchoquet._cvxpy.trees import hinted
-from cvxchoquet._cvxpy.values import store, value_of
-from cvxchoquet._errors import InfeasibleError
+from cvxchoquet._cvxpy.trees import hinted, total_of
+from cvxchoquet._cvxpy.values import Layout, store
+from cvxchoquet._errors import InfeasibleError, warn
 from cvxchoquet._estimators.additive.arguments import many_levels
-from cvxchoquet._estimators.additive.design import TableDesign
-from cvxchoquet._estimators.additive.draws import Draws
-from cvxchoquet._estimators.additive.monotonicity import monotone_constraint, repaired
+from cvxchoquet._estimators.additive.draws import (
+    Draws,
+    LikelihoodExpansion,
+    LossExpansion,
+    SoftmaxExpansion,
+)
+from cvxchoquet._estimators.additive.rules import Unknowns
 from cvxchoquet._estimators.additive.stages import Prior
-from cvxchoquet._estimators.additive.terms import Term, columns_of
+from cvxchoquet._estimators.additive.variables import (
+    TablesVariable,
+    kink_axes,
+    kinks_prior,
+    ranges_of,
+)
 from cvxchoquet._estimators.contradictions import WeakFeatures, has_no_effect, sampled_rows
-from cvxchoquet._estimators.predictor import BlockVariable, Predictor
+from cvxchoquet._estimators.predictor import (
+    ClassIntercepts,
+    InterceptVariable,
+    OffsetVariable,
+    Predictor,
+)
 from cvxchoquet._estimators.problem import FitContext, ModelProblem
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.audit import made_monotone
 from cvxchoquet._fitted.model import FittedModel
-from cvxchoquet._fitted.tables import Tables, basis_between
-from cvxchoquet._input.names import Names
+from cvxchoquet._fitted.tables import Tables
+from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.table_schema import Schema
-from cvxchoquet._input.types import Floats, Ints, Matrix, Table
+from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._inspection.rows import typical_row
-from cvxchoquet._modeling.hints import Standardized, sum_of_squares
-from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity, SymbolicCoordinates
+from cvxchoquet._modeling.families.base import Family, ScalarFamily
+from cvxchoquet._modeling.hints import NoDuals, sum_of_squares
+from cvxchoquet._modeling.variable import DerivedCapacity
+from cvxchoquet._solving.named import as_constraints
 from cvxchoquet._solving.optimize import Certificate, optimize
 from cvxchoquet._solving.program import Program
 from cvxchoquet._solving.solvers import Solver
 
 # The most rows whose Shapley values are used to find the features with almost no effect.
 _MAX_SHAPLEY_ROWS = 2_000
+# A larger violation of monotonicity, as a fraction of the predictions' spread, is not solver error.
+_MAX_REPAIR = 1e-4
 
 # Gives a fitted estimator, from how often each unit was drawn.
 Sampler: TypeAlias = Callable[[Ints, np.random.Generator], Any]
@@ -52,27 +70,57 @@ class AdditiveProblem(ModelProblem):
 
     Attributes
     ----------
+    function : Function
+        `linear_predictor` as a function of the raw inputs, for rules that hold at every input. With
+        three or more unordered classes, this is a dict with one for each.
     variables : dict of str to cvxpy.Variable
-        ``"tables"``, ``"intercept"`` and, with more than two grades, ``"cutpoints"``.
+        ``"tables"``, ``"intercept"`` and, with more than two grades, ``"cutpoints"``. Unordered
+        classes have ``"tables_0"``, ``"tables_1"`` and so on.
     """
 
     def __init__(
-        self, predictor: Predictor, data: TrainingData, context: FitContext, prior: Prior
+        self,
+        data: TrainingData,
+        context: FitContext,
+        family: Family,
+        priors: list[Prior],
+        signs: Ints,
+        curved: Iterable[int] = (),
     ) -> None:
-        super().__init__(predictor, data, context)
-        tables = cast(TablesVariable, predictor.blocks[0])
-        self._tables, self._prior = tables, prior
-        self.tiebreak = sum_of_squares(tables.coefficients)
-        self.objective["ridge"] = prior.ridge * self.tiebreak
-        monotone = tables.monotone()
-        self._monotone_positions = {
-            constraint.id: position for position, constraint in monotone.items()
-        }
-        if monotone:
-            self.constraints["monotone"] = list(monotone.values())
-        self._own_terms = dict(self.objective)
+        """There is a prior for each output. `signs` is outputs by columns, and 0 where free.
 
-    def capacity_between(self, low: Table, high: Table) -> CapacityVariable:
+        The features at the positions `curved` get the curve of `kinks_prior` from the start.
+        """
+        self._priors, self._signs, self._ranges = priors, signs, ranges_of(data.rows)
+        self._tables = [
+            TablesVariable(
+                data.schema.names, prior, self._ranges, i, f"tables_{i}" if priors[1:] else "tables"
+            )
+            for i, prior in enumerate(priors)
+        ]
+        intercept = ClassIntercepts(len(priors)) if priors[1:] else InterceptVariable()
+        predictor = Predictor(data.schema, [*self._tables, intercept, OffsetVariable(data)], family)
+        super().__init__(predictor, data, context)
+        self.tiebreak = total_of(sum_of_squares(tables.coefficients) for tables in self._tables)
+        self._link, self._kink_axes = family.outline(), kink_axes(priors, self._ranges)
+        self._unknowns = Unknowns(
+            self._tables,
+            intercept.unknowns[0],
+            data,
+            self._ranges,
+            self._kink_axes,
+            self._add_kinks,
+        )
+        self.function = self._link.combined(self._unknowns.outputs)
+        # The features that have the curve for kinks, and those that were too late for it.
+        self._curved, self._missed = set[int](), set[int]()
+        self._monotone: dict[int, tuple[int, int]] = {}
+        self._has_capacities = False
+        self._declare_own(bool(signs.any()))
+        for position in curved:
+            self._add_kinks(position)
+
+    def capacity_between(self, low: Table, high: Table) -> Any:
         """The set function ``A -> f(high on A, low elsewhere) - f(low)``, f being `prediction`.
 
         Parameters
@@ -81,28 +129,93 @@ class AdditiveProblem(ModelProblem):
 
         Returns
         -------
-        CapacityVariable
-            On all columns of X. Its k is the size of the largest table.
+        CapacityVariable, or a dict of them by unordered class
+            On all features. Its k is the size of the largest table. An offset has no effect in it.
         """
         rows = two_rows(self._predictor.schema, low, high)
-        return DerivedCapacity(self._tables.capacity_between(*rows))
+        parts: list[Any] = [[] for _ in self._priors]
+        for tables in self._tables:
+            parts[tables.output].append(DerivedCapacity(tables.capacity_between(*rows)))
+        parts, self._has_capacities = [reduce(operator.add, own) for own in parts], True
+        return self._link.combined(parts) if parts[1:] else parts[0]
+
+    def _declare_own(self, is_monotone: bool) -> None:
+        """Set the ridge and the built-in constraint, for the tables that there now are."""
+        ridges = [own.prior.ridge * sum_of_squares(own.coefficients) for own in self._tables]
+        if (count := len(self._priors)) > 1:
+            # Only the intercepts' differences matter. This term holds their sum at 0.
+            total = cp.Constant(np.ones((1, count))) @ self.variables["intercept"]
+            ridges.append(self._data.row_weights.sum() / count**3 * sum_of_squares(total))
+        self.objective["ridge"] = total_of(ridges)
+        self._own_terms = {name: self.objective[name] for name in ("loss", "ridge")}
+        if is_monotone:
+            stated = set(self._unknowns.stated)
+            self.constraints["monotone"] = self._monotone_constraints()
+            self._unknowns.stated = stated
+
+    def _monotone_constraints(self) -> list[cp.Constraint]:
+        """A class's probability is monotone if its logit less each other one is."""
+        found, outputs, self._monotone = [], self._unknowns.outputs, {}
+        for output, position in np.argwhere(self._signs).tolist():
+            own, name = outputs[output], self._data.schema.names[position]
+            for function in [own - other for other in outputs if other is not own] or [own]:
+                rule = self._signs[output, position] * function.slope(name) >= 0
+                self._monotone[rule.id] = output, position
+                found.append(hinted(rule, NoDuals(rule.args[0])))
+        return found
+
+    def _add_kinks(self, position: int) -> None:
+        """Add the curve of `kinks_prior`, unless the user has an expression that would lack it."""
+        if position in self._curved or position not in self._kink_axes:
+            return
+        held = {c.id for c in as_constraints(self.constraints.get("monotone", []), "monotone")}
+        is_late = bool(self._prediction_parts) or self._has_capacities or self._is_replaced()
+        if is_late or position in self._unknowns.stated or held != self._monotone.keys():
+            self._missed.add(position)
+            return
+        data, axis = self._data, self._kink_axes[position]
+        for output, prior in enumerate(self._priors):
+            own = kinks_prior(prior, axis, data.rows, data.weights)
+            name = f"kinks_{output}_{position}"
+            self._tables.append(TablesVariable(data.schema.names, own, self._ranges, output, name))
+            self._unknowns.fill(self._tables[-1])
+            self._predictor = replace(
+                self._predictor, blocks=[*self._predictor.blocks, self._tables[-1]]
+            )
+        self._curved.add(position)
+        self._loss = self._predictor.loss(data.rows)
+        self.objective["loss"] = self._loss.expression
+        self._declare_own(bool(held))
+
+    def _redeclared(self) -> "AdditiveProblem | None":
+        if not self._missed:
+            return None
+        family, curved = self._predictor.family, sorted(self._curved | self._missed)
+        return AdditiveProblem(self._data, self._context, family, self._priors, self._signs, curved)
+
+    def _is_replaced(self) -> bool:
+        return any(self.objective.get(name) is not term for name, term in self._own_terms.items())
 
     def _sampler(self, units: Ints) -> Sampler | None:
         """A function that gives a posterior draw, or None if there are no such draws.
 
         The problem must be solved. `units` numbers the independent rows or groups in the source.
         """
-        own = self._own_terms
-        is_replaced = any(self.objective.get(name) is not term for name, term in own.items())
-        if is_replaced or many_levels(self._predictor.schema):  # their effects vary only in groups
+        own, data, family = self._own_terms, self._data, self._predictor.family
+        has_groups = many_levels(data.schema, len(self._priors))  # their effects vary only in those
+        if self._is_replaced() or has_groups or self._tangents or self._curved:
             return None
-        (program, solver), report, data = self._last_inputs, self._current_report(), self._data
+        (program, solver), report = self._last_inputs, self._current_report()
         terms = {name: term for name, term in program.terms.items() if name not in own}
         units = units if data.kept is None else units[data.kept]
-        design = self._tables.training_design(data.rows)
-        others, family = replace(program, terms=terms), self._predictor.family
+        layout = Layout(self._predictor.unknowns)
+        loss: LossExpansion = (
+            LikelihoodExpansion(layout, self._tables[0].training_design(data.rows), family)
+            if isinstance(family, ScalarFamily)
+            else SoftmaxExpansion(layout, self._loss.expression)
+        )
         draws = Draws(
-            others, solver, self.variables, design, family, self._prior.ridge, np.unique(units).size
+            replace(program, terms=terms), solver, layout, loss, self._priors, np.unique(units).size
         )
 
         def sample(counts: Ints, rng: np.random.Generator) -> Any:
@@ -113,10 +226,26 @@ class AdditiveProblem(ModelProblem):
         return sample
 
     def _signs_held_by(self, constraint: cp.Constraint) -> Ints:
-        signs = np.zeros(len(self._predictor.schema.names), np.int64)
-        if (position := self._monotone_positions.get(constraint.id)) is not None:
-            signs[position] = self._tables.signs[position]
-        return signs
+        signs = np.zeros_like(self._signs)
+        if (entry := self._monotone.get(constraint.id)) is not None:
+            signs[entry] = self._signs[entry]
+        return signs.ravel()
+
+    def _finished(self, model: FittedModel) -> FittedModel:
+        """Each output gets all its tables in one block, and monotonicity is made exact."""
+        blocks = model.blocks_of(Tables)
+        merged = [
+            msgspec.structs.replace(
+                block, tables=[t for b in blocks if b.output == block.output for t in b.tables]
+            )
+            for block in blocks[: model.outputs]
+        ]
+        model = model.with_blocks(
+            [*merged, *(b for b in model.blocks if not isinstance(b, Tables))]
+        )
+        held = sum(model.held_monotone.values(), 0 * self._signs.ravel())
+        signs = np.sign(held).reshape(self._signs.shape)
+        return made_monotone(model, signs, _MAX_REPAIR * self._unknowns.unit)
 
     def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         """Measure effects by the spread of Shapley values. The sign test gets centered ranks."""
@@ -145,87 +274,33 @@ class AdditiveProblem(ModelProblem):
     def _optimize(
         self, program: Program, solver: Solver, shortcuts: bool, warm: bool
     ) -> Certificate:
-        if not warm:  # start from the approximate optimum that `choose_prior` found
-            start = {
-                "intercept": np.array(self._prior.intercept),
-                "cutpoints": self._prior.cutpoints,
-                "tables": self._prior.coefficients,
-            }
-            for name in start.keys() & self.variables.keys():
-                store(self.variables[name], start[name])
+        if self._missed:
+            warn(
+                f"The curvature of {listing(self._data.schema.names[i] for i in self._missed)} was "
+                "taken after other expressions, so the rule on it may cost much accuracy. Take it "
+                "first, or state the rules in the estimator's edit."
+            )
+        if not warm:  # start from the approximate optimum that `choose_priors` found
+            priors = self._priors
+            # The logit of a class against the rest is about its own, less the mean of the others.
+            factor = 1 - 1 / len(priors) if priors[1:] else 1
+            for tables in self._tables:
+                store(tables.coefficients, factor * tables.prior.coefficients)
+            intercepts = factor * np.array([prior.intercept for prior in priors])
+            centered = intercepts - intercepts.mean() if priors[1:] else intercepts[0, ...]
+            store(self.variables["intercept"], centered)
+            if "cutpoints" in self.variables:
+                store(self.variables["cutpoints"], priors[0].cutpoints)
         self._last_inputs = program, solver
         try:
             return optimize(program, solver, shortcuts, warm_start=True)
         except InfeasibleError as error:
             advice = (
                 "If a rule needs an interaction that the model lacks, list it in interactions, as "
-                "in ['auto', ('a', 'b')]."
+                "in ['auto', ('a', 'b')]. The model is flat beyond the data, so a slope can stay "
+                "away from 0 only within a region: give one with where."
             )
             raise InfeasibleError(f"{error} {advice}", error.conflict) from None
-
-
-class TablesVariable(BlockVariable):
-    """The `Tables` block with unknown coefficients.
-
-    `signs` maps the position of each monotone feature to 1 or -1.
-    """
-
-    def __init__(self, names: Names, prior: Prior, signs: Mapping[int, int]) -> None:
-        self._names, self._prior, self.signs = names, prior, signs
-        variable = cp.Variable(prior.means.size, name="tables")
-        self.coefficients = hinted(variable, Standardized(variable))
-        self.variables = {"tables": self.coefficients}
-        columns = zip(prior.terms, columns_of(prior.terms), strict=True)
-        self._varying = [(term, own) for term, own in columns if term.basis.any()]
-        self._training: tuple[Floats, TableDesign] | None = None
-
-    def expressions(self, rows: Floats) -> list[cp.Expression]:
-        return [LazyProduct(self.coefficients, TableDesign(self._prior, rows))]
-
-    def training_expressions(self, rows: Floats, selection: Ints | None) -> list[cp.Expression]:
-        design = self.training_design(rows if selection is None else rows[selection])
-        return [LazyProduct(self.coefficients, design)]
-
-    def training_design(self, rows: Floats) -> TableDesign:
-        """The design for many products. The last one is kept, since it may be large."""
-        if self._training is None or self._training[0] is not rows:
-            self._training = rows, TableDesign(self._prior, rows, is_reused=True)
-        return self._training[1]
-
-    def monotone(self) -> dict[int, cp.Constraint]:
-        """The constraint of each monotone feature that some term varies with, by position."""
-        terms, unit = self._varying, self._prior.unit
-        found = {
-            i: monotone_constraint(terms, self.coefficients, i, s / unit)
-            for i, s in self.signs.items()
-        }
-        return {i: constraint for i, constraint in found.items() if constraint is not None}
-
-    def capacity_between(self, low: Floats, high: Floats) -> SymbolicCoordinates:
-        terms = self._prior.terms
-        basis = basis_between((term.axes for term, _ in self._varying), low.size)
-        parts = [_capacity_columns(term, low, high, basis) for term in terms]
-        coefficients: Any = cp.Constant(sp.hstack(parts, "csr")) @ self.coefficients
-        return SymbolicCoordinates(Criteria(self._names), basis, coefficients)
-
-    def fitted(self) -> list[Tables]:
-        values = value_of(self.coefficients)
-        tables = [GridTable(term.axes, term.basis @ values[own]) for term, own in self._varying]
-        for position, sign in self.signs.items():
-            tables = repaired(tables, position, sign, self._prior.unit)
-        return [Tables(tables, float(self._prior.means @ values))]
-
-
-def _capacity_columns(term: Term, low: Floats, high: Floats, basis: Basis) -> Matrix:
-    """The matrix that maps a term's coefficients to those of the capacity between two rows."""
-    if not term.basis.any():
-        return sp.csr_array((basis.size, term.size))
-    weights = capacity_map(term.axes, low, high, basis)
-    used = np.flatnonzero(np.diff(weights.indptr))
-    embedding = sp.csc_array(
-        (np.ones(used.size), used, np.arange(used.size + 1)), (basis.size, used.size)
-    )
-    return embedding @ sp.csr_array(term.without_rounding(weights[used] @ term.basis))
 
 
 def posterior_sampler(problem: AdditiveProblem, units: Ints) -> Sampler | None:

@@ -8,6 +8,7 @@ interactions that are not listed are pruned: those with almost no degrees of fre
 their joint Bayes factor is small.
 """
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,7 +33,7 @@ from cvxchoquet._estimators.additive.terms import (
 from cvxchoquet._estimators.additive.tuning import TUNING
 from cvxchoquet._estimators.observations import Observations
 from cvxchoquet._input.types import Floats, Ints
-from cvxchoquet._modeling.families.base import Family, ShiftedLikelihood
+from cvxchoquet._modeling.families.base import ScalarFamily
 from cvxchoquet._solving.solvers import progress_bar
 
 # The largest total variance of the tables that a stage adds without a test. The noise variance of a
@@ -58,6 +59,8 @@ class Scope(NamedTuple):
         The positions of the features among which further interactions are sought.
     max_interactions
         The most interactions, including the listed ones, or None for no limit.
+    min_signal
+        A column is left out unless its signal exceeds this.
     """
 
     k: int
@@ -65,6 +68,7 @@ class Scope(NamedTuple):
     listed: list[Key]
     searched: Collection[int]
     max_interactions: int | None
+    min_signal: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,41 +96,54 @@ class Prior:
     cutpoints: Floats
 
 
-def choose_prior(
+def choose_priors(
     features: Sequence[Feature],
     rows: Floats,
-    family: Family,
+    families: Sequence[ScalarFamily],
     observations: Observations,
     scope: Scope,
     verbose: bool,
-    known: Floats | None = None,
-) -> Prior:
-    """Select the terms and estimate their variances, on a sample of the distinct rows.
+    known: Sequence[Floats | None],
+) -> list[Prior]:
+    """For each output, select the terms and estimate their variances, on a sample of the rows.
 
-    `known` is a part of each row's linear predictor that the terms need not fit.
+    `known` has a part of each output's linear predictor that the terms need not fit, or None.
     """
-    sample = observations.take(_sample_indices(family.y[observations.rows], observations.clusters))
-    likelihood = family.likelihood(sample.rows, sample.weight_scale * sample.weights)
-    if known is not None:
-        likelihood = ShiftedLikelihood(likelihood, known[sample.rows] / likelihood.unit)
-    growth = float(observations.weights.sum() / sample.weights.sum())
-    stages = Stages(
-        features, Sample(np.asfortranarray(rows[sample.rows]), sample, likelihood), scope
-    )
-    stages.run(verbose)
-    posterior = stages.final(growth)
-    estimate = posterior.estimate
-    deviations = np.sqrt(posterior.prior_variances(_MAX_SOLVER_SIGNAL / growth))
-    scales = likelihood.unit * deviations
-    columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
-    return Prior(
-        [replace(term, basis=term.basis * scales[own]) for term, own in columns],
-        posterior.means * scales,
-        likelihood.unit,
-        likelihood.loss_unit * estimate.dispersion / (2 * sample.weight_scale),
-        posterior.coefficients / deviations,
-        *likelihood.intercept_and_cutpoints(estimate.offsets),
-    )
+    runs = []
+    for family, amounts in zip(families, known, strict=True):
+        chosen = _sample_indices(family.y[observations.rows], observations.clusters)
+        sample = observations.take(chosen)
+        likelihood = family.likelihood(sample.rows, sample.weight_scale * sample.weights)
+        own = Sample(
+            np.asfortranarray(rows[sample.rows]), sample, likelihood.shifted(amounts, sample.rows)
+        )
+        runs.append(Stages(copy.deepcopy(features) if families[1:] else features, own, scope))
+        runs[-1].run(verbose)
+    priors = _pooled(runs, scope) if families[1:] else [runs[0].priors]
+    total = float(observations.weights.sum())
+    return [run.final(own, total) for run, own in zip(runs, priors, strict=True)]
+
+
+def _pooled(runs: Sequence["Stages"], scope: Scope) -> list[dict[Key, TermPrior]]:
+    """The priors of several classes, from those of each against the rest.
+
+    A term that tells one class from the rest tends to matter for the others too. So each variance
+    is moved towards the term's mean over the classes.
+    """
+    keys = sorted({key for run in runs for key in run.priors})
+    optional = [key for key in keys if key.order > 1 and key not in scope.listed]
+    if scope.max_interactions is not None:
+        sizes = [sum(run.effect_variances.get(key, 0) for run in runs) for key in optional]
+        dropped = descending(np.array(sizes))[scope.max_interactions - len(scope.listed) :]
+        keys = sorted(set(keys) - {optional[i] for i in dropped})
+    found: list[dict[Key, TermPrior]] = [{} for _ in runs]
+    for key in keys:
+        variances, exponents = np.array([run.priors.get(key, (0, np.nan)) for run in runs]).T
+        variances += TUNING.class_pooling * (variances.mean() - variances)
+        exponents = np.nan_to_num(exponents, nan=float(np.nanmean(exponents)))
+        for own, variance, exponent in zip(found, variances, exponents, strict=True):
+            own[key] = TermPrior(TUNING.class_variance_factor * variance, exponent)
+    return found
 
 
 def _sample_indices(y: Floats | Ints, clusters: Ints | None) -> Ints:
@@ -220,7 +237,7 @@ class Stages:
         self._required = set(scope.listed)
         self._last = Estimate({}, np.zeros(len(rows)), likelihood.start, 1.0, 0.5)
         self._updates = iter(TUNING.variance_updates)
-        self._effect_variances: dict[Key, float] = {}
+        self.effect_variances: dict[Key, float] = {}
         self._scatter = np.zeros(len(rows))
         self._dof: dict[Key, float] = {}
 
@@ -251,13 +268,30 @@ class Stages:
                 self._fit(new, self._columns)
                 bar.update()
             bar.update(bar.total - bar.n)
-
-    def final(self, growth: float) -> Posterior:
-        """The pruned model, with columns for `growth` times as many rows."""
         self._prune(TUNING.min_dof)
-        posterior = self._posterior(self._last, self._columns, growth)
+
+    @property
+    def priors(self) -> Mapping[Key, TermPrior]:
+        return self._last.priors
+
+    def final(self, priors: Mapping[Key, TermPrior], total_weight: float) -> Prior:
+        """The model with these priors, and with columns for all rows, which weigh so much."""
+        _, sample, likelihood = self._sample
+        growth = total_weight / float(sample.weights.sum())
+        posterior = self._posterior(replace(self._last, priors=priors), self._columns, growth)
         posterior.approach_optimum()
-        return posterior
+        estimate = posterior.estimate
+        deviations = np.sqrt(posterior.prior_variances(_MAX_SOLVER_SIGNAL / growth))
+        scales = likelihood.unit * deviations
+        columns = zip(posterior.terms, columns_of(posterior.terms), strict=True)
+        return Prior(
+            [replace(term, basis=term.basis * scales[own]) for term, own in columns],
+            posterior.means * scales,
+            likelihood.unit,
+            likelihood.loss_unit * estimate.dispersion / (2 * sample.weight_scale),
+            posterior.coefficients / deviations,
+            *likelihood.intercept_and_cutpoints(estimate.offsets),
+        )
 
     def _fit(self, new: Mapping[Key, float], columns: int) -> Posterior:
         """Fit a stage in which terms with the `new` variances are added, and prune it."""
@@ -268,7 +302,7 @@ class Stages:
             posterior.update()
         posterior.step()
         self._last, self._derivatives = posterior.estimate, posterior.derivatives
-        self._effect_variances = posterior.effect_variances()
+        self.effect_variances = posterior.effect_variances()
         self._dof = dict(zip(self._last.priors, posterior.dof.tolist(), strict=True))
         has_interactions = posterior.interaction_gain() > TUNING.min_joint_gain
         self._prune(TUNING.min_stage_dof if has_interactions else np.inf)
@@ -303,8 +337,8 @@ class Stages:
         for key, prior in start.priors.items():
             if not key.order or key in self._required:
                 priors[key] = prior._replace(variance=max(prior.variance, least))
-        information = growth * self._count / start.noise
-        terms = allocate_columns(self._features, priors, information, columns, self._required)
+        threshold = self._scope.min_signal * start.noise / (growth * self._count)
+        terms = allocate_columns(self._features, priors, threshold, columns, self._required)
         return Posterior(terms, self._sample, replace(start, priors=priors), self._scatter)
 
     def _initial_variances(self, keys: Iterable[Key]) -> dict[Key, float]:
@@ -314,14 +348,14 @@ class Stages:
 
     def _ranked_features(self) -> list[int]:
         """The positions of the features that are not constant, the largest effect first."""
-        positions = [key.features[0] for key in self._effect_variances]
-        totals = np.bincount(positions, list(self._effect_variances.values())).astype(np.float64)
+        positions = [key.features[0] for key in self.effect_variances]
+        totals = np.bincount(positions, list(self.effect_variances.values())).astype(np.float64)
         return [i for i in descending(totals).tolist() if self._features[i].linear().variances[0]]
 
     def _interactions(self) -> list[Key]:
         """The current interactions, the largest effect first."""
         keys = [key for key in self._last.priors if key.order > 1]
-        return [keys[i] for i in descending(np.array([self._effect_variances[k] for k in keys]))]
+        return [keys[i] for i in descending(np.array([self.effect_variances[k] for k in keys]))]
 
     def _parents(self) -> list[tuple[int, ...]]:
         """The interactions with the largest effects that the search may extend by a feature."""

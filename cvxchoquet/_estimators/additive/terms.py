@@ -99,25 +99,23 @@ class TensorModes:
 def allocate_columns(
     features: Sequence[Feature],
     priors: Mapping[Key, TermPrior],
-    information: float,
+    threshold: float,
     budget: int,
     required: Collection[Key],
 ) -> list[Term]:
-    """Build the terms, giving the `budget` of columns to those with the largest signals.
+    """Build the terms, giving the `budget` of columns to those of largest prior variance.
 
-    A column's signal is `information` times the prior variance of its effect. So a strong table
-    gets many columns and a fine grid. A weak table is dropped, unless it is `required`. Linear
-    terms get all their columns, which do not count towards the budget.
+    The variance of a column's effect must exceed the `threshold`. So a strong table gets many
+    columns and a fine grid. A weak table is dropped, unless it is `required`. Linear terms get all
+    their columns, which do not count towards the budget.
     """
     terms = [TensorModes(key, features).term() for key in priors if not key.order]
     tables = [(TensorModes(key, features), prior) for key, prior in priors.items() if key.order]
     by_table = [p.variance * modes.variances(p.exponent).ravel() for modes, p in tables]
     table_of_column = np.repeat(np.arange(len(tables)), [part.size for part in by_table])
-    signals = information * np.concatenate([[], *by_table])
-    best = descending(signals)[:budget]
-    counts = np.bincount(
-        table_of_column[best[signals[best] > TUNING.min_column_signal]], minlength=len(tables)
-    )
+    variances = np.concatenate([[], *by_table])
+    best = descending(variances)[:budget]
+    counts = np.bincount(table_of_column[best[variances[best] > threshold]], minlength=len(tables))
     for (modes, (_, exponent)), count in zip(tables, counts.tolist(), strict=True):
         key = modes.key
         if columns := max(count, TUNING.min_listed_columns * (key in required)):

@@ -30,6 +30,8 @@ class Tuning:
     # rare flag, level or missing value would hardly be shrunk, and could depend on a single row.
     # The effect of a continuous feature has a larger variance: 1/6 if the feature is uniform.
     min_feature_variance: float = 0.1
+    # A rule on a feature's curvature adds a curve, with this fraction of its own one's variance.
+    kink_variance_fraction: float = 0.25
 
     # --- The range of a linear term, outside which it is constant ---
 
@@ -63,6 +65,8 @@ class Tuning:
     columns_per_observation: int = 3
     # For a loss with derivatives, the largest budget.
     max_columns: int = 1_200
+    # The largest sum of the budgets of unordered classes, whose Hessian has all their columns.
+    max_class_columns: int = 1_800
     # For a loss without derivatives, the limit on rows times added columns, because the solver may
     # need the whole design matrix.
     max_solver_entries: int = 400_000
@@ -157,6 +161,16 @@ class Tuning:
     later_stages: int = 2
     # A larger table adds one feature to one of this many interactions with the largest effects.
     max_parents: int = 40
+
+    # --- Unordered classes, whose priors are estimated from each class against the rest ---
+
+    # A term's variance moves this fraction of the way to its mean over the classes.
+    class_pooling: float = 0.5
+    # It is then multiplied by this. One class against the rest is a nonlinear function of all the
+    # logits, and a fit that cannot follow it understates their effects.
+    class_variance_factor: float = 3.0
+    # `min_column_signal` for such classes. It is lower, because the variances are raised later.
+    min_class_column_signal: float = 0.02
 
     # --- Pruning ---
 

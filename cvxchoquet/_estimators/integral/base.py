@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from cvxchoquet._capacity.basis import Basis, check_copies, chosen_basis, learned_basis
 from cvxchoquet._capacity.capacity import Capacity
@@ -12,20 +13,20 @@ from cvxchoquet._estimators.base import Estimator, fitted_model, rows_of
 from cvxchoquet._estimators.integral.collinearity import training_inputs
 from cvxchoquet._estimators.integral.covariates import (
     CovariateVariable,
-    LinearVariable,
     MissingVariable,
 )
 from cvxchoquet._estimators.integral.directions import joint_directions, stated_directions
 from cvxchoquet._estimators.integral.inputs import SCALINGS, fit_scaling
 from cvxchoquet._estimators.integral.problems import Penalty, Statements
 from cvxchoquet._estimators.parameters import Check, function_of, one_of, optional
+from cvxchoquet._estimators.predictor import BlockVariable, OffsetVariable
 from cvxchoquet._estimators.training import TrainingData, read_training
 from cvxchoquet._fitted.blocks import Intercept, LevelEffects, MissingOffset, Slope
 from cvxchoquet._fitted.integral import Integral
 from cvxchoquet._fitted.scaling import Scaler
 from cvxchoquet._input.arguments import check_non_negative
 from cvxchoquet._input.names import Names
-from cvxchoquet._input.table_schema import Schema, roles_with_covariates
+from cvxchoquet._input.table_schema import Schema, roles_of
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._inspection.coverage import Coverage
 
@@ -113,6 +114,8 @@ class ScalingEstimator(IntegralEstimator):
     directions: Any
     covariates: Any
     missing: Any
+    offset: Any
+    exposure: Any = None
 
     # The direction of a criterion that a mapping of `directions` leaves out.
     _default_direction: ClassVar[int | str] = 1
@@ -129,7 +132,7 @@ class ScalingEstimator(IntegralEstimator):
     def covariate_effects_(self) -> dict[Hashable, Any]:
         model, effects = fitted_model(self), dict[Hashable, Any]()
         for block in model.blocks:
-            if isinstance(block, Slope):
+            if isinstance(block, Slope) and model.schema.columns[block.column].role != "offset":
                 effects[model.schema.names[block.column]] = block.slope
             elif isinstance(block, LevelEffects):
                 column = model.schema.columns[block.column]
@@ -149,7 +152,8 @@ class ScalingEstimator(IntegralEstimator):
 
     def _read(self, X: Table, y: Table, sample_weight: Table) -> TrainingData:
         def schema_of(table: Table, names: Names) -> Schema:
-            return Schema.of(table, roles_with_covariates(names, self.covariates), self.missing)
+            roles = roles_of(names, "criterion", self.covariates, self.offset, self.exposure)
+            return Schema.of(table, roles, self.missing)
 
         data = read_training(X, y, sample_weight, schema_of, self._ordering())
         if self.missing == "learn":
@@ -158,25 +162,28 @@ class ScalingEstimator(IntegralEstimator):
 
     def _scale(
         self, data: TrainingData, has_intercept: bool = True
-    ) -> tuple[Scaler, Floats, list[LinearVariable]]:
+    ) -> tuple[Scaler, Floats, list[BlockVariable]]:
         """The scaler, the training rows on the common scale, and the blocks beside the integral."""
         stated = stated_directions(self.directions, self._default_direction, data.schema)
         blocks = [CovariateVariable(data, has_intercept), MissingVariable(data)]
         columns, values, medians = data.schema.positions("criterion"), data.rows, None
         if data.medians:
             medians = np.array([data.medians[i] for i in columns])
-        if data.medians or data.schema.covariates:
+        if data.medians or len(columns) < values.shape[1]:
             values = np.array([data.filled(i) for i in columns]).T
         others = [b.design(data.rows) for b in blocks if b.unknowns and "auto" in stated]
+        if data.offsets is not None:
+            others.append(sp.csr_array(data.offsets[:, None]))
         directions = joint_directions(stated, values, others, data.y, data.weights)
         scaling = fit_scaling(self.scaling, values, data.weights, directions, medians)
-        return Scaler(data.schema, scaling), training_inputs(scaling, values), blocks
+        inputs = training_inputs(scaling, values)
+        return Scaler(data.schema, scaling), inputs, [*blocks, OffsetVariable(data)]
 
 
 def integral_of(estimator: Any) -> Integral:
     if not isinstance(estimator, IntegralEstimator):
         raise TypeError(
-            f"This needs a model with one capacity_, which {type(estimator).__name__} is not. "
+            f"This needs a model that is one integral, which {type(estimator).__name__} is not. "
             "Every model has explain(X), for plot.explanation, and plot.shapes."
         )
     return fitted_model(estimator).blocks_of(Integral)[0]

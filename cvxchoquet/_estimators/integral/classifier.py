@@ -1,7 +1,7 @@
 """Choquistic regression."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -25,9 +25,11 @@ from cvxchoquet._estimators.parameters import Check, check_alpha
 from cvxchoquet._estimators.predictor import InterceptVariable, Predictor
 from cvxchoquet._estimators.problem import Edit, FitContext
 from cvxchoquet._estimators.training import TrainingData
+from cvxchoquet._fitted.links import CumulativeLogit
 from cvxchoquet._input.arguments import check_count, check_flag
 from cvxchoquet._input.types import Floats
 from cvxchoquet._modeling.constraints import monotone
+from cvxchoquet._modeling.families.ordinal import OrdinalFamily
 
 
 class ChoquisticClassification(Classification, ScalingEstimator):
@@ -43,7 +45,9 @@ class ChoquisticClassification(Classification, ScalingEstimator):
     @property
     def thresholds_(self) -> Floats:
         """For each c, the integral at which P(y > grade c) is 1/2; NaN if the precision is 0."""
-        return (self._link.cutpoints - self.intercept_) / (self.precision_ or np.nan)
+        return (cast(CumulativeLogit, self._link).cutpoints - self.intercept_) / (
+            self.precision_ or np.nan
+        )
 
     @property
     def threshold_(self) -> float:
@@ -84,6 +88,8 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
     missing : {"error", "learn"}, default="error"
         With ``"learn"``, a missing number counts as its column's training median and adds an
         offset of its own, and a missing category of a covariate is one more level.
+    offset : name, optional
+        A column of X that is added to `linear_predictor` as it is. y must have two classes.
     class_weight : "balanced" or mapping from classes to weights, optional
         Multiplies the sample weights.
     bounded_threshold : bool, default=False
@@ -148,6 +154,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         ordered: bool | Iterable[Hashable] = False,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
+        offset: Hashable = None,
         class_weight: str | Mapping[Any, float] | None = None,
         bounded_threshold: bool = False,
         penalty: Penalty | None = None,
@@ -167,6 +174,7 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         self.ordered = ordered
         self.covariates = covariates
         self.missing = missing
+        self.offset = offset
         self.class_weight = class_weight
         self.bounded_threshold = bounded_threshold
         self.penalty = penalty
@@ -178,7 +186,8 @@ class ChoquisticClassifier(ChoquisticClassification, DeclaredEstimator):
         self.verbose = verbose
 
     def _declare(self, data: TrainingData, context: FitContext) -> IntegralProblem:
-        family, basis = self._family(data), self._basis(data, self.k, self.levels)
+        family = cast(OrdinalFamily, self._family(data))
+        basis = self._basis(data, self.k, self.levels)
         scaler, inputs, linear_blocks = self._scale(data)
         bands = Bands.fit(self.levels, inputs, data.weights, self.scaling == "quantile")
         integral = NormalizedIntegralVariable(scaler, inputs, basis, bands)

@@ -26,7 +26,6 @@ from cvxchoquet._fitted.scaling import Scaler
 from cvxchoquet._input.arguments import listing
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._modeling.hints import Monotonicity, monotonicity_in
-from cvxchoquet._modeling.losses.checked import spread_and_curvature
 from cvxchoquet._modeling.penalties import ridge
 from cvxchoquet._modeling.variable import CapacityVariable, DerivedCapacity, SymbolicCoordinates
 from cvxchoquet._solving.named import NotAConstraintError, as_constraints, as_term
@@ -112,13 +111,15 @@ class IntegralProblem(ModelProblem):
 
         If all sample weights are at most 0.1, or their median is 10 or more, they are not taken as
         counts of rows, and alpha is multiplied by their order of magnitude. Under the squared loss
-        it never exceeds 1, the default of scikit-learn's `Ridge`.
+        it never exceeds 1, the default of scikit-learn's `Ridge`. An exposure multiplies it by its
+        mean.
         """
-        loss, weights = self._loss.row_loss.loss, self._data.weights
+        data, loss = self._data, self._loss.row_loss.loss
+        weights = data.weights if data.exposures is None else data.sample_weights
         weights = np.ones(1) if weights is None else weights
         least = 0 if loss.profile().is_quadratic else np.median(weights)
         weight = 10.0 ** math.trunc(math.log10(np.clip(1, least, weights.max())))
-        return spread_and_curvature(loss)[1] / 2 * weight
+        return self._predictor.family.relative_curvature() * weight * data.exposure_unit
 
     def _warn_of_partial_monotonicity(self) -> None:
         for name, item in self.constraints.items():

@@ -78,8 +78,13 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
     missing : {"error", "learn"}, default="error"
         With ``"learn"``, a missing number counts as its column's training median and adds an
         offset of its own, and a missing category of a covariate is one more level.
-    loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
-        A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
+    exposure : name, optional
+        A column of X, such as the days insured, that is then no feature. The model fits y divided
+        by it, with it as a weight, and `predict` gives that rate times the exposure.
+    offset : name, optional
+        A column of X that is added to `linear_predictor` as it is.
+    loss : {"squared", "absolute", "poisson", "gamma"}, Loss or callable, default="squared"
+        A `Loss`, such as ``TweedieLoss(1.5)`` or your own, or a function that maps the
         residuals, y less the prediction, to one loss per row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.
@@ -131,6 +136,8 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
         directions: Any = 1,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
+        exposure: Hashable = None,
+        offset: Hashable = None,
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
@@ -149,6 +156,8 @@ class ChoquetRegressor(ChoquetRegression, DeclaredEstimator):
         self.directions = directions
         self.covariates = covariates
         self.missing = missing
+        self.exposure = exposure
+        self.offset = offset
         self.loss = loss
         self.penalty = penalty
         self.penalty_weight = penalty_weight
@@ -192,8 +201,8 @@ class FuzzyMeasureRegressor(Regression, IntegralEstimator, DeclaredEstimator):
         their subsets carry Möbius mass. Positions, if X has no names.
     alpha : float or "auto", default=0.0
         The weight of `ridge`, which pulls towards the plain mean. See `ChoquetRegressor`.
-    loss : {"squared", "absolute", "poisson"}, Loss or callable, default="squared"
-        A `Loss`, such as ``HuberLoss(delta)`` or your own, or a function that maps the
+    loss : {"squared", "absolute", "poisson", "gamma"}, Loss or callable, default="squared"
+        A `Loss`, such as ``TweedieLoss(1.5)`` or your own, or a function that maps the
         residuals, y less the prediction, to one loss per row.
     penalty : callable, optional
         A function of `mu` that returns a convex expression.

@@ -23,6 +23,7 @@ from cvxchoquet._input.arguments import check_between, check_count, check_flag, 
 from cvxchoquet._input.frames import columns_of, entries_of, index_of, is_frame, is_indexed_series
 from cvxchoquet._input.labels import label_array
 from cvxchoquet._input.names import by_name, check_same_rows
+from cvxchoquet._input.scores import flat_scores
 from cvxchoquet._input.tables import as_array, as_matrix, read_weights, single_column, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
 from cvxchoquet._solving.solvers import progress_bar
@@ -194,7 +195,7 @@ def _last_step(model: Any) -> tuple[Estimator, str]:
 
 
 def _read(X: Table, y: Table, sample_weight: Table, groups: Table) -> _Sample:
-    count = as_matrix(X)[1][0]
+    count = as_matrix(flat_scores(X))[1][0]
     if y is None or len(y) != count:
         raise ValueError(f"y must have one entry for each of the {count:,} rows of X.")
     check_same_rows({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})

@@ -141,7 +141,7 @@ class SearchEstimator(ScalingEstimator):
         grid = self._grid(data, family)
         closed_form = self._has_closed_form(data) and grid.alphas[0] > 0
         folds = None if closed_form else make_folds(self.cv, self._default_folds, data)
-        scoring: Scoring = FamilyScoring(family, self._weighted(data))
+        scoring: Scoring = FamilyScoring(family.by_output()[0], self._weighted(data))
         if self.scoring is not None:
             scoring = ScorerScoring(self.scoring, data)
         with Parallel(self.n_jobs if folds else 1) as parallel:
@@ -188,10 +188,8 @@ class SearchEstimator(ScalingEstimator):
         """The scale of the default alphas: the inputs' variance times a typical row weight."""
         variance = mean_variance(self._scale(data)[1], data.weights)
         # Round to a power of 10, so that small integer weights give the same grid as repeated rows.
-        weight = (data.y.size if data.weights is None else data.weights.sum()) / (
-            data.units.max() + 1
-        )
-        return variance * 10.0 ** math.floor(math.log10(2 * weight))
+        weight = data.row_weights.sum() / data.exposure_unit / (data.units.max() + 1)
+        return variance * data.exposure_unit * 10.0 ** math.floor(math.log10(2 * weight))
 
     def _relative_alphas(self, data: TrainingData) -> Floats:
         return np.logspace(-3, 3, 7)
@@ -231,8 +229,8 @@ class ChoquetRegressorCV(ChoquetRegression, SearchEstimator):
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    bias, scaling, directions, covariates, missing, loss, penalty, penalty_weight, constraints, \
-edit, solver, solver_options
+    bias, scaling, directions, covariates, missing, exposure, offset, loss, penalty, \
+penalty_weight, constraints, edit, solver, solver_options
         As in `ChoquetRegressor`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
@@ -271,6 +269,8 @@ edit, solver, solver_options
         directions: Any = 1,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
+        exposure: Hashable = None,
+        offset: Hashable = None,
         loss: LossLike = "squared",
         penalty: Penalty | None = None,
         penalty_weight: float = 1.0,
@@ -294,6 +294,8 @@ edit, solver, solver_options
         self.directions = directions
         self.covariates = covariates
         self.missing = missing
+        self.exposure = exposure
+        self.offset = offset
         self.loss = loss
         self.penalty = penalty
         self.penalty_weight = penalty_weight
@@ -338,8 +340,8 @@ class ChoquisticClassifierCV(ChoquisticClassification, SearchEstimator):
         The number of folds that joblib fits at once.
     verbose : bool, default=False
         Show a progress bar for each candidate.
-    scaling, directions, ordered, covariates, missing, class_weight, bounded_threshold, penalty, \
-penalty_weight, constraints, edit, solver, solver_options
+    scaling, directions, ordered, covariates, missing, offset, class_weight, bounded_threshold, \
+penalty, penalty_weight, constraints, edit, solver, solver_options
         As in `ChoquisticClassifier`. `edit` is applied in each fold, to that fold's training rows.
 
     Attributes
@@ -378,6 +380,7 @@ penalty_weight, constraints, edit, solver, solver_options
         ordered: bool | Iterable[Hashable] = False,
         covariates: Iterable[Hashable] | None = None,
         missing: str = "error",
+        offset: Hashable = None,
         class_weight: str | Mapping[Any, float] | None = None,
         bounded_threshold: bool = False,
         penalty: Penalty | None = None,
@@ -402,6 +405,7 @@ penalty_weight, constraints, edit, solver, solver_options
         self.ordered = ordered
         self.covariates = covariates
         self.missing = missing
+        self.offset = offset
         self.class_weight = class_weight
         self.bounded_threshold = bounded_threshold
         self.penalty = penalty

@@ -17,7 +17,7 @@ from cvxchoquet._fitted.links import CumulativeLogit
 from cvxchoquet._input.labels import Classes, sklearn_classes
 from cvxchoquet._input.tables import as_matrix, take_rows
 from cvxchoquet._input.types import Floats, Ints, Table
-from cvxchoquet._modeling.families.base import Family
+from cvxchoquet._modeling.families.base import ScalarFamily
 
 
 class InfiniteLossError(ValueError):
@@ -41,7 +41,7 @@ class Scoring(ABC):
 class FamilyScoring(Scoring):
     """The negated mean of the loss that the model minimizes."""
 
-    def __init__(self, family: Family, data: TrainingData) -> None:
+    def __init__(self, family: ScalarFamily, data: TrainingData) -> None:
         self._family, self._data = family, data
 
     def score(self, estimator: Estimator, rows: Ints) -> float:
@@ -70,7 +70,7 @@ class ScorerScoring(Scoring):
     def __init__(self, scoring: Any, data: TrainingData) -> None:
         self._scorer, self._data = get_scorer(scoring), data
         self._reaches_one = isinstance(scoring, str) and not scoring.startswith("neg_")
-        self._takes_weights = data.weights is not None and _takes_weights(self._scorer)
+        self._takes_weights = data.sample_weights is not None and _takes_weights(self._scorer)
         classes = data.classes
         has_grades = classes is not None and classes.order.size > 2 and isinstance(scoring, str)
         # Metrics such as the absolute error need numbers, so other grades are scored by position.
@@ -89,7 +89,9 @@ class ScorerScoring(Scoring):
         if data.classes is not None:
             estimator = self._with_readable_classes(estimator, data.classes)
             y = y if self._by_position else data.classes.of(y)
-        weights = None if data.weights is None else data.weights[rows]
+        weights = None if data.sample_weights is None else data.sample_weights[rows]
+        if data.exposures is not None:
+            y = y * data.exposures[rows]
         try:
             return self._call(estimator, X, y, weights)
         except ValueError:
@@ -104,7 +106,7 @@ class ScorerScoring(Scoring):
         labels, grades = sklearn_classes(classes.labels), link.grades
         if self._by_position:
             labels, grades = np.arange(labels.size), np.argsort(classes.order)[grades]
-        link = CumulativeLogit.of(labels, grades, link.cutpoints[1:])
+        link = CumulativeLogit.of(labels, grades, link.cutpoints)
         return with_model(estimator, msgspec.structs.replace(model, link=link))
 
     def _call(self, model: Any, X: Table, y: Any, weights: Floats | None) -> float:

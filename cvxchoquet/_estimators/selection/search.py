@@ -315,14 +315,14 @@ def leave_one_out(
     eigenvalues = eigenvalues.clip(0, 1)[:, None]
     inverse = 2 / preconditioner.scale / np.maximum(1 - eigenvalues + eigenvalues * ratios, 1e-12)
 
-    weights = data.row_weights
-    moments = sum(block @ (weights * data.y)[rows] for rows, block in loss.rows.blocks())
+    weights, y = data.row_weights, data.y - loss.rows.constant
+    moments = sum(block @ (weights * y)[rows] for rows, block in loss.rows.blocks())
     coefficients = inverse * (directions.T @ moments)[:, None]
     totals, sums = np.bincount(data.units, weights), np.zeros((2, ratios.size))
     for rows, block in loss.rows.blocks():
         features = block.T @ directions
         leverage = totals[data.units[rows], None] * (features**2 @ inverse)  # copies included
-        errors = (data.y[rows, None] - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
+        errors = (y[rows, None] - features @ coefficients) / np.maximum(1 - leverage, 1e-12)
         sums += [weights[rows] @ errors**2, weights[rows] @ errors**4]
     mean, square = sums / weights.sum()
     return mean, np.sqrt(np.maximum(square - mean**2, 0) / totals.size)

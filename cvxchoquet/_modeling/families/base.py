@@ -1,11 +1,14 @@
 """The interface of a family, and of its loss as a likelihood."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import cvxpy as cp
+import numpy as np
+from scipy.optimize import minimize_scalar
 
 from cvxchoquet._cvxpy.trees import hint_of, summands
 from cvxchoquet._fitted.model import AnyLink
@@ -15,8 +18,8 @@ from cvxchoquet._modeling.losses.checked import RowLoss
 # A floor on the noise, in a `Likelihood`'s units, which keeps exact fits well conditioned.
 MIN_NOISE = 1e-4
 
-# The linear predictor at a selection of the training rows; at all of them for None.
-TrainingPredictor: TypeAlias = Callable[[Ints | None], cp.Expression]
+# Each output of the linear predictor at a selection of the training rows; at all of them for None.
+TrainingPredictor: TypeAlias = Callable[[Ints | None], list[cp.Expression]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
-        """The estimated dispersion, after a fit with `freedom` degrees of freedom.
+        """The estimated dispersion, after a fit with `dof` degrees of freedom.
 
         `design_effect` is the factor by which unequal weights raise the variance of a sum.
         """
@@ -105,14 +108,35 @@ class Likelihood(ABC):
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
         """The offsets on the scale of the linear predictor. The first cutpoint, 0, is left out."""
 
+    def with_weights(self, weights: Floats) -> Self:
+        other = copy.copy(self)
+        other.weights = weights
+        return other
+
+    def shifted(self, amounts: Floats | None, rows: Ints) -> "Likelihood":
+        """With ``amounts[rows]``, which are on the scale of the linear predictor, added to it."""
+        return self if amounts is None else ShiftedLikelihood(self, amounts[rows] / self.unit)
+
 
 class ShiftedLikelihood(Likelihood):
     """A likelihood in which a known amount is added to each row's effect."""
 
     def __init__(self, inner: Likelihood, shifts: Floats) -> None:
-        self._inner, self._shifts = inner, shifts
         self.weights, self.start, self.unit = inner.weights, inner.start, inner.unit
         self.loss_unit, self.typical_curvature = inner.loss_unit, inner.typical_curvature
+
+        def loss(constant: float) -> float:
+            return float(inner.weights @ inner.losses(shifts + constant, inner.start))
+
+        # A constant joins the shifts, so that `start` stays the best offsets.
+        with np.errstate(all="ignore"):
+            self._constant = minimize_scalar(loss, bounds=(-shifts.max(), -shifts.min())).x
+        self._inner, self._shifts = inner, shifts + self._constant
+
+    def with_weights(self, weights: Floats) -> Self:
+        other = super().with_weights(weights)
+        vars(other)["_inner"] = self._inner.with_weights(weights)
+        return other
 
     def losses(self, effects: Floats, offsets: Floats) -> Floats:
         return self._inner.losses(effects + self._shifts, offsets)
@@ -124,7 +148,8 @@ class ShiftedLikelihood(Likelihood):
         return self._inner.dispersion(derivatives, dof, design_effect)
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
-        return self._inner.intercept_and_cutpoints(offsets)
+        intercept, cutpoints = self._inner.intercept_and_cutpoints(offsets)
+        return intercept + self.unit * self._constant, cutpoints
 
 
 class Family(ABC):
@@ -132,14 +157,21 @@ class Family(ABC):
 
     Attributes
     ----------
+    offsets
+        The known part of each row's linear predictor, or None.
     variables
         The link's own variables, such as the cutpoints.
+    balance
+        If the predicted total must be made to match the actual one, the amount by which the linear
+        predictor exceeds what the loss sees. Otherwise None.
     is_smooth, has_kink
         Whether the loss has derivatives, and whether it is the absolute, quantile or Huber loss.
     """
 
     y: Floats | Ints
     weights: Floats | None
+    offsets: Floats | None = None
+    balance: cp.Parameter | None = None
     variables: dict[str, cp.Variable]
     is_smooth: bool
     has_kink: bool
@@ -152,9 +184,31 @@ class Family(ABC):
     def link(self) -> AnyLink:
         """The link at the current values of the `variables`."""
 
+    def outline(self) -> AnyLink:
+        """The link before the solve, with arbitrary values for the `variables`."""
+        return self.link()
+
+    @abstractmethod
+    def by_output(self) -> list["ScalarFamily"]:
+        """For each output, the family from which its prior is estimated."""
+
+    def relative_curvature(self) -> float:
+        """The factor on a ridge that makes it as strong as under the squared loss."""
+        return 1.0
+
+    def start_from(self, link: AnyLink) -> None:  # noqa: B027
+        """Set the `variables` to those of an earlier fit to the same rows."""
+
+
+class ScalarFamily(Family):
+    """A family with one output."""
+
+    def by_output(self) -> list["ScalarFamily"]:
+        return [self]
+
     @abstractmethod
     def likelihood(self, rows: Ints, weights: Floats) -> Likelihood:
-        """The likelihood of the training rows with these indices and weights."""
+        """The likelihood of the training rows with these indices and weights, given the offsets."""
 
     @abstractmethod
     def losses(self, link: AnyLink, linear: Floats, y: Floats) -> Floats:
@@ -163,10 +217,3 @@ class Family(ABC):
     def least_losses(self, y: Floats) -> Floats:
         """The losses of the best predictions that a fit could make for these targets."""
         return 0 * y
-
-    def relative_curvature(self) -> float:
-        """The factor on a ridge that makes it as strong as under the squared loss."""
-        return 1.0
-
-    def start_from(self, link: AnyLink) -> None:  # noqa: B027
-        """Set the `variables` to those of an earlier fit to the same rows."""

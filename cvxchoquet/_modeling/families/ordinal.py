@@ -22,9 +22,9 @@ from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import (
     MIN_NOISE,
     Derivatives,
-    Family,
     Likelihood,
     LossTerm,
+    ScalarFamily,
     TrainingPredictor,
 )
 from cvxchoquet._modeling.losses.base import loss_term
@@ -32,7 +32,7 @@ from cvxchoquet._modeling.losses.profile import cap_extreme_weights
 from cvxchoquet._modeling.losses.standard import LogisticLoss, WidthBarrier
 
 
-class OrdinalFamily(Family):
+class OrdinalFamily(ScalarFamily):
     """The cumulative logit. `ranks` has the position of each row's class in ``classes.order``.
 
     Attributes
@@ -46,8 +46,11 @@ class OrdinalFamily(Family):
     y: Ints
     is_smooth, has_kink = True, False
 
-    def __init__(self, classes: Classes, ranks: Floats, weights: Floats | None) -> None:
+    def __init__(
+        self, classes: Classes, ranks: Floats, weights: Floats | None, offsets: Floats | None = None
+    ) -> None:
         check_two_classes(ranks)
+        self.offsets = offsets
         present, self.y = np.unique(ranks.astype(np.intp), return_inverse=True)
         self._classes, self._grades, self.weights = classes, classes.order[present], weights
         self.best, self.variables = present.size - 1, {}
@@ -58,11 +61,11 @@ class OrdinalFamily(Family):
         y, weights = self.y, self.weights
         signs, inner = np.where(y > 0, 1.0, -1.0), np.flatnonzero((y > 0) & (y < self.best))
         if not inner.size:
-            return LossTerm(loss_term(LogisticLoss(), predictor(None), signs, weights))
+            return LossTerm(loss_term(LogisticLoss(), predictor(None)[0], signs, weights))
         rows = np.concatenate([np.arange(y.size), inner])  # an inner grade has two cutpoints
         logistic = loss_term(
             LogisticLoss(),
-            self.logits(predictor(rows), np.concatenate([np.maximum(y - 1, 0), y[inner]])),
+            self.logits(predictor(rows)[0], np.concatenate([np.maximum(y - 1, 0), y[inner]])),
             np.concatenate([signs, np.full(inner.size, -1.0)]),
             None if weights is None else weights[rows],
         )
@@ -80,10 +83,13 @@ class OrdinalFamily(Family):
                 "The cutpoints do not ascend, so a grade has no probability. "
                 "A loss that replaces the model's must keep them apart."
             )
-        return CumulativeLogit.of(self._classes.labels, self._grades, later)
+        return CumulativeLogit.of(self._classes.labels, self._grades, np.append(0.0, later))
+
+    def outline(self) -> CumulativeLogit:
+        return CumulativeLogit.of(self._classes.labels, self._grades, np.arange(self.best + 0.0))
 
     def likelihood(self, rows: Ints, weights: Floats) -> Likelihood:
-        return OrdinalLikelihood(self.y[rows], weights)
+        return OrdinalLikelihood(self.y[rows], weights).shifted(self.offsets, rows)
 
     def losses(self, link: AnyLink, linear: Floats, y: Floats) -> Floats:
         """Here y holds ranks. A class that the fit has not seen counts as its nearest grade."""

@@ -2,7 +2,9 @@
 
 import copy
 from functools import cached_property
+from typing import cast
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -12,13 +14,20 @@ from cvxchoquet._input.types import Floats, Ints
 from cvxchoquet._modeling.families.base import (
     MIN_NOISE,
     Derivatives,
-    Family,
     Likelihood,
     LossTerm,
+    ScalarFamily,
     TrainingPredictor,
 )
-from cvxchoquet._modeling.losses.base import Loss, checked, kink_of, loss_term, overrides
-from cvxchoquet._modeling.losses.built_in import PoissonLoss
+from cvxchoquet._modeling.losses.base import (
+    Loss,
+    StandardLoss,
+    checked,
+    kink_of,
+    loss_term,
+    overrides,
+)
+from cvxchoquet._modeling.losses.built_in import LogLinkLoss
 from cvxchoquet._modeling.losses.checked import CheckedLoss, spread_and_curvature
 from cvxchoquet._modeling.losses.profile import row_minima
 
@@ -30,22 +39,39 @@ _MIN_SMOOTHING = 1e-3
 _SMOOTHING_FACTORS = (1, 2, 4, 8, 32, 256, *0.25 ** np.arange(1, 20))
 
 
-class RegressionFamily(Family):
+class RegressionFamily(ScalarFamily):
     y: Floats
 
-    def __init__(self, loss: Loss, y: Floats, weights: Floats | None) -> None:
-        self.loss, self.y, self.weights, self.variables = loss, y, weights, {}
+    def __init__(
+        self, loss: Loss, y: Floats, weights: Floats | None, offsets: Floats | None = None
+    ) -> None:
+        self.loss, self.y, self.weights, self.offsets, self.variables = (
+            loss,
+            y,
+            weights,
+            offsets,
+            {},
+        )
         self.is_smooth, self.has_kink = overrides(loss, "derivatives"), kink_of(loss) is not None
         self._link = link_of(loss)
+        if isinstance(self._link, Log) and self._link.power > 1:
+            self.balance = cp.Parameter(value=0.0, name="balance")
+        # A loss of the residuals takes its scales from y less the offsets.
+        self._targets, self._shifts = y, offsets
+        if offsets is not None and (self.has_kink or isinstance(loss, StandardLoss)):
+            self._targets, self._shifts = y - offsets, None
 
     def term(self, predictor: TrainingPredictor) -> LossTerm:
-        return LossTerm(loss_term(self.loss, predictor(None), self.y, self.weights))
+        [linear] = predictor(None)
+        linear = linear if self.balance is None else linear - self.balance
+        return LossTerm(loss_term(self.loss, linear, self.y, self.weights))
 
     def link(self) -> AnyLink:
         return self._link
 
     def likelihood(self, rows: Ints, weights: Floats) -> Likelihood:
-        return QuasiLikelihood(checked(self.loss, self.y[rows], weights), weights)
+        loss = checked(self.loss, self._targets[rows], weights)
+        return QuasiLikelihood(loss, weights).shifted(self._shifts, rows)
 
     def losses(self, link: AnyLink, linear: Floats, y: Floats) -> Floats:
         return self._checked.values(linear[:, 0], y)
@@ -53,17 +79,17 @@ class RegressionFamily(Family):
     def least_losses(self, y: Floats) -> Floats:
         """Each row's minimum loss. Under a robust loss, the prediction for an outlier is capped."""
         loss, profile = self._checked, self._checked.profile()
-        if loss.kink:
+        if loss.kink and self.offsets is None:
             reach = _OUTLIER_DISTANCE * self._spread_and_curvature[0]
             return loss.values(y.clip(profile.center - reach, profile.center + reach), y)
-        return 0 * y if loss.known_profile else row_minima(loss.values, y, profile)
+        return 0 * y if loss.known_profile or loss.kink else row_minima(loss.values, y, profile)
 
     def relative_curvature(self) -> float:
         return self._spread_and_curvature[1] / 2
 
     @cached_property
     def _checked(self) -> CheckedLoss:
-        return checked(self.loss, self.y, self.weights)
+        return checked(self.loss, self._targets, self.weights)
 
     @cached_property
     def _spread_and_curvature(self) -> tuple[float, float]:
@@ -73,8 +99,8 @@ class RegressionFamily(Family):
 def link_of(loss: Loss) -> AnyLink:
     if not overrides(loss, "inverse_link"):
         return Identity()
-    if getattr(loss.inverse_link, "__func__", None) is PoissonLoss.inverse_link:
-        return Log()
+    if getattr(loss.inverse_link, "__func__", None) is LogLinkLoss.inverse_link:
+        return Log(float(cast(LogLinkLoss, loss).power))
     return UserLink(copy.deepcopy(loss))  # later changes to the loss must not reach the fit
 
 
@@ -120,9 +146,15 @@ class QuasiLikelihood(Likelihood):
         return Derivatives(first, second, gradient, cross.sum(0)[None], sp.csr_array(cross))
 
     def dispersion(self, derivatives: Derivatives, dof: float, design_effect: float) -> float:
+        """The design effect is underestimated if the fit passes through the heaviest rows.
+
+        So it is at least 1, or its value for weights that are precisions if that is less. It is
+        less if the heavy rows have little curvature, as long exposures with low rates do.
+        """
         count, curvature = self.weights.sum(), derivatives.hessian.item()
+        least = min(curvature / count / np.mean(derivatives.second), 1)
         found = self.weights @ derivatives.first**2 / curvature * count / max(count - dof, 1)
-        return float(max(found * max(design_effect, 1), MIN_NOISE**2 * curvature / count))
+        return float(max(found * max(design_effect, least), MIN_NOISE**2 * curvature / count))
 
     def intercept_and_cutpoints(self, offsets: Floats) -> tuple[float, Floats]:
         return self._center + self.unit * offsets.item(), np.zeros(0)

@@ -1,7 +1,6 @@
 """The public loss classes, and the interpretation of an estimator's `loss` parameter.
 
-Each direct subclass of `Loss` in this module is registered in `BUILT_IN`. It must be a frozen
-dataclass, because a saved model stores its fields.
+A loss in `BUILT_IN` must be a frozen dataclass, because a saved model stores its fields.
 """
 
 from collections.abc import Callable
@@ -105,20 +104,39 @@ class QuantileLoss(Loss):
         return Kink(-float(self.quantile), 1 - float(self.quantile))
 
 
+class LogLinkLoss(Loss):
+    """The loss of a Tweedie distribution with the mean ``exp(prediction)``.
+
+    Its variance is proportional to the mean to this `power`.
+    """
+
+    power: float
+
+    def inverse_link(self, prediction: Floats) -> Floats:
+        return np.asarray(np.exp(prediction))
+
+    def _check_targets(self, y: Floats, name: str) -> None:
+        if not isinstance(y, cp.Expression) and (y <= 0 if self.power == 2 else y < 0).any():
+            if y.min() < 0:
+                raise ValueError(f"The {name} loss takes no negative y, but y holds {y.min():g}.")
+            raise ValueError(
+                f"The {name} loss needs positive targets, but y holds a zero. Drop such rows, or "
+                "use TweedieLoss."
+            )
+
+
 @dataclass(frozen=True)
-class PoissonLoss(Loss):
+class PoissonLoss(LogLinkLoss):
     """The negative log-likelihood of counts, up to a constant, with a log link.
 
     A row costs ``exp(prediction) - y * prediction``, and an estimator's `predict` gives the
-    mean ``exp(prediction)``. y must not be negative, but need not be whole: for rates, pass the
-    exposures as sample weights.
+    mean ``exp(prediction)``. y must not be negative, but need not be whole.
     """
 
+    power = 1.0
+
     def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
-        if not isinstance(y, cp.Expression) and (y < 0).any():
-            raise ValueError(
-                f"The Poisson loss needs non-negative counts, but y holds the negative {y.min():g}."
-            )
+        self._check_targets(y, "Poisson")
         return cast(cp.Expression, cp.exp(prediction) - cp.multiply(y, prediction))
 
     def value(self, prediction: Floats, y: Floats) -> Floats:
@@ -128,16 +146,77 @@ class PoissonLoss(Loss):
         mean = np.exp(prediction)
         return mean - y, mean
 
-    def inverse_link(self, prediction: Floats) -> Floats:
-        return np.asarray(np.exp(prediction))
+
+@dataclass(frozen=True)
+class GammaLoss(LogLinkLoss):
+    """The loss for positive amounts whose spread is proportional to their mean, with a log link.
+
+    A row costs ``y * exp(-prediction) + prediction``, and an estimator's `predict` gives the mean
+    ``exp(prediction)``. The estimator then moves its intercept until the predicted total equals the
+    actual one on the training rows, unless constraints prevent that.
+    """
+
+    power = 2.0
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        self._check_targets(y, "gamma")
+        return cast(cp.Expression, cp.multiply(y, cp.exp(-prediction)) + prediction)
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        return np.asarray(y * np.exp(-prediction) + prediction)
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        ratio = y * np.exp(-prediction)
+        return 1 - ratio, ratio
+
+
+@dataclass(frozen=True)
+class TweedieLoss(LogLinkLoss):
+    """The loss for amounts that are often 0, such as a policy's total claims, with a log link.
+
+    With the mean ``m = exp(prediction)`` and p = `power`, a row costs
+    ``y m^(1 - p) / (p - 1) + m^(2 - p) / (2 - p)``. An estimator balances its predictions as for
+    `GammaLoss`.
+
+    Parameters
+    ----------
+    power : float, default=1.5
+        Strictly between 1 (Poisson) and 2 (gamma). The variance is proportional to ``m^power``.
+    """
+
+    power: float = 1.5
+
+    def __post_init__(self) -> None:
+        check_between(self.power, "power", 1, 2)
+
+    def expression(self, prediction: cp.Expression, y: Floats) -> cp.Expression:
+        self._check_targets(y, "Tweedie")
+        a, b = self.power - 1, 2 - self.power
+        falling = cp.multiply(y / a, cp.exp(-a * prediction))
+        return cast(cp.Expression, falling + cp.exp(b * prediction) / b)
+
+    def value(self, prediction: Floats, y: Floats) -> Floats:
+        a, b = self.power - 1, 2 - self.power
+        falling = y * np.exp(-a * np.where(y > 0, prediction, 0))
+        return np.asarray(falling / a + np.exp(b * prediction) / b)
+
+    def derivatives(self, prediction: Floats, y: Floats) -> tuple[Floats, Floats]:
+        a, b = self.power - 1, 2 - self.power
+        falling, rising = y * np.exp(-a * np.where(y > 0, prediction, 0)), np.exp(b * prediction)
+        return rising - falling, a * falling + b * rising
 
 
 # The losses that can be saved, by class name.
 BUILT_IN: dict[str, type[Loss]] = {
-    loss.__name__: loss for loss in Loss.__subclasses__() if loss.__module__ == __name__
+    loss.__name__: loss for loss in (HuberLoss, QuantileLoss, PoissonLoss, GammaLoss, TweedieLoss)
 }
 # The strings that the `loss` parameter accepts.
-_BY_NAME = {"squared": SquaredLoss(), "absolute": ResidualLoss(cp.abs), "poisson": PoissonLoss()}
+_BY_NAME = {
+    "squared": SquaredLoss(),
+    "absolute": ResidualLoss(cp.abs),
+    "poisson": PoissonLoss(),
+    "gamma": GammaLoss(),
+}
 
 LossLike: TypeAlias = str | Loss | Callable[[cp.Expression], cp.Expression]
 
@@ -154,7 +233,7 @@ def as_loss(loss: Any) -> Loss:
         return ResidualLoss(loss)
     if not isinstance(loss, str) or loss not in _BY_NAME:
         raise ValueError(
-            f"loss must be {listing(_BY_NAME)}, a Loss or a function of the residuals; "
-            f"got {loss!r}."
+            f"loss must be {listing(_BY_NAME)}, a Loss such as TweedieLoss(1.5), or a function of "
+            f"the residuals; got {loss!r}."
         )
     return _BY_NAME[loss]

@@ -8,6 +8,8 @@ import numpy as np
 from cvxchoquet._capacity.vocabulary import coordinates_of
 from cvxchoquet._cvxpy.atoms import MappedParameter
 from cvxchoquet._input.arguments import check_non_negative, is_collection, listing
+from cvxchoquet._input.names import check_same_rows
+from cvxchoquet._input.tables import read_rows, read_vector, read_weights
 from cvxchoquet._input.types import Floats, Table
 from cvxchoquet._modeling.losses.base import (
     loss_term,
@@ -16,9 +18,10 @@ from cvxchoquet._modeling.losses.base import (
     read_row_weights,
     weighted_sum,
 )
+from cvxchoquet._modeling.losses.softmax import softmax_term
 from cvxchoquet._modeling.losses.standard import LogisticLoss, ResidualLoss, SquaredLoss
 from cvxchoquet._modeling.parameters import read_non_negative
-from cvxchoquet._modeling.variable import CapacityVariable
+from cvxchoquet._modeling.variable import CapacityVariable, symbolic_coordinates
 
 
 def squared_error(
@@ -98,6 +101,55 @@ def _signs(labels: Any) -> Floats:
             f"y must hold 0 and 1, -1 and 1, or booleans; it holds {listing(sorted(found), 5)}."
         )
     return np.where(labels > 0, 1.0, -1.0)
+
+
+def softmax_loss(
+    mu: CapacityVariable, S: Table, y: Table, offset: Any = None, sample_weight: Table = None
+) -> cp.Expression:
+    """The negative log-likelihood of classes, whose logits are integrals of their scores.
+
+    The formula is ``sum_i w_i (log(sum_c exp(p_ic)) - p_i,y_i)``, with the sample weights w and the
+    logits ``p_ic = mu.integral(S[i, c]) + offset[i, c]``.
+
+    Parameters
+    ----------
+    mu : CapacityVariable
+    S : array-like of shape (n, classes, d)
+        Each row's inputs for each class.
+    y : array-like of shape (n,)
+        The position of each row's class on that axis, from 0.
+    offset : array or expression of shape (classes,) or (n, classes), optional
+        Such as an intercept for each class.
+    sample_weight : array-like of shape (n,), optional
+
+    Returns
+    -------
+    cvxpy.Expression
+    """
+    scores = read_rows(S, symbolic_coordinates(mu).criteria.names, "S")
+    if scores.ndim != 3 or scores.shape[1] < 2 or not len(scores):
+        raise ValueError(
+            f"S must have the shape (rows, classes, criteria), with two or more classes; got "
+            f"{scores.shape}."
+        )
+    rows, classes = scores.shape[:2]
+    labels, weights = read_vector(y, "y", rows), read_weights(sample_weight, rows)
+    check_same_rows({"y": y, "offset": offset, "sample_weight": sample_weight})
+    if unknown := sorted(set(labels.tolist()) - set(range(classes))):
+        raise ValueError(
+            f"y must hold the classes' positions from 0 to {classes - 1}; it holds "
+            f"{listing(unknown, 5)}."
+        )
+    logits = [read_integrals(mu, scores[:, c], "S") for c in range(classes)]
+    if offset is not None:
+        if not isinstance(offset, cp.Expression):
+            offset = cp.Constant(np.asarray(offset, np.float64))
+        if offset.shape not in ((classes,), (rows, classes)):
+            raise ValueError(
+                f"offset must have shape ({classes},) or ({rows}, {classes}), got {offset.shape}."
+            )
+        logits = [own + offset @ unit for own, unit in zip(logits, np.eye(classes), strict=True)]
+    return softmax_term(logits, labels.astype(np.int64), weights)
 
 
 def ranking_loss(

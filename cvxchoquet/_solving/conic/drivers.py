@@ -4,6 +4,7 @@ Clarabel and OSQP are called directly, so that they can report progress and be i
 other solvers are called through CVXPY.
 """
 
+import multiprocessing
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -183,6 +184,8 @@ def solve_with_clarabel(program: ConicProgram, call: Call) -> Result:
     # Iterative refinement takes up to a third of the time, and scaled QPs rarely need it.
     defaults: dict[str, Any] = {"iterative_refinement_enable": not program.cones.is_polyhedral}
     defaults |= {"direct_solve_method": "qdldl"} if is_small else {}
+    # A forked worker would wait forever for the threads of its parent.
+    defaults |= {"max_threads": 1} if multiprocessing.parent_process() else {}
     settings = clarabel.DefaultSettings()
     try:
         for name, value in {**defaults, **call.settings, "verbose": call.verbose}.items():

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import cvxpy as cp
 import numpy as np
@@ -32,6 +32,19 @@ _SUM_RTOL = 1e-9
 # A loss must have positive curvature this far on both sides of a prediction, as a fraction of the
 # spread, to count as strictly convex there.
 _CURVATURE_MARGIN = 1e-6
+
+
+class RowBlock(NamedTuple):
+    """A design of shape (unknowns, rows), the summed loss, and each row's two derivatives.
+
+    If the design has only some of the unknowns, `places` has their indices.
+    """
+
+    design: Matrix
+    value: float
+    derivatives: Floats
+    curvatures: Any
+    places: Ints | None = None
 
 
 class AffineRows:
@@ -91,15 +104,15 @@ class AffineRows:
         """The number of multiplications in one `times` or `adjoint`."""
         return sum(m.cost if isinstance(m, Design) else m.size for *_, m in self.maps)
 
-    def sample(self, curvatures: Floats, count: int) -> tuple[Ints, Floats]:
-        """`hessian_sample`, with the leverages of all maps added up."""
+    def sampling_leverages(self, curvatures: Floats) -> Floats:
+        """Rough leverages under these curvatures, added up over the maps."""
         leverages = np.zeros(self.size)
-        for *_, linear in self._maps if count < self.size else ():
+        for *_, linear in self._maps:
             if isinstance(linear, Design):
                 leverages += linear.leverages(curvatures)
             elif linear.shape[1] > 1:
                 leverages += reciprocals(linear**2 @ curvatures) @ linear**2
-        return hessian_sample(curvatures, count, leverages)
+        return leverages
 
     def at(self, x: Floats, stride: int = 1) -> Floats:
         """``constant + M.T @ x``."""
@@ -177,7 +190,7 @@ class StackedLoss:
         weight, hint = summand.weight, cast(RowLoss, hint_of(summand.expression))
         self.summand, self.weight, self.loss = summand, weight, hint.loss
         self._last_values: tuple[Any, Callable[[Floats], Floats]] | None = None
-        self.rows = AffineRows(hint.argument, layout)
+        self.rows = self._rows_of(hint.argument, layout)
         if not np.isfinite(self.rows.constant).all():
             raise ValueError("The offset of a loss holds NaN or infinity.")
         spreads = [
@@ -223,6 +236,25 @@ class StackedLoss:
             if not np.isfinite(value + first.sum() + second.sum()):
                 return np.inf, np.zeros(y.size), 0.0
         return value, weights * first, weights * np.maximum(second, 0)
+
+    def blocks(self, x: Floats, stride: int, sampled: int, curvature: bool) -> Iterator[RowBlock]:
+        """The parts of the expansion at x, from every `stride`-th row.
+
+        If the Hessian is to be `sampled` from so many rows, the first block has one row, which
+        carries the exact value and gradient.
+        """
+        if not sampled:
+            for rows, block in self.rows.blocks(1 if self.profile.is_barrier else stride):
+                yield RowBlock(block, *self.at(block.T @ x + self.rows.constant_at(rows), rows))
+            return
+        value, first, second = self.at(self.rows.at(x), slice(None))
+        yield RowBlock(self.rows.adjoint(first)[:, None], value, np.ones(1), 0.0)
+        if curvature:
+            second = np.broadcast_to(second, first.shape)
+            chosen, probabilities = hessian_sample(second, sampled, self.rows.sampling_leverages)
+            weights = second[chosen] / probabilities
+            for own, block in self.rows.blocks_of(chosen):
+                yield RowBlock(block, 0.0, 0 * weights[own], weights[own])
 
     def reducible_loss(self, sizes: Mapping[int, float], growth: float) -> float:
         """How much variables of `growth` times these sizes can lower the term.
@@ -277,6 +309,9 @@ class StackedLoss:
         if self.loss.needs_checking:
             self.loss.check_at(self.rows.at(x), self.loss.y, self.profile)
 
+    def _rows_of(self, predictions: cp.Expression, layout: Layout) -> AffineRows:
+        return AffineRows(predictions, layout)
+
     def _values(self, rows: slice) -> Callable[[Floats], Floats]:
         """The loss function for these rows. It is cached, for data that fit in one block."""
         key = self.loss, rows.indices(self.rows.size)
@@ -285,7 +320,9 @@ class StackedLoss:
         return self._last_values[1]
 
 
-def hessian_sample(curvatures: Floats, count: int, leverages: Floats) -> tuple[Ints, Floats]:
+def hessian_sample(
+    curvatures: Floats, count: int, leverages: Callable[[Floats], Floats]
+) -> tuple[Ints, Floats]:
     """About `count` ascending rows for estimating a Hessian, and their probabilities.
 
     Half are drawn in proportion to curvature times leverage, so that the few rows of a rare level
@@ -293,7 +330,7 @@ def hessian_sample(curvatures: Floats, count: int, leverages: Floats) -> tuple[I
     """
     if count >= (size := curvatures.size):
         return np.arange(size), np.ones(size)
-    parts = (0.5, curvatures * leverages), (0.25, curvatures)
+    parts = (0.5, curvatures * leverages(curvatures)), (0.25, curvatures)
     shares = sum(fraction * part / (part.sum() or 1) for fraction, part in parts)
     probabilities = np.minimum(count * (shares + UNIFORM_FRACTION / size), 1)
     rows = np.flatnonzero(np.random.default_rng(0).random(size) < probabilities)

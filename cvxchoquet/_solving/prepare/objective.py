@@ -22,7 +22,14 @@ from cvxchoquet._cvxpy.values import Layout, has_only_bounds
 from cvxchoquet._input.types import Floats, Matrix
 from cvxchoquet._modeling.hints import Ridge
 from cvxchoquet._modeling.losses.checked import RowLoss
-from cvxchoquet._solving.prepare.loss_term import UNIFORM_FRACTION, AffineRows, StackedLoss
+from cvxchoquet._modeling.losses.softmax import SoftmaxLoss
+from cvxchoquet._solving.prepare.loss_term import (
+    UNIFORM_FRACTION,
+    AffineRows,
+    RowBlock,
+    StackedLoss,
+)
+from cvxchoquet._solving.prepare.softmax import StackedSoftmax
 from cvxchoquet._solving.solvers import Progress
 
 # The fewest rows in a subsample of the data.
@@ -45,15 +52,6 @@ class Expansion(NamedTuple):
     value: float
     gradient: Floats
     hessian: Floats
-
-
-class RowBlock(NamedTuple):
-    """A design of shape (unknowns, rows), the summed loss, and each row's two derivatives."""
-
-    design: Matrix
-    value: float
-    derivatives: Floats
-    curvatures: Any
 
 
 class SplitObjective:
@@ -100,7 +98,8 @@ class SplitObjective:
                 self.rest.append(part)
                 self.nonsmooth.append(StackedLoss(part, self.layout))
             elif isinstance(hint, RowLoss):
-                self.losses.append(StackedLoss(part, self.layout))
+                kind = StackedSoftmax if isinstance(hint, SoftmaxLoss) else StackedLoss
+                self.losses.append(kind(part, self.layout))
 
     @property
     def all_losses(self) -> list[StackedLoss]:
@@ -180,10 +179,7 @@ class SplitObjective:
         is transformed before the Hessian is summed, which avoids squaring the condition number.
         Without `curvature`, no Hessian is computed. A `stride` estimates the sums from a subsample.
         """
-        if self.hessian_rows:
-            blocks = self._sampled_blocks(x, losses, curvature)
-        else:
-            blocks = self._row_blocks(x, losses, stride)
+        blocks = self._blocks(x, losses, stride, curvature)
         value, gradient, hessian = sum_blocks(blocks, self.layout.size, directions, curvature)
         for form, linear, constant in self._ridges:
             point = linear.T @ x + constant
@@ -204,28 +200,15 @@ class SplitObjective:
                 sizes[key] = max(reach / spread, sizes.get(key, 0))
         return sizes
 
-    def _row_blocks(
-        self, x: Floats, losses: Iterable[StackedLoss], stride: int
+    def _blocks(
+        self, x: Floats, losses: Iterable[StackedLoss], stride: int, curvature: bool
     ) -> Iterator[RowBlock]:
         for loss in losses:
-            for rows, block in loss.rows.blocks(1 if loss.profile.is_barrier else stride):
-                yield RowBlock(block, *loss.at(block.T @ x + loss.rows.constant_at(rows), rows))
-                self._progress.tick(f"summed {min(rows.stop, loss.rows.size):,} rows")
-
-    def _sampled_blocks(
-        self, x: Floats, losses: Iterable[StackedLoss], curvature: bool
-    ) -> Iterator[RowBlock]:
-        """For each loss, a block of one row that carries the gradient, and then the sample."""
-        for loss in losses:
-            value, first, second = loss.at(loss.rows.at(x), slice(None))
-            yield RowBlock(loss.rows.adjoint(first)[:, None], value, np.ones(1), 0.0)
-            self._progress.tick(f"summed {loss.rows.size:,} rows")
-            if curvature:
-                second = np.broadcast_to(second, first.shape)
-                rows, probabilities = loss.rows.sample(second, self.hessian_rows)
-                weights = second[rows] / probabilities
-                for own, block in loss.rows.blocks_of(rows):
-                    yield RowBlock(block, 0.0, 0 * weights[own], weights[own])
+            count = 0
+            for block in loss.blocks(x, stride, self.hessian_rows, curvature):
+                yield block
+                count += block.design.shape[1]
+                self._progress.tick(f"summed {min(count, loss.rows.size):,} rows")
 
 
 def sum_blocks(
@@ -235,13 +218,19 @@ def sum_blocks(
     size = size if directions is None else directions.shape[1]
     value, gradient = 0.0, np.zeros(size)
     hessian = np.zeros((size, size) if curvature else (0, 0))
-    for design, part, derivatives, curvatures in blocks:
+    for design, part, derivatives, curvatures, places in blocks:
         if directions is not None:
-            design = (design.T @ directions).T
+            design, places = (
+                (design.T @ (directions if places is None else directions[places])).T,
+                None,
+            )
         value += part
-        gradient += design @ derivatives
-        if curvature:
+        gradient[slice(None) if places is None else places] += design @ derivatives
+        if curvature and places is None:
             _add_gram(hessian, design, curvatures)
+        elif curvature and places is not None:
+            _add_gram(own := np.zeros((places.size, places.size)), design, curvatures)
+            hessian[np.ix_(places, places)] += own
     return Expansion(value, gradient, hessian)
 
 
@@ -256,7 +245,7 @@ def _is_loss_or_ridge(part: Summand) -> bool:
 
 
 def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
-    """Add ``block @ diag(weights) @ block.T`` to the Hessian in place."""
+    """Add ``block @ diag(weights) @ block.T`` to the Hessian. The weights must share one sign."""
     if not np.any(weights):
         return
     if np.ndim(weights) == 0:
@@ -267,8 +256,8 @@ def _add_gram(hessian: Floats, block: Matrix, weights: Any) -> None:
         curved = np.flatnonzero(weights)  # often few rows, for a robust loss
         if 2 * curved.size < weights.size:
             block, weights = block[:, curved], weights[curved]
-        rooted = block * np.sqrt(weights)
-        hessian += rooted @ rooted.T
+        rooted = block * np.sqrt(np.abs(weights))
+        (np.add if weights.max() > 0 else np.subtract)(hessian, rooted @ rooted.T, out=hessian)
 
 
 def _add_to(hessian: Floats, addition: Matrix) -> None:

@@ -14,8 +14,8 @@ import scipy.linalg
 from cvxchoquet._cvxpy.trees import Summand, is_bounded_below, scaled_sum
 from cvxchoquet._input.types import Floats
 from cvxchoquet._solving.conic.steps import Step
-from cvxchoquet._solving.prepare.loss_term import StackedLoss
-from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective, sum_blocks
+from cvxchoquet._solving.prepare.loss_term import RowBlock, StackedLoss
+from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective, sum_blocks
 from cvxchoquet._solving.subproblem import Goal
 
 # A unit step changes a variable by at most this multiple of its typical size. Without this cap, a
@@ -177,7 +177,8 @@ def _precondition(
     min_pivot = 0 if split.hessian_rows else _MIN_PIVOT  # exact gradients correct its errors
     if root is not None and np.diagonal(root).min(initial=1) ** 2 > min_pivot:
         start = -columns * scipy.linalg.cho_solve((root, True), columns * gradient / scale)
-        if not unconstrained or not layout.size:
+        # With a sampled Hessian, Newton's method factors its own, and whitening would gain nothing.
+        if not unconstrained or not layout.size or split.hessian_rows:
             return Preconditioner(split, scale, columns, None, typical, hessian, start)
         transform = columns[:, None] * scipy.linalg.lapack.dtrtri(root, lower=True)[0].T
         return Preconditioner(split, scale, transform, None, typical, np.eye(layout.size), start)
@@ -245,8 +246,8 @@ def _has_full_rank(hessian: Floats, min_pivot: float) -> bool:
 
 
 def cholesky(matrix: Floats) -> Floats | None:
-    """The lower Cholesky factor, or None if the matrix is not positive definite."""
-    root, failed = scipy.linalg.lapack.dpotrf(np.asarray_chkfinite(matrix), lower=True)
+    """The lower Cholesky factor of a symmetric matrix, or None if it is not positive definite."""
+    root, failed = scipy.linalg.lapack.dpotrf(np.asarray_chkfinite(matrix).T, lower=True)
     return None if failed else np.asarray(root)
 
 

@@ -27,8 +27,8 @@ from cvxchoquet._errors import UnboundedError
 from cvxchoquet._input.types import Bools, Floats, Ints, Matrix
 from cvxchoquet._modeling.losses.checked import Kink
 from cvxchoquet._solving.line_search import backtrack
-from cvxchoquet._solving.prepare.loss_term import StackedLoss
-from cvxchoquet._solving.prepare.objective import Expansion, RowBlock, SplitObjective
+from cvxchoquet._solving.prepare.loss_term import RowBlock, StackedLoss
+from cvxchoquet._solving.prepare.objective import Expansion, SplitObjective
 from cvxchoquet._solving.prepare.preconditioner import Preconditioner
 from cvxchoquet._solving.program import remove_rounding
 from cvxchoquet._solving.routes.base import NotConvergedError, Optimum, Route

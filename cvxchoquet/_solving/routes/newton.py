@@ -139,14 +139,16 @@ class ProximalNewton:
         # The Hessian that is kept for the next step, if any, and the decrements of its steps.
         self._hessian = preconditioner.hessian if split.is_quadratic else None
         self._decrements: list[float] = []
-        self._needs_no_solver = split.hessian_rows and split.is_unconstrained(
-            feasible_set.constraints
-        )
+        self._is_unconstrained = split.is_unconstrained(feasible_set.constraints)
+        self._needs_no_solver = split.hessian_rows and self._is_unconstrained
 
     def reach_feasible_point(self, start: Floats | None) -> None:
         """Move to a feasible point with a finite loss. All later iterates stay feasible."""
         preconditioner, split = self._preconditioner, self._split
         if self._self_concordant:
+            if self._is_unconstrained and start is not None and self._is_inside(start):
+                self._layout.write(start)
+                return
             # On many rows, a few steps on a sample come close to the optimum at little cost.
             x = preconditioner.start if start is None else start
             for _ in range(1 if split.stride == 1 else 3):

@@ -99,7 +99,7 @@ def structure_of(program: Program) -> Structure:
             ridge += part.weight
         elif isinstance(hint, Lasso) and hint.argument is capacity and part.weight > 0:
             lasso += part.weight * value_of(hint.weights)
-        elif isinstance(hint, RowLoss) and mentions(hint.argument, capacity):
+        elif type(hint) is RowLoss and mentions(hint.argument, capacity):
             losses.append(part)
         else:
             rest.append(part.weighted())
