@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import cvxchoquet as cc
-from cvxchoquet import plot
+from cvxchoquet import export, plot
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,7 +64,7 @@ def test_code_blocks_fit_the_width_of_the_site(page):
 
 def test_the_reference_names_everything_public():
     listed = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
-    public = [*cc.__all__, *plot.__all__, "ChoquetLayer"]
+    public = [*cc.__all__, *plot.__all__, *export.__all__, "ChoquetLayer"]
     assert sorted(re.findall(r"(?m)^   (\w+)$", listed)) == sorted(public)
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     classes = [cc.Capacity, cc.CapacityVariable, cc.Problem]
@@ -86,7 +86,7 @@ def test_ci_runs_the_readmes_test_command():
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
-        ("quickstart", r"with the rule +0\.4\d+ +0\.8\d+ +0\.000(.|\n)*25% by its water"),
+        ("quickstart", r"with the rule +0\.4\d+ +0\.8\d+ +2\.0(.|\n)*25% by its water"),
         ("explanations", r"age +held rising"),
         ("constrained_fit", r"share of bmi 0\.400"),
         ("compare_solvers", r"OSQP +objective"),
@@ -95,7 +95,7 @@ def test_ci_runs_the_readmes_test_command():
         ("elicitation", r"contradicts dominance(.|\n)*She says(.|\n)*cottage +1 "),
         ("sparse_capacity", r"round 1: \d\d interactions\n.*\nround 3: 3 interactions"),
         ("portfolio", r"5\.47% for a mix, 5\.72% for one index"),
-        ("fusion", r"weighted mean, ranking +0\.97.*\n.*\nChoquet, ranking +0\.97"),
+        ("fusion", r"fusion, k=1 +0\.0\d+ +0\.9[78].*\nfusion +0\.0\d+ +0\.9[78]"),
         pytest.param(
             "learned_utilities",
             r"flat capacity +0\.0[3-9].*\nhierarchy +0\.01(.|\n)*with the rule +0\.0\d+ +0\.500",
