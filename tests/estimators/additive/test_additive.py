@@ -324,7 +324,7 @@ def test_plots_of_one_capacity_say_what_they_need():
     model = ChoquetGAMRegressor(k=1).fit(X, Y)
     with pytest.raises(TypeError, match="capacity_between"):
         cvxchoquet.plot.importances(model)
-    with pytest.raises(TypeError, match="one capacity"):
+    with pytest.raises(TypeError, match="one integral"):
         cvxchoquet.plot.effects(model, X)
 
 
