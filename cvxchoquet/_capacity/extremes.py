@@ -28,7 +28,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from cvxchoquet._capacity.k_ary import Axis, Points
+from cvxchoquet._capacity.k_ary import Axis, weights_at
 from cvxchoquet._capacity.pieces import Piece, Probe, placed
 from cvxchoquet._input.types import Floats, Ints, Matrix
 
@@ -275,7 +275,7 @@ def _hats(knots: Floats, points: Floats) -> Matrix:
     """The matrix of linear interpolation, which is constant beyond the knots."""
     if not knots.size:
         return sp.csr_array((0, 0))
-    return Points(points[:, None]).weights([Axis(0, knots)])
+    return weights_at([Axis(0, knots)], [points])
 
 
 def _select(size: int, start: int, stop: int) -> Matrix:

@@ -78,6 +78,10 @@ class GridTable(Record, frozen=True):
         require(len(features) == 1 or not extended, "only a table of one axis may extend it")
         require_size(self.values, prod(shape_of(self.axes)), "values")
 
+    def at(self, *columns: Floats) -> Floats:
+        """The interpolated values, for a column of entries on each axis."""
+        return np.asarray(weights_at(self.axes, columns) @ self.values)
+
 
 def shape_of(axes: Sequence[Axis]) -> tuple[int, ...]:
     return tuple(axis.size for axis in axes)
@@ -109,6 +113,17 @@ class Points:
         if axis not in self._locations:
             self._locations[axis] = axis.locate(self._rows[:, axis.feature])
         return self._locations[axis]
+
+
+def weights_at(axes: Sequence[Axis], columns: Sequence[Floats]) -> Matrix:
+    """`Points.weights` for a column of entries on each axis, where there are no whole rows."""
+    own = [Axis(i, axis.knots, axis.labels, axis.extends) for i, axis in enumerate(axes)]
+    return Points(np.column_stack([column.ravel() for column in columns])).weights(own)
+
+
+def reach_of(knots: Floats) -> float:
+    """A distance beyond the knots that is positive, and is not lost to rounding."""
+    return float(max(np.ptp(knots), np.abs(knots).max())) or 1.0
 
 
 def strides_of(axes: Sequence[Axis]) -> list[int]:

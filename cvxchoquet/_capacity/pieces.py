@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from cvxchoquet._capacity.k_ary import Axis, Points
+from cvxchoquet._capacity.k_ary import Axis, reach_of, weights_at
 from cvxchoquet._input.types import Floats, Matrix
 
 # An entry below this fraction of the terms that it sums is rounding error, and is set to 0.
@@ -151,9 +151,7 @@ def _grid_weights(axes: Sequence[Axis], entries: Mapping[int, Floats]) -> Matrix
     """The matrix that interpolates a table at all combinations of its features' entries."""
     if not axes:
         return sp.csr_array([[1.0]])
-    grid = np.meshgrid(*(entries[axis.feature] for axis in axes), indexing="ij")
-    own = [Axis(i, axis.knots, axis.labels, axis.extends) for i, axis in enumerate(axes)]
-    return Points(np.column_stack([column.ravel() for column in grid])).weights(own)
+    return weights_at(axes, np.meshgrid(*(entries[axis.feature] for axis in axes), indexing="ij"))
 
 
 def _fractions(entries: Iterable[tuple[Axis, float]]) -> Floats:
@@ -175,7 +173,7 @@ def _covering(knots: Floats, low: float, high: float, with_outer: bool) -> Float
     With those, a single number gets the cell on its right.
     """
     if with_outer:
-        reach = max(np.ptp(knots), np.abs(knots).max()) or 1.0
+        reach = reach_of(knots)
         knots = np.concatenate(
             [[min(low, knots[0]) - reach], knots, [max(high, knots[-1]) + reach]]
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cvxchoquet._capacity.k_ary import reach_of
 from cvxchoquet._input.table_schema import Column
 from cvxchoquet._input.types import Floats, Ints
 
@@ -29,7 +30,7 @@ class Curve(NamedTuple):
     def of(cls, function: Callable[[Floats], Any], knots: Floats) -> Self:
         """Tabulate a function that is linear between the knots, and beyond them."""
         knots = np.unique(knots) if len(knots) else np.zeros(1)
-        reach = max(np.ptp(knots), np.abs(knots).max()) or 1.0
+        reach = reach_of(knots)
         points = np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
         *values, missing = np.nan_to_num(function(np.append(points, np.nan)))
         slopes, firsts = np.diff(values) / np.diff(points), np.append(0, np.arange(knots.size))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxchoquet._capacity.k_ary import Axis, GridTable, Points, shape_of
+from cvxchoquet._capacity.k_ary import Axis, GridTable, shape_of
 from cvxchoquet._capacity.lattice import masks_in
 from cvxchoquet._errors import TooLargeError
 from cvxchoquet._export.backend import Backend, Curve, Value
@@ -121,10 +121,8 @@ class Scoring:
                     ordered = sum(axis.knots.size > 1 for axis in table.axes)
                     tables[len(table.axes), ordered].append((block.output, table))
                 else:
-                    [axis], values = table.axes, partial(_interpolated, table)
-                    by_column[block.output, axis.feature].append(
-                        (partial(_on_column, values, axis.feature), axis.knots)
-                    )
+                    [axis] = table.axes
+                    by_column[block.output, axis.feature].append((table.at, axis.knots))
         summands: list[tuple[Sequence[int], Value]] = [
             ([block.output], part)
             for block in model.blocks_of(Integral)
@@ -359,10 +357,6 @@ def _place(axis: Axis, values: Floats) -> Floats:
 def _on_column(function: Callable[[Floats], Any], position: int, values: Floats) -> Any:
     """A function of rows that reads only this column, at these values of it."""
     return function(np.broadcast_to(values[:, None], (values.size, position + 1)))
-
-
-def _interpolated(table: GridTable, rows: Floats) -> Any:
-    return Points(rows).weights(table.axes) @ table.values
 
 
 def _summed(functions: Sequence[Callable[[Floats], Any]], values: Floats) -> Any:

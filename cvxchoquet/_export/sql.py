@@ -189,14 +189,13 @@ class SqlBackend(Backend):
         if not column.labels:
             entry = (dialect.number if column.kind == "numbers" else dialect.days).format(source)
             if self._name == "sqlite":
-                is_blank = f"COALESCE(TRIM({source}, {self.literal(_BLANKS)}), '') = ''"
-                self.faults.append(f"{entry} IS NULL AND NOT {is_blank}")
+                self.faults.append(f"{entry} IS NULL AND NOT {self._is_blank(source)}")
             return entry
         positions, count = spellings(column), len(column.labels)
         keys = sorted(positions)
         if is_text := not keys or isinstance(keys[0], str):
             entry = dialect.text.format(source)
-            is_missing = f"COALESCE(TRIM({entry}, {self.literal(_BLANKS)}), '') = ''"
+            is_missing = self._is_blank(entry)
         else:
             entry = dialect.number.format(source)
             is_missing = f"{entry} IS NULL"
@@ -208,6 +207,9 @@ class SqlBackend(Backend):
 
         found = _search(entry, literals, matches, 0, len(keys))
         return f"CASE WHEN {is_missing} THEN {count + 1} ELSE {found} END"
+
+    def _is_blank(self, text: str) -> str:
+        return f"COALESCE(TRIM({text}, {self.literal(_BLANKS)}), '') = ''"
 
     def _look_up(self, array: Floats, position: str) -> str:
         texts = [repr(number) if number else "0" for number in array.tolist()]

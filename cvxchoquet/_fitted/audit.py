@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 
 from cvxchoquet._capacity.extremes import Relaxation
-from cvxchoquet._capacity.k_ary import Axis, GridTable, Points
+from cvxchoquet._capacity.k_ary import Axis, GridTable, weights_at
 from cvxchoquet._capacity.pieces import Source
 from cvxchoquet._fitted.blocks import Intercept, Slope
 from cvxchoquet._fitted.combination import Combination, Space, Summand
 from cvxchoquet._fitted.function import Function
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.tables import Tables
-from cvxchoquet._input.types import Floats, Ints
+from cvxchoquet._input.types import Floats
 
 # A comparison holds if it fails by at most this, relative to the scale of the function.
 _TOLERANCE = 1e-6
@@ -135,12 +135,13 @@ def least_slopes(combination: Combination, position: int) -> tuple[Floats, Float
     ]
 
 
-def made_monotone(model: FittedModel, signs: Ints, tolerance: float) -> FittedModel:
+def made_monotone(model: FittedModel, tolerance: float) -> FittedModel:
     """The model, with a curve added wherever solver error has left it slightly non-monotone.
 
-    `signs` is outputs by columns. With several outputs, each is held against all others. A curve
-    that would change the output by more than `tolerance` is not added.
+    With several outputs, each is held against all others. A curve that would change the output by
+    more than `tolerance` is not added.
     """
+    signs = model.held_signs
     for output, position in np.argwhere(signs).tolist():
         sign, added = signs[output, position], []
         for combination in against_others(model, output):
@@ -256,15 +257,14 @@ def _summand_values(summand: Summand, source: Source, rows: Floats, is_curvature
     if not source.axes:
         return source.basis.item()
     fixed, features = dict(summand.fixed), np.array([axis.feature for axis in source.axes])
-    axes = [Axis(i, a.knots, a.labels, a.extends) for i, a in enumerate(source.axes)]
     own = np.column_stack([np.full(len(rows), fixed.get(i, rows[:, i])) for i in features])
 
     def at(shift: Any) -> Floats:
-        return np.asarray(Points(own + shift).weights(axes) @ source.basis[:, 0])
+        return np.asarray(weights_at(source.axes, [*(own + shift).T]) @ source.basis[:, 0])
 
     if summand.feature is None:
         return at(0)
     is_moved = features == summand.feature
-    step = _STEP * np.diff(axes[is_moved.argmax()].knots).min()
+    step = _STEP * np.diff(source.axes[is_moved.argmax()].knots).min()
     right = (at(step * is_moved) - at(0)) / step
     return right - (at(0) - at(-step * is_moved)) / step if is_curvature else right

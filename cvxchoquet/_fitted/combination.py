@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cvxchoquet._capacity.extremes import Relaxation, jumps_of, relaxation_of, spread_of
-from cvxchoquet._capacity.k_ary import Axis, varies_with
+from cvxchoquet._capacity.k_ary import Axis, reach_of, varies_with
 from cvxchoquet._capacity.pieces import Domain, Piece, Source, piece_of
 from cvxchoquet._input.table_schema import Schema
 from cvxchoquet._input.types import Floats, Matrix
@@ -217,7 +217,7 @@ class Combination:
         for position, parts in knots.items():
             (low, high, codes), own = self.domain(position), np.concatenate(parts)
             if own.size:
-                reach = max(np.ptp(own), np.abs(own).max()) or 1.0
+                reach = reach_of(own)
                 first, last = own.min() - reach, own.max() + reach
                 if self.is_curvature and position in self.derivatives:
                     first, last = self.space.ranges[position]

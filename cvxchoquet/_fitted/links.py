@@ -45,6 +45,11 @@ class Link(Record, frozen=True, tag_field="link"):
         """The matrix from the outputs to the columns that users see."""
         return np.ones((1, 1))
 
+    @property
+    def output_classes(self) -> list[Hashable]:
+        """The class of each column of `contrasts`, or none if there is only one column."""
+        return []
+
     def contrasted(self, values: Floats) -> Floats:
         """`contrasts` along the last axis, which is dropped if only one column is left."""
         found = values @ self.contrasts + 0.0  # adding 0 removes -0.0
@@ -52,7 +57,8 @@ class Link(Record, frozen=True, tag_field="link"):
 
     def by_class(self, items: Sequence[Any]) -> Any:
         """The only item, or a dict by class. There is one for each column of `contrasts`."""
-        return items[0]
+        classes = self.output_classes
+        return dict(zip(classes, items, strict=True)) if classes else items[0]
 
     def combined(self, outputs: Sequence[Any]) -> Any:
         """`by_class` of the contrasts of one function, or one capacity, for each output."""
@@ -177,8 +183,9 @@ class Softmax(ClassLink, frozen=True, tag="softmax"):
             return np.array([[-1.0], [1.0]])
         return self._by_class(np.eye(self.grades.size) - 1 / self.grades.size, 0.0)
 
-    def by_class(self, items: Sequence[Any]) -> Any:
-        return items[0] if len(items) == 1 else dict(zip(self.labels, items, strict=True))
+    @property
+    def output_classes(self) -> list[Hashable]:
+        return self.labels if len(self.labels) > 2 else []
 
     def reported(self, linear: Floats) -> Floats:
         return self.contrasted(linear) if len(self.labels) == 2 else self.scores(linear)

@@ -96,6 +96,14 @@ class FittedModel(Record, frozen=True):
     def outputs(self) -> int:
         return len(self.link.contrasts)
 
+    @property
+    def held_signs(self) -> Ints:
+        """The signs that `held_monotone` has for any constraint, as outputs by columns."""
+        zeros = np.zeros(self.outputs * len(self.schema.columns), np.int64)
+        return np.asarray(np.sign(sum(self.held_monotone.values(), zeros))).reshape(
+            self.outputs, -1
+        )
+
     def blocks_of(self, kind: type[BlockT]) -> list[BlockT]:
         return [block for block in self.blocks if isinstance(block, kind)]
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from cvxchoquet._capacity.summary import format_numbers, text_table
 from cvxchoquet._errors import UnknownNameError, warn
-from cvxchoquet._fitted.links import Softmax
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import check_count, check_flag, listing
 from cvxchoquet._input.types import Floats, Table
@@ -170,7 +169,7 @@ def explain(model: FittedModel, X: Table, background: Table) -> Explanation:
         list(schema.names),
         link.output.reported,
         row_labels(X),
-        link.labels if isinstance(link, Softmax) and base.ndim > 1 else (),
+        link.output_classes,
     )
 
 

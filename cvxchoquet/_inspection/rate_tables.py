@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from cvxchoquet._capacity.k_ary import Axis, GridTable, Points
+from cvxchoquet._capacity.k_ary import GridTable
 from cvxchoquet._errors import TooLargeError, UnknownNameError
-from cvxchoquet._fitted.links import Log, Softmax
+from cvxchoquet._fitted.links import Log
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._fitted.tables import Tables
 from cvxchoquet._input.arguments import is_collection, listing, refuse_duplicates
@@ -31,7 +31,7 @@ def rate_tables(model: FittedModel, grid: Any, base: Table) -> dict[Names, Any]:
     import pandas as pd
 
     schema, link, row = model.schema, model.link, _base_row(model, base)
-    classes = link.labels if isinstance(link, Softmax) else []
+    classes = link.output_classes
     own = ["class"] * bool(classes) + ["effect"] + ["relativity"] * isinstance(link, Log)
     if taken := [name for name in schema.names if name in own]:
         raise ValueError(
@@ -101,12 +101,10 @@ def _effects(
     grids = np.meshgrid(*(np.append(row[i], codes[i]) for i in subset), indexing="ij")
     entries, values = dict(zip(subset, grids, strict=True)), np.zeros((*grids[0].shape, outputs))
     for output, table in tables:
-        axes = [Axis(i, a.knots, a.labels, a.extends) for i, a in enumerate(table.axes)]
         columns = (
             np.full(grids[0].shape, entries.get(a.feature, row[a.feature])) for a in table.axes
         )
-        points = Points(np.column_stack([column.ravel() for column in columns]))
-        values[..., output] += (points.weights(axes) @ table.values).reshape(grids[0].shape)
+        values[..., output] += table.at(*columns).reshape(grids[0].shape)
     for axis in range(len(subset)):
         at_base, others = np.split(values, [1], axis)
         values = others - at_base

@@ -168,16 +168,14 @@ def _monotonicity(model: FittedModel) -> list[str]:
     ordered = [i for i, column in enumerate(schema.columns) if column.kind != "levels"]
     ordered *= model.outputs == 1
     least = {sign: _least_slopes(model, dict.fromkeys(ordered, sign)) for sign in (1, -1)}
-    signs = np.sign(
-        sum(model.held_monotone.values(), np.zeros(model.outputs * len(schema.names), int))
-    )
+    signs = model.held_signs
 
     def status(position: int, name: Hashable) -> str:
         if name in schema.levels:
             return "no order"
         if schema.columns[position].role == "offset":
             return "offset"
-        words, own = {1: "rising", -1: "falling"}, signs[position :: len(schema.names)].tolist()
+        words, own = {1: "rising", -1: "falling"}, signs[:, position].tolist()
         if isinstance(link := model.link, Softmax):
             pairs = zip(link.classes[link.grades], own, strict=True)
             return (

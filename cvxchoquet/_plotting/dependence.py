@@ -15,7 +15,6 @@ from sklearn.pipeline import Pipeline
 from cvxchoquet._errors import TooLargeError, UnknownNameError
 from cvxchoquet._estimators.base import fitted_model
 from cvxchoquet._estimators.selection.bootstrap import Bootstrap
-from cvxchoquet._fitted.links import Softmax
 from cvxchoquet._fitted.model import FittedModel
 from cvxchoquet._input.arguments import check_between, is_collection, listing, refuse_duplicates
 from cvxchoquet._input.table_schema import Schema
@@ -133,7 +132,7 @@ def shapes(
         panels.append(ax)
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(low - _DISTRIBUTION_HEIGHT * (high - low), high)
-    if classes := _classes(fitted):
+    if classes := fitted.link.output_classes:
         keys = [Patch(color=_color(index, len(classes))) for index in range(len(classes))]
         legend = figure.legend(
             keys,
@@ -188,7 +187,7 @@ def pair(
     positions = _positions(schema, [a, b])
     grids = [grid_of(schema, name, rows, _MAP_POINTS, _MAX_LEVELS) for name in (a, b)]
     effect = partial_dependence(fitted, sample_of(rows, _MAP_ROWS), positions, grids)
-    output, classes = fitted.link.output.reported, _classes(fitted)
+    output, classes = fitted.link.output.reported, fitted.link.output_classes
     if of_class is not None and of_class not in classes:
         raise UnknownNameError(
             f"of_class is {of_class!r}, but the unordered classes are {listing(classes) or 'none'}."
@@ -234,12 +233,6 @@ def pair(
         _slant_if_crowded(ax, 2 * _PANEL_CHARACTERS)
     colorbar_beside(ax, mesh, f"effect on the {label(output, 40)}")
     return ax
-
-
-def _classes(fitted: FittedModel) -> list[Hashable]:
-    """The classes, if each has an effect of its own."""
-    link = fitted.link
-    return link.labels if isinstance(link, Softmax) and len(link.labels) > 2 else []
 
 
 def _color(index: int, count: int) -> Any:

@@ -243,15 +243,13 @@ class AdditiveProblem(ModelProblem):
         model = model.with_blocks(
             [*merged, *(b for b in model.blocks if not isinstance(b, Tables))]
         )
-        held = sum(model.held_monotone.values(), 0 * self._signs.ravel())
-        signs = np.sign(held).reshape(self._signs.shape)
-        return made_monotone(model, signs, _MAX_REPAIR * self._unknowns.unit)
+        return made_monotone(model, _MAX_REPAIR * self._unknowns.unit)
 
     def _weak_features(self, model: FittedModel, spread: float) -> WeakFeatures | None:
         """Measure effects by the spread of Shapley values. The sign test gets centered ranks."""
         schema, raw = model.schema, self._data.rows
         is_ordered = np.array([name not in schema.levels for name in schema.names])
-        signs = np.sign(sum(model.held_monotone.values(), 0 * is_ordered))[is_ordered]
+        signs = model.held_signs[0, is_ordered]
         if not signs.any():
             return None
         rows, shapley_rows = raw[sampled_rows(len(raw))], raw[:: 1 + len(raw) // _MAX_SHAPLEY_ROWS]

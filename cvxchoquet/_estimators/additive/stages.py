@@ -384,5 +384,4 @@ class Stages:
 
 def _curve(tables: Sequence[GridTable], values: Floats) -> Floats:
     """The sum of tables of one and the same feature, at these values of it."""
-    points = Points(np.broadcast_to(values[:, None], (values.size, tables[0].axes[0].feature + 1)))
-    return np.asarray(sum(points.weights(table.axes) @ table.values for table in tables))
+    return np.asarray(sum(table.at(values) for table in tables))
