@@ -38,7 +38,7 @@ class TableDesign(Design):
     def __init__(self, prior: Prior, rows: Floats, is_reused: bool = False) -> None:
         self._prior, self._rows, self.rows = prior, np.array(rows, order="F"), len(rows)
         self.purpose = f"Giving the solver all {self.rows:,} rows"
-        self._terms, self.columns = prior.terms, columns_of(prior.terms)
+        self._terms, self._columns = prior.terms, columns_of(prior.terms)
         self._width = sum(len(term.axes) + 1 for term in prior.terms)
         self._grid_sizes = np.array([len(term.basis) for term in prior.terms])
         self._stored_rows = is_reused * _MAX_STORED_WEIGHTS // self._width
@@ -58,7 +58,7 @@ class TableDesign(Design):
         return design.T
 
     def apply(self, coefficients: Floats) -> Floats:
-        pairs = zip(self._terms, self.columns, strict=True)
+        pairs = zip(self._terms, self._columns, strict=True)
         values = np.concatenate([term.basis @ coefficients[own] for term, own in pairs])
         return self._interpolated(values) - self._prior.means @ coefficients
 

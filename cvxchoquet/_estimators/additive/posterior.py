@@ -325,7 +325,8 @@ class Posterior:
             losses = self._likelihood.losses(size * fitted, self._offsets)
             return float(self._likelihood.weights @ losses)
 
-        size = backtrack(lambda t: loss(t) <= loss(0.0), _MAX_HALVINGS)
+        without = loss(0.0)
+        size = backtrack(lambda t: loss(t) <= without, _MAX_HALVINGS)
         self.coefficients, self._effects = size * self.coefficients, size * fitted
         self._update_derivatives()
 

@@ -20,9 +20,7 @@ from cvxchoquet._estimators.additive.design import TableDesign
 from cvxchoquet._estimators.additive.stages import Prior
 from cvxchoquet._estimators.additive.terms import Key, Term, columns_of
 from cvxchoquet._estimators.additive.tuning import TUNING
-from cvxchoquet._estimators.predictor import (
-    BlockVariable,
-)
+from cvxchoquet._estimators.predictor import BlockVariable
 from cvxchoquet._fitted.tables import Tables, basis_between
 from cvxchoquet._input.names import Names
 from cvxchoquet._input.types import Floats, Ints, Matrix

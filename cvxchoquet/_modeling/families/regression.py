@@ -45,13 +45,8 @@ class RegressionFamily(ScalarFamily):
     def __init__(
         self, loss: Loss, y: Floats, weights: Floats | None, offsets: Floats | None = None
     ) -> None:
-        self.loss, self.y, self.weights, self.offsets, self.variables = (
-            loss,
-            y,
-            weights,
-            offsets,
-            {},
-        )
+        self.loss, self.y, self.weights, self.offsets = loss, y, weights, offsets
+        self.variables = {}
         self.is_smooth, self.has_kink = overrides(loss, "derivatives"), kink_of(loss) is not None
         self._link = link_of(loss)
         if isinstance(self._link, Log) and self._link.power > 1:

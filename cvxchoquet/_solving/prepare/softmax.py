@@ -80,7 +80,8 @@ class StackedSoftmax(StackedLoss):
             losses = np.sum(centered * (uniform * centered / 2 - is_true), axis=0)
             return losses, uniform * (1 + centered) - is_true, uniform
         logs = log_softmax(logits, axis=0)
-        return -logs.T[is_true.T], np.exp(logs) - is_true, np.exp(logs)
+        probabilities = np.exp(logs)
+        return -logs.T[is_true.T], probabilities - is_true, probabilities
 
     def surrogate(self, fraction: float = 1.0, counted: Bools | None = None) -> Self:
         """The second-order expansion at equal logits."""
