@@ -13,7 +13,7 @@ def to_sql(model: Any, table: str | tuple[str, ...], dialect: str = "duckdb") ->
 
     It selects the table's columns and ``prediction``. For a classifier it also selects
     ``probability_0``, ``probability_1`` and so on, in the order of `classes_`. They are NULL for a
-    row that `predict` would refuse for a missing value or an unknown grade.
+    row that `predict` would refuse, as for a negative exposure.
 
     Parameters
     ----------
@@ -49,8 +49,8 @@ def to_onnx(model: Any) -> Any:
     value; a date is the number of days since 1970.
 
     Its outputs are ``prediction`` and, for a classifier, ``probabilities``, with a column for each
-    of `classes_`. Their numbers are NaN for a row that `predict` would refuse for a missing value
-    or an unknown grade.
+    of `classes_`. Their numbers are NaN for a row that `predict` would refuse, as for a negative
+    exposure.
 
     Parameters
     ----------

@@ -68,8 +68,8 @@ class Function(ABC):
     def slope(self, name: Hashable) -> Self:
         """The partial derivative in a column, per raw unit. A missing value has none.
 
-        A date's unit is a day, and an ordered categorical's is one step. Beyond the training range
-        the slope is 0, unless the column is extrapolated.
+        A date's unit is a day, and an ordered categorical's is one step. Far beyond the data the
+        slope is 0, unless the column is extrapolated.
 
         Parameters
         ----------
